@@ -1,0 +1,39 @@
+"""Design and judge multilingual tokenizers."""
+
+import importlib
+from types import ModuleType
+
+from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.read import read_corpus
+from mutant_nb.errors import InputError, Notice
+from mutant_nb.metrics.compare import compare
+from mutant_nb.metrics.evaluate import evaluate
+from mutant_nb.metrics.leaderboard import leaderboard
+from mutant_nb.results import load_results, save_results
+from mutant_nb.tokenizer.load import load
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training.train import train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Corpus",
+    "InputError",
+    "Notice",
+    "Tokenizer",
+    "compare",
+    "evaluate",
+    "leaderboard",
+    "load",
+    "load_results",
+    "read_corpus",
+    "save_results",
+    "train",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`mn.charts` and `mn.reports` load Altair, so they wait until they are used."""
+    if name in ("charts", "reports"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

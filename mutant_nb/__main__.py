@@ -1,0 +1,5 @@
+import sys
+
+from mutant_nb.cli import main
+
+sys.exit(main())

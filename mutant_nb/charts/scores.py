@@ -1,0 +1,169 @@
+"""One metric across languages and tokenizers."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from mutant_nb.charts import style
+from mutant_nb.errors import check_name
+from mutant_nb.metrics.compare import MACRO
+from mutant_nb.metrics.formulas import METRICS
+from mutant_nb.results import select_metric
+
+_FIELDS = ("tokenizer", "label", "value", "low", "high", "flagged")
+_LOSES_TEXT = "loses over 1% of the text, not ranked"
+
+
+def _rows(results: pl.DataFrame, metric: str) -> pl.DataFrame:
+    check_name("metric", metric, METRICS)
+    return style.with_labels(select_metric(results, metric)).drop_nulls("value")
+
+
+def _tooltip(*numbers: str) -> list[alt.Tooltip]:
+    names = [alt.Tooltip("tokenizer:N"), alt.Tooltip("label:N", title="language")]
+    return [*names, *(alt.Tooltip(f"{name}:Q", format=",.3f") for name in numbers)]
+
+
+def _scale(values: pl.Series) -> alt.Scale:
+    """Logarithmic where one tokenizer would otherwise crush the rest."""
+    low, high = (min(values, default=0), max(values, default=0))
+    if low > 0 and high / low > 8:
+        return alt.Scale(type="log", domain=[low / 1.15, high * 1.15], nice=False)
+    return alt.Scale(zero=True)
+
+
+def _digits(values: pl.Series) -> str:
+    return ",.0f" if max(values, default=0) >= 1000 else ".2f"
+
+
+def _title(rows: pl.DataFrame, text: str, flag_mark: str) -> alt.Title:
+    return alt.Title(
+        text,
+        subtitle=f"{flag_mark}: {_LOSES_TEXT}" if rows["flagged"].any() else alt.Undefined,
+        anchor="start",
+    )
+
+
+def _layer(rows: pl.DataFrame, title: alt.Title, *layers: Any, **size: Any) -> alt.LayerChart:
+    chart = alt.LayerChart(data=style.inline(rows), layer=list(layers), title=title)
+    return chart.properties(**{"width": style.WIDTH, "height": alt.Step(style.ROW)} | size)
+
+
+def by_language(
+    results: pl.DataFrame, metric: str = "fertility", tokenizers: Iterable[str] | None = None
+) -> alt.LayerChart:
+    """A row for each language, with a point and its interval for each tokenizer."""
+    rows = _rows(results, metric)
+    present = results["tokenizer"].unique(maintain_order=True).to_list()
+    shown = list(dict.fromkeys(tokenizers or present))
+    for name in shown:
+        check_name("tokenizer", name, present)
+    rows = rows.filter(pl.col("tokenizer").is_in(shown)).select(_FIELDS)
+    order = rows.group_by("label").agg(pl.col("value").mean()).sort("value", "label")["label"]
+    colours, shapes = style.marks(results, shown)
+    base = alt.Chart().encode(
+        y=alt.Y("label:N", sort=order.to_list(), title=None, axis=alt.Axis(grid=True)),
+        color=alt.Color("tokenizer:N", scale=colours, title=None),
+    )
+    scale, title = _scale(rows["value"]), style.axis_title(metric)
+    intervals = base.mark_rule().encode(alt.X("low:Q", scale=scale, title=title), alt.X2("high"))
+    points = base.mark_point(filled=True, size=60).encode(
+        alt.X("value:Q", scale=scale, title=title),
+        shape=alt.Shape("tokenizer:N", scale=shapes, title=None),
+        opacity=alt.when("datum.flagged").then(alt.value(0.25)).otherwise(alt.value(0.9)),
+        tooltip=_tooltip("value", "low", "high"),
+    )
+    heading = _title(rows, f"{METRICS[metric].title}, by language", "Faint")
+    return _layer(rows, heading, intervals, points)
+
+
+def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
+    """Bars, best first: with intervals for one language, the macro average for several."""
+    rows = _rows(results, metric).select(_FIELDS)
+    several = rows["label"].n_unique() > 1
+    if several:
+        rows = rows.group_by("tokenizer", maintain_order=True).agg(
+            pl.col("value").mean(),
+            pl.col("flagged").any(),
+            label=pl.lit(MACRO),
+            low=None,
+            high=None,
+        )
+    rows = rows.sort("flagged", "value", descending=[False, METRICS[metric].better == "higher"])
+    rows = rows.with_columns(end=pl.max_horizontal("value", "high"))
+    shown = rows["tokenizer"].to_list()
+    title = style.axis_title(metric, f", {MACRO}" if several else "")
+    base = alt.Chart().encode(y=alt.Y("tokenizer:N", sort=shown, title=None))
+    bars = base.mark_bar().encode(
+        alt.X("value:Q", title=title),
+        color=alt.Color("tokenizer:N", scale=style.marks(results, shown)[0], legend=None),
+        opacity=alt.when("datum.flagged").then(alt.value(0.2)).otherwise(alt.value(0.85)),
+        tooltip=_tooltip("value", "low", "high"),
+    )
+    intervals = base.mark_rule().encode(alt.X("low:Q", title=title), alt.X2("high"))
+    numbers = base.mark_text(align="left", dx=4).encode(
+        alt.X("end:Q", title=title), text=alt.Text("value:Q", format=_digits(rows["value"]))
+    )
+    heading = _title(rows, f"{METRICS[metric].title}, by tokenizer", "Faint")
+    return _layer(rows, heading, bars, intervals, numbers)
+
+
+def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
+    """Every language against every tokenizer, shaded by the distance from its row's best."""
+    rows = _rows(results, metric).select(_FIELDS)
+    fair = pl.col("value").filter(~pl.col("flagged"))
+    lower = METRICS[metric].better == "lower"
+    best = (fair.min() if lower else fair.max()).over("label")
+    ratio = pl.col("value") / best if lower else best / pl.col("value")
+    rows = rows.with_columns(
+        behind=ratio.fill_nan(1).clip(1, 8), best=(pl.col("value") == best) & ~pl.col("flagged")
+    )
+    shown = rows["tokenizer"].unique(maintain_order=True).to_list()
+    base = alt.Chart().encode(
+        alt.X("tokenizer:N", sort=shown, title=None, axis=alt.Axis(orient="top", labelAngle=-30)),
+        alt.Y("label:N", title=None),
+        tooltip=_tooltip("value", "low", "high"),
+    )
+    shade = alt.Color(
+        "behind:Q",
+        scale=alt.Scale(type="log", domain=[1, 8], range=["#fffdf5", "#e8834a"]),
+        legend=alt.Legend(title="Times the best", values=[1, 2, 4, 8]),
+    )
+    cells = base.mark_rect(stroke="white").encode(
+        color=alt.when("datum.flagged").then(alt.value("#d9d9d9")).otherwise(shade)
+    )
+    numbers = base.mark_text(fontWeight=alt.ExprRef("datum.best ? 'bold' : 'normal'")).encode(
+        text=alt.Text("value:Q", format=_digits(rows["value"]))
+    )
+    heading = _title(rows, style.axis_title(metric, ", the best in bold"), "Grey")
+    return _layer(rows, heading, cells, numbers, width=alt.Step(62))
+
+
+def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart:
+    """The table from `compare`: each language's paired difference, against a line at zero."""
+    rows = _rows(comparison, metric)
+    first, second = comparison["tokenizer"][0], comparison["baseline"][0]
+    outcomes = [f"{first} is better", "unresolved, or loses text", f"{second} is better"]
+    rows = rows.select(
+        "tokenizer",
+        "label",
+        "difference",
+        "low",
+        "high",
+        outcome=(pl.col("winner") + " is better").fill_null(outcomes[1]),
+    ).sort("difference")
+    colours = alt.Scale(domain=outcomes, range=[style.COLOURS[0], "#999999", style.COLOURS[1]])
+    base = alt.Chart().encode(
+        y=alt.Y("label:N", sort=rows["label"].to_list(), title=None, axis=alt.Axis(grid=True)),
+        color=alt.Color("outcome:N", scale=colours, title=None, legend=alt.Legend(labelLimit=300)),
+    )
+    title = style.axis_title(metric, ": difference")
+    intervals = base.mark_rule().encode(alt.X("low:Q", title=title), alt.X2("high"))
+    points = base.mark_point(filled=True, opacity=1).encode(
+        alt.X("difference:Q", title=title), tooltip=_tooltip("difference", "low", "high")
+    )
+    zero = alt.Chart().mark_rule().encode(x=alt.datum(0))
+    heading = alt.Title(f"{first} less {second}, with 95% paired intervals", anchor="start")
+    return _layer(rows, heading, zero, intervals, points)

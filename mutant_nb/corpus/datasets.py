@@ -1,0 +1,99 @@
+"""A data folder, or the starter, as training text and test sets that share no source."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+
+from mutant_nb.corpus.corpus import Corpus, document_hashes
+from mutant_nb.corpus.languages import choose_languages, language_code
+from mutant_nb.corpus.read import ReadOptions, build_corpus, find_files, read_corpus, read_files
+from mutant_nb.corpus.starter import starter_test_text
+from mutant_nb.errors import CorpusError, notify
+from mutant_nb.storage import PathLike
+
+# Stored recipes name the languages held out and rely on this rule: it must not change.
+HOLD_OUT_ONE_IN = 10
+
+
+@dataclass(frozen=True)
+class Data:
+    train: Corpus | None
+    tests: list[Corpus]
+    is_starter: bool
+
+
+def hold_out(corpus: Corpus, languages: Iterable[str]) -> tuple[Corpus, Corpus]:
+    """Set a tenth of these languages' documents aside, by hash, so that copies stay together."""
+    kept, held = dict(corpus._documents), {}
+    for language in choose_languages(languages, corpus.languages):
+        texts = corpus.texts(language)
+        chosen = pl.Series(document_hashes(texts) % HOLD_OUT_ONE_IN == 0)
+        kept[language], held[language] = texts.filter(~chosen), texts.filter(chosen)
+    return replace(corpus, _documents=kept), Corpus(held, "held-out", _files=corpus._files)
+
+
+def is_data_folder(path: Path) -> bool:
+    return (path / "train").is_dir()
+
+
+def open_data(folder: PathLike | None, languages: list[str] | None, options: ReadOptions) -> Data:
+    """Open `folder`, else `MUTANT_NB_DATA`, else the starter, keeping only `languages`."""
+    folder = folder or os.environ.get("MUTANT_NB_DATA")
+    parts = _read_folder(Path(folder).expanduser(), languages, options) if folder else _starter()
+    if languages is not None:
+        present = sorted({code for part in parts if part for code in part.languages})
+        chosen = set(choose_languages(languages, present))
+        parts = [
+            part.select(shared) if part and (shared := chosen & set(part.languages)) else None
+            for part in parts
+        ]
+    train, tests = parts[0], [part for part in parts[1:] if part]
+    if train:
+        tested = {code for test in tests for code in test.languages}
+        train, held = hold_out(train, [code for code in train.languages if code not in tested])
+        if thin := [code for code in held.languages if held.texts(code).is_empty()]:
+            notify(f"Too few documents to hold any out, so not tested: {', '.join(thin)}.")
+        if held:
+            tests.append(held.select(set(held.languages) - set(thin)))
+    if not tests:
+        raise CorpusError(
+            f"{folder}: nothing to test on. Add documents, or files under parallel/<set>/."
+        )
+    return Data(train or None, tests, is_starter=not folder)
+
+
+@cache
+def _starter() -> list[Corpus | None]:
+    # The passages are cut at different places in each language, so they are not parallel.
+    return [read_corpus(), read_corpus(starter_test_text(), name="starter", parallel=False)]
+
+
+def _read_folder(
+    folder: Path, languages: list[str] | None, options: ReadOptions
+) -> list[Corpus | None]:
+    """The training text, then each parallel set. A plain folder of text is all training text."""
+    parallel = folder / "parallel"
+    sets = sorted(path for path in parallel.glob("[!.]*") if path.is_dir())
+    if not sets and parallel.is_dir():
+        sets = [parallel]
+    train = folder / "train" if is_data_folder(folder) else None if sets else folder
+    found = {root: find_files([root]) for root in [train, *sets] if root}
+    names = sorted({name for files in found.values() for name in files.values()})
+    if languages is not None and all(map(language_code, names)):
+        wanted = choose_languages(languages, names)
+        found = {
+            root: {path: name for path, name in files.items() if name in wanted}
+            for root, files in found.items()
+        }
+
+    def read(root: Path | None) -> Corpus | None:
+        if root is None or not found[root]:
+            return None
+        table, files = read_files(found[root], None, options)
+        return build_corpus(table, root.absolute().name, root != train, files)
+
+    return [read(root) for root in [train, *sets]]

@@ -1,0 +1,218 @@
+"""Documents from tables: CSV, TSV, JSON, JSON Lines, Parquet and DataFrames."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+import polars as pl
+
+from mutant_nb.corpus.decoding import SURROGATE, BadLines, read_bytes
+from mutant_nb.corpus.languages import language_code
+from mutant_nb.errors import CorpusError
+
+TEXT_COLUMNS = ("text", "sentence", "content", "document", "body", "paragraph", "article", "code")
+LANGUAGE_COLUMNS = ("language", "lang")
+_TITLE_ROWS = 20  # how far down a header is looked for
+
+Record = tuple[str | None, str | None]  # language as written, text
+
+
+def records_table(records: Iterable[Record]) -> pl.DataFrame:
+    schema = {"language": pl.String, "text": pl.String}
+    return pl.DataFrame(list(records), schema=schema, orient="row")
+
+
+def _find(columns: Sequence[str], names: Iterable[str]) -> str | None:
+    spelled = {column.strip().lower(): column for column in reversed(columns)}
+    return next((spelled[name.lower()] for name in names if name.lower() in spelled), None)
+
+
+def _text_column(
+    where: object, columns: Sequence[str], textual: Sequence[str], asked: str | None
+) -> str:
+    """The column asked for, one with a usual name, or the only one that holds text."""
+    if found := _find(columns, [asked] if asked else TEXT_COLUMNS):
+        return found
+    others = [column for column in textual if column.strip().lower() not in LANGUAGE_COLUMNS]
+    if len(others) == 1 and not asked:
+        return others[0]
+    listed = ", ".join(repr(column[:40]) for column in columns[:30]) or "none"
+    raise CorpusError(
+        f"{where}: no text column{f' {asked!r}' if asked else ''}. Its columns are: {listed}. "
+        "Name one 'text', or pass text_column= (--text-column)."
+    )
+
+
+def from_frame(frame: pl.DataFrame, where: object, text_column: str | None) -> pl.DataFrame:
+    textual = [name for name, dtype in frame.schema.items() if dtype == pl.String]
+    text = _text_column(where, frame.columns, textual, text_column)
+    if frame.schema[text] not in (pl.String, pl.Categorical, pl.Enum, pl.Binary, pl.Null):
+        raise CorpusError(
+            f"{where}: column {text!r} holds {frame.schema[text]}, not text. "
+            "Pass text_column= (--text-column)."
+        )
+    language = _find(frame.columns, LANGUAGE_COLUMNS)
+    try:
+        return frame.select(
+            language=(pl.nth(frame.columns.index(language)) if language else pl.lit(None)),
+            text=pl.nth(frame.columns.index(text)),
+        ).cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise CorpusError(
+            f"{where}: the text or language column is not UTF-8 text. Store both as strings."
+        ) from None
+
+
+def from_parquet(path: Path, text_column: str | None) -> pl.DataFrame:
+    try:
+        frame = pl.read_parquet(read_bytes(path)[0])
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise CorpusError(f"{path}: not a whole Parquet file ({error}). Write it again.") from None
+    return from_frame(frame, path, text_column)
+
+
+def from_delimited(text: str, tabs: bool, text_column: str | None, bad: BadLines) -> pl.DataFrame:
+    lines = io.StringIO(text, newline="\n").readlines()
+    if not text.strip():
+        return records_table([])
+    csv.field_size_limit(2**31 - 1)
+    start, delimiter, header = _header(lines, tabs, text_column)
+    position = header.index(_text_column(bad.path, header, [], text_column))
+    language = _find(header, LANGUAGE_COLUMNS)
+    language_position = header.index(language) if language else len(header)
+
+    rows = _rows(lines, start, delimiter, csv.QUOTE_MINIMAL)
+    if delimiter == "\t" and any(row is None for _, row in rows):
+        # Most TSV has no quoting: there a sentence may simply start with a quotation mark.
+        rows = _rows(lines, start, delimiter, csv.QUOTE_NONE)
+    records: list[Record] = []
+    for number, row in rows:
+        if row is None:
+            bad.report(number, "a quotation mark is not closed or not doubled", "Mend the quotes.")
+        elif not "".join(row).strip() or row == header:
+            continue
+        elif len(row) <= position or "".join(row[len(header) :]).strip():
+            cause = f"{len(row)} fields where the header has {len(header)}"
+            bad.report(number, cause, f"Put text that holds {delimiter!r} in double quotes.")
+        else:
+            named = language is not None and language_position < len(row)
+            records.append((row[language_position] if named else None, row[position]))
+    return records_table(records)
+
+
+def _header(lines: list[str], tabs: bool, text_column: str | None) -> tuple[int, str, list[str]]:
+    """The index of the first row of data, the delimiter and the column names."""
+    delimiters = "\t,;|" if tabs else ",;\t|"
+    candidates = [
+        (index + 1, delimiter, next(csv.reader([line], delimiter=delimiter)))
+        for index, line in enumerate(lines[:_TITLE_ROWS])
+        if line.strip()
+        for delimiter in delimiters
+    ]
+    names = [text_column] if text_column else TEXT_COLUMNS
+    named = [candidate for candidate in candidates if _find(candidate[2], names)]
+    if named:
+        return named[0]
+    return max(candidates[: len(delimiters)], key=lambda c: len(c[2]), default=(0, ",", []))
+
+
+def _rows(
+    lines: list[str], start: int, delimiter: str, quoting: int
+) -> list[tuple[int, list[str] | None]]:
+    """Each row with its line number; None for a line at which the quoting breaks."""
+    rows: list[tuple[int, list[str] | None]] = []
+    while start < len(lines):
+        rest = (lines[index] for index in range(start, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+        done = 0
+        try:
+            for row in reader:
+                rows.append((start + done + 1, row))
+                done = reader.line_num
+        except csv.Error:
+            rows.append((start + done + 1, None))
+        start += done + 1
+    return rows
+
+
+def from_json(text: str, by_line: bool, text_column: str | None, bad: BadLines) -> pl.DataFrame:
+    """JSON Lines, a list of records or strings, or an object of such lists. Either extension."""
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if len(lines) > 1 and (isinstance(_parse(lines[0][1]), dict | str)):
+        by_line = True
+    elif not isinstance(whole := _parse(text), Exception):
+        return _from_document(whole, text_column, bad)
+    elif lines and not by_line:
+        number = getattr(whole, "lineno", 1)
+        raise CorpusError(
+            f"{bad.path}, line {number}: not valid JSON ({_cause(whole)}). Mend it, or save it as "
+            ".jsonl with one record a line, where bad lines can be skipped."
+        )
+    values = []
+    for number, line in lines:
+        if isinstance(value := _parse(line), Exception):
+            bad.report(number, f"not valid JSON ({_cause(value)})", "Mend the line.")
+        else:
+            values.append((number, value))
+    return _from_values(values, "line", text_column, bad)
+
+
+def _parse(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        return error
+
+
+def _cause(error: Exception) -> str:
+    return "nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", "")
+
+
+def _from_document(value: object, text_column: str | None, bad: BadLines) -> pl.DataFrame:
+    if isinstance(value, list):
+        return _from_values(list(enumerate(value, 1)), "record", text_column, bad)
+    if isinstance(value, dict):
+        column = _find(list(value), [text_column] if text_column else TEXT_COLUMNS)
+        lists = {key: item for key, item in value.items() if isinstance(item, list)}
+        if column in lists:  # a table stored by column
+            rows = [dict(zip(lists, row, strict=False)) for row in zip_longest(*lists.values())]
+            return _from_document(rows, text_column, bad)
+        if lists and column is None:  # {"hi": [...], "ta": [...]} or {"data": [...]}
+            return pl.concat(
+                _from_document(items, text_column, bad).with_columns(
+                    pl.col("language").fill_null(
+                        pl.lit(key if len(lists) > 1 else language_code(key), pl.String)
+                    )
+                )
+                for key, items in lists.items()
+            )
+    return _from_values([(1, value)], "line", text_column, bad)
+
+
+def _from_values(
+    values: list[tuple[int, object]], unit: str, text_column: str | None, bad: BadLines
+) -> pl.DataFrame:
+    objects = [value for _, value in values if isinstance(value, dict)]
+    column = language = None
+    if objects:
+        columns = list(dict.fromkeys(key for record in objects for key in record))
+        textual = [key for key in columns if isinstance(objects[0].get(key), str)]
+        column = _text_column(bad.path, columns, textual, text_column)
+        language = _find(columns, LANGUAGE_COLUMNS)
+    records: list[Record] = []
+    for number, value in values:
+        text, name = value, None
+        if isinstance(value, dict):
+            text, name = value.get(column, value), value.get(language)
+        if text is None:
+            continue
+        if not isinstance(text, str):
+            bad.report(number, f"no text in {column or 'text'!r}", "Give it as a string.", unit)
+        elif SURROGATE.search(text + str(name)):
+            bad.report(number, "a lone surrogate, which is no character", "Remove it.", unit)
+        else:
+            records.append((None if name is None else str(name), text))
+    return records_table(records)

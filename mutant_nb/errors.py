@@ -1,0 +1,67 @@
+"""What the package raises and warns about."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """Something the user supplied cannot be used. The message gives the cause and the fix."""
+
+
+class CorpusError(InputError):
+    """Text that cannot be read or used."""
+
+
+class SettingError(InputError):
+    """An unknown name or a value out of range."""
+
+
+class TokenizerError(InputError):
+    """A tokenizer that cannot be loaded or applied."""
+
+
+class UnavailableError(TokenizerError):
+    """A baseline that needs the network or a package that is not installed."""
+
+
+class ResultsError(InputError):
+    """A results table that cannot be opened or lacks what was asked of it."""
+
+
+class TrainingError(RuntimeError):
+    """A native trainer stopped without a result."""
+
+
+class Notice(UserWarning):
+    """Work went on, but the user should know something about its result."""
+
+
+def notify(message: str) -> None:
+    warnings.warn(message, Notice, stacklevel=3)
+
+
+def suggestion(name: object, valid: Iterable[str]) -> str:
+    """Point from a wrong name to the nearest valid one, or list them all."""
+    names = list(valid)
+    if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}."
+
+
+def check_name(kind: str, name: object, valid: Iterable[str]) -> None:
+    names = list(valid)
+    if name not in names:
+        raise SettingError(f"Unknown {kind} {name!r}. {suggestion(name, names)}")
+
+
+def check_format(path: Path, found: object, known: int, error: type[InputError]) -> None:
+    """Refuse a stored file whose format version this release cannot read."""
+    if not isinstance(found, int) or found < 1:
+        raise error(f"{path}: no valid format_version. Set format_version to {known}.")
+    if found > known:
+        raise error(
+            f"{path}: format version {found} is newer than this mutant-nb reads ({known}). "
+            "Upgrade mutant-nb."
+        )

@@ -1,0 +1,1 @@
+"""From per-document tallies to metrics with intervals."""

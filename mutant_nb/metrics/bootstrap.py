@@ -1,0 +1,73 @@
+"""Percentile intervals from resampling documents."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mutant_nb.errors import SettingError
+from mutant_nb.metrics.formulas import Metric
+
+CONFIDENCE = 0.95
+# Beyond this many, documents are dealt at random into blocks and the blocks are resampled.
+MAX_BLOCKS = 5_000
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    resamples: int = 1000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, int) or value < 0:
+                raise SettingError(f"{name} must be a whole number, 0 or more; got {value!r}.")
+
+    def replicates(
+        self, tallies: pl.DataFrame, metrics: Mapping[str, Metric], stream: str
+    ) -> dict[str, Floats]:
+        """Each additive metric on each resample; NaN where it is undefined.
+
+        Tables of one length and `stream` get the same resamples, which pairs them.
+        """
+        if tallies.height < 2 or not self.resamples:
+            return {}
+        block, weights = _draw(tallies.height, self.resamples, self.seed, stream)
+
+        def sums(column: pl.Expr) -> Floats:
+            values = tallies.select(column.cast(pl.Float64)).to_series().to_numpy()
+            return weights @ np.bincount(block, values, weights.shape[1])
+
+        found = {}
+        for name, metric in metrics.items():
+            if metric.numerator is not None:
+                found[name] = sums(metric.numerator)
+            if metric.denominator is not None:
+                below = sums(metric.denominator)
+                found[name] = found[name] / np.where(below > 0, below, np.nan)
+        return found
+
+
+@lru_cache(maxsize=2)
+def _draw(
+    documents: int, resamples: int, seed: int, stream: str
+) -> tuple[NDArray[np.int64], Floats]:
+    """Each document's block, and how often each resample draws each block."""
+    random = np.random.default_rng([seed, zlib.crc32(stream.encode())])
+    blocks = min(documents, MAX_BLOCKS)
+    weights = random.multinomial(blocks, np.full(blocks, 1 / blocks), resamples)
+    return random.permutation(documents) % blocks, weights.astype(np.float64)
+
+
+def interval(replicates: Floats | None) -> tuple[float | None, float | None]:
+    if replicates is None or np.isnan(replicates).all():
+        return None, None
+    tail = (1 - CONFIDENCE) / 2
+    low, high = np.nanquantile(replicates, [tail, 1 - tail])
+    return float(low), float(high)

@@ -1,0 +1,68 @@
+"""`leaderboard`: macro averages over languages, ranked where that is fair."""
+
+import polars as pl
+
+from mutant_nb.errors import ResultsError, check_name
+from mutant_nb.metrics.formulas import METRICS
+from mutant_nb.results import select_metric, signed
+
+_KEYS = ["dataset", "tokenizer"]
+
+
+def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFrame:
+    """One row for each dataset and tokenizer, ranked by `metric` (fertility, if it is there).
+
+    Each `macro_` column is an unweighted mean over languages, and `reduction` is that of
+    1 - `nsl`. A tokenizer has no rank, and a `note` that says why, if it loses text in any
+    language or was measured on other text or settings than the rest.
+    """
+    present = results["metric"].unique(maintain_order=True).to_list()
+    metric = metric or ("fertility" if "fertility" in present or not present else present[0])
+    check_name("metric", metric, METRICS)
+    results = results.unique([*_KEYS, "language", "metric", "signature"], maintain_order=True)
+    _check_names(results)
+
+    # What two tokenizers must share to be ranked together.
+    basis = pl.concat_str(
+        "language", *(signed(key).fill_null("") for key in ("text", "baseline", "order"))
+    )
+    ranked = select_metric(results, metric).group_by(_KEYS, maintain_order=True)
+    board = ranked.agg(
+        languages=pl.col("value").count().cast(pl.Int64),
+        score=pl.col("value").mean(),
+        lost=pl.col("language").filter("flagged").sort().str.join(", "),
+        basis=basis.sort().str.join("|"),
+    )
+    sharing = pl.len().over("dataset", "basis")
+    board = board.with_columns(sharing=sharing)
+    usual = pl.col("basis").sort_by("sharing", "languages", "basis").last().over("dataset")
+    board = board.with_columns(
+        note=pl.when(pl.col("lost") != "")
+        .then("loses text in " + pl.col("lost"))
+        .when(pl.col("basis") != usual)
+        .then(pl.lit("measured on other text or settings"))
+    )
+    higher = METRICS[metric].better == "higher"
+    fair = pl.when(pl.col("note").is_null()).then("score")
+    board = board.with_columns(
+        rank=fair.rank("min", descending=higher).over("dataset").cast(pl.Int64)
+    )
+
+    names = [metric, *(name for name in present if name != metric)]
+    means = {f"macro_{n}": pl.col("value").filter(pl.col("metric") == n).mean() for n in names}
+    if "nsl" in present:
+        means["reduction"] = 1 - means["macro_nsl"]
+    return (
+        board.join(results.group_by(_KEYS).agg(**means), on=_KEYS)
+        .sort("dataset", "rank", "score", descending=[False, False, higher], nulls_last=True)
+        .select("dataset", "rank", "tokenizer", "languages", *means, "note")
+    )
+
+
+def _check_names(results: pl.DataFrame) -> None:
+    models = results.group_by("tokenizer").agg(models=signed("model").drop_nulls().n_unique())
+    if shared := models.filter(pl.col("models") > 1)["tokenizer"].to_list():
+        raise ResultsError(
+            f"Different tokenizers share the name {shared[0]!r} in these results. "
+            "Evaluate them in one call, or load them with name=."
+        )

@@ -1,0 +1,90 @@
+"""One tokenizer's tallies on one language, with what is needed to score and sign them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from mutant_nb.corpus.corpus import Corpus, byte_lengths, origin, text_fingerprint
+from mutant_nb.corpus.languages import ENGLISH
+from mutant_nb.corpus.overlap import count_seen
+from mutant_nb.errors import CorpusError, notify
+from mutant_nb.metrics.formulas import MAX_UNKNOWN_RATE, METRICS
+from mutant_nb.metrics.tally import check_sizes, tally
+from mutant_nb.progress import progress
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+
+Tally = Callable[[Tokenizer, pl.Series, str], pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Sample:
+    tokenizer: Tokenizer
+    corpus: Corpus
+    language: str
+    text_hash: str
+    tallies: pl.DataFrame
+
+    @property
+    def stream(self) -> str:
+        """Translations of a sentence are resampled together; other languages apart."""
+        return "" if self.corpus.parallel else self.language
+
+    @property
+    def flagged(self) -> bool:
+        return (self.value("unknown_rate") or 0) > MAX_UNKNOWN_RATE
+
+    def value(self, metric: str) -> float | None:
+        value = self.tallies.select(METRICS[metric].expression).item()
+        return None if value is None or self.tallies.is_empty() else float(value)
+
+
+def take_samples(
+    tokenizers: Sequence[Tokenizer], corpus: Corpus, premium: bool, count: Tally = tally
+) -> Iterator[list[Sample]]:
+    """For each language, a sample from each tokenizer, in the order given."""
+    check_sizes(corpus)
+    if premium:
+        check_aligned(corpus)
+    size = sum(int(byte_lengths(corpus.texts(code)).sum()) for code in corpus.languages)
+    english: dict[str, pl.Series] = {}
+    with progress(f"Evaluating on {corpus.name}", size * len(tokenizers), "B") as bar:
+        for language in sorted(corpus.languages, key=lambda code: code != ENGLISH):
+            texts = corpus.texts(language)
+            if texts.is_empty():
+                notify(f"{origin(corpus, language)} has no words, so its metrics are null.")
+            text_hash, samples = text_fingerprint(texts), []
+            for tokenizer in tokenizers:
+                tallies = count(tokenizer, texts, language)
+                if premium:
+                    reference = english.setdefault(tokenizer.name, tallies["tokens"])
+                    tallies = tallies.with_columns(english_tokens=reference.head(len(texts)))
+                samples.append(Sample(tokenizer, corpus, language, text_hash, tallies))
+                bar.update(tallies["bytes"].sum())
+            yield samples
+
+
+def check_aligned(corpus: Corpus) -> None:
+    if ENGLISH not in corpus.languages:
+        raise CorpusError(f"{corpus.name}: premium needs the English side. Add {ENGLISH}.")
+    expected = len(corpus.texts(ENGLISH))
+    for language in corpus.languages:
+        if (found := len(corpus.texts(language))) != expected:
+            raise CorpusError(
+                f"{origin(corpus, language)} has {found:,} documents and "
+                f"{origin(corpus, ENGLISH)} has {expected:,}, but premium needs them aligned. "
+                "Mend the files, or leave premium out of the metrics."
+            )
+
+
+def warn_of_overlap(tokenizers: Sequence[Tokenizer], corpus: Corpus) -> None:
+    trained_on: dict[str, list[str]] = {}
+    for tokenizer in tokenizers:
+        if fingerprint := tokenizer.recipe.get("corpus_hash"):
+            trained_on.setdefault(str(fingerprint), []).append(tokenizer.name)
+    for fingerprint, names in trained_on.items():
+        if seen := count_seen(corpus, fingerprint):
+            notify(
+                f"{seen:,} of {len(corpus):,} test documents in {corpus.name} also occur in the "
+                f"training text of {', '.join(names)}, which flatters the result."
+            )

@@ -1,0 +1,137 @@
+"""One row of additive counts for each document. Every metric is computed from these."""
+
+import numpy as np
+import polars as pl
+from tokenizers import normalizers
+
+from mutant_nb.corpus.corpus import Corpus, batches, byte_lengths, origin
+from mutant_nb.corpus.languages import is_unspaced
+from mutant_nb.errors import CorpusError
+from mutant_nb.tokenizer.backend import BLANK, Backend, Integers, flatten, ink
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+
+# Encoding takes up to 200 bytes of memory for each byte of a document.
+MAX_DOCUMENT_BYTES = 4_000_000
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+
+TALLIES = pl.Schema(
+    {
+        "bytes": pl.Int64(),
+        "words": pl.Int64(),
+        "tokens": pl.Int64(),
+        "placed_words": pl.Int64(),  # words of the normalised text, where tokens can be placed
+        "split_words": pl.Int64(),
+        "word_tokens": pl.Int64(),  # for each placed word, the tokens that overlap it
+        "lost_bytes": pl.Float64(),
+        "round_trips": pl.Int64(),
+        "ids": pl.List(pl.UInt32),
+    }
+)
+
+
+def word_pattern(language: str) -> str:
+    return r"\S" if is_unspaced(language) else rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+"
+
+
+def check_sizes(corpus: Corpus) -> None:
+    for language in corpus.languages:
+        sizes = byte_lengths(corpus.texts(language))
+        if (over := (sizes > MAX_DOCUMENT_BYTES).arg_true()).len():
+            raise CorpusError(
+                f"{origin(corpus, language)}, document {over[0] + 1}: {sizes[over[0]]:,} bytes, "
+                f"over the limit of {MAX_DOCUMENT_BYTES:,} (4 MB). Split it into lines."
+            )
+
+
+def tally(tokenizer: Tokenizer, texts: pl.Series, language: str) -> pl.DataFrame:
+    word = word_pattern(language)
+    parts = [_tally_batch(tokenizer._backend, batch, word) for batch in batches(texts)]
+    return pl.concat([TALLIES.to_frame(), *parts])
+
+
+def _tally_batch(backend: Backend, texts: pl.Series, word: str) -> pl.DataFrame:
+    rows = backend.encode(texts.to_list())
+    ids, tokens = flatten(rows), np.array(list(map(len, rows)))
+    document = np.repeat(np.arange(len(texts)), tokens)
+    normalized = backend.normalize(texts)
+    widths = backend.widths(texts, ids, document)
+    columns = {
+        "bytes": byte_lengths(texts),
+        "words": texts.str.count_matches(word),
+        "tokens": tokens,
+        **_word_counts(normalized, word, widths, document),
+        "lost_bytes": _lost_bytes(backend, texts, normalized, ids, document),
+        "round_trips": _round_trips(backend, texts, rows),
+        "ids": pl.Series(rows, dtype=TALLIES["ids"]),
+    }
+    return pl.DataFrame(columns).cast(TALLIES)
+
+
+def _per_document(document: Integers, values: np.ndarray, documents: int) -> Integers:
+    return np.bincount(document, values, documents).astype(np.int64)
+
+
+def _word_counts(
+    normalized: pl.Series, word: str, widths: Integers, document: Integers
+) -> dict[str, Integers]:
+    """Lay tokens and words on one line of ink, and count the tokens over each word."""
+    documents = len(normalized)
+    # Where a tokenizer silently drops characters, no one can say where its tokens lie.
+    placed = _per_document(document, widths, documents) == ink(normalized).to_numpy()
+    token_ends = np.cumsum(widths[placed[document] & (widths > 0)])
+    token_starts = np.concatenate([[0], token_ends[:-1]])
+
+    runs = (
+        pl.DataFrame({"run": normalized})
+        .with_row_index("document")
+        .filter(placed, pl.col("run") != "")
+        .with_columns(pl.col("run").str.extract_all(rf"{word}|\s+"))
+        .explode("run")
+    )
+    size = ink(runs["run"]).to_numpy()
+    is_word = runs["run"].str.contains(r"^\S").to_numpy()
+    ends = np.cumsum(size)[is_word]
+    starts = ends - size[is_word]
+    overlaps = np.searchsorted(token_starts, ends) - np.searchsorted(token_ends, starts, "right")
+    owner = runs["document"].to_numpy().astype(np.int64)[is_word]
+    return {
+        "placed_words": np.bincount(owner, minlength=documents),
+        "split_words": _per_document(owner, overlaps > 1, documents),
+        "word_tokens": _per_document(owner, overlaps, documents),
+    }
+
+
+def _lost_bytes(
+    backend: Backend, texts: pl.Series, normalized: pl.Series, ids: Integers, document: Integers
+) -> np.ndarray:
+    """Bytes of the text as given that the ids no longer hold, at whichever step they went."""
+
+    def share(part: np.ndarray, whole: pl.Series) -> np.ndarray:
+        total = whole.to_numpy()
+        return np.where(part < total, part / np.maximum(total, 1), 1.0)
+
+    token_ink, token_blanks = (
+        _per_document(document, sizes[ids], len(texts)) for sizes in backend.token_sizes
+    )
+    kept = share(token_ink, ink(normalized))
+    if not normalized.equals(texts):
+        # Under NFKC both sides have one spelling, so a shortfall is text that was deleted.
+        before, after = (ink(side.str.normalize("NFKC")) for side in (texts, normalized))
+        kept *= share(after.to_numpy(), before)
+    if backend.implies_spaces:
+        gaps = texts.str.strip_chars().str.count_matches(f"{BLANK}+").to_numpy()
+        token_blanks = np.maximum(token_blanks, gaps)
+    lost_blanks = np.maximum(texts.str.count_matches(BLANK).to_numpy() - token_blanks, 0)
+    return np.asarray(ink(texts).to_numpy() * (1 - kept) + lost_blanks)
+
+
+def _round_trips(backend: Backend, texts: pl.Series, rows: list[list[int]]) -> pl.Series:
+    decoded = pl.Series(backend.decode(rows), dtype=pl.String)
+    same = decoded == texts
+    # SentencePiece's NFKC is a table with no name, so ask the normaliser what it does.
+    if not same.all() and "fi" in backend.normalize(pl.Series(["ﬁ"]))[0]:
+        # The library's NFKC is older than Polars', and either may be the tokenizer's own.
+        same |= decoded == pl.Series(list(map(normalizers.NFKC().normalize_str, texts)))
+        same |= decoded == texts.str.normalize("NFKC")
+    return same

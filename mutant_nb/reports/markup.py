@@ -1,0 +1,37 @@
+"""HTML for notebooks and pages. Everything passes through Jinja, which escapes users' text."""
+
+from typing import Any
+
+import jinja2
+import polars as pl
+from IPython.display import HTML
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("mutant_nb.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def fragment(macro: str, *arguments: object) -> HTML:
+    module: Any = TEMPLATES.get_template("fragments.html").module
+    return HTML(str(getattr(module, macro)(*arguments)))  # type: ignore[no-untyped-call]
+
+
+def table(frame: pl.DataFrame) -> HTML:
+    """A whole DataFrame, with rounded numbers and none of Polars' quotes or types."""
+    numeric = [dtype.is_numeric() for dtype in frame.dtypes]
+    rows = [list(map(_cell, row)) for row in frame.iter_rows()]
+    return fragment("table", [name.replace("_", " ") for name in frame.columns], numeric, rows)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)

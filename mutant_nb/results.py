@@ -1,0 +1,90 @@
+"""The long results table: its schema, and saving and loading it."""
+
+from pathlib import Path
+
+import polars as pl
+
+from mutant_nb.errors import ResultsError, check_format
+from mutant_nb.storage import PathLike, to_parquet, update_file
+
+FORMAT_VERSION = 1
+
+SCHEMA = pl.Schema(
+    {
+        "tokenizer": pl.String(),
+        "dataset": pl.String(),
+        "language": pl.String(),
+        "metric": pl.String(),
+        "value": pl.Float64(),
+        "low": pl.Float64(),
+        "high": pl.Float64(),
+        "n": pl.Int64(),
+        "flagged": pl.Boolean(),
+        "baseline": pl.String(),
+        "seed": pl.Int64(),
+        "step": pl.Int64(),
+        "signature": pl.String(),
+    }
+)
+
+# A spreadsheet runs a cell that starts like a formula; a leading quote keeps it text.
+_FORMULA_START = r"^([=+\-@\t\r'])"
+
+
+def signature(**settings: object) -> str:
+    """Everything that a figure depends on, as `key:value|key:value`."""
+    return "|".join(f"{key}:{value}" for key, value in settings.items() if value is not None)
+
+
+def read_signature(text: str) -> dict[str, str]:
+    return dict(part.split(":", 1) for part in text.split("|"))
+
+
+def signed(key: str) -> pl.Expr:
+    """One entry of each row's signature."""
+    return pl.col("signature").str.extract(rf"(?:^|\|){key}:([^|]*)")
+
+
+def select_metric(results: pl.DataFrame, metric: str) -> pl.DataFrame:
+    rows = results.filter(pl.col("metric") == metric)
+    if rows.is_empty():
+        present = ", ".join(results["metric"].unique(maintain_order=True))
+        raise ResultsError(f"These results hold no {metric!r}. They hold: {present}.")
+    return rows
+
+
+def results_path(path: PathLike) -> Path:
+    if Path(path).suffix.lower() not in (".csv", ".parquet"):
+        raise ResultsError(f"{path}: a results file must end in .csv or .parquet.")
+    return Path(path)
+
+
+def save_results(results: pl.DataFrame, path: PathLike) -> None:
+    """Write a results table as `.csv` or `.parquet`, with its format version."""
+    path = results_path(path)
+    table = results.with_columns(format_version=FORMAT_VERSION)
+    if path.suffix.lower() == ".csv":
+        guarded = table.with_columns(pl.col(pl.String).str.replace(_FORMULA_START, "'$1"))
+        update_file(path, guarded.write_csv())
+    else:
+        update_file(path, to_parquet(table))
+
+
+def load_results(path: PathLike) -> pl.DataFrame:
+    """Open a table written by `save_results`."""
+    path = results_path(path)
+    try:
+        if path.suffix.lower() == ".csv":
+            table = pl.read_csv(path.read_bytes(), schema_overrides=SCHEMA)
+            table = table.with_columns(pl.col(pl.String).str.strip_prefix("'"))
+        else:
+            table = pl.read_parquet(path.read_bytes())
+        version = table["format_version"].max() if table.height else FORMAT_VERSION
+        check_format(path, version, FORMAT_VERSION, ResultsError)
+        return table.drop("format_version").cast(SCHEMA)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        cause = str(error).splitlines()[0]
+        raise ResultsError(
+            f"{path}: cannot be opened as a results table ({cause}). "
+            "Give a file as mutant-nb wrote it."
+        ) from None

@@ -1,0 +1,1 @@
+"""The Tokenizer type, its pre-tokenizers, and loading it from anywhere."""

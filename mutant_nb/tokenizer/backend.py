@@ -1,0 +1,81 @@
+"""What the metrics need from the library that runs a tokenizer.
+
+Tokenizers disagree on how to write a space (`Ġ`, `▁`, no `##`) and on whether to keep it. So
+positions are counted in *ink*: the bytes of the normalised text that are not ASCII whitespace.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+BLANK = r"[ \t\n\r\x0b\x0c]"
+SPACE_MARKER = "▁"
+BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+
+Integers = NDArray[np.int64]
+
+
+def ink(texts: pl.Series) -> pl.Series:
+    return texts.str.len_bytes().cast(pl.Int64) - texts.str.count_matches(BLANK)
+
+
+def flatten(ids: list[list[int]]) -> Integers:
+    return np.fromiter(chain.from_iterable(ids), np.int64)
+
+
+class Backend(ABC):
+    #: Whether a gap between words survives even when no token spells it.
+    implies_spaces = True
+
+    @property
+    @abstractmethod
+    def token_bytes(self) -> list[bytes]:
+        """What each id spells, markers resolved. The unknown token spells nothing."""
+
+    @property
+    @abstractmethod
+    def unknown_id(self) -> int | None: ...
+
+    @property
+    @abstractmethod
+    def vocab_size(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, texts: list[str]) -> list[list[int]]: ...
+
+    @abstractmethod
+    def decode(self, ids: list[list[int]]) -> list[str]: ...
+
+    @abstractmethod
+    def normalize(self, texts: pl.Series) -> pl.Series:
+        """The text as the model sees it, with spaces written as spaces."""
+
+    @abstractmethod
+    def unknown_ink(self, texts: pl.Series) -> Integers:
+        """The ink under each unknown token of these documents, in order."""
+
+    @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """The model as its library stores it, by file name."""
+
+    @cached_property
+    def token_sizes(self) -> tuple[Integers, Integers]:
+        """Each id's bytes of ink, and its bytes of whitespace."""
+        size = np.array([len(token) for token in self.token_bytes])
+        inked = np.array([len(t.translate(None, b" \t\n\r\x0b\x0c")) for t in self.token_bytes])
+        return inked, size - inked
+
+    def widths(self, texts: pl.Series, ids: Integers, document: Integers) -> Integers:
+        """The ink under each token, given all ids in a row and the document of each."""
+        widths = self.token_sizes[0][ids]
+        unknown = ids == self.unknown_id
+        if unknown.any():
+            found = self.unknown_ink(texts.gather(np.unique(document[unknown])))
+            if len(found) == unknown.sum():
+                widths[unknown] = found
+        return widths

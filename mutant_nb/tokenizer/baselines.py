@@ -1,0 +1,93 @@
+"""Where the named baselines come from: installed packages and the model hub."""
+
+import ast
+import contextlib
+import importlib.util
+from pathlib import Path
+
+from mutant_nb.errors import TokenizerError, UnavailableError
+from mutant_nb.storage import bundled
+
+PRETRAINED = "mutant-indic"
+HUB_BASELINES = {
+    "gpt2": "openai-community/gpt2",
+    "xlm-r": "FacebookAI/xlm-roberta-base",
+    "mbert": "google-bert/bert-base-multilingual-cased",
+}
+BASELINES = (PRETRAINED, "llama4", "llama3", "tekken", *HUB_BASELINES)
+MODEL_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tekken.json",
+)
+
+
+def baseline_path(name: str) -> Path:
+    """The file or folder behind a name in `BASELINES`."""
+    if name == PRETRAINED:
+        return bundled("data", PRETRAINED)
+    if name in HUB_BASELINES:
+        try:
+            return hub_file(HUB_BASELINES[name], MODEL_FILES[:1])
+        except TokenizerError as error:
+            raise UnavailableError(str(error)) from None
+    if name == "tekken":
+        return _installed("mistral_common", "data", "tekken_240911.json")
+    return _installed("llama_models", name, "tokenizer.model")
+
+
+def _installed(package: str, *parts: str) -> Path:
+    """A file of an installed package, found without importing it."""
+    spec = importlib.util.find_spec(package)
+    if spec and spec.origin and (path := Path(spec.origin).parent.joinpath(*parts)).exists():
+        return path
+    raise UnavailableError(
+        f"The package {package.replace('_', '-')} is not installed. "
+        "Install the extra 'baselines': pip install '.[baselines]'."
+    )
+
+
+def known_pattern(rank_file: bytes) -> str | None:
+    """The regex of a rank file that equals one of Meta's, from their package's source."""
+    for name in ("llama4", "llama3"):
+        with contextlib.suppress(UnavailableError):
+            path = baseline_path(name)
+            if path.read_bytes() != rank_file:
+                continue
+            for node in ast.walk(ast.parse(path.with_name("tokenizer.py").read_bytes())):
+                match node:
+                    case ast.Assign(
+                        [ast.Name("pat_str" | "O200K_PATTERN")], ast.Constant(str(pattern))
+                    ):
+                        return pattern
+    return None
+
+
+def hub_file(repository: str, names: tuple[str, ...] = MODEL_FILES) -> Path:
+    """The first of `names` that a hub repository has. A cached copy needs no network."""
+    from huggingface_hub import errors, hf_hub_download
+
+    for name in names:
+        try:
+            with contextlib.suppress(errors.LocalEntryNotFoundError):
+                return Path(hf_hub_download(repository, name, local_files_only=True))
+            return Path(hf_hub_download(repository, name))
+        except errors.GatedRepoError:
+            raise TokenizerError(
+                f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, "
+                "then sign in with `hf auth login`."
+            ) from None
+        except errors.RemoteEntryNotFoundError:
+            continue
+        except (errors.RepositoryNotFoundError, errors.HFValidationError):
+            raise TokenizerError(
+                f"The hub has no {repository}. If it is private, sign in with `hf auth login`."
+            ) from None
+        except Exception as error:  # the HTTP client's own errors come through, too
+            raise TokenizerError(
+                f"The hub cannot be reached for {repository} ({type(error).__name__}). "
+                "Connect once, and it stays cached."
+            ) from None
+    raise TokenizerError(f"{repository} has none of {', '.join(names)}. Give a file instead.")

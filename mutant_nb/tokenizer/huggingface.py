@@ -1,0 +1,135 @@
+"""Tokenizers run by the `tokenizers` library."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+import tokenizers
+
+from mutant_nb.errors import TokenizerError
+from mutant_nb.tokenizer.backend import (
+    BYTE_PIECE,
+    SPACE_MARKER,
+    Backend,
+    Integers,
+    flatten,
+)
+from mutant_nb.tokenizer.stock import from_symbols
+
+
+def _steps(component: Any) -> list[dict[str, Any]]:
+    """The settings of a normaliser or pre-tokenizer, with sequences opened out."""
+
+    def walk(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        yield step
+        for inner in step.get("normalizers") or step.get("pretokenizers") or ():
+            yield from walk(inner)
+
+    return [] if component is None else list(walk(json.loads(component.__getstate__())))
+
+
+class HuggingFaceBackend(Backend):
+    def __init__(self, tokenizer: tokenizers.Tokenizer) -> None:
+        """Takes `tokenizer` over, and turns off whatever would change a count."""
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        tokenizer.encode_special_tokens = True
+        if getattr(tokenizer.model, "dropout", None) is not None:
+            tokenizer.model.dropout = None
+        self.library = tokenizer
+        steps = _steps(tokenizer.normalizer) + _steps(tokenizer.pre_tokenizer)
+        self.byte_level = any(step["type"] == "ByteLevel" for step in steps)
+        self.implies_spaces = not self.byte_level
+        markers = [step["replacement"] for step in steps if step["type"] == "Metaspace"]
+        markers += [SPACE_MARKER for step in steps if step.get("content") == SPACE_MARKER]
+        self._marker: str | None = markers[0] if markers else None
+
+    @cached_property
+    def _json(self) -> bytes:
+        return str(self.library.to_str()).encode()
+
+    @cached_property
+    def _model(self) -> dict[str, Any]:
+        """The model's settings, some of which the library shows only in its JSON."""
+        model: dict[str, Any] = json.loads(self._json)["model"]
+        return {key: value for key, value in model.items() if key not in ("vocab", "merges")}
+
+    @cached_property
+    def vocab_size(self) -> int:
+        return int(self.library.get_vocab_size())
+
+    @cached_property
+    def unknown_id(self) -> int | None:
+        if token := self._model.get("unk_token"):
+            return self.library.token_to_id(token)  # type: ignore[no-any-return]
+        return self._model.get("unk_id")
+
+    @cached_property
+    def token_bytes(self) -> list[bytes]:
+        vocabulary = self.library.get_vocab()
+        table = [b""] * (max(vocabulary.values(), default=-1) + 1)
+        for token, index in vocabulary.items():
+            table[index] = self._spell(token)
+        for index, added in self.library.get_added_tokens_decoder().items():
+            if not added.special:
+                table[index] = self._unmarked(added.content).encode()
+        if self.unknown_id is not None:
+            table[self.unknown_id] = b""
+        return table
+
+    def _spell(self, token: str) -> bytes:
+        if self._model.get("byte_fallback") and (byte := BYTE_PIECE.fullmatch(token)):
+            return bytes.fromhex(byte[1])
+        token = token.removeprefix(self._model.get("continuing_subword_prefix") or "") or token
+        token = token.removesuffix(self._model.get("end_of_word_suffix") or "") or token
+        return from_symbols(token) if self.byte_level else self._unmarked(token).encode()
+
+    def _unmarked(self, text: str) -> str:
+        return text.replace(self._marker, " ") if self._marker else text
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        try:
+            encodings = self.library.encode_batch_fast(texts, add_special_tokens=False)
+        except BaseException as error:  # a Rust panic is not an Exception
+            if isinstance(error, KeyboardInterrupt | SystemExit | MemoryError):
+                raise
+            raise TokenizerError(
+                f"The tokenizer cannot encode this text ({error}). Check that the text is valid "
+                "Unicode with no enormous run, and that the tokenizer has an unknown token."
+            ) from None
+        return [encoding.ids for encoding in encodings]
+
+    def decode(self, ids: list[list[int]]) -> list[str]:
+        return list(self.library.decode_batch(ids, skip_special_tokens=False))
+
+    def _normalized(self, texts: pl.Series) -> pl.Series:
+        if self.library.normalizer is None:
+            return texts
+        normalize = self.library.normalizer.normalize_str
+        return pl.Series("text", list(map(normalize, texts)), pl.String)
+
+    def normalize(self, texts: pl.Series) -> pl.Series:
+        texts = self._normalized(texts)
+        return texts.str.replace_all(self._marker, " ", literal=True) if self._marker else texts
+
+    def unknown_ink(self, texts: pl.Series) -> Integers:
+        # Offsets count characters of the input, so encode text that is normalised already.
+        bare = tokenizers.Tokenizer(self.library.model)
+        bare.pre_tokenizer = self.library.pre_tokenizer
+        normalized = self._normalized(texts).to_list()
+        encodings = bare.encode_batch(normalized, add_special_tokens=False)
+        starts = np.cumsum([0, *map(len, normalized)])[:-1]
+        offsets = flatten([span for encoding in encodings for span in encoding.offsets])
+        spans = offsets.reshape(-1, 2) + np.repeat(starts, list(map(len, encodings)))[:, None]
+        spans = spans[flatten([encoding.ids for encoding in encodings]) == self.unknown_id]
+        points = np.frombuffer(self._unmarked("".join(normalized)).encode("utf-32-le"), "<u4")
+        size = np.searchsorted([0x80, 0x800, 0x10000], points, side="right") + 1
+        size[np.isin(points, list(b" \t\n\r\x0b\x0c"))] = 0
+        before = np.concatenate([[0], np.cumsum(size)])
+        return np.asarray(before[spans[:, 1]] - before[spans[:, 0]], np.int64)
+
+    def files(self) -> dict[str, bytes]:
+        return {"tokenizer.json": self._json}

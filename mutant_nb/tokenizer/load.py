@@ -1,0 +1,171 @@
+"""`load`: one door for everyone's tokenizers."""
+
+import difflib
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from mutant_nb.corpus.decoding import read_bytes
+from mutant_nb.errors import TokenizerError, UnavailableError, check_format, notify
+from mutant_nb.tokenizer import baselines, ranks
+from mutant_nb.tokenizer.backend import Backend
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.patterns import PRETOKENIZERS
+from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
+from mutant_nb.tokenizer.tokenizer import FORMAT_VERSION, Tokenizer
+
+_FOLDER_FILES = (*baselines.MODEL_FILES[:1], "tokenizer.json.xz", *baselines.MODEL_FILES[1:])
+
+
+def load(source: object, *, name: str | None = None, pattern: str | None = None) -> Tokenizer:
+    """Load a baseline by name, else a file or folder, else a hub id; or wrap a live object.
+
+    A rank file does not say how to pre-tokenize, so unless it is Llama's it needs `pattern`: a
+    regex, or the name of one of our pre-tokenizers.
+    """
+    if isinstance(source, Tokenizer):
+        return source if name is None else Tokenizer(source._backend, name, source.recipe)
+    if isinstance(source, str) and source in baselines.BASELINES:
+        return _from_path(baselines.baseline_path(source), name or source, pattern)
+    if not isinstance(source, str | os.PathLike):
+        usual = getattr(source, "name_or_path", "") or "tokenizer"
+        return Tokenizer(_from_object(source), name or usual)
+    text, path = os.fspath(source), Path(source).expanduser()
+    if text and os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
+        return _from_path(path, name, pattern)
+    problem = "Check the path."
+    if isinstance(source, str) and _could_be_hub_id(path, text):
+        try:
+            found = baselines.hub_file(text)
+        except TokenizerError as error:
+            problem = str(error)
+        else:
+            return _from_path(found, name or text, pattern)
+    if nearest := difflib.get_close_matches(text.lower(), baselines.BASELINES, n=1):
+        problem = f"Did you mean {nearest[0]!r}?"
+    raise TokenizerError(f"Cannot load {text!r}: no such baseline, file or folder. {problem}")
+
+
+def load_all(sources: Iterable[object], also_valid: Iterable[str] = ()) -> list[Tokenizer]:
+    """Load each source, passing over baselines that are not available here, with a notice.
+
+    `also_valid` holds other names that a misspelt source may have been meant for.
+    """
+    loaded = []
+    for source in sources:
+        try:
+            loaded.append(load(source))
+        except UnavailableError as error:
+            notify(f"Skipped {source}. {error}")
+        except TokenizerError as error:
+            if nearest := difflib.get_close_matches(str(source), list(also_valid), 1, 0.8):
+                raise TokenizerError(
+                    f"Unknown tokenizer {source!r}. Did you mean {nearest[0]!r}?"
+                ) from error
+            raise
+    return loaded
+
+
+def distinct_names(loaded: Iterable[Tokenizer]) -> list[Tokenizer]:
+    """The same tokenizers, with a hash after any name that different ones share."""
+    loaded = list(loaded)
+    models = defaultdict(set)
+    for tokenizer in loaded:
+        models[tokenizer.name].add(tokenizer.fingerprint)
+    return [
+        load(t, name=f"{t.name}@{t.fingerprint[:6]}") if len(models[t.name]) > 1 else t
+        for t in loaded
+    ]
+
+
+def _could_be_hub_id(path: Path, text: str) -> bool:
+    shaped = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", text, re.ASCII)
+    return bool(shaped) and path.suffix not in (".json", ".model", ".tiktoken")
+
+
+def _from_object(source: Any) -> Backend:
+    for inner in (getattr(source, key, None) for key in ("backend_tokenizer", "_tokenizer")):
+        source = inner if isinstance(inner, tokenizers.Tokenizer) else source
+    if isinstance(source, tokenizers.Tokenizer):
+        try:  # a copy, so that the user's own keeps its truncation and padding
+            return HuggingFaceBackend(tokenizers.Tokenizer.from_str(source.to_str()))
+        except Exception as error:
+            raise TokenizerError(
+                f"Cannot copy this tokenizer ({error}). Replace its custom Python parts."
+            ) from None
+    source = getattr(source, "sp_model", source)
+    if hasattr(source, "serialized_model_proto"):
+        return SentencePieceBackend(source.serialized_model_proto())
+    raise TokenizerError(
+        f"Cannot load a tokenizer from {type(source).__name__}. Give a name, a path, or a "
+        "tokenizers, transformers or sentencepiece object."
+    )
+
+
+def _from_path(path: Path, name: str | None, pattern: str | None) -> Tokenizer:
+    if path.is_dir():
+        found = [path / file for file in _FOLDER_FILES if (path / file).is_file()]
+        if not found:
+            raise TokenizerError(
+                f"{path}: holds none of {', '.join(baselines.MODEL_FILES)}. Give the file itself."
+            )
+        path = found[0]
+    recipe: dict[str, Any] = {}
+    usual = path.stem
+    if path.name in _FOLDER_FILES:
+        recipe = _read_recipe(path.with_name("recipe.json"))
+        stored = recipe.pop("name", None)
+        # A tokenizer that was never named is better known by its folder than by its algorithm.
+        unnamed = stored in (None, recipe.get("settings", {}).get("algorithm"))
+        usual = (
+            (Path(os.path.normpath(path.absolute())).parent.name or usual) if unnamed else stored
+        )
+    return Tokenizer(_from_file(path, pattern), name or usual, recipe)
+
+
+def _read_recipe(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        recipe = json.loads(path.read_bytes())
+        if not isinstance(recipe, dict) or not isinstance(recipe.get("settings", {}), dict):
+            raise ValueError("not a table of settings")
+    except (ValueError, RecursionError) as error:
+        raise TokenizerError(f"{path}: damaged ({error}). Restore it, or remove it.") from None
+    check_format(path, recipe.pop("format_version", None), FORMAT_VERSION, TokenizerError)
+    return recipe
+
+
+def _from_file(path: Path, pattern: str | None) -> Backend:
+    """Tell the formats apart by content: `tokenizer.model` names two of them."""
+    data, whole = read_bytes(path)
+    if not whole or not data:
+        raise TokenizerError(f"{path}: empty or truncated. Download or save it again.")
+    if ranks.is_rank_file(data):
+        pattern = PRETOKENIZERS[pattern].pattern if pattern in PRETOKENIZERS else pattern
+        if not (pattern := pattern or baselines.known_pattern(data)):
+            raise TokenizerError(
+                f"{path}: a rank file with no known regex. Pass pattern= to mn.load, and save the "
+                "result. For Llama's, install the extra 'baselines'."
+            )
+        return HuggingFaceBackend(ranks.from_rank_file(path, data, pattern))
+    text = data.removeprefix(b"\xef\xbb\xbf")
+    is_json = re.match(rb'\s*\{\s*"', text)
+    if is_json and b'"default_num_special_tokens"' in text:
+        return HuggingFaceBackend(ranks.from_tekken(path, text))
+    try:
+        if is_json:
+            return HuggingFaceBackend(tokenizers.Tokenizer.from_buffer(text))
+        return SentencePieceBackend(data)
+    except Exception as error:  # the libraries raise nothing narrower
+        cause = f" ({error})" if is_json else ""
+        raise TokenizerError(
+            f"{path}: not a tokenizer.json, a SentencePiece model or a rank file{cause}. "
+            "Check the path, or download it again."
+        ) from None

@@ -1,0 +1,92 @@
+"""Rank files (tiktoken's and Tekken's), converted exactly to a `tokenizers` BPE."""
+
+import base64
+import binascii
+import contextlib
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import tokenizers
+
+from mutant_nb.errors import TokenizerError
+from mutant_nb.storage import cached, digest, write_file
+from mutant_nb.tokenizer.stock import byte_bpe, to_symbols
+
+_RANK_LINE = re.compile(rb"(\xef\xbb\xbf)?[A-Za-z0-9+/]+=* \d+\s")
+
+
+def is_rank_file(data: bytes) -> bool:
+    return _RANK_LINE.match(data) is not None
+
+
+def from_rank_file(path: Path, data: bytes, pattern: str) -> tokenizers.Tokenizer:
+    def convert() -> tokenizers.Tokenizer:
+        ranks = []
+        for number, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
+            if not line.strip():
+                continue
+            try:
+                token, rank = line.split()
+                ranks.append((base64.b64decode(token, validate=True), int(rank)))
+            except (ValueError, binascii.Error):
+                raise TokenizerError(
+                    f"{path}, line {number}: not a base64 token and its rank. Download it again."
+                ) from None
+        return _convert(path, ranks, pattern)
+
+    return _through_cache(digest(data, pattern), convert)
+
+
+def from_tekken(path: Path, data: bytes) -> tokenizers.Tokenizer:
+    def convert() -> tokenizers.Tokenizer:
+        try:
+            tekken = json.loads(data)
+            config = tekken["config"]
+            # The file lists more ranks than Mistral's models use.
+            used = config["default_vocab_size"] - config["default_num_special_tokens"]
+            ranks = [
+                (base64.b64decode(t["token_bytes"]), t["rank"]) for t in tekken["vocab"][:used]
+            ]
+            pattern = config["pattern"]
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            raise TokenizerError(
+                f"{path}: not a whole Tekken file ({error!r}). Download it again."
+            ) from None
+        return _convert(path, ranks, pattern)
+
+    return _through_cache(digest(data), convert)
+
+
+def _convert(path: Path, ranks: list[tuple[bytes, int]], pattern: str) -> tokenizers.Tokenizer:
+    if re.search(r"\{\d*,?\d+\}\+|(?<!\\)\$(?:\||$)", pattern):
+        raise TokenizerError(
+            f"{path}: the pattern uses {{m,n}}+ or $, which mean something else to tokenizers. "
+            r"Write (?>x{m,n}) and \z instead."
+        )
+    rank = {to_symbols(token): index for token, index in ranks}
+    if sorted(rank.values()) != list(range(len(ranks))):
+        raise TokenizerError(f"{path}: ranks must run from 0, once each. Download it again.")
+    vocabulary = sorted(rank, key=rank.__getitem__)
+    # tiktoken joins any two neighbours that spell a token, so every split is a merge.
+    merges = [
+        (token[:cut], token[cut:])
+        for token in vocabulary
+        for cut in range(1, len(token))
+        if token[:cut] in rank and token[cut:] in rank
+    ]
+    try:
+        return byte_bpe(vocabulary, merges, pattern, ignore_merges=True)
+    except Exception as error:  # the library raises nothing narrower
+        raise TokenizerError(f"{path}: the pattern does not compile ({error}). Mend it.") from None
+
+
+def _through_cache(key: str, convert: Callable[[], tokenizers.Tokenizer]) -> tokenizers.Tokenizer:
+    path = cached("ranks", f"{key}.json")
+    with contextlib.suppress(Exception):  # absent or damaged: convert again
+        return tokenizers.Tokenizer.from_buffer(path.read_bytes())
+    tokenizer = convert()
+    with contextlib.suppress(OSError):
+        write_file(path, tokenizer.to_str())
+    return tokenizer

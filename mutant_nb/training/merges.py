@@ -1,0 +1,71 @@
+"""A BPE under construction: 256 bytes and the merges so far."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+import tokenizers
+from numpy.typing import NDArray
+
+from mutant_nb.corpus.corpus import batches
+from mutant_nb.progress import progress
+from mutant_nb.tokenizer import stock
+from mutant_nb.tokenizer.backend import Integers, flatten
+
+Merge = tuple[bytes, bytes]
+
+_BYTE_IDS = np.argsort(stock.BYTE_ORDER).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Weighted rows of token ids, laid end to end."""
+
+    ids: NDArray[np.int32]
+    lengths: Integers
+    counts: Integers
+
+
+@dataclass
+class Merges:
+    pairs: list[Merge] = field(default_factory=list)
+    #: In order of id. Two merges that spell the same bytes share one.
+    tokens: dict[bytes, None] = field(
+        default_factory=lambda: dict.fromkeys(bytes([byte]) for byte in stock.BYTE_ORDER)
+    )
+
+    def extended(
+        self, learned: Iterable[Merge], size: int, allowed: Callable[[bytes], bool]
+    ) -> "Merges":
+        """Up to `size` tokens, passing over any not `allowed` and those built on them."""
+        pairs, tokens = dict.fromkeys(self.pairs), dict(self.tokens)
+        for left, right in learned:
+            if len(tokens) >= size:
+                break
+            if left in tokens and right in tokens and allowed(left + right):
+                pairs[left, right] = tokens[left + right] = None
+        return Merges(list(pairs), tokens)
+
+    def to_stock(
+        self, pattern: str | None, normalizer: str = "none", special_tokens: Sequence[str] = ()
+    ) -> tokenizers.Tokenizer:
+        spelled = {token: stock.to_symbols(token) for token in self.tokens}
+        pairs = [(spelled[left], spelled[right]) for left, right in self.pairs]
+        return stock.byte_bpe([*spelled.values(), *special_tokens], pairs, pattern, normalizer)
+
+    def encode(self, counts: pl.DataFrame) -> Sequences:
+        """Each pre-token of a count table under the merges so far."""
+        texts, weights = counts["pretoken"], counts["count"].to_numpy()
+        if not self.pairs:
+            data = np.frombuffer("".join(texts.to_list()).encode(), np.uint8)
+            return Sequences(_BYTE_IDS[data], texts.str.len_bytes().to_numpy().astype(int), weights)
+        tokenizer = self.to_stock(pattern=None)
+        ids, lengths = [], []
+        with progress("Encoding with stage 1", len(texts), "pre-token") as bar:
+            for batch in batches(texts):
+                rows = [row.ids for row in tokenizer.encode_batch_fast(batch.to_list())]
+                ids.append(flatten(rows).astype(np.int32))
+                lengths += map(len, rows)
+                bar.update(len(batch))
+        return Sequences(np.concatenate(ids), np.array(lengths), weights)

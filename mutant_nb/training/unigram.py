@@ -1,0 +1,79 @@
+"""`unigram_lm`: SentencePiece learns the pieces from our counts, `tokenizers` runs them."""
+
+import re
+from itertools import islice
+
+import polars as pl
+import tokenizers
+
+from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.tokenizer import stock
+from mutant_nb.tokenizer.patterns import PRETOKENIZERS
+from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, count_pretokens, summed
+from mutant_nb.training.native import run_trainer
+from mutant_nb.training.recipe import Recipe
+
+# SentencePiece drops or rewrites these, or its table format does.
+_UNSAFE = re.compile("[\\s\0\u2581\u2585\ufeff]")
+_PROGRESS = re.compile(r"EM sub_iter=\d+ size=(\d+)")
+_SEEDS_PER_TOKEN = 3
+
+
+def train_unigram(corpus: Corpus, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, int]]:
+    pattern = PRETOKENIZERS[recipe.pretokenizer].pattern
+    counts = _cut_reserved(count_pretokens(corpus, pattern, recipe.normalizer), recipe)
+    pieces = _learn_pieces(counts, recipe.room) if recipe.room else []
+    return stock.character_unigram(pieces, pattern, recipe.normalizer, recipe.special_tokens), {}
+
+
+def _cut_reserved(counts: pl.DataFrame, recipe: Recipe) -> pl.DataFrame:
+    """Cut where the saved tokenizer will, so that no learned piece spells a reserved one."""
+    split = stock.reserved_split(recipe.special_tokens).pre_tokenize_str
+    suspect = pl.col("pretoken").str.contains_any(["<0x", *recipe.reserved])
+    parts = [(p, n) for text, n in counts.filter(suspect).iter_rows() for p, _ in split(text)]
+    cut = pl.DataFrame(parts, schema=counts.schema, orient="row")
+    return summed(pl.concat([counts.filter(~suspect), cut]))
+
+
+def _learn_pieces(counts: pl.DataFrame, room: int) -> list[tuple[str, float]]:
+    characters = summed(
+        counts.with_columns(pl.col("pretoken").str.extract_all("(?s).")).explode("pretoken")
+    ).sort("count", descending=True, maintain_order=True)
+    present = set(characters["pretoken"])
+    unsafe = sorted(filter(_UNSAFE.match, present))
+    free = (char for char in map(chr, range(0xF0000, 0x110000)) if char not in present)
+    escapes = dict(zip(unsafe, islice(free, len(unsafe)), strict=True))
+    # SentencePiece keeps every character it sees. Where they would fill over half the
+    # vocabulary, the rarest are left to byte fallback: they part pre-tokens, as they will in use.
+    rare = characters["pretoken"].slice(max(1, room // 2)).to_list()
+    words = pl.col("pretoken").str.replace_many(escapes | dict.fromkeys(rare, "\n"))
+    table = summed(counts.with_columns(words.str.split("\n")).explode("pretoken"))
+
+    seeds = _SEEDS_PER_TOKEN * room
+    options = {
+        "vocab_size": room + 1,  # its own <unk>
+        "seed_sentencepiece_size": seeds,
+        "shrinking_factor": 0.75,
+        "hard_vocab_limit": False,
+        "character_coverage": 1.0,
+        "max_sentence_length": 4 * MAX_PRETOKEN_BYTES,
+        "normalization_rule_name": "identity",
+        "add_dummy_prefix": False,
+        "remove_extra_whitespaces": False,
+        "split_by_whitespace": False,
+        "split_by_unicode_script": False,
+        "split_by_number": False,
+        "bos_id": -1,
+        "eos_id": -1,
+        "num_threads": 1,  # only one thread repeats exactly
+    }
+
+    def pruned(line: str) -> int | None:
+        return seeds - int(found[1]) if (found := _PROGRESS.search(line)) else None
+
+    job = {"kind": "unigram", "options": options}
+    table = table.filter(pl.col("pretoken") != "")
+    learned = run_trainer(job, table, "Pruning pieces", seeds - room, pruned)
+    restore = str.maketrans({escape: char for char, escape in escapes.items()})
+    # On a grid of 2**-10, sums are exact, so every library finds the same best path.
+    return [(piece.translate(restore), round(score * 1024) / 1024) for piece, score in learned]
