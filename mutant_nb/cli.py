@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tqdm import tqdm
 
@@ -47,11 +47,11 @@ def _parser() -> argparse.ArgumentParser:
         add("--skip-bad-lines", action="store_true", help="skip and count unreadable lines")
         return sub
 
-    many = {"action": "extend", "nargs": "+", "metavar": "NAME"}
+    many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
     add = command("report", "Train, evaluate, and write linked pages.").add_argument
     add("--data", type=Path, metavar="DIR", help="default: $MUTANT_NB_DATA, else the starter")
     add("--out", type=Path, metavar="DIR", default=Path("reports/latest"), help="%(default)s")
-    add("--tokenizer", **many, default=[], help="an algorithm to train, or a rival to load")  # type: ignore[arg-type]
+    add("--tokenizer", **many, default=[], help="an algorithm to train, or a rival to load")
     add("--baseline", metavar="NAME", help="what the others are compared with (default: llama4)")
     add("--vocab-size", type=int, metavar="N", help="default: 32768, or 16384 on the starter")
     add("--notebooks", type=Path, metavar="DIR", help="your own versions of the report notebooks")
@@ -71,9 +71,9 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("evaluate", "Score tokenizers on text.").add_argument
     add("path", type=Path, metavar="PATH", help="a file, a folder, or a data folder")
-    add("--tokenizer", **many, required=True, help="a baseline, a path or a hub id")  # type: ignore[arg-type]
+    add("--tokenizer", **many, required=True, help="a baseline, a path or a hub id")
     add("--baseline", metavar="NAME", help="adds nsl against this tokenizer")
-    add("--metric", **many, help="default: all that apply")  # type: ignore[arg-type]
+    add("--metric", **many, help="default: all that apply")
     add("--out", type=Path, metavar="FILE", help=".csv or .parquet; default: the terminal")
     return parser
 
@@ -84,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     with warnings.catch_warnings():
         warnings.simplefilter("always", Notice)
-        warnings.showwarning = lambda message, *_: tqdm.write(f"notice: {message}", sys.stderr)  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: tqdm.write(f"notice: {message}", sys.stderr)
         try:
             return int(options.run(options))
         except InputError as error:

@@ -61,7 +61,7 @@ def to_json(value: object) -> str:
 
 def to_parquet(table: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
-    table.write_parquet(buffer)
+    table.rechunk().write_parquet(buffer)
     return buffer.getvalue()
 
 

@@ -51,6 +51,11 @@ def _layer(rows: pl.DataFrame, title: alt.Title, *layers: Any, **size: Any) -> a
     return chart.properties(**{"width": style.WIDTH, "height": alt.Step(style.ROW)} | size)
 
 
+def _intervals(rows: pl.DataFrame, base: alt.Chart, x: alt.X) -> list[alt.Chart]:
+    """A layer of lines from `low` to `high`, unless no row has an interval."""
+    return [base.mark_rule().encode(x, alt.X2("high"))] if rows["low"].count() else []
+
+
 def by_language(
     results: pl.DataFrame, metric: str = "fertility", tokenizers: Iterable[str] | None = None
 ) -> alt.LayerChart:
@@ -67,8 +72,9 @@ def by_language(
         y=alt.Y("label:N", sort=order.to_list(), title=None, axis=alt.Axis(grid=True)),
         color=alt.Color("tokenizer:N", scale=colours, title=None),
     )
-    scale, title = _scale(rows["value"]), style.axis_title(metric)
-    intervals = base.mark_rule().encode(alt.X("low:Q", scale=scale, title=title), alt.X2("high"))
+    scale = _scale(rows["value"])
+    title = style.axis_title(metric, ", log scale" if "type" in scale.to_dict() else "")
+    intervals = _intervals(rows, base, alt.X("low:Q", scale=scale, title=title))
     points = base.mark_point(filled=True, size=60).encode(
         alt.X("value:Q", scale=scale, title=title),
         shape=alt.Shape("tokenizer:N", scale=shapes, title=None),
@@ -76,7 +82,7 @@ def by_language(
         tooltip=_tooltip("value", "low", "high"),
     )
     heading = _title(rows, f"{METRICS[metric].title}, by language", "Faint")
-    return _layer(rows, heading, intervals, points)
+    return _layer(rows, heading, *intervals, points)
 
 
 def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
@@ -102,12 +108,12 @@ def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerC
         opacity=alt.when("datum.flagged").then(alt.value(0.2)).otherwise(alt.value(0.85)),
         tooltip=_tooltip("value", "low", "high"),
     )
-    intervals = base.mark_rule().encode(alt.X("low:Q", title=title), alt.X2("high"))
+    intervals = _intervals(rows, base, alt.X("low:Q", title=title))
     numbers = base.mark_text(align="left", dx=4).encode(
         alt.X("end:Q", title=title), text=alt.Text("value:Q", format=_digits(rows["value"]))
     )
     heading = _title(rows, f"{METRICS[metric].title}, by tokenizer", "Faint")
-    return _layer(rows, heading, bars, intervals, numbers)
+    return _layer(rows, heading, bars, *intervals, numbers)
 
 
 def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
@@ -160,10 +166,10 @@ def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart
         color=alt.Color("outcome:N", scale=colours, title=None, legend=alt.Legend(labelLimit=300)),
     )
     title = style.axis_title(metric, ": difference")
-    intervals = base.mark_rule().encode(alt.X("low:Q", title=title), alt.X2("high"))
+    intervals = _intervals(rows, base, alt.X("low:Q", title=title))
     points = base.mark_point(filled=True, opacity=1).encode(
         alt.X("difference:Q", title=title), tooltip=_tooltip("difference", "low", "high")
     )
     zero = alt.Chart().mark_rule().encode(x=alt.datum(0))
     heading = alt.Title(f"{first} less {second}, with 95% paired intervals", anchor="start")
-    return _layer(rows, heading, zero, intervals, points)
+    return _layer(rows, heading, zero, *intervals, points)

@@ -13,10 +13,16 @@ WIDTH = 560
 ROW = 20
 
 # Okabe and Ito's colours, then Paul Tol's muted ones: both suit colour-blind readers.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#56B4E9", "#E69F00", "#CC79A7", "#000000", "#999933", "#882255", "#332288", "#888888", "#44AA99", "#AA4499", "#117733"]
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#56B4E9", "#E69F00", "#CC79A7", "#000000"),
+    *("#999933", "#882255", "#332288", "#888888", "#44AA99", "#AA4499", "#117733"),
+)
 SHAPES = ("circle", "square", "diamond", "triangle-up", "cross")
 # The usual tokenizers look the same in every chart, whatever else is in it.
-_USUAL = ["mutant-indic", "llama4", "mutant", "bpe_frequency", "unigram_lm", "llama3", "tekken", "xlm-r", "gpt2"]
+_USUAL = (
+    *("mutant-indic", "llama4", "mutant", "bpe_frequency", "unigram_lm"),
+    *("llama3", "tekken", "xlm-r", "gpt2"),
+)
 
 
 def slots(tokenizers: Iterable[str]) -> dict[str, int]:

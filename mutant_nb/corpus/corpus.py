@@ -69,6 +69,10 @@ def byte_lengths(texts: pl.Series) -> pl.Series:
     return texts.str.len_bytes().cast(pl.Int64)
 
 
+def total_bytes(texts: pl.Series) -> int:
+    return int(byte_lengths(texts).sum())
+
+
 def batches(texts: pl.Series) -> Iterator[pl.Series]:
     """Consecutive documents, about `BATCH_BYTES` at a time."""
     start = 0

@@ -10,6 +10,7 @@ import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus, document_hashes
 from mutant_nb.corpus.languages import choose_languages, language_code
+from mutant_nb.corpus.overlap import unseen
 from mutant_nb.corpus.read import ReadOptions, build_corpus, find_files, read_corpus, read_files
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import CorpusError, notify
@@ -55,6 +56,8 @@ def open_data(folder: PathLike | None, languages: list[str] | None, options: Rea
     if train:
         tested = {code for test in tests for code in test.languages}
         train, held = hold_out(train, [code for code in train.languages if code not in tested])
+        # Neighbouring languages share names and interface messages word for word.
+        held = unseen(held, train) if held and train else held
         if thin := [code for code in held.languages if held.texts(code).is_empty()]:
             notify(f"Too few documents to hold any out, so not tested: {', '.join(thin)}.")
         if held:

@@ -35,7 +35,7 @@ def scheduled_and_english() -> list[str]:
 def _codes() -> dict[str, str]:
     """Lower-case code or name -> `xxx_Yyyy`."""
     likely, aliases = get_global("likely_subtags"), get_global("language_aliases")
-    codes = {}
+    codes: dict[str, str] = {}
     # Only languages with a CLDR locale: ISO 639-3 as a whole would claim `dev`, `doc` and `lib`.
     for locale, name in Locale("en").languages.items():
         if "_" in locale or locale not in likely or not localedata.exists(locale):

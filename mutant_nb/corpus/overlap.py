@@ -5,25 +5,42 @@ stay in the user's cache, so the check works on the machine that did the trainin
 """
 
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from mutant_nb.corpus.corpus import Corpus, batches, document_hashes
 from mutant_nb.storage import cached, digest, write_file
 
 
-def remember(corpus: Corpus) -> None:
-    """Store the hash of each training document, and of each line within one."""
-    path = cached("trained-on", digest(corpus.fingerprint))
-    if path.exists():
-        return
+def _line_hashes(corpus: Corpus) -> NDArray[np.uint64]:
+    """The sorted hashes of each document, and of each line within one."""
     hashes = []
     for batch in batches(corpus.to_polars()["text"]):
         lines = batch.filter(batch.str.contains("\n")).str.split("\n").explode()
         hashes.append(document_hashes(pl.concat([batch, lines]).str.strip_chars().drop_nulls()))
-    with contextlib.suppress(OSError):  # a read-only cache costs the check, not the training
-        write_file(path, np.unique(np.concatenate(hashes)).tobytes())
+    return pl.Series(np.concatenate(hashes)).unique().sort().to_numpy()
+
+
+def _among(texts: pl.Series, known: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    hashes = document_hashes(texts.str.strip_chars())
+    return np.searchsorted(known, hashes) < np.searchsorted(known, hashes, "right")
+
+
+def unseen(test: Corpus, training: Corpus) -> Corpus:
+    """`test` without the documents that also occur in `training`."""
+    known = _line_hashes(training)
+    kept = {code: texts.filter(~_among(texts, known)) for code, texts in test._documents.items()}
+    return replace(test, _documents=kept)
+
+
+def remember(corpus: Corpus) -> None:
+    path = cached("trained-on", digest(corpus.fingerprint))
+    if not path.exists():
+        with contextlib.suppress(OSError):  # a read-only cache costs the check, not the training
+            write_file(path, _line_hashes(corpus).tobytes())
 
 
 def count_seen(test: Corpus, training_fingerprint: str) -> int:
@@ -31,5 +48,4 @@ def count_seen(test: Corpus, training_fingerprint: str) -> int:
     path = cached("trained-on", digest(training_fingerprint))
     if not path.exists():
         return 0
-    hashes = document_hashes(test.to_polars()["text"].str.strip_chars())
-    return int(np.isin(hashes, np.fromfile(path, dtype="<u8")).sum())
+    return int(_among(test.to_polars()["text"], np.fromfile(path, dtype=np.uint64)).sum())

@@ -22,12 +22,16 @@ Source = PathLike | Iterable[PathLike] | pl.DataFrame | Mapping[str, Iterable[st
 UNLABELLED = "text"
 _TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet"}
 # Not .ml or .pl: `train.ml` is Malayalam far more often than OCaml.
-_SOURCE_CODE = set(
-    [".py", ".pyi", ".c", ".h", ".cc", ".cpp", ".hpp", ".cs", ".java", ".kt", ".scala", ".go", ".rs", ".js", ".mjs", ".jsx", ".ts", ".tsx", ".rb", ".php", ".swift", ".lua", ".r", ".jl", ".hs", ".sh", ".sql", ".css"]
-)
-_NOT_CORPUS = set(
-    [".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".zip", ".tar", ".pyc", ".so", ".ipynb", ".db", ".ini", ".wav", ".mp3", "readme", "license", "licence", "sources"]
-)
+_SOURCE_CODE = {
+    *(".py", ".pyi", ".c", ".h", ".cc", ".cpp", ".hpp", ".cs", ".java", ".kt", ".scala", ".go"),
+    *(".rs", ".js", ".mjs", ".jsx", ".ts", ".tsx", ".rb", ".php", ".swift", ".lua", ".r", ".jl"),
+    *(".hs", ".sh", ".sql", ".css"),
+}
+_NOT_CORPUS = {
+    *(".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".zip"),
+    *(".tar", ".pyc", ".ipynb", ".db", ".ini", ".wav", ".mp3"),
+    *("readme", "license", "licence", "sources"),
+}
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ def build_corpus(
         for (language,), part in table.partition_by("language", as_dict=True).items()
     }
     if not any(map(len, documents.values())):
-        where = ", ".join([path for paths in files.values() for path in paths][:3]) or name
+        where = ", ".join(sorted({path for paths in files.values() for path in paths})[:3]) or name
         raise CorpusError(f"{where}: no text found. Give at least one line that is not blank.")
     return Corpus(documents, name, _aligned(documents) if parallel is None else parallel, files)
 
@@ -147,7 +151,7 @@ def _labelled(table: pl.DataFrame, fallback: str) -> pl.DataFrame:
     if table.is_empty():
         return records.records_table([(fallback, "")])
     # In a file of code, `lang` is Python or Go: `go` and `c` are not natural languages there.
-    names = [] if fallback == CODE else table["language"].drop_nulls().unique()
+    names = [] if fallback == CODE else table["language"].drop_nulls().unique().to_list()
     codes = {name: label(name) or fallback for name in names}
     return table.with_columns(
         pl.col("language").replace_strict(codes, default=fallback, return_dtype=pl.String)

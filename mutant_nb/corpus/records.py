@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -84,10 +85,12 @@ def from_delimited(text: str, tabs: bool, text_column: str | None, bad: BadLines
     language = _find(header, LANGUAGE_COLUMNS)
     language_position = header.index(language) if language else len(header)
 
-    rows = _rows(lines, start, delimiter, csv.QUOTE_MINIMAL)
+    # A header typed as `id, text` shows that the space after a delimiter is not text.
+    padded = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+    rows = _rows(lines, start, delimiter=delimiter, skipinitialspace=padded)
     if delimiter == "\t" and any(row is None for _, row in rows):
         # Most TSV has no quoting: there a sentence may simply start with a quotation mark.
-        rows = _rows(lines, start, delimiter, csv.QUOTE_NONE)
+        rows = _rows(lines, start, delimiter=delimiter, quoting=csv.QUOTE_NONE)
     records: list[Record] = []
     for number, row in rows:
         if row is None:
@@ -119,14 +122,12 @@ def _header(lines: list[str], tabs: bool, text_column: str | None) -> tuple[int,
     return max(candidates[: len(delimiters)], key=lambda c: len(c[2]), default=(0, ",", []))
 
 
-def _rows(
-    lines: list[str], start: int, delimiter: str, quoting: int
-) -> list[tuple[int, list[str] | None]]:
+def _rows(lines: list[str], start: int, **dialect: Any) -> list[tuple[int, list[str] | None]]:
     """Each row with its line number; None for a line at which the quoting breaks."""
     rows: list[tuple[int, list[str] | None]] = []
     while start < len(lines):
         rest = (lines[index] for index in range(start, len(lines)))
-        reader = csv.reader(rest, delimiter=delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+        reader = csv.reader(rest, strict=True, **dialect)
         done = 0
         try:
             for row in reader:

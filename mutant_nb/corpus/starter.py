@@ -1,5 +1,6 @@
 """The starter data, drawn from installed packages so that it needs no network."""
 
+import re
 import sysconfig
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
@@ -19,6 +20,7 @@ _LOCALE_SECTIONS = (
     "languages territories scripts currency_names currency_names_plural time_zones meta_zones "
     "months days quarters eras day_periods unit_patterns unit_display_names date_fields"
 )
+_SENTENCE_GAP = re.compile(r"\n|(?<=[.।۔᱾꯫]) +")
 _PASSAGES = ("specimen_16", "specimen_21", "specimen_32", "specimen_36", "specimen_48", "tester")
 
 
@@ -34,7 +36,9 @@ def starter_training_text() -> dict[str, list[str]]:
 
     text = {code: _locale_text(locale) for code, locale in _locales().items()}
     paragraphs = (part for topic in topics.values() for part in topic.split("\n\n"))
-    text[ENGLISH] += dict.fromkeys(" ".join(part.split()) for part in paragraphs)
+    text[ENGLISH] += dict.fromkeys(
+        " ".join(part.split()) for part in paragraphs if "+--" not in part
+    )
     return text | {CODE: _library_source(_TRAINING_MODULES)}
 
 
@@ -48,7 +52,8 @@ def starter_test_text() -> dict[str, list[str]]:
         name = f"{locale.split('_')[0]}_{code.split('_')[1]}.textproto"
         source = (files("gflanguages.data") / "languages" / name).read_text(encoding="utf-8")
         sample = text_format.Parse(source, LanguageProto()).sample_text
-        lines = {line for key in _PASSAGES for line in getattr(sample, key).split("\n") if line}
+        passages = (getattr(sample, key) for key in _PASSAGES)
+        lines = {line for passage in passages for line in _SENTENCE_GAP.split(passage) if line}
         # Some passages repeat others, whole or in part.
         if kept := sorted(a for a in lines if not any(a != b and a in b for b in lines)):
             text[code] = kept

@@ -52,9 +52,12 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
     means = {f"macro_{n}": pl.col("value").filter(pl.col("metric") == n).mean() for n in names}
     if "nsl" in present:
         means["reduction"] = 1 - means["macro_nsl"]
+    datasets = pl.col("dataset").cast(pl.Enum(results["dataset"].unique(maintain_order=True)))
     return (
         board.join(results.group_by(_KEYS).agg(**means), on=_KEYS)
-        .sort("dataset", "rank", "score", descending=[False, False, higher], nulls_last=True)
+        .sort(
+            datasets, "rank", -pl.col("score") if higher else "score", "tokenizer", nulls_last=True
+        )
         .select("dataset", "rank", "tokenizer", "languages", *means, "note")
     )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, byte_lengths, origin, text_fingerprint
+from mutant_nb.corpus.corpus import Corpus, origin, text_fingerprint, total_bytes
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.corpus.overlap import count_seen
 from mutant_nb.errors import CorpusError, notify
@@ -46,7 +46,7 @@ def take_samples(
     check_sizes(corpus)
     if premium:
         check_aligned(corpus)
-    size = sum(int(byte_lengths(corpus.texts(code)).sum()) for code in corpus.languages)
+    size = sum(total_bytes(corpus.texts(code)) for code in corpus.languages)
     english: dict[str, pl.Series] = {}
     with progress(f"Evaluating on {corpus.name}", size * len(tokenizers), "B") as bar:
         for language in sorted(corpus.languages, key=lambda code: code != ENGLISH):
@@ -60,7 +60,7 @@ def take_samples(
                     reference = english.setdefault(tokenizer.name, tallies["tokens"])
                     tallies = tallies.with_columns(english_tokens=reference.head(len(texts)))
                 samples.append(Sample(tokenizer, corpus, language, text_hash, tallies))
-                bar.update(tallies["bytes"].sum())
+                bar.update(total_bytes(texts))
             yield samples
 
 

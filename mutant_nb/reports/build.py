@@ -53,7 +53,8 @@ def build_report(request: Request, notebooks: Path | None = None) -> Built:
         update_file(out / page.html, render(page, notebook, pages, failures))
     # Pages of an earlier run would show results that the table no longer holds.
     for name in set(stamps) - {page.html for page in pages}:
-        gone = Page(*stamps.pop(name)[:2], title="")
+        kind, subject, *_ = stamps.pop(name)
+        gone = Page(kind, subject, title="")
         for path in (out / gone.html, out / gone.executed):
             if gone.notebook in ("language", "tokenizer"):
                 path.unlink(missing_ok=True)

@@ -8,15 +8,16 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
 import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
-from jupyter_core.utils import run_sync
+from jupyter_client.manager import KernelManager
+
+from mutant_nb.progress import POLL_SECONDS
 
 MAX_KERNELS = 8  # each takes about 300 MB
 
@@ -40,69 +41,95 @@ def run_notebooks(jobs: Sequence[Job], folder: Path) -> Iterator[tuple[int, Outc
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_KERNELS))
     try:
         futures = {pool.submit(runner.run, job): index for index, job in enumerate(jobs)}
-        for future in as_completed(futures):
-            yield futures[future], future.result()
+        while futures:
+            for future in wait(futures, POLL_SECONDS, FIRST_COMPLETED).done:
+                yield futures.pop(future), future.result()
     finally:
         runner.stop()
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
+        runner.close()
 
 
 class _Runner:
+    """Importing takes a kernel far longer than a notebook does, so each thread keeps its kernel.
+
+    Its variables are cleared between notebooks, and it is replaced after a failure.
+    """
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._kernels: set[AsyncKernelManager] = set()
-        self._starting = threading.Lock()
+        self._scratch = tempfile.TemporaryDirectory(prefix="mutant-nb-")
+        self._kernels: dict[int, KernelManager] = {}
+        self._starting = threading.Lock()  # two kernels starting at once could pick the same port
         self._stopped = False
 
     def run(self, job: Job) -> Outcome:
-        with tempfile.TemporaryDirectory(prefix="mutant-nb-") as scratch:
-            # papermill takes braces in a path for a template, so it never sees the user's paths.
-            output, failure = Path(scratch, "out.ipynb"), None
-            try:
-                with self._kernel(Path(scratch)) as kernel:
-                    papermill.execute_notebook(
-                        nbformat.read(job.source, as_version=4),  # type: ignore[no-untyped-call]
-                        output,
-                        dict(job.parameters),
-                        kernel_name="python3",
-                        progress_bar=False,
-                        request_save_on_cell_execute=False,
-                        km=kernel,
-                    )
-            except papermill.PapermillExecutionError as error:
-                failure = f"{error.ename}: {error.evalue}"
-            except Exception as error:  # a dead kernel, or a file that is no notebook
-                failure = f"{type(error).__name__}: {error}"
-            return Outcome(output.read_bytes() if output.exists() else b"", failure)
+        thread = threading.get_ident()
+        # papermill takes braces in a path for a template, so it never sees the user's paths.
+        output, failure = Path(self._scratch.name, f"{thread}.ipynb"), None
+        output.unlink(missing_ok=True)
+        try:
+            papermill.execute_notebook(
+                nbformat.read(job.source, as_version=4),  # type: ignore[no-untyped-call]
+                output,
+                dict(job.parameters),
+                kernel_name="python3",
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+                km=self._kernel(thread),
+            )
+        except papermill.PapermillExecutionError as error:
+            failure = f"{error.ename}: {error.evalue}"
+        except Exception as error:  # a dead kernel, or a file that is no notebook
+            failure = f"{type(error).__name__}: {error}"
+        if failure:
+            self._end(thread)
+        return Outcome(output.read_bytes() if output.exists() else b"", failure)
 
-    @contextlib.contextmanager
-    def _kernel(self, scratch: Path) -> Iterator[AsyncKernelManager]:
-        # With no kernel folders, "python3" is this interpreter and not one the user registered.
-        kernel = AsyncKernelManager(
-            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
-            connection_file=str(scratch / "kernel.json"),
-        )
+    def _kernel(self, thread: int) -> KernelManager:
         with self._starting:
             if self._stopped:
                 raise InterruptedError
-            run_sync(kernel.start_kernel)(
-                cwd=str(self._folder),
-                extra_arguments=["--HistoryManager.enabled=False"],
-                env=os.environ | {"PYTHONSAFEPATH": "1"},
-                stderr=subprocess.DEVNULL,
-            )
-            self._kernels.add(kernel)
+            if thread not in self._kernels:
+                # With no kernel folders, "python3" is this interpreter, not one of the user's.
+                kernel = KernelManager(
+                    kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+                    connection_file=str(Path(self._scratch.name, f"{thread}.json")),
+                    client_class="jupyter_client.asynchronous.AsyncKernelClient",
+                )
+                kernel.start_kernel(
+                    cwd=str(self._folder),
+                    extra_arguments=["--HistoryManager.enabled=False"],
+                    env=os.environ | {"PYTHONSAFEPATH": "1"},
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                )
+                self._kernels[thread] = kernel
+                return kernel
+        client = self._kernels[thread].blocking_client()
+        client.start_channels(iopub=False, stdin=False, hb=False, control=False)
         try:
-            yield kernel
+            client.execute("get_ipython().reset()", silent=True, reply=True, timeout=30)
         finally:
-            with self._starting:
-                self._kernels.discard(kernel)
-            run_sync(kernel.shutdown_kernel)(now=True)
+            client.stop_channels()
+        return self._kernels[thread]
+
+    def _end(self, thread: int) -> None:
+        with self._starting:
+            kernel = self._kernels.pop(thread, None)
+        if kernel:
+            kernel.shutdown_kernel(now=True)
 
     def stop(self) -> None:
+        """End the kernels' processes, which makes their notebooks return."""
         with self._starting:
             self._stopped = True
-            for kernel in self._kernels:
+            for kernel in self._kernels.values():
                 if pid := getattr(kernel.provisioner, "pid", None):
                     with contextlib.suppress(OSError):
                         os.kill(pid, signal.SIGTERM)
+
+    def close(self) -> None:
+        for thread in list(self._kernels):
+            self._end(thread)
+        self._scratch.cleanup()

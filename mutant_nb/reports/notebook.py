@@ -19,7 +19,7 @@ CHART_MIME = "application/vnd.vegalite.v5+json"
 
 def check_parameters(*names: str) -> None:
     """Refuse a parameter that papermill injected and the notebook lacks; papermill only warns."""
-    shell = get_ipython()  # type: ignore[no-untyped-call]
+    shell = get_ipython()
     cells = shell.user_ns["In"] if shell else []
     for cell in cells:
         if cell.startswith("# Parameters\n"):

@@ -17,6 +17,7 @@ from mutant_nb.reports.notebook import CHART_MIME
 from mutant_nb.storage import digest
 
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
+_CODE_STYLE = HtmlFormatter(nobackground=True).get_style_defs(".highlight")  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def render(page: Page, notebook: bytes, pages: Sequence[Page], failures: Mapping
         failures=failures,
         blocks=list(_blocks(json.loads(notebook)["cells"] if notebook else [])),
         root="../" if page.group else "",
-        code_style=Markup(HtmlFormatter(nobackground=True).get_style_defs(".highlight")),
+        code_style=Markup(_CODE_STYLE),
     )
 
 

@@ -60,7 +60,7 @@ class Report:
         for (dataset,), rows in self.results.group_by("dataset", maintain_order=True):
             lines.append(self._leader(rows, f"On {dataset}"))
             scheduled = self.scheduled.filter(dataset=dataset)
-            if 0 < scheduled.height < rows.height:
+            if 1 < scheduled["language"].n_unique() < rows["language"].n_unique():
                 lines.append(self._leader(scheduled, "On its scheduled languages and English"))
         return self._heading("Tokenizer report", lines + self._summary["notices"])
 

@@ -210,7 +210,8 @@ def _comparisons(
             ranked = leaderboard(fertility.filter(language=language)).drop_nulls("rank")
             leaders = [by_name[name] for name in ranked["tokenizer"].head(2)]
             if len(leaders) == 2 and leaders[1] != baseline:
-                tables.append(paired(*leaders, test.select([language]), scoring, count))  # type: ignore[call-arg]
+                first, second = leaders
+                tables.append(paired(first, second, test.select([language]), scoring, count))
     return pl.concat(tables)
 
 

@@ -53,9 +53,13 @@ class HuggingFaceBackend(Backend):
 
     @cached_property
     def _model(self) -> dict[str, Any]:
-        """The model's settings, some of which the library shows only in its JSON."""
-        model: dict[str, Any] = json.loads(self._json)["model"]
-        return {key: value for key, value in model.items() if key not in ("vocab", "merges")}
+        """The model's settings. Unigram shows its own only in its JSON."""
+        model = self.library.model
+        keys = "unk_id unk_token byte_fallback continuing_subword_prefix end_of_word_suffix"
+        if isinstance(model, tokenizers.models.Unigram):
+            stored = json.loads(model.__getstate__())
+            return {key: stored.get(key) for key in keys.split()}
+        return {key: getattr(model, key, None) for key in keys.split()}
 
     @cached_property
     def vocab_size(self) -> int:

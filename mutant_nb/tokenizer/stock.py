@@ -77,7 +77,7 @@ def character_unigram(
     normalizer: str,
     special_tokens: Sequence[str],
 ) -> tokenizers.Tokenizer:
-    """A Unigram model over characters with byte fallback; `tokenizers` 1.0 has no byte-level one."""
+    """Unigram over characters, with byte fallback: `tokenizers` 1.0 has no byte-level one."""
     floor = min((score for _, score in pieces), default=-1.0)
     reserved = [(piece, floor) for piece in unigram_reserved(special_tokens)]
     vocabulary = [*((piece, floor) for piece in BYTE_PIECES), *pieces, *reserved]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 import regex
 
-from mutant_nb.corpus.corpus import Corpus, batches, byte_lengths
+from mutant_nb.corpus.corpus import Corpus, batches, total_bytes
 from mutant_nb.errors import notify
 from mutant_nb.progress import progress
 from mutant_nb.tokenizer.stock import make_normalizer
@@ -23,11 +23,11 @@ def count_pretokens(corpus: Corpus, pattern: str, normalizer: str) -> pl.DataFra
     normalize = make_normalizer(normalizer)
     texts = corpus.to_polars()["text"]
     counts: Counter[str] = Counter()
-    with progress("Counting pre-tokens", int(byte_lengths(texts).sum()), "B") as bar:
+    with progress("Counting pre-tokens", total_bytes(texts), "B") as bar:
         for batch in batches(texts):
             for text in batch:
                 counts.update(find(normalize.normalize_str(text) if normalize else text))
-            bar.update(byte_lengths(batch).sum())
+            bar.update(total_bytes(batch))
     table = pl.DataFrame(
         {"pretoken": list(counts), "count": list(counts.values())},
         schema={"pretoken": pl.String, "count": pl.Int64},

@@ -61,7 +61,8 @@ class Merges:
             data = np.frombuffer("".join(texts.to_list()).encode(), np.uint8)
             return Sequences(_BYTE_IDS[data], texts.str.len_bytes().to_numpy().astype(int), weights)
         tokenizer = self.to_stock(pattern=None)
-        ids, lengths = [], []
+        ids = []
+        lengths: list[int] = []
         with progress("Encoding with stage 1", len(texts), "pre-token") as bar:
             for batch in batches(texts):
                 rows = [row.ids for row in tokenizer.encode_batch_fast(batch.to_list())]

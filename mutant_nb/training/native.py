@@ -1,5 +1,6 @@
 """Run a native trainer in a child process, where it can abort or be stopped at once."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from mutant_nb.errors import TrainingError
-from mutant_nb.progress import progress
+from mutant_nb.progress import POLL_SECONDS, progress
 
 
 def run_trainer(
@@ -33,26 +34,24 @@ def run_trainer(
         command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), name]
         log: deque[str] = deque(maxlen=3)
         with (
+            (folder / "log").open("wb") as sink,
+            (folder / "log").open(encoding="utf-8", errors="replace") as lines,
             subprocess.Popen(
-                command,
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
+                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink
             ) as child,
             progress(description, total, "token") as bar,
         ):
             try:
-                for line in child.stdout or ():
-                    if (reached := done(line)) is None:
-                        log.append(line.strip())
-                    else:
-                        bar.update(max(0, min(reached, total) - bar.n))
-            except BaseException:
+                while child.returncode is None:
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        child.wait(POLL_SECONDS)
+                    for line in lines.readlines():
+                        if (reached := done(line)) is None:
+                            log.append(line.strip())
+                        else:
+                            bar.update(max(0, min(reached, total) - bar.n))
+            finally:
                 child.kill()
-                raise
         if child.returncode:
             raise TrainingError(
                 f"{description}: the trainer stopped with status {child.returncode} "

@@ -80,7 +80,8 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
     values["normalizer"] = values["normalizer"].lower()
     library = "sentencepiece" if algorithm == "unigram_lm" else "tokenizers"
     check_name(f"engine for {algorithm}", values["engine"], ["auto", library])
-    recipe = Recipe(algorithm, **values | {"engine": library})
+    values["engine"] = library
+    recipe = Recipe(algorithm, **values)
     _check(recipe)
     return recipe
 

@@ -1,0 +1,80 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import mutant_nb as mn
+from mutant_nb.errors import UnavailableError
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+SPECIAL = ["<|end_of_text|>", "<s>"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    os.environ["MUTANT_NB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("MUTANT_NB_DATA", None)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("real-data test: ../shared/data is not here")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def flores(shared):
+    return mn.read_corpus(shared / "parallel" / "flores200")
+
+
+@pytest.fixture(scope="session")
+def outside():
+    """Load a baseline or hub model once, or skip where it cannot be had."""
+    loaded = {}
+
+    def load(name):
+        if name not in loaded:
+            try:
+                loaded[name] = mn.load(name)
+            except mn.InputError as error:
+                if isinstance(error, UnavailableError) or "cannot be reached" in str(error):
+                    pytest.skip(f"{name} is not available: {error}")
+                raise
+        return loaded[name]
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def small_text():
+    """Starter text in three scripts, with sentences and code, and text that spells specials."""
+    starter = mn.read_corpus()
+    text = {code: starter.texts(code).head(600).to_list() for code in ("hi", "ta")}
+    text["en"] = starter.texts("en").tail(200).to_list()
+    text["code"] = [starter.texts("code")[0][:20_000]]
+    text["odd"] = ["<|end_of_text|> <s> <unk> <0x41> ▁a▁ \0\0 ▅ क्\u200cष\r\n"] * 40
+    return mn.read_corpus(text)
+
+
+@pytest.fixture(scope="session")
+def trained(small_text):
+    def train(algorithm, **settings):
+        return mn.train(small_text, algorithm, 1500, special_tokens=SPECIAL, **settings)
+
+    return {
+        "mutant": train("mutant"),
+        "bpe_frequency": train("bpe_frequency"),
+        "unigram_lm": train("unigram_lm"),
+        "mutant-indic-pattern": train("mutant", pretokenizer="indic", normalizer="none"),
+        "mutant-gpt2": train("mutant", pretokenizer="gpt2", normalizer="nfc"),
+        "mutant-whitespace": train("mutant", pretokenizer="whitespace", normalizer="none"),
+        "mutant-space_prefix": train("mutant", pretokenizer="space_prefix", normalizer="nfd"),
+        "unigram-whitespace": train("unigram_lm", pretokenizer="whitespace", normalizer="nfkc"),
+    }

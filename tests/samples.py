@@ -1,0 +1,36 @@
+"""Text and tokenizers that several test files share."""
+
+from hypothesis import strategies as st
+
+import mutant_nb as mn
+from mutant_nb.tokenizer import stock
+
+AWKWARD = [
+    "क्\u200cष और क्\u200dष",
+    "▁a ▁ ▅",
+    "<0x41> <0x4a> <0x+A> <unk> <unk><unk>",
+    "<|end_of_text|><s> <s>",
+    "a\0b",
+    "👩\u200d👩\u200d👧 ❤️",
+    "def f():\n\tif x:\r\n        return  1\n\n",
+    " leading and trailing ",
+    "\u0958 ﬁ ½ \ufeff \u2028\x85\x0c\x1c",
+]
+PARTS = [
+    *"aAbsZ 1२'.!?।,-/(\n\r\t\xa0\u2028\x1cकि्த\u200c\u200dé中😀▁",
+    *("  ", " the", "'ll", "1234", ". ", " है", "<unk>", "<0x41>", "<s>", "<|end_of_text|>"),
+]
+#: Strings dense in what pre-tokenizers tell apart.
+TRICKY_TEXT = st.lists(st.sampled_from(PARTS), max_size=25).map("".join)
+ANY_TEXT = st.one_of(st.text(), TRICKY_TEXT)
+
+
+def byte_tokenizer(name, *merges):
+    """One token a byte, plus these merges, written as `Ġ` strings."""
+    alphabet = [stock.to_symbols(bytes([byte])) for byte in stock.BYTE_ORDER]
+    vocabulary = alphabet + [left + right for left, right in merges]
+    return mn.load(stock.byte_bpe(vocabulary, merges, None), name=name)
+
+
+def values(results, **keys):
+    return dict(results.filter(**keys).select("metric", "value").rows())

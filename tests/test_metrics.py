@@ -1,0 +1,262 @@
+import math
+import random
+
+import numpy as np
+import polars as pl
+import pytest
+import tokenization_scorer
+import tokenizers
+from hypothesis import given, settings
+from samples import TRICKY_TEXT, byte_tokenizer, values
+from tokenizers import models, normalizers, pre_tokenizers
+from twins import tokens_over_words
+
+import mutant_nb as mn
+from mutant_nb.metrics import bootstrap
+
+BYTES = byte_tokenizer("bytes")
+MERGED = byte_tokenizer("merged", ("a", "b"), ("Ġ", "ab"), ("ab", "Ġab"))
+
+
+def word_level(name, words, normalizer=None):
+    ids = {word: index for index, word in enumerate(["[UNK]", *words])}
+    live = tokenizers.Tokenizer(models.WordLevel(ids, "[UNK]"))
+    live.pre_tokenizer, live.normalizer = pre_tokenizers.WhitespaceSplit(), normalizer
+    return mn.load(live, name=name)
+
+
+def random_lines(count, seed=0):
+    chance = random.Random(seed)
+    return [
+        " ".join(chance.choices(["ab", "abc", "c"], k=chance.randint(1, 9))) for _ in range(count)
+    ]
+
+
+def test_every_metric_by_hand():
+    # "ab ab" is one token; "abc d" is ab, c, space, d. English "cc" and "c" are three bytes.
+    results = mn.evaluate(MERGED, {"hi": ["ab ab", "abc d"], "en": ["cc", "c"]}, baseline=BYTES)
+    assert values(results, language="hin_Deva") == pytest.approx(
+        {
+            "tokens": 5,
+            "fertility": 5 / 4,
+            "bytes_per_token": 10 / 5,
+            "nsl": 5 / 10,
+            "nsl_per_line": (1 / 5 + 4 / 5) / 2,
+            "premium": 5 / 3,
+            "word_split_rate": 1 / 4,
+            "continued_word_rate": 1 / 5,
+            "renyi_efficiency": math.log2(5) / math.log2(259),
+            "gini": 1 - 5 / 259,
+            "active_fraction": 5 / 259,
+            "unknown_rate": 0,
+            "round_trip_rate": 1,
+        }
+    )
+    assert set(results.filter(pl.col("baseline") == "bytes")["metric"]) == {"nsl", "nsl_per_line"}
+
+
+def test_the_two_nsl_differ_on_uneven_documents():
+    found = values(mn.evaluate(MERGED, {"hi": ["ab", "cccccccc"]}, baseline=BYTES))
+    assert (found["nsl"], found["nsl_per_line"]) == pytest.approx((9 / 10, 3 / 4))
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "words"),
+    [
+        ("hi", "हिन्दी भाषा", 2),
+        ("hi", "क्\u200cष\xa0ख\x1cग", 2),
+        ("zh", "我爱 NLP。", 6),
+        ("th", "ไม่ใช่", 6),
+        ("news", "in 中文 too", 4),
+    ],
+)
+def test_words(language, text, words):
+    found = values(mn.evaluate(BYTES, {language: [text]}))
+    assert found["fertility"] == pytest.approx(len(text.encode()) / words)
+
+
+def test_bytes_are_counted_before_the_normaliser(trained):
+    found = values(mn.evaluate(trained["mutant"], {"hi": ["\u0958"]}))
+    assert found["bytes_per_token"] * found["tokens"] == pytest.approx(3)
+    assert (found["round_trip_rate"], found["unknown_rate"]) == (1, 0)
+
+
+@settings(max_examples=40)
+@given(TRICKY_TEXT, TRICKY_TEXT)
+def test_word_metrics_equal_their_twin(trained, first, second):
+    lines = [f"x{first}", f"{second}x"]
+    for tokenizer in (trained["mutant"], trained["unigram_lm"]):
+        spans = [n for line in lines for n in tokens_over_words(tokenizer.tokens(line))]
+        found = values(mn.evaluate(tokenizer, {"en": lines}, resamples=0))
+        assert found["word_split_rate"] == pytest.approx(np.mean([n > 1 for n in spans]))
+        assert found["continued_word_rate"] == pytest.approx(1 - len(spans) / sum(spans))
+        assert (found["unknown_rate"], found["round_trip_rate"]) == (0, 1)
+
+
+@pytest.mark.parametrize("order", [1.0, 2.5, 3.0])
+def test_renyi_efficiency_agrees_with_tokenization_scorer(trained, order):
+    tokenizer, lines = trained["mutant"], mn.read_corpus().texts("mr").head(300).to_list()
+    ids = [[str(index) for index in tokenizer.encode(line)] for line in lines]
+    metric = "shannon_efficiency" if order == 1 else "renyi_efficiency"
+    expected = tokenization_scorer.score(ids, metric=metric, power=order, vocab=1500)
+    found = mn.evaluate(mn.load(tokenizer._backend.library), {"mr": lines}, renyi_order=order)
+    assert values(found)["renyi_efficiency"] == pytest.approx(expected, rel=1e-9)
+
+
+def test_gini_is_the_mean_absolute_difference():
+    lines = random_lines(30)
+    counts = np.bincount([i for line in lines for i in MERGED.encode(line)], minlength=259)
+    expected = np.abs(counts[:, None] - counts).mean() / (2 * counts.mean())
+    assert values(mn.evaluate(MERGED, {"en": lines}))["gini"] == pytest.approx(expected)
+
+
+def test_text_is_lost_in_unknowns_normalisers_and_whitespace():
+    def lost(tokenizer, text):
+        return values(mn.evaluate(tokenizer, {"hi": [text]}))["unknown_rate"]
+
+    assert lost(word_level("a", ["ab"]), "ab ab") == 0
+    assert lost(word_level("a", ["ab"]), "ab भारत") == pytest.approx(12 / 15)
+    assert lost(word_level("a", ["ab"]), "ab    ab") == pytest.approx(3 / 8)
+    assert lost(word_level("a", ["क"], normalizers.StripAccents()), "कु") == pytest.approx(3 / 6)
+    partial = tokenizers.Tokenizer(models.BPE({"a": 0}, []))
+    partial.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    found = values(mn.evaluate(partial, {"hi": ["भारत भारत"]}))
+    assert (found["tokens"], found["unknown_rate"], found["round_trip_rate"]) == (0, 1, 0)
+    assert found["bytes_per_token"] is found["word_split_rate"] is found["gini"] is None
+
+
+def test_a_tokenizer_that_loses_text_never_wins():
+    lossy, text = word_level("lossy", []), {"hi": random_lines(50)}
+    board = mn.leaderboard(mn.evaluate([lossy, BYTES, MERGED], text, metrics=["fertility"]))
+    assert board.select("tokenizer", "rank", "note").rows() == [
+        ("merged", 1, None),
+        ("bytes", 2, None),
+        ("lossy", None, "loses text in hin_Deva"),
+    ]
+    for pair in ((lossy, BYTES), (BYTES, lossy)):
+        assert mn.compare(*pair, text).select("flagged", "winner").unique().rows() == [(True, None)]
+
+
+@pytest.mark.parametrize("blocks", [5000, 200])
+def test_intervals_match_the_standard_error_of_a_ratio(monkeypatch, blocks):
+    monkeypatch.setattr(bootstrap, "MAX_BLOCKS", blocks)
+    lines = random_lines(1000 + blocks // 100)
+    words = np.array([len(line.split()) for line in lines])
+    ours, theirs = (np.array([len(t.encode(line)) for line in lines]) for t in (MERGED, BYTES))
+
+    def width(tokens):
+        residuals = tokens - tokens.sum() / words.sum() * words
+        return 2 * 1.96 * np.sqrt((residuals**2).sum()) / words.sum()
+
+    alone = mn.evaluate(MERGED, {"en": lines}, metrics="fertility").row(0, named=True)
+    assert alone["low"] < alone["value"] < alone["high"]
+    assert alone["high"] - alone["low"] == pytest.approx(width(ours), rel=0.15)
+    pair = mn.compare(MERGED, BYTES, {"en": lines}, metrics="fertility").row(0, named=True)
+    assert pair["difference"] == pytest.approx((ours - theirs).sum() / words.sum())
+    assert pair["high"] - pair["low"] == pytest.approx(width(ours - theirs), rel=0.15)
+    assert pair["winner"] == "merged"
+
+
+def test_pairing_cancels_what_the_two_share():
+    lines = random_lines(40)
+    same = mn.compare(MERGED, mn.load(MERGED, name="twin"), {"en": lines, "hi": lines[:9]})
+    assert same.select("low", "high", "winner").unique().rows() == [(0, 0, None)]
+    premium = mn.evaluate(MERGED, {"en": lines, "hi": lines}, metrics="premium")
+    assert premium.select("low", "high").unique().rows() == [(1, 1)]
+
+
+def test_macro_averages_count_each_language_once():
+    text = {"hi": ["ab"] * 9, "ta": ["cc"] * 2}
+    macro = mn.compare(MERGED, BYTES, text).filter(language="macro average", metric="nsl")
+    assert macro["difference"].item() == -0.25
+    board = mn.leaderboard(mn.evaluate([BYTES, MERGED], text, baseline="bytes"), "bytes_per_token")
+    assert board.select("tokenizer", "macro_fertility", "reduction").row(0) == ("merged", 1.5, 0.25)
+
+
+def test_where_there_is_no_interval():
+    results = mn.evaluate(MERGED, {"en": random_lines(20), "hi": ["ab"]})
+    without = results.filter(pl.col("low").is_null())
+    assert set(without.filter(language="eng_Latn")["metric"]) == {
+        *("renyi_efficiency", "gini", "active_fraction")
+    }
+    assert results.filter(language="hin_Deva")["low"].count() == 0
+
+
+def test_a_language_with_no_words_gets_nulls():
+    with pytest.warns(mn.Notice, match="hin_Deva.*no words"):
+        results = mn.evaluate(BYTES, {"en": ["a"], "hi": ["  "]}, baseline=MERGED)
+    assert set(values(results, language="hin_Deva").values()) == {None}
+
+
+def test_unequal_parallel_files_are_both_named(tmp_path):
+    folder = tmp_path / "parallel" / "set"
+    folder.mkdir(parents=True)
+    (folder / "en.txt").write_text("a\nb\n")
+    (folder / "hi.txt").write_text("a\n")
+    with pytest.raises(mn.InputError, match=r"hi\.txt has 1 .*en\.txt has 2"):
+        mn.evaluate(BYTES, folder)
+    assert mn.evaluate(BYTES, folder, metrics=["tokens"])["value"].to_list() == [2, 1]
+
+
+def test_huge_documents_are_counted_exactly_or_refused(trained):
+    assert values(mn.evaluate(BYTES, {"en": [" " * 1_000_000 + "a"]}))["tokens"] == 1_000_001
+    with pytest.raises(mn.InputError, match=r"document 2.*limit of 4,000,000"):
+        mn.evaluate(trained["mutant"], {"en": ["a", "a" * 20_000_000]})
+
+
+def test_overlap_with_the_training_text_is_counted(tmp_path):
+    mn.train({"en": ["seen once", "first line\nsecond line"]}, "bpe_frequency", 260).save(tmp_path)
+    with pytest.warns(mn.Notice, match="2 of 3 test documents"):
+        mn.evaluate(tmp_path, {"en": ["seen once", "second line", "new"]})
+
+
+def test_different_tokenizers_never_share_a_name():
+    namesake, text = mn.load(MERGED, name="bytes"), {"en": ["ab"]}
+    results = mn.evaluate([BYTES, namesake, BYTES], text, metrics="tokens")
+    assert results["tokenizer"].n_unique() == 2 and results["value"].to_list() == [2, 1]
+    apart = pl.concat([mn.evaluate(tokenizer, text) for tokenizer in (BYTES, namesake)])
+    with pytest.raises(mn.InputError, match="share the name"):
+        mn.leaderboard(apart)
+
+
+def test_signatures_follow_text_model_and_settings():
+    def signed(tokenizer=BYTES, text="ab", **options):
+        return mn.evaluate(tokenizer, {"en": [text]}, **options)["signature"][0]
+
+    assert signed() == signed(mn.load(BYTES, name="renamed"))
+    assert len({signed(), signed(MERGED), signed(text="ba"), signed(seed=1)}) == 4
+
+
+def test_results_on_other_text_are_not_ranked_together():
+    pair = mn.evaluate([BYTES, MERGED], {"en": ["ab cd"]})
+    other = mn.evaluate(mn.load(BYTES, name="elsewhere"), {"en": ["a"]})
+    last = mn.leaderboard(pl.concat([other, pair])).row(-1, named=True)
+    assert (last["tokenizer"], last["rank"]) == ("elsewhere", None)
+
+
+def test_ties_share_a_rank_and_keep_one_order():
+    named = [mn.load(BYTES, name=name) for name in "cab"]
+    board = mn.leaderboard(mn.evaluate(named, {"en": ["a"]}))
+    assert board.select("rank", "tokenizer").rows() == [(1, "a"), (1, "b"), (1, "c")]
+
+
+def test_misspelt_and_impossible_metrics():
+    with pytest.raises(mn.InputError, match="Did you mean 'fertility'"):
+        mn.evaluate(BYTES, "no/such/folder", metrics=["fertilty"])
+    with pytest.raises(mn.InputError, match="needs a baseline"):
+        mn.evaluate(BYTES, {"en": ["a"]}, metrics=["nsl"])
+
+
+@pytest.mark.parametrize("name", ["results.csv", "results.PARQUET"])
+def test_results_are_stored_whole(tmp_path, name):
+    named = [mn.load(BYTES, name=label) for label in ("=1+1", "'quoted", "007", "NA")]
+    results = mn.evaluate(named, {"nan": ["ab", "c d"]}, baseline=MERGED)
+    mn.save_results(results, tmp_path / name)
+    assert mn.load_results(tmp_path / name).equals(results)
+    assert b"\n=1+1" not in (tmp_path / name).read_bytes()
+
+
+def test_newer_results_are_refused(tmp_path):
+    mn.evaluate(BYTES, {"en": ["a"]}).with_columns(format_version=99).write_csv(tmp_path / "r.csv")
+    with pytest.raises(mn.InputError, match="Upgrade"):
+        mn.load_results(tmp_path / "r.csv")

@@ -1,0 +1,62 @@
+from itertools import accumulate
+
+import pytest
+import regex
+from hypothesis import given, settings
+from samples import TRICKY_TEXT
+from twins import split
+
+from mutant_nb.tokenizer.baselines import baseline_path, known_pattern
+from mutant_nb.tokenizer.patterns import PRETOKENIZERS, SENTENCE_ENDS
+
+
+@pytest.mark.parametrize(
+    ("name", "pieces"),
+    [
+        ("llama4", ["हिन्दी", " भाषा"]),
+        ("llama4", ["क्", "\u200cष", " I'll", " ", "123", "4"]),
+        ("indic", ["क्\u200cष", " അവന്\u200d", " 👩\u200d👩"]),
+        ("gpt2", ["ह", "ि", "न", "्", "द", "ी"]),
+        ("whitespace", ["a,", "  ", "b", "\n", "c"]),
+        ("space_prefix", ["a,", " ", " b", "\n\t", "c", " "]),
+    ],
+)
+def test_stage_1_by_hand(name, pieces):
+    assert split(PRETOKENIZERS[name].pattern, "".join(pieces)) == pieces
+
+
+@pytest.mark.parametrize(
+    ("name", "pieces"),
+    [
+        ("llama4", ["यह है, न", "।", " Use x.append in ", "202", "4", '."', " Go", "\n", "on"]),
+        ("whitespace", ["It is, ", "so.", " And ", "a1", " b", "\n", "c"]),
+    ],
+)
+def test_stage_2_by_hand(name, pieces):
+    assert split(PRETOKENIZERS[name].sentences, "".join(pieces)) == pieces
+
+
+def test_llama4_is_metas_pattern(outside):
+    outside("llama4")
+    assert PRETOKENIZERS["llama4"].pattern == known_pattern(baseline_path("llama4").read_bytes())
+
+
+@pytest.mark.parametrize("name", PRETOKENIZERS)
+@settings(max_examples=400)
+@given(TRICKY_TEXT)
+def test_both_stages_keep_their_rules(name, text):
+    rule = PRETOKENIZERS[name]
+    words, sentences = split(rule.pattern, text), split(rule.sentences, text)
+    assert regex.findall(rule.pattern, text) == words
+    assert regex.findall(rule.sentences, text) == sentences
+    assert set(accumulate(map(len, sentences))) <= set(accumulate(map(len, words)))
+    # A mark counts as part of a word, so only true symbols make up an ending.
+    crossing = rf"[{SENTENCE_ENDS}][^\s\p{{L}}\p{{N}}\p{{M}}]*\s+\w|[\r\n].*\p{{L}}|\p{{L}}.*[\r\n]"
+    assert not any(regex.search(crossing, sentence, regex.S) for sentence in sentences)
+
+
+@given(TRICKY_TEXT)
+def test_indic_differs_from_llama4_only_at_joiners(text):
+    text = text.replace("\u200c", "").replace("\u200d", "")
+    indic, llama4 = (split(PRETOKENIZERS[name].pattern, text) for name in ("indic", "llama4"))
+    assert indic == llama4

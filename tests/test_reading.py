@@ -1,0 +1,226 @@
+import bz2
+import gzip
+import json
+import lzma
+import re
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mutant_nb as mn
+from mutant_nb.corpus.datasets import open_data
+from mutant_nb.corpus.decoding import zstd
+from mutant_nb.corpus.languages import label, language_name, scheduled_and_english
+from mutant_nb.corpus.read import ReadOptions
+
+LINES = ["हिन्दी भाषा", "NA", "007", 'वह बोला, "ठीक; है"']
+TEXT = "\n".join(LINES) + "\n"
+JSONL = "".join(json.dumps({"id": n, "text": line}) + "\n" for n, line in enumerate(LINES))
+QUOTED = ['"' + line.replace('"', '""') + '"' for line in LINES]
+
+
+def delimited(delimiter, header=("id", "text")):
+    rows = [header, *(("1", text) for text in QUOTED)]
+    return "".join(delimiter.join(row) + "\n" for row in rows)
+
+
+def write(folder, name, content):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def rows(source, *arguments, **options):
+    return mn.read_corpus(source, *arguments, **options).to_polars().rows()
+
+
+SAME = {
+    "hi.txt": TEXT,
+    "hin.txt": "\ufeff" + TEXT,
+    "Hindi.TXT": TEXT.replace("\n", "\r\n"),
+    "hin_Deva.devtest": TEXT.replace("\n", "\r"),
+    "hi/news.txt": "\n \n" + TEXT.replace("\n", "\n\n"),
+    "hi-IN.txt": TEXT.rstrip(),
+    "train.hi": TEXT.encode("utf-16"),
+    "news.hi.txt": b"\xfe\xff" + TEXT.encode("utf-16-be"),
+    "hi.txt.gz": gzip.compress(TEXT.encode()),
+    "hi.TXT.XZ": lzma.compress(TEXT.encode()),
+    "hi.bz2": bz2.compress(TEXT.encode()),
+    "hi.jsonl.zst": zstd.compress(JSONL.encode()),
+    "hi.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
+    "hi.json": json.dumps(LINES, indent=2),
+    "hin.json": json.dumps([{"Sentence": line} for line in LINES]),
+    "hindi.json": JSONL,
+    "hi/columns.json": json.dumps({"id": [1, 2, 3, 4], "text": LINES}),
+    "hi/wrapped.json": json.dumps({"version": 1, "data": [{"text": line} for line in LINES]}),
+    "by-language.json": json.dumps({"hi": LINES}),
+    "hi.csv": delimited(","),
+    "hin.csv": "My corpus;\n\n" + delimited(";", ("ID", " Text ")),
+    "hindi.csv": delimited(", "),
+    "hi.tsv": "id\ttext\n" + "".join(f"1\t{line}\n" for line in LINES),
+    "all.csv": delimited(",", ("lang", "text")).replace("1,", "hi,"),
+    "all.jsonl": "".join(json.dumps({"language": "Hindi", "text": t}) + "\n" for t in LINES),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_every_form_gives_the_clean_result(tmp_path, name):
+    path = write(tmp_path, name, SAME[name])
+    write(tmp_path, ".DS_Store", b"\0\0\0\1Bud1")
+    write(tmp_path, ".ipynb_checkpoints/hi-checkpoint.txt", "old")
+    assert rows(tmp_path) == rows(path) == [("hin_Deva", line) for line in LINES]
+
+
+def test_parquet_frames_and_dictionaries(tmp_path):
+    frame = pl.DataFrame({"lang": "hi", "text": LINES})
+    frame.write_parquet(tmp_path / "a[1].parquet")
+    expected = [("hin_Deva", line) for line in LINES]
+    assert rows(tmp_path) == rows(frame) == rows({"hi": LINES}) == expected
+
+
+def test_source_files_are_whole_documents_of_code(tmp_path):
+    write(tmp_path, "hi/a.PY", "def f():\r\n\r\n    pass\r\n")
+    write(tmp_path, "code.jsonl", '{"text": "x := 1", "lang": "Go"}')
+    assert rows(tmp_path) == [("code", "x := 1"), ("code", "def f():\n\n    pass\n")]
+
+
+def test_quotes_in_tables(tmp_path):
+    assert rows(write(tmp_path, "en.csv", 'text\r\n"a\r\nb"\r\n')) == [("eng_Latn", "a\nb")]
+    plain = write(tmp_path, "en.tsv", 'id\ttext\n1\t"No," he said\n2\tnext\n')
+    assert mn.read_corpus(plain).texts("en").to_list() == ['"No," he said', "next"]
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        *[("ne", "npi_Deva"), ("Oriya", "ory_Orya"), ("gom_Deva", "kok_Deva")],
+        *[("ks_Deva", "kas_Deva"), ("zho_Hans", "cmn_Hans"), ("zh-TW", "cmn_Hant")],
+        *[("de", "deu_Latn"), ("fr", "fra_Latn"), ("es", "spa_Latn"), ("el", "ell_Grek")],
+        *[("ja", "jpn_Jpan"), ("my", "mya_Mymr"), ("ka", "kat_Geor"), ("nl", "nld_Latn")],
+        *[("arz_Arab", "arz_Arab"), ("pes_Arab", "pes_Arab"), ("nan", "nan")],
+        *[("dev", "dev"), ("news", "news"), ("my_data", "my_data")],
+    ],
+)
+def test_language_names(name, code):
+    assert label(name) == code
+
+
+def test_a_name_that_is_no_language_stays(tmp_path):
+    write(tmp_path, "news.txt", "a")
+    write(tmp_path, "blogs/one.txt", "b")
+    assert rows(tmp_path) == [("blogs", "b"), ("news", "a")]
+    assert language_name("kas_Deva") == "Kashmiri (Devanagari)"
+
+
+def test_choosing_languages(tmp_path):
+    write(tmp_path, "hi.txt", "क")
+    write(tmp_path, "ta.txt", "த")
+    assert rows(tmp_path, ["Tamil"]) == [("tam_Taml", "த")]
+    with pytest.raises(mn.InputError, match="Did you mean 'hindi'"):
+        rows(tmp_path, ["hindee"])
+    with pytest.raises(mn.InputError, match="no text in tel_Telu"):
+        rows(tmp_path, ["te"])
+
+
+def test_only_newlines_end_a_line(tmp_path):
+    line = "a\u2028b\x85c\x0cd\0e"
+    assert rows(write(tmp_path, "en.txt", line + "\n")) == [("eng_Latn", line)]
+    letters = write(tmp_path, "en.txt", "a\nb\nc\nd\n")
+    assert len(rows(letters)) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("hi.txt", "हिन्दी भाषा\n".encode("utf-16-le"), "UTF-16 without"),
+        ("hi.txt", "रामायण".encode("utf-16-le"), "UTF-16 without"),
+        ("hi.txt", "भारत देश".encode("utf-16-be"), "utf-16-be"),
+        ("hi.txt", b"%PDF-1.4\nplain enough", "a PDF"),
+        ("hi.txt", bytes(range(256)) * 2, "binary"),
+        ("hi.txt", " \n\n", "no text found"),
+        ("hi.csv", "a;b\n1;2\n", "'a', 'b'"),
+        ("hi.jsonl", '{"a": "x", "b": "y"}', "'a', 'b'"),
+        ("hi.json", '[\n"a",\n"b" "c"]', "line 3"),
+        ("hi.json", "[" * 100_000, "nested"),
+        ("hi.parquet", b"PAR1", "Parquet"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
+)
+def test_refusals_name_the_file_and_cause(tmp_path, name, content, cause):
+    with pytest.raises(mn.InputError, match=f"{name}.*{cause}"):
+        rows(write(tmp_path, name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("en.txt", b"one\ncaf\xe9\ntwo\n", "line 2: not UTF-8 (byte 0xE9)"),
+        ("en.jsonl", '{"text": "one"}\n{"text": \n{"text": "two"}', "line 2: not valid JSON"),
+        ("en.jsonl", '{"text"\n{"text": "one"}\n{"text": "two"}', "line 1: not valid JSON"),
+        ("en.jsonl", '"one"\n\n{"text": "\\ud83d"}\n"two"', "line 3: a lone surrogate"),
+        ("en.jsonl", '{"text": "one"}\n{"text": 7}\n{"text": "two"}', "line 2: no text"),
+        ("en.csv", "text\none\na,b\ntwo\n", "line 3: 2 fields"),
+        ("en.csv", 'text\none\n"open\ntwo\n', "line 3: a quotation mark"),
+        ("en.txt.gz", gzip.compress(b"one\ntwo\nthr")[:-8], "line 3: the archive is truncated"),
+    ],
+    ids=range(8),
+)
+def test_bad_lines_stop_or_are_counted(tmp_path, name, content, cause):
+    path = write(tmp_path, name, content)
+    with pytest.raises(mn.InputError, match=f"{name}, {re.escape(cause)}.*skip_bad_lines"):
+        rows(path)
+    with pytest.warns(mn.Notice, match="skipped 1 bad line"):
+        assert rows(path, skip_bad_lines=True) == [("eng_Latn", "one"), ("eng_Latn", "two")]
+
+
+@pytest.mark.parametrize("compress", [lzma.compress, bz2.compress, zstd.compress])
+def test_truncated_archives(tmp_path, compress):
+    with pytest.raises(mn.InputError, match="truncated"):
+        rows(write(tmp_path, "hi.txt.xz", compress(TEXT.encode() * 50)[:-12]))
+
+
+def test_a_named_encoding(tmp_path):
+    assert rows(write(tmp_path, "fr.txt", b"caf\xe9"), encoding="cp1252") == [("fra_Latn", "café")]
+
+
+@given(st.binary(max_size=60), st.sampled_from(["txt", "csv", "tsv", "json", "jsonl", "parquet"]))
+def test_any_bytes_are_read_or_refused(tmp_path, content, kind):
+    try:
+        corpus = mn.read_corpus(write(tmp_path, f"en.{kind}", content))
+    except mn.InputError as error:
+        assert f"en.{kind}" in str(error)
+    else:
+        assert len(corpus) > 0
+
+
+def test_parallel_text_is_recognised_by_its_lengths():
+    english = ["word " * (n % 7 + 1) for n in range(70)]
+    assert mn.read_corpus({"en": english, "hi": [t + "क" for t in english]}).parallel
+    assert not mn.read_corpus({"en": english, "hi": sorted(english)}).parallel
+    assert not mn.read_corpus({"en": english, "hi": english[1:]}).parallel
+
+
+def test_a_data_folder_holds_out_what_has_no_parallel_text(tmp_path):
+    lines = [f"line {n}" for n in range(500)]
+    write(tmp_path, "train/en.txt", "\n".join(f"{line}!" for line in lines))
+    write(tmp_path, "train/doi.txt", "\n".join(lines + lines))
+    write(tmp_path, "parallel/set/en.txt", "test")
+    data = open_data(tmp_path, None, ReadOptions())
+    kept, held = set(data.train.texts("doi")), set(data.tests[1].texts("doi"))
+    assert [test.languages for test in data.tests] == [["eng_Latn"], ["doi_Deva"]]
+    assert len(data.train.texts("en")) == 500
+    assert kept | held == set(lines) and not kept & held and 30 < len(held) < 70
+    with pytest.raises(mn.InputError, match="must stay apart"):
+        mn.read_corpus(tmp_path)
+
+
+def test_the_starter_trains_and_tests_every_scheduled_language():
+    data = open_data(None, None, ReadOptions())
+    tested = {code for test in data.tests for code in test.languages}
+    assert {*scheduled_and_english(), "code"} <= tested & set(data.train.languages)
+    assert len(scheduled_and_english()) == 23
+    trained_on = set(data.train.to_polars()["text"])
+    assert not any(trained_on & set(test.to_polars()["text"]) for test in data.tests)
