@@ -4,6 +4,9 @@ import importlib
 from types import ModuleType
 
 from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.gold import Gold
+from mutant_nb.corpus.identifiers import mine_identifiers
+from mutant_nb.corpus.morphology import read_morphology
 from mutant_nb.corpus.read import read_corpus
 from mutant_nb.errors import InputError, Notice
 from mutant_nb.metrics.compare import compare
@@ -12,21 +15,26 @@ from mutant_nb.metrics.leaderboard import leaderboard
 from mutant_nb.results import load_results, save_results
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training.scores import PairStats
 from mutant_nb.training.train import train
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Corpus",
+    "Gold",
     "InputError",
     "Notice",
+    "PairStats",
     "Tokenizer",
     "compare",
     "evaluate",
     "leaderboard",
     "load",
     "load_results",
+    "mine_identifiers",
     "read_corpus",
+    "read_morphology",
     "save_results",
     "train",
 ]

@@ -66,7 +66,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--normalizer", metavar="NAME", help="none, nfc, nfd or nfkc")
     add("--transition", type=float, metavar="SHARE", help="where stage 2 starts (default: 0.9)")
     add("--special-token", action="append", metavar="TEXT", help="repeatable")
-    add("--engine", metavar="NAME", help="default: auto")
+    add("--lexicon", type=Path, metavar="PATH", help="words and their morphs, for morpheme_bpe")
+    add("--engine", metavar="NAME", help="auto, tokenizers or numba")
     add("--name", help="its name in results (default: the folder's)")
 
     add = command("evaluate", "Score tokenizers on text.").add_argument

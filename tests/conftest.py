@@ -76,5 +76,9 @@ def trained(small_text):
         "mutant-gpt2": train("mutant", pretokenizer="gpt2", normalizer="nfc"),
         "mutant-whitespace": train("mutant", pretokenizer="whitespace", normalizer="none"),
         "mutant-space_prefix": train("mutant", pretokenizer="space_prefix", normalizer="nfd"),
+        "super_bpe": train("super_bpe", pretokenizer="whitespace"),
+        "boundless_bpe": train("boundless_bpe"),
+        "wp_bpe_base": train("wp_bpe_base"),
+        "wp_bpe_ppig": train("wp_bpe_ppig", pretokenizer="space_prefix"),
         "unigram-whitespace": train("unigram_lm", pretokenizer="whitespace", normalizer="nfkc"),
     }

@@ -1,5 +1,7 @@
 """Text and tokenizers that several test files share."""
 
+import json
+
 from hypothesis import strategies as st
 
 import mutant_nb as mn
@@ -30,6 +32,11 @@ def byte_tokenizer(name, *merges):
     alphabet = [stock.to_symbols(bytes([byte])) for byte in stock.BYTE_ORDER]
     vocabulary = alphabet + [left + right for left, right in merges]
     return mn.load(stock.byte_bpe(vocabulary, merges, None), name=name)
+
+
+def merges(tokenizer):
+    model = json.loads(tokenizer._backend.files()["tokenizer.json"])["model"]
+    return [tuple(map(stock.from_symbols, pair)) for pair in model["merges"]]
 
 
 def values(results, **keys):

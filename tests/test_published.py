@@ -99,7 +99,10 @@ def test_mutant_indic_beats_llama4_on_flores_22(flores, outside):
 def test_mutant_indic_is_what_its_recipe_says(outside):
     path, stored = bundled("data", "recipes", "mutant-indic.toml"), outside("mutant-indic")
     asked = plan_training(path, {})[0].settings()
-    assert stored.recipe["settings"] == asked | {"languages": sorted(asked["languages"])}
+    assert stored.recipe["settings"] == asked | {
+        "languages": sorted(asked["languages"]),
+        "engine": "tokenizers",
+    }
     assert stored.vocab_size == tomllib.loads(path.read_text("utf-8"))["vocab_size"] == 200_000
     assert sum(p.stat().st_size for p in bundled("data", "mutant-indic").iterdir()) < 3_000_000
 

@@ -1,26 +1,20 @@
-import json
 import random
 
 import pytest
 import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from samples import merges
 from twins import frequency_bpe, split
 
 import mutant_nb as mn
 from mutant_nb.errors import TrainingError
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
-from mutant_nb.tokenizer.stock import from_symbols
 from mutant_nb.training.counts import cut_at_graphemes
 from mutant_nb.training.native import run_trainer
 
 ALGORITHMS = ["bpe_frequency", "mutant", "unigram_lm"]
 short_is_fine = pytest.mark.filterwarnings("ignore:.*tokens asked for")
-
-
-def merges(tokenizer):
-    model = json.loads(tokenizer._backend.files()["tokenizer.json"])["model"]
-    return [(from_symbols(left), from_symbols(right)) for left, right in model["merges"]]
 
 
 def test_bpe_by_hand():

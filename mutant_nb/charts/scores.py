@@ -129,7 +129,7 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
     shown = rows["tokenizer"].unique(maintain_order=True).to_list()
     base = alt.Chart().encode(
         alt.X("tokenizer:N", sort=shown, title=None, axis=alt.Axis(orient="top", labelAngle=-30)),
-        alt.Y("label:N", title=None),
+        alt.Y("label:N", title=None, axis=alt.Axis(labelLimit=260)),
         tooltip=_tooltip("value", "low", "high"),
     )
     shade = alt.Color(
@@ -144,7 +144,7 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
         text=alt.Text("value:Q", format=_digits(rows["value"]))
     )
     heading = _title(rows, style.axis_title(metric, ", the best in bold"), "Grey")
-    return _layer(rows, heading, cells, numbers, width=alt.Step(62))
+    return _layer(rows, heading, cells, numbers, width=alt.Step(62 if len(shown) < 12 else 44))
 
 
 def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart:

@@ -49,7 +49,9 @@ def with_labels(rows: pl.DataFrame) -> pl.DataFrame:
     """Add `label`: the language's name, and its dataset where the language is in several."""
     names = {code: language_name(code) for code in rows["language"].unique()}
     name = pl.col("language").replace_strict(names, return_dtype=pl.String)
-    repeated = pl.struct("dataset", "language").n_unique().over(name) > 1
+    # A qualified name, such as "unimorph (inferred)", must go wherever its figures do.
+    qualified = pl.col("dataset").str.ends_with(")")
+    repeated = qualified | (pl.struct("dataset", "language").n_unique().over(name) > 1)
     return rows.with_columns(
         label=pl.when(repeated).then(name + " · " + pl.col("dataset")).otherwise(name)
     )

@@ -87,5 +87,22 @@ def document_hashes(texts: pl.Series) -> NDArray[np.uint64]:
     return np.frombuffer(b"".join(hashes), dtype="<u8")
 
 
+def sample_evenly(corpus: Corpus, size: int) -> Corpus:
+    """About `size` bytes, as equal among languages as their text allows, chosen by hash."""
+    kept = {}
+    smallest_first = sorted(corpus.languages, key=lambda code: total_bytes(corpus.texts(code)))
+    for done, language in enumerate(smallest_first):
+        kept[language] = sample_bytes(corpus.texts(language), size // (len(smallest_first) - done))
+        size -= total_bytes(kept[language])
+    return replace(corpus, _documents=kept, parallel=False)
+
+
+def sample_bytes(texts: pl.Series, size: int) -> pl.Series:
+    """Whole documents that reach `size` bytes. A larger sample holds every smaller one."""
+    shuffled = texts.gather(np.argsort(document_hashes(texts), kind="stable"))
+    lengths = byte_lengths(shuffled)
+    return shuffled.filter(lengths.cum_sum() - lengths < size)
+
+
 def text_fingerprint(texts: pl.Series) -> str:
     return digest(document_hashes(texts).tobytes())

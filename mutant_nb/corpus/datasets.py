@@ -41,10 +41,16 @@ def is_data_folder(path: Path) -> bool:
     return (path / "train").is_dir()
 
 
+def data_folder(given: PathLike | None) -> Path | None:
+    """The folder given, else `MUTANT_NB_DATA`; None means the starter."""
+    folder = given or os.environ.get("MUTANT_NB_DATA")
+    return Path(folder).expanduser() if folder else None
+
+
 def open_data(folder: PathLike | None, languages: list[str] | None, options: ReadOptions) -> Data:
-    """Open `folder`, else `MUTANT_NB_DATA`, else the starter, keeping only `languages`."""
-    folder = folder or os.environ.get("MUTANT_NB_DATA")
-    parts = _read_folder(Path(folder).expanduser(), languages, options) if folder else _starter()
+    """Open a data folder or the starter, keeping only `languages`."""
+    folder = data_folder(folder)
+    parts = _read_folder(folder, languages, options) if folder else _starter()
     if languages is not None:
         present = sorted({code for part in parts if part for code in part.languages})
         chosen = set(choose_languages(languages, present))

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mutant_nb.errors import CorpusError, SettingError
+from mutant_nb.errors import CorpusError, SettingError, notify
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -72,6 +72,10 @@ class BadLines:
                 "To skip such lines, pass skip_bad_lines=True (--skip-bad-lines)."
             )
         self.skipped += 1
+
+    def tell(self) -> None:
+        if self.skipped:
+            notify(f"{self.path}: skipped {self.skipped:,} bad line{'s' * (self.skipped > 1)}.")
 
 
 def check_encoding(encoding: str) -> None:

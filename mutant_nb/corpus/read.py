@@ -71,7 +71,7 @@ def read_corpus(
     elif isinstance(source, Mapping):
         table = _from_mapping(source)
     else:
-        roots = _paths(source)
+        roots = as_paths(source)
         table, files = read_files(find_files(roots), languages, options)
         name = name or "+".join(_stem(root.absolute()) for root in roots)
         if parallel is None and all(_in_parallel_set(root) for root in roots):
@@ -116,7 +116,7 @@ def _in_parallel_set(root: Path) -> bool:
     return root.is_dir() and root.absolute().parent.name == "parallel"
 
 
-def _paths(source: Iterable[PathLike] | PathLike) -> list[Path]:
+def as_paths(source: Iterable[PathLike] | PathLike) -> list[Path]:
     items = list(source) if isinstance(source, list | tuple) else source
     if isinstance(items, str | os.PathLike):
         items = [items]
@@ -255,6 +255,5 @@ def _read_file(path: Path, options: ReadOptions) -> pl.DataFrame:
         # Only `\n` ends a line: `splitlines` would also break at U+2028, U+0085 and form feeds.
         lines = [text.rstrip("\n") + "\n"] if kind in _SOURCE_CODE else text.split("\n")
         table = records.from_frame(pl.DataFrame({"text": lines}), path, None)
-    if bad.skipped:
-        notify(f"{path}: skipped {bad.skipped:,} bad line{'s' if bad.skipped > 1 else ''}.")
+    bad.tell()
     return table

@@ -10,11 +10,12 @@ import polars as pl
 
 from mutant_nb import results
 from mutant_nb.corpus.corpus import Corpus
-from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.corpus.gold import Gold
+from mutant_nb.corpus.read import Source
 from mutant_nb.metrics.bootstrap import Bootstrap, Floats, interval
-from mutant_nb.metrics.evaluate import Scoring, beside, measure, metric_names
+from mutant_nb.metrics.evaluate import Scoring, as_test, beside, measure, metric_names, samples_of
 from mutant_nb.metrics.formulas import METRICS
-from mutant_nb.metrics.sample import Sample, Tally, take_samples, warn_of_overlap
+from mutant_nb.metrics.sample import Sample, Tally, warn_of_overlap
 from mutant_nb.metrics.tally import tally
 from mutant_nb.storage import digest
 from mutant_nb.tokenizer.load import distinct_names, load
@@ -47,7 +48,7 @@ class _Difference:
 def compare(
     tokenizer: object,
     baseline: object,
-    corpus: Source,
+    corpus: Source | Gold,
     *,
     metrics: Iterable[str] | None = None,
     resamples: int = 1000,
@@ -58,29 +59,34 @@ def compare(
     `low` and `high` bound the difference. `winner` is null where that interval holds zero, and is
     never a tokenizer that loses text. The macro difference in `nsl` is minus the reduction.
     """
-    scoring = Scoring(metric_names(metrics) or DEFAULT_METRICS, Bootstrap(resamples, seed))
+    usual = [f"{corpus.kind}_f1"] if isinstance(corpus, Gold) else DEFAULT_METRICS
+    scoring = Scoring(metric_names(metrics) or usual, Bootstrap(resamples, seed))
     first, second = distinct_names([load(tokenizer), load(baseline)])
-    corpus = as_corpus(corpus)
-    warn_of_overlap([first, second], corpus)
-    return paired(first, second, corpus, scoring)
+    if isinstance(test := as_test(corpus), Corpus):
+        warn_of_overlap([first, second], test)
+    return paired(first, second, test, scoring)
 
 
 def paired(
-    first: Tokenizer, second: Tokenizer, corpus: Corpus, scoring: Scoring, count: Tally = tally
+    first: Tokenizer,
+    second: Tokenizer,
+    corpus: Corpus | Gold,
+    scoring: Scoring,
+    count: Tally = tally,
 ) -> pl.DataFrame:
     metrics = scoring.chosen(corpus, has_baseline=True)
-    found: dict[str, dict[str, _Difference]] = {name: {} for name in metrics}
-    for ours, theirs in take_samples([first, second], corpus, "premium" in metrics, count):
+    found: dict[tuple[str, str], dict[str, _Difference]] = {}
+    for ours, theirs in samples_of([first, second], corpus, metrics, count):
         for name, difference in _differences(ours, theirs, metrics, scoring):
-            found[name][ours.language] = difference
+            found.setdefault((ours.corpus.name, name), {})[ours.language] = difference
     rows = []
-    for name, by_language in found.items():
+    for (dataset, name), by_language in found.items():
         cells = dict(sorted(by_language.items()))
         defined = [cell for cell in cells.values() if None not in cell.values]
         if len(defined) > 1:
             cells[MACRO] = _macro(defined)
         rows += [
-            {"dataset": corpus.name, "language": language, **_row(first, second, name, cell)}
+            {"dataset": dataset, "language": language, **_row(first, second, name, cell)}
             for language, cell in cells.items()
         ]
     return pl.DataFrame(rows, schema=SCHEMA)

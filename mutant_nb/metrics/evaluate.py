@@ -8,12 +8,14 @@ import polars as pl
 
 from mutant_nb import results
 from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import SettingError, TokenizerError, check_name
 from mutant_nb.metrics import formulas
 from mutant_nb.metrics.bootstrap import Bootstrap, interval
-from mutant_nb.metrics.formulas import METRICS, RENYI_ORDER
+from mutant_nb.metrics.boundaries import gold_samples
+from mutant_nb.metrics.formulas import BOUNDARY_METRICS, METRICS, RENYI_ORDER, TEXT_METRICS
 from mutant_nb.metrics.sample import Sample, Tally, take_samples, warn_of_overlap
 from mutant_nb.metrics.tally import tally
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
@@ -35,8 +37,14 @@ class Scoring:
         if not isinstance(self.renyi_order, int | float) or not 0 <= self.renyi_order < math.inf:
             raise SettingError(f"renyi_order must be 0 or more; got {self.renyi_order!r}.")
 
-    def chosen(self, corpus: Corpus, has_baseline: bool) -> list[str]:
+    def chosen(self, corpus: Corpus | Gold, has_baseline: bool) -> list[str]:
         """The metrics asked for, or else all that this text and baseline allow."""
+        known = BOUNDARY_METRICS[corpus.kind] if isinstance(corpus, Gold) else TEXT_METRICS
+        if foreign := [name for name in self.metrics or () if name not in known]:
+            raise SettingError(
+                f"{foreign[0]} is not measured on {corpus.name}, which has: {', '.join(known)}. "
+                "Boundary metrics need read_morphology or mine_identifiers; the rest need text."
+            )
         lacking = [] if has_baseline else ["baseline_tokens"]
         if self.metrics:
             if impossible := [name for name in self.metrics if METRICS[name].needs in lacking]:
@@ -44,9 +52,9 @@ class Scoring:
                     f"{impossible[0]} needs a baseline. Pass baseline= (--baseline)."
                 )
             return list(dict.fromkeys(self.metrics))
-        if not (corpus.parallel and ENGLISH in corpus.languages):
+        if isinstance(corpus, Corpus) and not (corpus.parallel and ENGLISH in corpus.languages):
             lacking.append("english_tokens")
-        return [name for name, metric in METRICS.items() if metric.needs not in lacking]
+        return [name for name, metric in known.items() if metric.needs not in lacking]
 
     def signature(self, sample: Sample, baseline: Sample | None) -> str:
         return results.signature(
@@ -66,7 +74,7 @@ def metric_names(metrics: Iterable[str] | None) -> list[str] | None:
 
 def evaluate(
     tokenizers: object,
-    corpus: Source,
+    corpus: Source | Gold,
     *,
     baseline: object = None,
     metrics: Iterable[str] | None = None,
@@ -74,14 +82,14 @@ def evaluate(
     seed: int = 0,
     renyi_order: float = RENYI_ORDER,
 ) -> pl.DataFrame:
-    """Score tokenizers, or anything that `load` takes, on each language of a corpus.
+    """Score tokenizers, or anything that `load` takes, on each language of a corpus or gold list.
 
     `low` and `high` bound a 95% bootstrap interval over documents. `flagged` marks a result that
     loses over 1% of the text. `baseline` adds `nsl` and `nsl_per_line`.
     """
     scoring = Scoring(metric_names(metrics), Bootstrap(resamples, seed), renyi_order)
     loaded, reference = contestants(tokenizers, baseline)
-    return score(loaded, as_corpus(corpus), reference, scoring)
+    return score(loaded, as_test(corpus), reference, scoring)
 
 
 def contestants(tokenizers: object, baseline: object) -> tuple[list[Tokenizer], Tokenizer | None]:
@@ -99,7 +107,7 @@ def contestants(tokenizers: object, baseline: object) -> tuple[list[Tokenizer], 
 
 def score(
     tokenizers: Sequence[Tokenizer],
-    corpus: Corpus,
+    corpus: Corpus | Gold,
     baseline: Tokenizer | None,
     scoring: Scoring,
     count: Tally = tally,
@@ -108,9 +116,10 @@ def score(
     metrics = scoring.chosen(corpus, baseline is not None)
     shown = {tokenizer.name: tokenizer for tokenizer in tokenizers}
     counted = shown | ({baseline.name: baseline} if baseline else {})
-    warn_of_overlap(list(counted.values()), corpus)
+    if isinstance(corpus, Corpus):
+        warn_of_overlap(list(counted.values()), corpus)
     rows: list[dict[str, object]] = []
-    for samples in take_samples(list(counted.values()), corpus, "premium" in metrics, count):
+    for samples in samples_of(list(counted.values()), corpus, metrics, count):
         by_name = dict(zip(counted, samples, strict=True))
         reference = by_name[baseline.name] if baseline else None
         for name in shown:
@@ -119,7 +128,21 @@ def score(
     return pl.DataFrame(rows, schema=results.SCHEMA).sort(order, "language", maintain_order=True)
 
 
+def as_test(source: Source | Gold) -> Corpus | Gold:
+    return source if isinstance(source, Gold) else as_corpus(source)
+
+
+def samples_of(
+    tokenizers: Sequence[Tokenizer], test: Corpus | Gold, metrics: Sequence[str], count: Tally
+) -> Iterator[list[Sample]]:
+    if isinstance(test, Gold):
+        return gold_samples(tokenizers, test)
+    return take_samples(tokenizers, test, "premium" in metrics, count)
+
+
 def beside(sample: Sample, baseline: Sample) -> Sample:
+    if "tokens" not in baseline.tallies.columns:
+        return sample
     tallies = sample.tallies.with_columns(baseline_tokens=baseline.tallies["tokens"])
     return replace(sample, tallies=tallies)
 
@@ -133,7 +156,7 @@ def measure(sample: Sample, metrics: Sequence[str], scoring: Scoring) -> dict[st
         "active_fraction": formulas.active_fraction(size),
     }
     values = {name: sample.value(name) for name in metrics if name not in over_counts}
-    if wanted := {name: over_counts[name] for name in metrics if name in over_counts}:
+    if size and (wanted := {name: over_counts[name] for name in metrics if name in over_counts}):
         counts = formulas.token_counts(sample.tallies)
         if counts.height:
             values |= counts.select(**wanted).fill_nan(None).row(0, named=True)

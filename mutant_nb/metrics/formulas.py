@@ -31,9 +31,9 @@ class Metric:
 
 
 _tokens, _baseline = pl.col("tokens"), pl.col("baseline_tokens")
-_documents = _tokens.is_not_null()
+_documents = pl.col("bytes").is_not_null()
 
-METRICS = {
+TEXT_METRICS = {
     "tokens": Metric("Tokens", "lower", _tokens),
     "fertility": Metric("Tokens per word", "lower", _tokens, pl.col("words")),
     "bytes_per_token": Metric("Bytes per token", "higher", pl.col("bytes"), _tokens),
@@ -65,6 +65,28 @@ METRICS = {
         "Share of documents that round-trip", "higher", pl.col("round_trips"), _documents
     ),
 }
+
+
+def _per_word(title: str, hits: pl.Expr, chances: pl.Expr) -> Metric:
+    """A mean over words: 1 where neither side cuts the word, 0 where only one does."""
+    uncut = pl.col("cuts") + pl.col("gold_cuts") == 0
+    value = pl.when(uncut).then(1.0).otherwise(hits / chances.clip(lower_bound=1))
+    return Metric(title, "higher", value, _documents)
+
+
+_hits, _cuts, _gold = pl.col("hits"), pl.col("cuts"), pl.col("gold_cuts")
+
+#: For each kind of gold list.
+BOUNDARY_METRICS = {
+    kind: {
+        f"{kind}_f1": _per_word(f"{kind.title()} F1", 2 * _hits, _cuts + _gold),
+        f"{kind}_precision": _per_word(f"{kind.title()} precision", _hits, _cuts),
+        f"{kind}_recall": _per_word(f"{kind.title()} recall", _hits, _gold),
+        "unknown_rate": TEXT_METRICS["unknown_rate"],
+    }
+    for kind in ("morph", "identifier")
+}
+METRICS = TEXT_METRICS | BOUNDARY_METRICS["morph"] | BOUNDARY_METRICS["identifier"]
 
 
 def renyi_efficiency(vocab_size: int, order: float = RENYI_ORDER) -> pl.Expr:

@@ -50,6 +50,9 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
 
     names = [metric, *(name for name in present if name != metric)]
     means = {f"macro_{n}": pl.col("value").filter(pl.col("metric") == n).mean() for n in names}
+    if "morph_f1" in present:
+        f1, words = (pl.col(c).filter(pl.col("metric") == "morph_f1") for c in ("value", "n"))
+        means["word_weighted_morph_f1"] = ((f1 * words).sum() / words.sum()).fill_nan(None)
     if "nsl" in present:
         means["reduction"] = 1 - means["macro_nsl"]
     datasets = pl.col("dataset").cast(pl.Enum(results["dataset"].unique(maintain_order=True)))

@@ -7,7 +7,7 @@ from tokenizers import normalizers
 from mutant_nb.corpus.corpus import Corpus, batches, byte_lengths, origin
 from mutant_nb.corpus.languages import is_unspaced
 from mutant_nb.errors import CorpusError
-from mutant_nb.tokenizer.backend import BLANK, Backend, Integers, flatten, ink
+from mutant_nb.tokenizer.backend import BLANK, Backend, Cuts, Integers, Segmenter, ink
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 # Encoding takes up to 200 bytes of memory for each byte of a document.
@@ -50,20 +50,16 @@ def tally(tokenizer: Tokenizer, texts: pl.Series, language: str) -> pl.DataFrame
     return pl.concat([TALLIES.to_frame(), *parts])
 
 
-def _tally_batch(backend: Backend, texts: pl.Series, word: str) -> pl.DataFrame:
-    rows = backend.encode(texts.to_list())
-    ids, tokens = flatten(rows), np.array(list(map(len, rows)))
-    document = np.repeat(np.arange(len(texts)), tokens)
-    normalized = backend.normalize(texts)
-    widths = backend.widths(texts, ids, document)
+def _tally_batch(backend: Segmenter, texts: pl.Series, word: str) -> pl.DataFrame:
+    cuts, normalized = backend.cut(texts), backend.normalize(texts)
     columns = {
         "bytes": byte_lengths(texts),
         "words": texts.str.count_matches(word),
-        "tokens": tokens,
-        **_word_counts(normalized, word, widths, document),
-        "lost_bytes": _lost_bytes(backend, texts, normalized, ids, document),
-        "round_trips": _round_trips(backend, texts, rows),
-        "ids": pl.Series(rows, dtype=TALLIES["ids"]),
+        "tokens": np.bincount(cuts.document, minlength=len(texts)),
+        **_word_counts(normalized, word, cuts.widths, cuts.document),
+        "lost_bytes": lost_bytes(backend, texts, normalized, cuts),
+        "round_trips": _round_trips(backend, texts, cuts),
+        "ids": pl.Series(cuts.rows or [[]] * len(texts), dtype=TALLIES["ids"]),
     }
     return pl.DataFrame(columns).cast(TALLIES)
 
@@ -102,8 +98,8 @@ def _word_counts(
     }
 
 
-def _lost_bytes(
-    backend: Backend, texts: pl.Series, normalized: pl.Series, ids: Integers, document: Integers
+def lost_bytes(
+    backend: Segmenter, texts: pl.Series, normalized: pl.Series, cuts: Cuts
 ) -> np.ndarray:
     """Bytes of the text as given that the ids no longer hold, at whichever step they went."""
 
@@ -112,7 +108,7 @@ def _lost_bytes(
         return np.where(part < total, part / np.maximum(total, 1), 1.0)
 
     token_ink, token_blanks = (
-        _per_document(document, sizes[ids], len(texts)) for sizes in backend.token_sizes
+        _per_document(cuts.document, sizes, len(texts)) for sizes in (cuts.inked, cuts.blanks)
     )
     kept = share(token_ink, ink(normalized))
     if not normalized.equals(texts):
@@ -126,8 +122,12 @@ def _lost_bytes(
     return np.asarray(ink(texts).to_numpy() * (1 - kept) + lost_blanks)
 
 
-def _round_trips(backend: Backend, texts: pl.Series, rows: list[list[int]]) -> pl.Series:
-    decoded = pl.Series(backend.decode(rows), dtype=pl.String)
+def _round_trips(backend: Segmenter, texts: pl.Series, cuts: Cuts) -> pl.Series:
+    if cuts.rows is None or not isinstance(backend, Backend):
+        # Patches are slices of the text, so they hold it exactly when they cover it.
+        covered = _per_document(cuts.document, cuts.inked + cuts.blanks, len(texts))
+        return byte_lengths(texts) == pl.Series(covered)
+    decoded = pl.Series(backend.decode(cuts.rows), dtype=pl.String)
     same = decoded == texts
     # SentencePiece's NFKC is a table with no name, so ask the normaliser what it does.
     if not same.all() and "fi" in backend.normalize(pl.Series(["ﬁ"]))[0]:

@@ -28,7 +28,7 @@ from mutant_nb.tokenizer.baselines import PRETRAINED
 from mutant_nb.tokenizer.graphemes import clusters
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_folder
-from mutant_nb.training.recipe import ALGORITHMS, Recipe, make_recipe
+from mutant_nb.training.recipe import ALGORITHMS, Recipe, shared_recipe
 from mutant_nb.training.train import run_recipe
 
 FORMAT_VERSION = 1
@@ -82,7 +82,7 @@ def run_study(request: Request) -> None:
         data, trained, rivals = _gather(request)
         tokenizers = list({t.name: t for t in distinct_names([*trained, *rivals])}.values())
         baseline = _choose_baseline(request.baseline, tokenizers, len(trained))
-        count = _StoredTallies(request.out / ".cache" / "tallies")
+        count = StoredTallies(request.out / ".cache" / "tallies")
         results = pl.concat(
             score(tokenizers, test, baseline, Scoring(), count) for test in data.tests
         )
@@ -122,8 +122,7 @@ def _gather(request: Request) -> tuple[Data, list[Tokenizer], list[Tokenizer]]:
 
     def recipes(size: int | None) -> list[Recipe]:
         # One normaliser for all, so that only the algorithm differs.
-        common = {"vocab_size": size, "normalizer": "nfkc"}
-        return [make_recipe({"algorithm": name, **common}) for name in algorithms]
+        return [shared_recipe(name, vocab_size=size, normalizer="nfkc") for name in algorithms]
 
     recipes(request.vocab_size)
     rivals = load_all(names, also_valid=ALGORITHMS)
@@ -176,7 +175,7 @@ def _choose_baseline(asked: str | None, tokenizers: list[Tokenizer], trained: in
 
 
 @dataclass(frozen=True)
-class _StoredTallies:
+class StoredTallies:
     """`tally`, kept on disk by what it was computed from."""
 
     folder: Path
@@ -197,7 +196,7 @@ def _comparisons(
     baseline: Tokenizer,
     tests: list[Corpus],
     results: pl.DataFrame,
-    count: _StoredTallies,
+    count: StoredTallies,
 ) -> pl.DataFrame:
     """Each tokenizer against the baseline, and each language's leader against its runner-up."""
     by_name = {tokenizer.name: tokenizer for tokenizer in tokenizers}
@@ -216,7 +215,7 @@ def _comparisons(
 
 
 def _details(
-    tokenizers: list[Tokenizer], tests: list[Corpus], count: _StoredTallies
+    tokenizers: list[Tokenizer], tests: list[Corpus], count: StoredTallies
 ) -> dict[str, pl.DataFrame]:
     tallies, counts = [], []
     for test in tests:

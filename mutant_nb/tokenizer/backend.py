@@ -6,6 +6,7 @@ positions are counted in *ink*: the bytes of the normalised text that are not AS
 
 import re
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
@@ -14,6 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 BLANK = r"[ \t\n\r\x0b\x0c]"
+BLANK_BYTES = b" \t\n\r\x0b\x0c"
 SPACE_MARKER = "▁"
 BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
@@ -28,9 +30,40 @@ def flatten(ids: list[list[int]]) -> Integers:
     return np.fromiter(chain.from_iterable(ids), np.int64)
 
 
-class Backend(ABC):
+@dataclass(frozen=True)
+class Cuts:
+    """The tokens of some documents, end to end."""
+
+    document: Integers
+    widths: Integers  # the ink under each token
+    inked: Integers  # the ink that each token spells: none, if it is unknown
+    blanks: Integers  # the whitespace that each token spells
+    rows: list[list[int]] | None  # each document's ids, if there is a vocabulary
+
+
+class Segmenter(ABC):
+    """Anything that cuts text."""
+
     #: Whether a gap between words survives even when no token spells it.
     implies_spaces = True
+
+    @abstractmethod
+    def normalize(self, texts: pl.Series) -> pl.Series:
+        """The text as the model sees it, with spaces written as spaces."""
+
+    @abstractmethod
+    def cut(self, texts: pl.Series) -> Cuts: ...
+
+    @abstractmethod
+    def spell(self, text: str) -> list[bytes]: ...
+
+    @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """The model as its library stores it, by file name."""
+
+
+class Backend(Segmenter):
+    """A segmenter with a fixed vocabulary."""
 
     @property
     @abstractmethod
@@ -52,30 +85,26 @@ class Backend(ABC):
     def decode(self, ids: list[list[int]]) -> list[str]: ...
 
     @abstractmethod
-    def normalize(self, texts: pl.Series) -> pl.Series:
-        """The text as the model sees it, with spaces written as spaces."""
-
-    @abstractmethod
     def unknown_ink(self, texts: pl.Series) -> Integers:
         """The ink under each unknown token of these documents, in order."""
-
-    @abstractmethod
-    def files(self) -> dict[str, bytes]:
-        """The model as its library stores it, by file name."""
 
     @cached_property
     def token_sizes(self) -> tuple[Integers, Integers]:
         """Each id's bytes of ink, and its bytes of whitespace."""
         size = np.array([len(token) for token in self.token_bytes])
-        inked = np.array([len(t.translate(None, b" \t\n\r\x0b\x0c")) for t in self.token_bytes])
+        inked = np.array([len(token.translate(None, BLANK_BYTES)) for token in self.token_bytes])
         return inked, size - inked
 
-    def widths(self, texts: pl.Series, ids: Integers, document: Integers) -> Integers:
-        """The ink under each token, given all ids in a row and the document of each."""
-        widths = self.token_sizes[0][ids]
-        unknown = ids == self.unknown_id
+    def spell(self, text: str) -> list[bytes]:
+        return [self.token_bytes[index] for index in self.encode([text])[0]]
+
+    def cut(self, texts: pl.Series) -> Cuts:
+        rows = self.encode(texts.to_list())
+        ids, document = flatten(rows), np.repeat(np.arange(len(rows)), list(map(len, rows)))
+        inked, blanks = (sizes[ids] for sizes in self.token_sizes)
+        widths, unknown = inked.copy(), ids == self.unknown_id
         if unknown.any():
             found = self.unknown_ink(texts.gather(np.unique(document[unknown])))
             if len(found) == unknown.sum():
                 widths[unknown] = found
-        return widths
+        return Cuts(document, widths, inked, blanks, rows)

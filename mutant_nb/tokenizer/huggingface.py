@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ import tokenizers
 
 from mutant_nb.errors import TokenizerError
 from mutant_nb.tokenizer.backend import (
+    BLANK_BYTES,
     BYTE_PIECE,
     SPACE_MARKER,
     Backend,
     Integers,
     flatten,
 )
-from mutant_nb.tokenizer.stock import from_symbols
+from mutant_nb.tokenizer.stock import from_symbols, utf8_lengths
 
 
 def _steps(component: Any) -> list[dict[str, Any]]:
@@ -119,6 +121,13 @@ class HuggingFaceBackend(Backend):
         texts = self._normalized(texts)
         return texts.str.replace_all(self._marker, " ", literal=True) if self._marker else texts
 
+    def pretokenize(self, texts: pl.Series) -> pl.Series:
+        """Each document's pre-tokens, as the model gets them."""
+        rule, normalized = self.library.pre_tokenizer, self._normalized(texts)
+        split = rule.pre_tokenize_str if rule else lambda text: [(text, None)]
+        found = [list(map(itemgetter(0), split(text))) if text else [] for text in normalized]
+        return pl.Series(found, dtype=pl.List(pl.String))
+
     def unknown_ink(self, texts: pl.Series) -> Integers:
         # Offsets count characters of the input, so encode text that is normalised already.
         bare = tokenizers.Tokenizer(self.library.model)
@@ -130,8 +139,8 @@ class HuggingFaceBackend(Backend):
         spans = offsets.reshape(-1, 2) + np.repeat(starts, list(map(len, encodings)))[:, None]
         spans = spans[flatten([encoding.ids for encoding in encodings]) == self.unknown_id]
         points = np.frombuffer(self._unmarked("".join(normalized)).encode("utf-32-le"), "<u4")
-        size = np.searchsorted([0x80, 0x800, 0x10000], points, side="right") + 1
-        size[np.isin(points, list(b" \t\n\r\x0b\x0c"))] = 0
+        size = utf8_lengths(points)
+        size[np.isin(points, list(BLANK_BYTES))] = 0
         before = np.concatenate([[0], np.cumsum(size)])
         return np.asarray(before[spans[:, 1]] - before[spans[:, 0]], np.int64)
 

@@ -13,14 +13,19 @@ import tokenizers
 
 from mutant_nb.corpus.decoding import read_bytes
 from mutant_nb.errors import TokenizerError, UnavailableError, check_format, notify
-from mutant_nb.tokenizer import baselines, ranks
-from mutant_nb.tokenizer.backend import Backend
+from mutant_nb.tokenizer import baselines, patches, ranks
+from mutant_nb.tokenizer.backend import Backend, Segmenter
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
 from mutant_nb.tokenizer.tokenizer import FORMAT_VERSION, Tokenizer
 
-_FOLDER_FILES = (*baselines.MODEL_FILES[:1], "tokenizer.json.xz", *baselines.MODEL_FILES[1:])
+_FOLDER_FILES = (
+    *baselines.MODEL_FILES[:1],
+    "tokenizer.json.xz",
+    *baselines.MODEL_FILES[1:],
+    patches.FILE_NAME,
+)
 
 
 def load(source: object, *, name: str | None = None, pattern: str | None = None) -> Tokenizer:
@@ -142,7 +147,7 @@ def _read_recipe(path: Path) -> dict[str, Any]:
     return recipe
 
 
-def _from_file(path: Path, pattern: str | None) -> Backend:
+def _from_file(path: Path, pattern: str | None) -> Segmenter:
     """Tell the formats apart by content: `tokenizer.model` names two of them."""
     data, whole = read_bytes(path)
     if not whole or not data:
@@ -160,6 +165,8 @@ def _from_file(path: Path, pattern: str | None) -> Backend:
     if is_json and b'"default_num_special_tokens"' in text:
         return HuggingFaceBackend(ranks.from_tekken(path, text))
     try:
+        if is_json and b'"entropy_patches"' in text[:40]:
+            return patches.PatchBackend.from_json(text)
         if is_json:
             return HuggingFaceBackend(tokenizers.Tokenizer.from_buffer(text))
         return SentencePieceBackend(data)

@@ -35,6 +35,12 @@ class PreTokenizer:
     words: str | None = None  # pre-tokens that always may join
 
     @property
+    def lines(self) -> str:
+        """Stage 2's pattern where there is no sentence rule: only a line break stops it."""
+        stop = rf"{_LINE_BREAK}| ?{_SYMBOL}++[\r\n]"
+        return f"(?:(?!{stop})(?>{self.pattern}))++|{self.pattern}"
+
+    @property
     def sentences(self) -> str:
         """Stage 2's pattern. It joins whole pre-tokens, so each of its cuts is a stage-1 cut."""
         word = f"(?>{self.words})|" if self.words else ""

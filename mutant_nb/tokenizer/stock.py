@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import tokenizers
+from numpy.typing import NDArray
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 NORMALIZERS = ("none", "nfc", "nfd", "nfkc")
@@ -28,6 +30,10 @@ def from_symbols(token: str) -> bytes:
         return token.translate(_FROM_SYMBOL).encode("latin-1")
     except UnicodeEncodeError:  # a special token, which is stored as it reads
         return token.encode()
+
+
+def utf8_lengths(points: NDArray[np.integer]) -> NDArray[np.int64]:
+    return np.searchsorted([0x80, 0x800, 0x10000], points, side="right") + 1
 
 
 def make_normalizer(name: str) -> normalizers.Normalizer | None:

@@ -4,11 +4,18 @@ import operator
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import polars as pl
+
+from mutant_nb.corpus.decoding import SURROGATE
 from mutant_nb.errors import SettingError, TokenizerError
 from mutant_nb.storage import PathLike, digest, to_json, write_files
-from mutant_nb.tokenizer.backend import Backend
+from mutant_nb.tokenizer.backend import Backend, Segmenter
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+
+if TYPE_CHECKING:
+    from mutant_nb.tokenizer.sampling import Sampler
 
 FORMAT_VERSION = 1
 
@@ -23,7 +30,7 @@ class Tokenizer:
     """Turns text into ids and back. Make one with `train` or `load`."""
 
     def __init__(
-        self, backend: Backend, name: str, recipe: Mapping[str, Any] | None = None
+        self, backend: Segmenter, name: str, recipe: Mapping[str, Any] | None = None
     ) -> None:
         check_tokenizer_name(name)
         self._backend = backend
@@ -32,8 +39,15 @@ class Tokenizer:
         self.recipe = dict(recipe or {})
 
     @property
+    def _model(self) -> Backend:
+        if not isinstance(self._backend, Backend):
+            raise TokenizerError(f"{self.name} has no vocabulary, so no ids. Use tokens(text).")
+        return self._backend
+
+    @property
     def vocab_size(self) -> int:
-        return self._backend.vocab_size
+        """The number of ids; 0 for entropy patches, which have none."""
+        return self._backend.vocab_size if isinstance(self._backend, Backend) else 0
 
     @cached_property
     def fingerprint(self) -> str:
@@ -42,23 +56,48 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The ids of `text`. No special token is added, and none is recognised."""
-        if not isinstance(text, str):
-            raise TokenizerError(f"encode takes one string, not {type(text).__name__}.")
-        return self._backend.encode([text])[0]
+        return self._model.encode([_checked(text)])[0]
 
     def decode(self, ids: Iterable[int]) -> str:
         ids = list(map(operator.index, ids))
-        size = len(self._backend.token_bytes)
+        size = len(self._model.token_bytes)
         if ids and (min(ids) < 0 or max(ids) >= size):
             raise TokenizerError(
                 f"{self.name} has ids 0 to {size - 1}; got {min(ids)} to {max(ids)}. "
                 "Decode with the tokenizer that encoded them."
             )
-        return self._backend.decode([ids])[0]
+        return self._model.decode([ids])[0]
 
     def tokens(self, text: str) -> list[bytes]:
         """What each token of `text` spells: `▁` and `Ġ` as a space, an unknown token as `b""`."""
-        return [self._backend.token_bytes[index] for index in self.encode(text)]
+        return self._backend.spell(_checked(text))
+
+    def sample(
+        self,
+        text: str | Iterable[str],
+        *,
+        seed: int = 0,
+        dropout: float | None = None,
+        alpha: float | None = None,
+        k_best: int | None = None,
+    ) -> list[Any]:
+        """A random encoding of a text, or one for each of several. A seed always gives the same.
+
+        BPE skips each merge with probability `dropout` (0.1). Unigram draws a path in proportion
+        to its probability to the power `alpha` (1), from all paths or from the `k_best`.
+        """
+        texts = [text] if isinstance(text, str) else list(text)
+        series = pl.Series(list(map(_checked, texts)), dtype=pl.String)
+        rows = self._sampler.sample(series, seed, dropout, alpha, k_best)
+        return rows[0] if isinstance(text, str) else rows
+
+    @cached_property
+    def _sampler(self) -> "Sampler":
+        from mutant_nb.tokenizer.sampling import Sampler
+
+        if not isinstance(self._model, HuggingFaceBackend):
+            raise TokenizerError(f"Cannot sample from {self.name}. Load its tokenizer.json.")
+        return Sampler(self._model)
 
     def save(self, folder: PathLike) -> None:
         """Write a folder that `load`, `tokenizers` and `transformers` all open."""
@@ -70,7 +109,7 @@ class Tokenizer:
             files["tokenizer_config.json"] = to_json(self._transformers_config())
         elif (folder / "tokenizer.json").exists():
             raise TokenizerError(
-                f"{folder}: holds a tokenizer.json, which would hide this SentencePiece model. "
+                f"{folder}: holds a tokenizer.json, which would hide this model. "
                 "Save to another folder."
             )
         write_files({folder / name: content for name, content in files.items()})
@@ -87,7 +126,16 @@ class Tokenizer:
         }
 
     def __repr__(self) -> str:
-        return f"<Tokenizer {self.name!r}: {self.vocab_size:,} tokens>"
+        size = f"{self.vocab_size:,} tokens" if self.vocab_size else "no vocabulary"
+        return f"<Tokenizer {self.name!r}: {size}>"
+
+
+def _checked(text: object) -> str:
+    if not isinstance(text, str):
+        raise TokenizerError(f"Give the text as a string, not as {type(text).__name__}.")
+    if not text.isascii() and SURROGATE.search(text):
+        raise TokenizerError("The text holds a lone surrogate, which is no character. Remove it.")
+    return text
 
 
 def check_tokenizer_name(name: object) -> None:

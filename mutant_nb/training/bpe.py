@@ -1,61 +1,76 @@
-"""BPE in one stage, or in two: subwords, then tokens that may span words."""
+"""Every algorithm that learns merges: in one stage under any score, or in two."""
 
 import re
-from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-import polars as pl
 import tokenizers
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import rust_bpe
 from mutant_nb.training.counts import count_pretokens
-from mutant_nb.training.merges import Merges
+from mutant_nb.training.merges import Merges, Sequences
 from mutant_nb.training.recipe import Recipe
+from mutant_nb.training.rows import with_lexicon, with_neighbours
 
 _WORD = re.compile(r"[\S\x1c-\x1f]+")  # Python alone takes these four controls for whitespace
 
 
-def train_bpe(corpus: Corpus, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, int]]:
+def train_bpe(corpus: Corpus, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
     """The tokenizer, and facts about its training for `recipe.json`."""
-    pretokenizer = PRETOKENIZERS[recipe.pretokenizer]
-    size = 256 + recipe.room
-    # No merge may spell a special token, or text would encode to it.
-    special = {token.encode() for token in recipe.special_tokens}
+    rule, size = PRETOKENIZERS[recipe.pretokenizer], 256 + recipe.room
+    grower, facts = _Grower(recipe), dict[str, Any]()
 
-    def allowed(token: bytes) -> bool:
-        words = _WORD.findall(token.decode(errors="replace"))
-        return token not in special and len(words) <= recipe.max_words
+    def rows(merges: Merges, pattern: str) -> Sequences:
+        return merges.encode(count_pretokens(corpus, pattern, recipe.normalizer))
 
-    pattern = pretokenizer.pattern
-    counts = count_pretokens(corpus, pattern, recipe.normalizer)
-    switch = min(size, round(recipe.transition * recipe.vocab_size))
-    merges = _grow(Merges(), counts, switch, allowed, len(special), "Learning subwords")
-    facts = {"stage_1_size": len(merges.tokens)} if recipe.algorithm == "mutant" else {}
+    if recipe.algorithm == "boundless_bpe":
+        pattern = rule.lines
+        lines = count_pretokens(corpus, pattern, recipe.normalizer)
+        merges = grower.grow(Merges(), with_neighbours(lines, rule.pattern), size, "Merging")
+        facts["approximation"] = "as plain BPE, a merge of whole words can also fire inside a word"
+    else:
+        pattern = rule.pattern
+        words = rows(Merges(), pattern)
+        if recipe.lexicon:
+            words = with_lexicon(words, recipe.lexicon, pattern, recipe.normalizer)
+        merges = grower.grow(Merges(), words, recipe.switch, "Learning subwords")
+        del words
+    if "transition" in recipe.settings():
+        facts["stage_1_size"] = len(merges.tokens)
     if recipe.transition < 1:
-        pattern = pretokenizer.sentences
-        counts = count_pretokens(corpus, pattern, recipe.normalizer)
-        spare = (size - len(merges.tokens)) // 4 + 64
-        merges = _grow(merges, counts, size, allowed, spare, "Learning multi-word tokens")
+        pattern = rule.lines if recipe.algorithm == "super_bpe" else rule.sentences
+        merges = grower.grow(merges, rows(merges, pattern), size, "Learning multi-word tokens")
     return merges.to_stock(pattern, recipe.normalizer, recipe.special_tokens), facts
 
 
-def _grow(
-    start: Merges,
-    counts: pl.DataFrame,
-    size: int,
-    allowed: Callable[[bytes], bool],
-    spare: int,
-    stage: str,
-) -> Merges:
-    """A trainer cannot veto a merge, so learn `spare` too many and drop those not allowed."""
-    if size <= len(start.tokens):
-        return start
-    rows = start.encode(counts)
-    wanted = size - len(start.tokens) + spare
-    while True:
-        learned = rust_bpe.learn_merges(rows, list(start.tokens), wanted, stage)
-        merges = start.extended(learned, size, allowed)
-        if len(merges.tokens) == size or len(learned) < wanted:
-            return merges
-        wanted *= 2
+@dataclass(frozen=True)
+class _Grower:
+    """The Rust trainer cannot veto a merge, so both engines learn on and drop merges afterwards."""
+
+    recipe: Recipe
+
+    def allows(self, token: bytes) -> bool:
+        text = token.decode(errors="replace")
+        # No merge may spell a special token, or text would encode to it.
+        special = text in self.recipe.special_tokens
+        return not special and len(_WORD.findall(text)) <= self.recipe.max_words
+
+    def grow(self, start: Merges, rows: Sequences, size: int, stage: str) -> Merges:
+        recipe, tokens = self.recipe, list(start.tokens)
+        if (wanted := size - len(tokens)) <= 0:
+            return start
+        if recipe.engine == "numba":
+            from mutant_nb.training import engine
+
+            values = [recipe.values[name] for name in recipe.score.parameters]
+            stream = engine.learn_merges(rows, tokens, recipe.score, values, wanted, stage)
+            return start.extended(stream, size, self.allows)
+        wanted += len(recipe.special_tokens) + (wanted // 4 + 64 if start.pairs else 0)
+        while True:
+            learned = rust_bpe.learn_merges(rows, tokens, wanted, stage)
+            merges = start.extended(learned, size, self.allows)
+            if len(merges.tokens) == size or len(learned) < wanted:
+                return merges
+            wanted *= 2

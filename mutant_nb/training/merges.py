@@ -25,6 +25,18 @@ class Sequences:
     ids: NDArray[np.int32]
     lengths: Integers
     counts: Integers
+    #: For the last len(gold_cuts) ids, which spell a lexicon: whether a morph starts there.
+    gold_cuts: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
+    #: Row r, once it is one token, fills the gaps at waiting[offsets[r]:offsets[r + 1]].
+    waiting: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+    offsets: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def followed_by(self, other: "Sequences") -> "Sequences":
+        return Sequences(
+            np.concatenate([self.ids, other.ids]),
+            np.concatenate([self.lengths, other.lengths]),
+            np.concatenate([self.counts, other.counts]),
+        )
 
 
 @dataclass
@@ -41,10 +53,10 @@ class Merges:
         """Up to `size` tokens, passing over any not `allowed` and those built on them."""
         pairs, tokens = dict.fromkeys(self.pairs), dict(self.tokens)
         for left, right in learned:
-            if len(tokens) >= size:
-                break
             if left in tokens and right in tokens and allowed(left + right):
                 pairs[left, right] = tokens[left + right] = None
+                if len(tokens) >= size:
+                    break
         return Merges(list(pairs), tokens)
 
     def to_stock(

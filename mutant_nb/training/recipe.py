@@ -1,48 +1,77 @@
 """A recipe: every setting that decides a tokenizer, checked before any work starts."""
 
+import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
+import tomli_w
+
 from mutant_nb.corpus.decoding import BadLines, read_text
+from mutant_nb.corpus.gold import Gold
+from mutant_nb.corpus.morphology import read_morphology
 from mutant_nb.errors import SettingError, check_format, check_name
 from mutant_nb.tokenizer import stock
+from mutant_nb.tokenizer.patches import MAX_ORDER
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
+from mutant_nb.training.scores import SCORES, Score, fields_read
 
 FORMAT_VERSION = 1
 # Stage 2 writes each token as a code point from U+10000, of which there are just over a million.
 MAX_VOCAB_SIZE = 1_000_000
+PATCHES = "entropy_patches"
 
-COMMON: dict[str, Any] = {
+_TEXT: dict[str, Any] = {"languages": (), "hold_out": ()}
+_COMMON: dict[str, Any] = {
     "vocab_size": 32_768,
     "pretokenizer": "llama4",
     "normalizer": "none",
     "special_tokens": (),
-    "languages": (),
-    "hold_out": (),
+    **_TEXT,
     "engine": "auto",
 }
-# Each algorithm's own settings, and the common ones that it defaults differently.
+
+
+def _score_settings(score: Score) -> dict[str, Any]:
+    least = {} if score is SCORES["bpe_frequency"] else {"min_count": score.min_count}
+    return _COMMON | least | score.parameters
+
+
+#: Each algorithm's settings, with their defaults.
 ALGORITHMS: dict[str, dict[str, Any]] = {
-    "mutant": {"normalizer": "nfkc", "transition": 0.9, "max_words": 4},
-    "bpe_frequency": {},
-    "unigram_lm": {},
+    "mutant": _COMMON | {"normalizer": "nfkc", "transition": 0.9, "max_words": 4},
+    "super_bpe": _COMMON | {"transition": 0.9, "max_words": 4},
+    "boundless_bpe": _COMMON | {"max_words": 4},
+    "unigram_lm": _COMMON,
+    **{name: _score_settings(score) for name, score in SCORES.items()},
+    PATCHES: _TEXT
+    | {"order": 3, "smoothing": 0.05, "threshold": 4.2, "min_length": 2, "max_length": 16},
+}
+# The first is what `auto` means. Every other algorithm has only "numba".
+_ENGINES = {
+    "unigram_lm": ["sentencepiece"],
+    **{name: ["tokenizers", "numba"] for name in ("mutant", "super_bpe", "bpe_frequency")},
 }
 
 
 @dataclass(frozen=True)
 class Recipe:
     algorithm: str
-    vocab_size: int
-    pretokenizer: str
-    normalizer: str
-    special_tokens: tuple[str, ...]
-    languages: tuple[str, ...]
-    hold_out: tuple[str, ...]
-    engine: str
+    #: Every setting that the algorithm has. The fields below are the usual ones among them.
+    values: Mapping[str, Any]
+    score: Score
+    lexicon: Gold | None = None
+    vocab_size: int = 256
+    pretokenizer: str = "llama4"
+    normalizer: str = "none"
+    special_tokens: tuple[str, ...] = ()
+    languages: tuple[str, ...] = ()
+    hold_out: tuple[str, ...] = ()
+    engine: str = "auto"
     transition: float = 1.0
     max_words: int = 4
 
@@ -58,32 +87,90 @@ class Recipe:
         """How many tokens there are to learn."""
         return self.vocab_size - 256 - len(self.reserved)
 
+    @property
+    def switch(self) -> int:
+        """The size at which stage 1 ends. SuperBPE takes its share of the merges, not of V."""
+        base = 256 if self.algorithm == "super_bpe" else 0
+        return min(256 + self.room, base + round(self.transition * (self.vocab_size - base)))
+
+    @property
+    def is_custom(self) -> bool:
+        return self.score.function not in (score.function for score in SCORES.values())
+
+    @property
+    def engines(self) -> list[str]:
+        return _ENGINES.get(self.algorithm, ["numba"])
+
+    def changed(self, **settings: Any) -> "Recipe":
+        """The same recipe with other values for those of these usual settings that it has."""
+        settings = {name: value for name, value in settings.items() if name in self.values}
+        return replace(self, values={**self.values, **settings}, **settings)
+
     def settings(self) -> dict[str, Any]:
         """What `make_recipe` needs to make this recipe again, as JSON values."""
-        names = {"algorithm", *COMMON, *ALGORITHMS[self.algorithm]}
-        values = {name: value for name, value in asdict(self).items() if name in names}
-        return {
-            k: list(value) if isinstance(value, tuple) else value for k, value in values.items()
-        }
+        values = {k: list(v) if isinstance(v, tuple) else v for k, v in self.values.items()}
+        return {"algorithm": self.algorithm} | values
 
 
 def make_recipe(settings: Mapping[str, Any]) -> Recipe:
     given = {name: value for name, value in settings.items() if value is not None}
     algorithm = given.pop("algorithm", "mutant")
-    check_name("algorithm", algorithm, ALGORITHMS)
-    defaults = COMMON | ALGORITHMS[algorithm]
+    if callable(algorithm):
+        score = _own_score(algorithm)
+        algorithm, defaults = _own_name(algorithm), _score_settings(score)
+    else:
+        check_name("algorithm", algorithm, ALGORITHMS)
+        score, defaults = SCORES.get(algorithm, SCORES["bpe_frequency"]), ALGORITHMS[algorithm]
+    takes_lexicon = algorithm == "morpheme_bpe" or algorithm not in ALGORITHMS
+    lexicon = _lexicon(given.pop("lexicon")) if takes_lexicon and "lexicon" in given else None
+    if algorithm == "morpheme_bpe" and lexicon is None:
+        lexicon = read_morphology(split="train")
     for name in given:
         if name not in defaults and (owners := [a for a in ALGORITHMS if name in ALGORITHMS[a]]):
-            raise SettingError(f"{name} is a setting of {', '.join(owners)}, not of {algorithm}.")
-        check_name("setting", name, defaults)
+            others = ", ".join(owners[:4]) + (" and others" if len(owners) > 4 else "")
+            raise SettingError(f"{name} is a setting of {others}, not of {algorithm}.")
+        check_name(f"setting for {algorithm}", name, [*defaults, *["lexicon"] * takes_lexicon])
     values = {name: _typed(name, given.get(name, usual), usual) for name, usual in defaults.items()}
-    values["normalizer"] = values["normalizer"].lower()
-    library = "sentencepiece" if algorithm == "unigram_lm" else "tokenizers"
-    check_name(f"engine for {algorithm}", values["engine"], ["auto", library])
-    values["engine"] = library
-    recipe = Recipe(algorithm, **values)
+    if "normalizer" in values:
+        values["normalizer"] = values["normalizer"].lower()
+    score = replace(score, min_count=values.get("min_count", 1))
+    usual = {name: values[name] for name in ALGORITHMS["mutant"] if name in values}
+    recipe = Recipe(algorithm, values, score, lexicon, **usual)
     _check(recipe)
     return recipe
+
+
+def shared_recipe(algorithm: object, **settings: Any) -> Recipe:
+    """A recipe from settings meant for several algorithms, less those that this one lacks."""
+    if isinstance(algorithm, str) and algorithm in ALGORITHMS:
+        own = [*ALGORITHMS[algorithm], *["lexicon"] * (algorithm == "morpheme_bpe")]
+        settings = {name: value for name, value in settings.items() if name in own}
+    elif callable(algorithm) and "alignment" not in fields_read(_own_score(algorithm).function):
+        settings.pop("lexicon", None)
+    return make_recipe({"algorithm": algorithm, **settings})
+
+
+def _own_name(function: Any) -> str:
+    name = function.__name__.strip("<>")
+    return f"own_{name}" if name in ALGORITHMS else str(name)
+
+
+def _own_score(function: Any) -> Score:
+    score = Score(getattr(function, "py_func", function))
+    try:
+        plain = isinstance(score.function, FunctionType) and not score.function.__kwdefaults__
+        if plain and not set(score.parameters) & {*ALGORITHMS["mutant"], "min_count", "name"}:
+            return score
+    except (TypeError, ValueError):
+        pass
+    raise SettingError(
+        f"{function!r} cannot be a score. Write a plain function of a pair, whose other arguments "
+        "have numbers as defaults and names that no setting has: def score(pair, beta=0.5)."
+    )
+
+
+def _lexicon(source: Any) -> Gold:
+    return source if isinstance(source, Gold) else read_morphology(source, split="train")
 
 
 def _typed(name: str, value: Any, usual: object) -> Any:
@@ -96,7 +183,7 @@ def _typed(name: str, value: Any, usual: object) -> Any:
     kind, wanted = {int: (Integral, "a whole number"), float: (Real, "a number")}.get(
         type(usual), (str, "a name")
     )
-    if isinstance(value, bool) or not isinstance(value, kind):
+    if isinstance(value, bool) or not isinstance(value, kind) or value != value:
         raise SettingError(f"{name} must be {wanted}; got {value!r}.")
     return type(usual)(value)  # type: ignore[call-arg]
 
@@ -104,20 +191,29 @@ def _typed(name: str, value: Any, usual: object) -> Any:
 def _check(recipe: Recipe) -> None:
     check_name("pretokenizer", recipe.pretokenizer, PRETOKENIZERS)
     check_name("normalizer", recipe.normalizer, stock.NORMALIZERS)
+    check_name(f"engine for {recipe.algorithm}", recipe.engine, ["auto", *recipe.engines])
     if recipe.room < 0:
         raise SettingError(
             f"vocab_size {recipe.vocab_size} is too small: the minimum is "
             f"{recipe.vocab_size - recipe.room} (256 bytes and {len(recipe.reserved)} reserved)."
         )
-    if recipe.vocab_size > MAX_VOCAB_SIZE:
-        raise SettingError(f"vocab_size can be at most {MAX_VOCAB_SIZE:,}.")
     if not 0 < recipe.transition <= 1:
         raise SettingError(
             f"transition is a share of the vocabulary, above 0 and at most 1, such as 0.9; "
             f"got {recipe.transition}."
         )
-    if recipe.max_words < 1:
-        raise SettingError(f"max_words must be at least 1; got {recipe.max_words}.")
+    ranges: dict[str, tuple[float, float]] = {
+        "vocab_size": (256, MAX_VOCAB_SIZE),
+        "max_words": (1, math.inf),
+        "min_count": (1, math.inf),
+    }
+    if recipe.algorithm == PATCHES:
+        ranges |= {"order": (0, MAX_ORDER), "smoothing": (1e-9, 1e9), "min_length": (1, 1024)}
+        ranges["max_length"] = (recipe.values["min_length"], 1024)
+    for name, (low, high) in ranges.items():
+        if not low <= recipe.values.get(name, low) <= high:
+            allowed = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+            raise SettingError(f"{name} must be {allowed}; got {recipe.values[name]}.")
     for token in recipe.special_tokens:
         spelled = stock.from_symbols(token) if token.isprintable() else b""
         if len(token) < 2 or spelled != token.encode() or token in stock.BYTE_PIECES:
@@ -127,6 +223,10 @@ def _check(recipe: Recipe) -> None:
             )
 
 
+def to_toml(settings: Mapping[str, Any]) -> str:
+    return tomli_w.dumps({"format_version": FORMAT_VERSION, **settings})
+
+
 def read_recipe(path: Path) -> dict[str, Any]:
     """The settings in a TOML recipe, with `name` if it has one."""
     try:
@@ -134,6 +234,8 @@ def read_recipe(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SettingError(f"{path}: not valid TOML ({error}). Mend that line.") from None
     check_format(path, settings.pop("format_version", 1), FORMAT_VERSION, SettingError)
+    if "lexicon" in settings:
+        settings["lexicon"] = _lexicon(path.parent / str(settings["lexicon"]))
     try:
         make_recipe({name: value for name, value in settings.items() if name != "name"})
     except SettingError as error:

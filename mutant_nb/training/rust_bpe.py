@@ -18,7 +18,7 @@ def learn_merges(rows: Sequences, tokens: Sequence[bytes], wanted: int, stage: s
     """The trainer knows only characters, so each token is written as one, in order of id."""
     if int(rows.lengths @ rows.counts) > MAX_SYMBOLS:
         raise CorpusError(
-            "Over 2 GB of text could overflow the Rust trainer's counts. Train on a sample."
+            "Over 2 GB of text could overflow the Rust trainer's counts. Pass engine='numba'."
         )
     first = 0x100 if len(tokens) == 256 else 0x10000  # the lower range takes half the bytes
     points = np.insert(rows.ids + first, np.cumsum(rows.lengths), ord("\n")).astype("<u4")

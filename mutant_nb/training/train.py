@@ -1,25 +1,30 @@
 """`train`: check the settings, then hand the text to the algorithm."""
 
-from dataclasses import replace
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from mutant_nb.corpus import overlap
-from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.corpus import Corpus, total_bytes
 from mutant_nb.corpus.datasets import hold_out
+from mutant_nb.corpus.morphology import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, notify
 from mutant_nb.storage import PathLike
+from mutant_nb.tokenizer.backend import Segmenter
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
 from mutant_nb.training.bpe import train_bpe
-from mutant_nb.training.recipe import Recipe, make_recipe, read_recipe
+from mutant_nb.training.markov import train_patches
+from mutant_nb.training.recipe import PATCHES, Recipe, make_recipe, read_recipe
+from mutant_nb.training.rust_bpe import MAX_SYMBOLS
 from mutant_nb.training.unigram import train_unigram
 
 
 def train(
     corpus: Source,
-    algorithm: str | None = None,
+    algorithm: str | Callable[..., float] | None = None,
     vocab_size: int | None = None,
     *,
     name: str | None = None,
@@ -28,6 +33,7 @@ def train(
 ) -> Tokenizer:
     """Train a tokenizer: by default `mutant`, with 32,768 tokens.
 
+    `algorithm` is a name, or a merge score of your own: a function of a `PairStats`.
     `settings` are listed in docs/training.md. `recipe` is a TOML file of the same settings, which
     the arguments override.
     """
@@ -60,19 +66,50 @@ def training_text(corpus: Corpus, recipe: Recipe) -> Corpus:
 
 def run_recipe(corpus: Corpus, recipe: Recipe, name: str) -> Tokenizer:
     corpus = training_text(corpus, recipe)
-    algorithm = train_unigram if recipe.algorithm == "unigram_lm" else train_bpe
-    model, facts = algorithm(corpus, recipe)
-    backend = HuggingFaceBackend(model)
-    if backend.vocab_size < recipe.vocab_size:
-        notify(
-            f"{name} reached {backend.vocab_size:,} of the {recipe.vocab_size:,} tokens asked for: "
-            "the text has no more to learn. Add text, or ask for fewer."
-        )
+    recipe = recipe.changed(languages=tuple(corpus.languages), engine=_engine(corpus, recipe))
+    record: dict[str, Any] = {"settings": recipe.settings(), "corpus_hash": corpus.fingerprint}
+    record |= _provenance(recipe, name)
+    backend: Segmenter
+    if recipe.algorithm == PATCHES:
+        backend = train_patches(corpus, recipe)
+    else:
+        algorithm = train_unigram if recipe.algorithm == "unigram_lm" else train_bpe
+        model, facts = algorithm(corpus, recipe)
+        backend = HuggingFaceBackend(model)
+        if (reached := backend.vocab_size) < recipe.vocab_size:
+            notify(
+                f"{name} reached {reached:,} of the {recipe.vocab_size:,} tokens asked for: "
+                "it finds no more to learn in this text. Add text, or ask for fewer."
+            )
+        record |= {"vocab_size_asked": recipe.vocab_size, "vocab_size_reached": reached} | facts
     overlap.remember(corpus)
-    record = {
-        "settings": replace(recipe, languages=tuple(corpus.languages)).settings(),
-        "corpus_hash": corpus.fingerprint,
-        "vocab_size_asked": recipe.vocab_size,
-        "vocab_size_reached": backend.vocab_size,
-    }
-    return Tokenizer(backend, name, record | facts)
+    return Tokenizer(backend, name, record)
+
+
+def _engine(corpus: Corpus, recipe: Recipe) -> str:
+    """`auto` is a library's trainer wherever one can do the job."""
+    if recipe.engine != "auto":
+        return recipe.engine
+    return recipe.engines[-1 if total_bytes(corpus.to_polars()["text"]) > MAX_SYMBOLS else 0]
+
+
+def _provenance(recipe: Recipe, name: str) -> dict[str, Any]:
+    """What shaped the tokenizer besides its settings and text. Nothing ever runs the source."""
+    record: dict[str, Any] = {}
+    if recipe.is_custom:
+        try:
+            record["score_source"] = inspect.getsource(recipe.score.function)
+        except OSError:  # typed at a prompt
+            record["score_source"] = None
+    if lexicon := recipe.lexicon:
+        words = Corpus({"words": lexicon.to_polars()["word"]}, lexicon.name)
+        overlap.remember(words)
+        record["lexicon"] = {
+            "name": lexicon.name,
+            "words": len(lexicon),
+            "hash": lexicon.fingerprint,
+            "words_hash": words.fingerprint,
+        }
+        if lexicon.name == STARTER:
+            notify(f"{name} uses the small model-labelled lexicon. For real work, pass lexicon=.")
+    return record

@@ -2,6 +2,7 @@
 
 import re
 from itertools import islice
+from typing import Any
 
 import polars as pl
 import tokenizers
@@ -19,7 +20,7 @@ _PROGRESS = re.compile(r"EM sub_iter=\d+ size=(\d+)")
 _SEEDS_PER_TOKEN = 3
 
 
-def train_unigram(corpus: Corpus, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, int]]:
+def train_unigram(corpus: Corpus, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
     pattern = PRETOKENIZERS[recipe.pretokenizer].pattern
     counts = _cut_reserved(count_pretokens(corpus, pattern, recipe.normalizer), recipe)
     pieces = _learn_pieces(counts, recipe.room) if recipe.room else []

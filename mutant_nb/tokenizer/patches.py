@@ -1,0 +1,86 @@
+"""Entropy patches: runs of bytes that start where the next byte is hard to predict."""
+
+import json
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mutant_nb.tokenizer.backend import BLANK_BYTES, Cuts, Integers, Segmenter
+
+FILE_NAME = "patches.json"
+MAX_ORDER = 6  # a context and its next byte fit in 64 bits
+
+
+def byte_contexts(texts: pl.Series, order: int) -> tuple[Integers, list[Integers]]:
+    """All bytes in a row, and for each length up to `order`, the context before each byte.
+
+    A context is its bytes after a leading 1, as a number; 0 where the document is too short.
+    """
+    data = np.frombuffer("".join(texts.to_list()).encode(), np.uint8).astype(np.int64)
+    sizes = texts.str.len_bytes().to_numpy().astype(np.int64)
+    position = np.arange(len(data)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    contexts, before = [], np.zeros_like(data)
+    for length in range(order + 1):
+        contexts.append(np.where(position >= length, before | 1 << 8 * length, 0))
+        before |= np.roll(data, length + 1) << 8 * length
+    return data, contexts
+
+
+class PatchBackend(Segmenter):
+    implies_spaces = False
+
+    def __init__(
+        self,
+        contexts: Integers,
+        surprising: NDArray[np.bool_],
+        order: int,
+        min_length: int,
+        max_length: int,
+    ) -> None:
+        """`contexts` are those seen in training, sorted; after `surprising` ones a patch starts."""
+        self._contexts, self._surprising = contexts, surprising
+        self._limits = {"order": order, "min_length": min_length, "max_length": max_length}
+
+    @classmethod
+    def from_json(cls, data: bytes) -> "PatchBackend":
+        stored = json.loads(data)
+        contexts = np.array(stored["contexts"], np.int64)
+        surprising = np.array(stored["surprising"], bool)
+        order, low, high = (int(stored[key]) for key in ("order", "min_length", "max_length"))
+        if not (len(contexts) == len(surprising) > 0 and order <= MAX_ORDER and 1 <= low <= high):
+            raise ValueError("its parts do not agree")
+        return cls(contexts, surprising, order, low, high)
+
+    def files(self) -> dict[str, bytes]:
+        model = {"contexts": self._contexts, "surprising": self._surprising.astype(int)}
+        stored = {"entropy_patches": 1, **self._limits} | {k: v.tolist() for k, v in model.items()}
+        return {FILE_NAME: json.dumps(stored, separators=(",", ":")).encode()}
+
+    def normalize(self, texts: pl.Series) -> pl.Series:
+        return texts
+
+    def _ends(self, texts: pl.Series) -> tuple[Integers, Integers, Integers]:
+        """All bytes in a row, where each patch ends, and where each document does."""
+        from mutant_nb.tokenizer.kernels import patch_ends
+
+        data, contexts = byte_contexts(texts, self._limits["order"])
+        surprising = np.zeros(len(data), bool)
+        for context in contexts:  # the longest context seen has the last word
+            index = np.searchsorted(self._contexts, context).clip(max=len(self._contexts) - 1)
+            surprising = np.where(
+                self._contexts[index] == context, self._surprising[index], surprising
+            )
+        documents = np.cumsum(texts.str.len_bytes().to_numpy(), dtype=np.int64)
+        limits = self._limits["min_length"], self._limits["max_length"]
+        return data, patch_ends(surprising, documents, *limits), documents
+
+    def cut(self, texts: pl.Series) -> Cuts:
+        data, ends, documents = self._ends(texts)
+        blanks = np.diff(np.cumsum(np.isin(data, list(BLANK_BYTES)))[ends - 1], prepend=0)
+        inked = np.diff(ends, prepend=0) - blanks
+        return Cuts(np.searchsorted(documents, ends), inked, inked, blanks, rows=None)
+
+    def spell(self, text: str) -> list[bytes]:
+        ends, data = self._ends(pl.Series([text]))[1].tolist(), text.encode()
+        return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -1,0 +1,35 @@
+"""`entropy_patches`: fit the byte model whose surprise decides where a patch starts."""
+
+import numpy as np
+import polars as pl
+
+from mutant_nb.corpus.corpus import Corpus, batches, total_bytes
+from mutant_nb.progress import progress
+from mutant_nb.tokenizer.patches import PatchBackend, byte_contexts
+from mutant_nb.training.recipe import Recipe
+
+
+def train_patches(corpus: Corpus, recipe: Recipe) -> PatchBackend:
+    settings, texts = recipe.values, corpus.to_polars()["text"]
+    count = pl.col("count")
+    parts: list[pl.DataFrame] = []
+    with progress("Counting bytes", total_bytes(texts), "B") as bar:
+        for batch in batches(texts):
+            data, contexts = byte_contexts(batch, settings["order"])
+            keys = np.concatenate([(c << 8 | data)[c > 0] for c in contexts])
+            parts.append(pl.Series("key", keys).value_counts().cast(pl.Int64))
+            if len(parts) > 32:
+                parts = [pl.concat(parts).group_by("key").agg(count.sum())]
+            bar.update(len(data))
+    seen = pl.concat(parts).group_by("key").agg(count.sum()).sort("key")
+
+    smoothing = settings["smoothing"]
+    total = count.sum() + 256 * smoothing
+    p, unseen = (count + smoothing) / total, smoothing / total
+    entropy = -(p * p.log(2)).sum() - (256 - pl.len()) * unseen * unseen.log(2)
+    model = seen.group_by(context=pl.col("key") // 256).agg(bits=entropy).sort("context")
+    return PatchBackend(
+        model["context"].to_numpy(),
+        (model["bits"] > settings["threshold"]).to_numpy(),
+        *(settings[name] for name in ("order", "min_length", "max_length")),
+    )

@@ -1,0 +1,134 @@
+"""The merge scores. Each step of training merges the pair that scores highest.
+
+These are plain Python, compiled when training starts, exactly as a user's own score is.
+"""
+
+import dis
+import inspect
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+NEVER = -math.inf  # the score of a pair that must not be merged
+
+
+class PairStats(NamedTuple):
+    """An adjacent pair of tokens (u, v), as the training text stands now."""
+
+    count: float  # type: ignore[assignment]  # c: its occurrences, overlaps included
+    left: float  # f(u)
+    right: float  # f(v)
+    total: float  # N: all tokens
+    length: float  # L: the merged token's bytes
+    ratio: float  # r = cN / (f(u) f(v)): how much commoner it is than chance
+    same: bool  # whether u = v
+    disjoint: float  # c without overlaps, so 1 in `aaa`
+    alignment: float  # M: in lexicon words, the share within one morph less the share across two
+
+
+def bpe_frequency(pair: PairStats) -> float:
+    """c: the commonest pair."""
+    return pair.count
+
+
+def length_penalized(pair: PairStats, beta: float = 0.5) -> float:
+    """c / L^β: frequency, discounted so that long tokens grow more slowly."""
+    return pair.count / math.pow(pair.length, beta)
+
+
+def wordpiece_pmi(pair: PairStats, smoothing: float = 1.0) -> float:
+    """c / ((f(u) + 1)(f(v) + 1)): WordPiece's score, smoothed."""
+    return pair.count / ((pair.left + smoothing) * (pair.right + smoothing))
+
+
+def wp_bpe_base(pair: PairStats) -> float:
+    """c / (f(u) f(v)): association alone, which favours the rarest tokens."""
+    return pair.count / (pair.left * pair.right)
+
+
+def wp_bpe_ft(pair: PairStats) -> float:
+    """c / (f(u) f(v)), for pairs seen at least twice."""
+    return wp_bpe_base(pair)
+
+
+def wp_bpe_pig(pair: PairStats) -> float:
+    """c log2 r: the information gained over all occurrences."""
+    return pair.count * math.log2(pair.ratio)
+
+
+def wp_bpe_ppig(pair: PairStats, beta: float = 0.35) -> float:
+    """c max(0, log2 r) / L^β: positive information gain, discounted by length."""
+    return pair.count * max(0.0, math.log2(pair.ratio)) / math.pow(pair.length, beta)
+
+
+def wp_bpe_scp(pair: PairStats, discount: float = 0.75) -> float:
+    """max(0, c − 0.75) / √(f(u) f(v)): how well each token predicts the other."""
+    return max(0.0, pair.count - discount) / math.sqrt(pair.left * pair.right)
+
+
+def wp_bpe_npmi(pair: PairStats, gamma: float = 0.5) -> float:
+    """c^γ ln r / −ln(c / N): normalised PMI, weighted by frequency."""
+    # ln r = ln(N / c) + ln(c² / f(u) f(v)). With N in one place, rounding cannot raise the score.
+    shortfall = math.log(pair.count**2 / (pair.left * pair.right))
+    return math.pow(pair.count, gamma) * (1 + shortfall / math.log(pair.total / pair.count))
+
+
+def _fall(x: float, by: float) -> float:
+    """g(x) − g(x − by) for g(x) = x log2 x, without subtracting two large numbers."""
+    rest = (x - by) * math.log1p(-by / x) / math.log(2) if by < x else 0.0
+    return by * math.log2(x) - rest
+
+
+def mdl_bits(pair: PairStats, token_bits: float = 24.0, byte_bits: float = 8.0) -> float:
+    """The bits saved on the text under a unigram code, less 24 + 8L to store the token."""
+    c = pair.disjoint
+    parts = _fall(pair.left, 2 * c) if pair.same else _fall(pair.left, c) + _fall(pair.right, c)
+    saved = _fall(pair.total, c) - parts + c * math.log2(c) - token_bits - byte_bits * pair.length
+    return saved if saved > 0 else NEVER
+
+
+def morpheme_bpe(pair: PairStats, strength: float = 2.0) -> float:
+    """c e^(λM): frequency, raised within the lexicon's morphs and lowered across them."""
+    score = pair.count * math.exp(strength * pair.alignment)
+    return score if score >= 1 else NEVER
+
+
+def fields_read(function: Callable[..., float]) -> set[str]:
+    """The fields that a score may depend on: all, if the pair is used other than as `pair.x`."""
+    code = function.__code__
+    pair, read = code.co_varnames[0], set()
+    for step, following in pairwise(dis.get_instructions(code)):
+        # From Python 3.13, one instruction may name two variables.
+        names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        if pair in names and re.search("FAST|DEREF|CELL|CLOSURE", step.opname):
+            if following.opname != "LOAD_ATTR" or pair in names[:-1]:
+                return set(PairStats._fields)
+            read.add(following.argval)
+    return read
+
+
+@dataclass(frozen=True)
+class Score:
+    function: Callable[..., float]
+    min_count: int = 1
+    #: Merging only lowers N. If that never raises a score, an old score bounds the current one.
+    falls_with_total: bool = False
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The function's arguments after the pair, with their defaults."""
+        _, *others = inspect.signature(self.function).parameters.values()
+        return {parameter.name: float(parameter.default) for parameter in others}
+
+
+SCORES = {
+    function.__name__: Score(function, min_count, falls_with_total=True)
+    for min_count, functions in {
+        1: (bpe_frequency, length_penalized, wp_bpe_base, wp_bpe_pig, morpheme_bpe),
+        2: (wordpiece_pmi, wp_bpe_ft, wp_bpe_ppig, wp_bpe_scp, wp_bpe_npmi, mdl_bits),
+    }.items()
+    for function in functions
+}

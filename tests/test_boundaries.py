@@ -1,0 +1,141 @@
+import lzma
+
+import pytest
+import tokenizers
+from samples import byte_tokenizer, values
+from tokenizers import models, normalizers, pre_tokenizers
+
+import mutant_nb as mn
+
+ENTRIES = [["un", "kind"], ["कर", "ता"], ["NA"]]
+LISTS = {
+    "en.tsv": "unkind\tun @@kind\t010\nकरता\tकर @@ता\t100\nNA\tNA\t000\nran\trun @@ed\t100\n",
+    "en.csv": '\ufeffMy words\r\nword;morphs\r\n"unkind";un + kind\r\nकरता;कर+ता\r\n\r\nNA;NA',
+    "en.txt": "unkind un kind\nकरता कर ता\nNA NA\n",
+    "eng.csv": "unkind,un-kind\nकरता, कर-ता\nNA,NA\n",
+    "eng.tsv": "unkind\tun|kind\nकरता\tकर|ता\nNA\tNA\t\n",
+}
+
+
+def gold(folder, text, name="en.tsv"):
+    (folder / name).write_bytes(text.encode())
+    return mn.read_morphology(folder / name)
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_every_form_of_list(tmp_path, name):
+    found = gold(tmp_path, LISTS[name], name)
+    assert (found.to_polars()["morphs"].to_list(), found.languages) == (ENTRIES, ["eng_Latn"])
+
+
+def test_lists_with_faults(tmp_path):
+    with pytest.raises(mn.InputError, match=r"en\.tsv, line 2: a word without"):
+        gold(tmp_path, "ab\ta+b\ncd\nef\te+f")
+    with pytest.raises(mn.InputError, match="no word with morphs that spell it"):
+        gold(tmp_path, "ab\t12\n")
+    with pytest.warns(mn.Notice, match="left out 1 entries"):
+        assert len(gold(tmp_path, "ab\ta+b\nran\trun+ed")) == 1
+
+
+def test_stems_are_inferred_and_labelled(tmp_path):
+    table = "करना\tकरता\tV;PRS\nकरना\tकरता\tV;PL\nकरना\tकरता है\tV;SG\n"
+    table += "करना\tकिया\tV;PST\nघर\tघरों\tN;PL\n"
+    found = gold(tmp_path, table, "hin.tsv")
+    assert found.to_polars()["morphs"].to_list() == [["कर", "ता"], ["घर", "ों"]]
+    assert found.name.endswith("(inferred)")
+
+
+def test_morph_f1_by_hand(tmp_path):
+    tokenizer = byte_tokenizer("t", ("a", "b"), ("c", "d"))
+    # ab|cd: exact. ab|c|e: one of two cuts is right. ab: uncut, as gold. cd: uncut, unlike gold.
+    words = gold(tmp_path, "abcd\tab+cd\nabce\tab+ce\nab\tab\ncd\tc+d\n")
+    assert values(mn.evaluate(tokenizer, words)) == pytest.approx(
+        {
+            "morph_f1": (1 + 2 / 3 + 1 + 0) / 4,
+            "morph_precision": (1 + 1 / 2 + 1 + 0) / 4,
+            "morph_recall": 3 / 4,
+            "unknown_rate": 0,
+        }
+    )
+    gold(tmp_path, "cd\tc+d", "hi.tsv")
+    board = mn.leaderboard(mn.evaluate(tokenizer, mn.read_morphology(tmp_path))).row(0, named=True)
+    assert board["macro_morph_f1"] == pytest.approx(1 / 3)
+    assert board["word_weighted_morph_f1"] == pytest.approx(8 / 15)
+    pair = mn.compare(tokenizer, byte_tokenizer("bytes"), words)
+    assert pair["difference"].item() == pytest.approx(2 / 3 - (1 / 2 + 1 / 2 + 0 + 1) / 4)
+
+
+def test_markers_and_normalisers_move_no_cut(tmp_path):
+    words = gold(tmp_path, "ﬁnest\tﬁn+est\n")
+    wordpiece = tokenizers.Tokenizer(models.WordPiece({"[UNK]": 0, "fin": 1, "##est": 2}))
+    unigram = tokenizers.Tokenizer(
+        models.Unigram([("?", 0), ("▁", -1), ("fin", -1), ("est", -1)], 0)
+    )
+    unigram.pre_tokenizer = pre_tokenizers.Metaspace()
+    for live in (wordpiece, unigram):
+        live.normalizer = normalizers.NFKC()
+        assert values(mn.evaluate(live, words))["morph_f1"] == 1
+    assert mn.evaluate(wordpiece, gold(tmp_path, "xy\tx+y"))["flagged"].all()
+
+
+def test_identifiers_are_mined_by_frequency_then_alphabet():
+    code = "getUser getUser HTTPServer utf8Text __init__ _a__b_ max-width n-1 0xFF größeWert plain"
+    found = mn.mine_identifiers({"code": [f"{code} {'a_' * 33}"]}).to_polars()["morphs"].to_list()
+    expected = [["get", "User"], ["HTTP", "Server"], ["_a", "__b_"], ["max", "-width"]]
+    assert found == [*expected, ["utf8", "Text"]]
+    assert len(mn.mine_identifiers({"code": [code]}, count=2)) == 2
+
+
+@pytest.mark.parametrize(
+    ("merges", "f1"),
+    [
+        ([("a", "b"), ("c", "d")], 1),  # _|ab|_|_|cd|_
+        ([("a", "b"), ("c", "d"), ("ab", "_"), ("_", "cd")], 1),  # _|ab_|_cd|_
+        ([("a", "b")], 2 / 3),  # and c|d
+        ([("a", "b"), ("ab", "_"), ("ab_", "_"), ("ab__", "c")], 0),  # _|ab__c|d|_
+    ],
+)
+def test_cuts_at_delimiters_count_once(merges, f1):
+    names = mn.mine_identifiers({"code": ["_ab__cd_"]})
+    found = values(mn.evaluate(byte_tokenizer("t", *merges), names))
+    assert found["identifier_f1"] == pytest.approx(f1)
+
+
+def test_the_starter_lexicon_is_labelled_and_apart_from_its_test_words(small_text):
+    test, lexicon = mn.read_morphology(), mn.read_morphology(split="train")
+    assert len(lexicon.without(test)) == len(lexicon) > len(test) > 100
+    with pytest.warns(mn.Notice, match="model-labelled"):
+        tokenizer = mn.train(small_text, "morpheme_bpe", 600)
+    assert set(mn.evaluate(tokenizer, test)["dataset"]) == {"starter (model-labelled)"}
+    with pytest.warns(mn.Notice, match=f"{len(lexicon)} of {len(lexicon)} test words"):
+        mn.evaluate(tokenizer, lexicon)
+
+
+def test_metrics_need_their_kind_of_data():
+    with pytest.raises(mn.InputError, match="need read_morphology"):
+        mn.evaluate(byte_tokenizer("t"), {"en": ["a"]}, metrics=["morph_f1"])
+
+
+def test_published_counts_and_gpt2(shared, outside):
+    results = mn.evaluate(outside("gpt2"), mn.read_morphology(shared / "morph"), metrics="morph_f1")
+    headline = results.filter(dataset="sigmorphon2022")
+    counts = {"eng_Latn": 40_455, "fra_Latn": 6_299, "hun_Latn": 61_213, "spa_Latn": 10_129}
+    assert dict(headline.select("language", "n").rows()) == counts
+    assert round(headline.filter(language="eng_Latn")["value"].item(), 3) == 0.246
+    inferred = results.filter(dataset="unimorph (inferred)")["language"].to_list()
+    assert inferred == ["ben_Beng", "guj_Gujr", "hin_Deva", "kan_Knda"]
+
+
+def test_morph_f1_equals_a_count_of_byte_offsets(shared, outside):
+    path, scores = shared / "morph" / "sigmorphon2022" / "fra.test.tsv.xz", []
+
+    def cuts(parts):
+        return {len(b"".join(parts[:n])) for n in range(1, len(parts))}
+
+    for line in lzma.decompress(path.read_bytes()).splitlines():
+        word, morphs, _ = line.split(b"\t")
+        if morphs.replace(b" @@", b"") == word:
+            ours, true = cuts(outside("gpt2").tokens(word.decode())), cuts(morphs.split(b" @@"))
+            scores.append(2 * len(ours & true) / (len(ours) + len(true)) if ours | true else 1)
+    found = values(mn.evaluate(outside("gpt2"), mn.read_morphology(path)))
+    assert found["morph_f1"] == pytest.approx(sum(scores) / len(scores))
