@@ -10,7 +10,7 @@ import polars as pl
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.datasets import is_data_folder, open_data
 from mutant_nb.corpus.read import ReadOptions, read_corpus
-from mutant_nb.errors import CorpusError, SettingError
+from mutant_nb.errors import CorpusError
 from mutant_nb.metrics.evaluate import Scoring, contestants, score
 from mutant_nb.results import results_path, save_results
 from mutant_nb.tokenizer.tokenizer import check_folder
@@ -31,8 +31,6 @@ def report(options: Namespace) -> int:
     from mutant_nb.reports.build import build_report
     from mutant_nb.reports.study import Request
 
-    if options.notebooks and not options.notebooks.is_dir():
-        raise SettingError(f"{options.notebooks}: no such folder of notebooks. Check the path.")
     request = Request(
         options.out,
         options.data,
@@ -99,8 +97,7 @@ def evaluate(options: Namespace) -> int:
 
 def _wide(results: pl.DataFrame, metrics: list[str] | None) -> str:
     """A row for each language and tokenizer, for the terminal."""
-    keys = ["language", "tokenizer", "flagged"]
-    keys = ["dataset", *keys] if results["dataset"].n_unique() > 1 else keys
+    keys = ["dataset", "language", "tokenizer", "flagged"]
     table = (
         results.filter(pl.col("metric").is_in(metrics or _TERMINAL_METRICS))
         .pivot("metric", index=keys, values="value")

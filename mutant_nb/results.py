@@ -56,7 +56,18 @@ def select_metric(results: pl.DataFrame, metric: str) -> pl.DataFrame:
 def results_path(path: PathLike) -> Path:
     if Path(path).suffix.lower() not in (".csv", ".parquet"):
         raise ResultsError(f"{path}: a results file must end in .csv or .parquet.")
-    return Path(path)
+    return Path(path).expanduser()
+
+
+def is_results_file(path: Path) -> bool:
+    try:
+        if path.suffix.lower() == ".parquet":
+            with path.open("rb") as file:
+                return set(SCHEMA) <= set(pl.read_parquet_schema(file))
+        with path.open("rb") as file:
+            return file.read(200).startswith(",".join(SCHEMA).encode())
+    except (OSError, pl.exceptions.PolarsError):
+        return False
 
 
 def save_results(results: pl.DataFrame, path: PathLike) -> None:

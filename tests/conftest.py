@@ -43,10 +43,8 @@ def outside():
         if name not in loaded:
             try:
                 loaded[name] = mn.load(name)
-            except mn.InputError as error:
-                if isinstance(error, UnavailableError) or "cannot be reached" in str(error):
-                    pytest.skip(f"{name} is not available: {error}")
-                raise
+            except UnavailableError as error:
+                pytest.skip(f"{name} is not available: {error}")
         return loaded[name]
 
     return load

@@ -21,7 +21,7 @@ def test_train_then_evaluate(tmp_path, capsys):
     assert run(*train, "--vocab-size", 259, "--out", tmp_path / ".ours") == 0
     evaluate = "evaluate", tmp_path / "hi.txt", "--tokenizer", tmp_path / ".ours"
     assert run(*evaluate) == 0
-    assert capsys.readouterr().out.splitlines()[-1].split()[:4] == [
+    assert capsys.readouterr().out.splitlines()[-1].split()[1:5] == [
         "hin_Deva",
         ".ours",
         "3",
@@ -49,6 +49,7 @@ def test_training_on_a_data_folder_leaves_its_test_text_out(tmp_path):
         ("train missing --out x --vocab_size 5", "Did you mean --vocab-size"),
         ("train missing --out x", "missing: no such file"),
         ("evaluate missing --tokenizer llama4 --out x.xlsx", ".csv or .parquet"),
+        ("report --notebooks missing", "holds no report notebook"),
         ("report --vocab-size 100", "minimum is 256"),
         ("report --tokenizer mutant-indic --language hinid", "Did you mean 'hin"),
         ("report --tokenizer mutant-indic --data missing", "missing: no such file"),

@@ -104,6 +104,8 @@ def test_offline(monkeypatch):
     with pytest.warns(mn.Notice, match="Skipped gpt2. The hub cannot be reached"):
         results = mn.evaluate([byte_tokenizer("bytes"), "gpt2"], {"en": ["a"]})
     assert set(results["tokenizer"]) == {"bytes"}
+    with pytest.warns(mn.Notice, match="Skipped Qwen/Qwen3-8B"):
+        mn.evaluate([byte_tokenizer("bytes"), "Qwen/Qwen3-8B"], {"en": ["a"]})
     with pytest.raises(mn.InputError, match="Did you mean 'llama4'"):
         mn.evaluate(["lama4"], {"en": ["a"]})
 

@@ -227,6 +227,18 @@ def test_signatures_follow_text_model_and_settings():
     assert len({signed(), signed(MERGED), signed(text="ba"), signed(seed=1)}) == 4
 
 
+def test_the_signature_of_premium_covers_the_english_side():
+    one, two = (
+        mn.evaluate(BYTES, {"en": [t], "hi": ["क"]}, metrics="premium") for t in ("a", "bb")
+    )
+    assert one["signature"][1] != two["signature"][1]
+
+
+def test_a_baseline_that_loses_text_is_pointed_out():
+    with pytest.warns(mn.Notice, match="baseline lossy loses text in hin_Deva"):
+        mn.evaluate(BYTES, {"hi": ["क"]}, baseline=word_level("lossy", []))
+
+
 def test_results_on_other_text_are_not_ranked_together():
     pair = mn.evaluate([BYTES, MERGED], {"en": ["ab cd"]})
     other = mn.evaluate(mn.load(BYTES, name="elsewhere"), {"en": ["a"]})

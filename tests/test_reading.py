@@ -60,6 +60,12 @@ SAME = {
     "hi.csv": delimited(","),
     "hin.csv": "My corpus;\n\n" + delimited(";", ("ID", " Text ")),
     "hindi.csv": delimited(", "),
+    "hi/titled.csv": "Content\n" + delimited(";"),
+    "hi/titled-too.csv": "Hindi news, text\n" + delimited(","),
+    "hi/tagged.json": json.dumps({"tags": ["news"], "train": LINES[:1], "test": LINES[1:]}),
+    "named.json": json.dumps({"language": "hi", "text": LINES}),
+    "hi.txt.bak": TEXT,
+    "it/hin_Deva.txt": TEXT,
     "hi.tsv": "id\ttext\n" + "".join(f"1\t{line}\n" for line in LINES),
     "all.csv": delimited(",", ("lang", "text")).replace("1,", "hi,"),
     "all.jsonl": "".join(json.dumps({"language": "Hindi", "text": t}) + "\n" for t in LINES),
@@ -125,6 +131,46 @@ def test_choosing_languages(tmp_path):
         rows(tmp_path, ["te"])
 
 
+def test_a_language_column_is_heeded_when_choosing(tmp_path):
+    write(tmp_path, "en.jsonl", '{"text": "a"}\n{"text": "क", "lang": "hi"}')
+    write(tmp_path, "ta.txt", b"never opened \xff")
+    assert rows(tmp_path, ["hi"]) == [("hin_Deva", "क")]
+    with pytest.raises(mn.InputError):
+        rows(tmp_path, [])
+
+
+def test_stray_quotes_do_not_join_tsv_rows(tmp_path):
+    path = write(tmp_path, "en.tsv", 'id\ttext\n1\t"Hello he said\n2\tand left."\n')
+    assert mn.read_corpus(path).texts("en").to_list() == ['"Hello he said', 'and left."']
+
+
+def test_czech_is_not_c_sharp(tmp_path):
+    assert rows(write(tmp_path, "train.cs", "a\nb")) == [("ces_Latn", "a"), ("ces_Latn", "b")]
+
+
+def test_our_own_outputs_are_not_text(tmp_path):
+    write(tmp_path, "en.txt", "ab ab")
+    tokenizer = mn.train(tmp_path, "bpe_frequency", 257)
+    tokenizer.save(tmp_path / "ours")
+    for name in ("results.csv", "results.parquet"):
+        mn.save_results(mn.evaluate(tokenizer, {"en": ["b"]}), tmp_path / name)
+    assert rows(tmp_path) == [("eng_Latn", "ab ab")]
+
+
+def test_a_test_folder_is_tested_and_never_trained_on(tmp_path):
+    write(tmp_path, "train/hi.txt", "क")
+    write(tmp_path, "test/hi.txt", "ख")
+    data = open_data(tmp_path, None, ReadOptions())
+    assert [rows(part) for part in (data.train, *data.tests)] == [[("hin_Deva", t)] for t in "कख"]
+    with pytest.raises(mn.InputError, match="must stay apart"):
+        rows(tmp_path)
+
+
+def test_blanks_that_shift_parallel_lines():
+    with pytest.warns(mn.Notice, match="no longer pair up"):
+        mn.read_corpus({"en": ["1", "", "3", "4"], "hi": ["१", "२", "", "४"]})
+
+
 def test_only_newlines_end_a_line(tmp_path):
     line = "a\u2028b\x85c\x0cd\0e"
     assert rows(write(tmp_path, "en.txt", line + "\n")) == [("eng_Latn", line)]
@@ -143,6 +189,9 @@ def test_only_newlines_end_a_line(tmp_path):
         ("hi.txt", " \n\n", "no text found"),
         ("hi.csv", "a;b\n1;2\n", "'a', 'b'"),
         ("hi.jsonl", '{"a": "x", "b": "y"}', "'a', 'b'"),
+        ("hi.jsonl", '{"id": "a1", "translation": {"hi": "x"}}', "'translation'"),
+        ("hi.jsonl", '{"review": "x", "tags": ["a", "b"]}', "'review', 'tags'"),
+        ("hi.csv", "code,name,review\nhi,a,b\n", "'review'"),
         ("hi.json", '[\n"a",\n"b" "c"]', "line 3"),
         ("hi.json", "[" * 100_000, "nested"),
         ("hi.parquet", b"PAR1", "Parquet"),

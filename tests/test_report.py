@@ -108,6 +108,12 @@ def test_a_rerun_does_only_what_changed(root):
     assert [p.name for p in (root / "out {a}" / "languages").iterdir()] == ["hin_Deva.html"]
 
 
+def test_an_algorithm_can_be_the_baseline(root):
+    assert report(root, "--language", "hi", "--baseline", "bpe_frequency") == 0
+    results = mn.load_results(root / "out {a}" / "results.parquet")
+    assert set(results["baseline"]) == {None, "bpe_frequency"}
+
+
 def with_cell(root, source):
     notebook = nbformat.read(bundled("notebooks", "language.ipynb"), as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(source))

@@ -1,7 +1,7 @@
 """A data folder, or the starter, as training text and test sets that share no source."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -9,9 +9,10 @@ from pathlib import Path
 import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus, document_hashes
-from mutant_nb.corpus.languages import choose_languages, language_code
+from mutant_nb.corpus.files import find_files, narrowed
+from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.corpus.overlap import unseen
-from mutant_nb.corpus.read import ReadOptions, build_corpus, find_files, read_corpus, read_files
+from mutant_nb.corpus.read import ReadOptions, build_corpus, read_corpus, read_files
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import CorpusError, notify
 from mutant_nb.storage import PathLike
@@ -27,10 +28,10 @@ class Data:
     is_starter: bool
 
 
-def hold_out(corpus: Corpus, languages: Iterable[str]) -> tuple[Corpus, Corpus]:
+def hold_out(corpus: Corpus, languages: Sequence[str]) -> tuple[Corpus, Corpus]:
     """Set a tenth of these languages' documents aside, by hash, so that copies stay together."""
     kept, held = dict(corpus._documents), {}
-    for language in choose_languages(languages, corpus.languages):
+    for language in choose_languages(languages, corpus.languages) if languages else ():
         texts = corpus.texts(language)
         chosen = pl.Series(document_hashes(texts) % HOLD_OUT_ONE_IN == 0)
         kept[language], held[language] = texts.filter(~chosen), texts.filter(chosen)
@@ -70,7 +71,7 @@ def open_data(folder: PathLike | None, languages: list[str] | None, options: Rea
             tests.append(held.select(set(held.languages) - set(thin)))
     if not tests:
         raise CorpusError(
-            f"{folder}: nothing to test on. Add documents, or files under parallel/<set>/."
+            f"{folder}: nothing to test on. Add documents, or files under test/ or parallel/<set>/."
         )
     return Data(train or None, tests, is_starter=not folder)
 
@@ -84,25 +85,23 @@ def _starter() -> list[Corpus | None]:
 def _read_folder(
     folder: Path, languages: list[str] | None, options: ReadOptions
 ) -> list[Corpus | None]:
-    """The training text, then each parallel set. A plain folder of text is all training text."""
+    """The training text, then each test set. A plain folder of text is all training text."""
     parallel = folder / "parallel"
     sets = sorted(path for path in parallel.glob("[!.]*") if path.is_dir())
     if not sets and parallel.is_dir():
         sets = [parallel]
     train = folder / "train" if is_data_folder(folder) else None if sets else folder
-    found = {root: find_files([root]) for root in [train, *sets] if root}
-    names = sorted({name for files in found.values() for name in files.values()})
-    if languages is not None and all(map(language_code, names)):
-        wanted = choose_languages(languages, names)
-        found = {
-            root: {path: name for path, name in files.items() if name in wanted}
-            for root, files in found.items()
-        }
-
-    def read(root: Path | None) -> Corpus | None:
-        if root is None or not found[root]:
-            return None
-        table, files = read_files(found[root], None, options)
-        return build_corpus(table, root.absolute().name, root != train, files)
-
-    return [read(root) for root in [train, *sets]]
+    # Whether each part is parallel; None leaves that to be inferred.
+    parts: dict[Path, bool | None] = {train: False} if train else {}
+    parts |= dict.fromkeys(sets, True)
+    if train != folder and (folder / "test").is_dir():
+        parts[folder / "test"] = None
+    corpora: list[Corpus | None] = [] if train else [None]
+    for root, found in zip(
+        parts, narrowed([find_files([p]) for p in parts], languages), strict=True
+    ):
+        table, files = read_files(found, options)
+        corpora.append(
+            build_corpus(table, root.absolute().name, parts[root], files) if found else None
+        )
+    return corpora

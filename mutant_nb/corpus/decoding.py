@@ -22,6 +22,8 @@ else:
 COMPRESSED = (".gz", ".xz", ".bz2", ".zst")
 SURROGATE = re.compile("[\ud800-\udfff]")
 
+_HEAD_BYTES = 1 << 20
+
 _ARCHIVES: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
     rb"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
     rb"\xfd7zXZ": lzma.LZMAFile,
@@ -87,10 +89,11 @@ def check_encoding(encoding: str) -> None:
         ) from None
 
 
-def read_bytes(path: Path) -> tuple[bytes, bool]:
+def read_bytes(path: Path, head_only: bool = False) -> tuple[bytes, bool]:
     """A file's content, decompressed if need be, and whether all of it could be."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as source:
+            data = source.read(_HEAD_BYTES if head_only else -1)
     except OSError as error:
         raise CorpusError(f"{path}: {error.strerror}. Check the path and its rights.") from None
     for magic, archive in _ARCHIVES.items():
@@ -100,6 +103,8 @@ def read_bytes(path: Path) -> tuple[bytes, bool]:
                 with archive(io.BytesIO(data)) as file:
                     while chunk := file.read1(1 << 20):
                         chunks.append(chunk)
+                        if head_only and sum(map(len, chunks)) >= _HEAD_BYTES:
+                            break
             except (EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError):
                 return b"".join(chunks), False
             return b"".join(chunks), True

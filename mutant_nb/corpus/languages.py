@@ -122,4 +122,6 @@ def choose_languages(wanted: str | Iterable[str], present: Iterable[str]) -> lis
             if not hint.startswith("Did"):
                 hint = suggestion(name, present)
             raise SettingError(f"Unknown language {name!r}. {hint}")
+    if not chosen:
+        raise SettingError(f"No language was chosen. Choose from: {', '.join(present)}.")
     return list(dict.fromkeys(chosen))

@@ -9,9 +9,9 @@ from pathlib import Path
 import polars as pl
 
 from mutant_nb.corpus.decoding import BadLines, check_encoding, read_text
+from mutant_nb.corpus.files import as_paths, find_files
 from mutant_nb.corpus.gold import SCHEMA, Gold
 from mutant_nb.corpus.languages import choose_languages
-from mutant_nb.corpus.read import as_paths, find_files
 from mutant_nb.errors import CorpusError, check_name, notify
 from mutant_nb.storage import PathLike, bundled
 

@@ -14,8 +14,20 @@ from mutant_nb.corpus.decoding import SURROGATE, BadLines, read_bytes
 from mutant_nb.corpus.languages import language_code
 from mutant_nb.errors import CorpusError
 
-TEXT_COLUMNS = ("text", "sentence", "content", "document", "body", "paragraph", "article", "code")
+TEXT_COLUMNS = ("text", "sentence", "content", "document", "body", "paragraph", "article")
 LANGUAGE_COLUMNS = ("language", "lang")
+_NEVER_TEXT = (*LANGUAGE_COLUMNS, "id", "uid", "key", "url", "source", "label", "date", "path")
+_WRAPPERS = (
+    "data",
+    "texts",
+    "sentences",
+    "documents",
+    "lines",
+    "train",
+    "dev",
+    "validation",
+    "test",
+)
 _TITLE_ROWS = 20  # how far down a header is looked for
 
 Record = tuple[str | None, str | None]  # language as written, text
@@ -37,7 +49,7 @@ def _text_column(
     """The column asked for, one with a usual name, or the only one that holds text."""
     if found := _find(columns, [asked] if asked else TEXT_COLUMNS):
         return found
-    others = [column for column in textual if column.strip().lower() not in LANGUAGE_COLUMNS]
+    others = [column for column in textual if column.strip().lower() not in _NEVER_TEXT]
     if len(others) == 1 and not asked:
         return others[0]
     listed = ", ".join(repr(column[:40]) for column in columns[:30]) or "none"
@@ -48,7 +60,9 @@ def _text_column(
 
 
 def from_frame(frame: pl.DataFrame, where: object, text_column: str | None) -> pl.DataFrame:
-    textual = [name for name, dtype in frame.schema.items() if dtype == pl.String]
+    textual = [
+        name for name, dtype in frame.schema.items() if dtype == pl.String or dtype.is_nested()
+    ]
     text = _text_column(where, frame.columns, textual, text_column)
     if frame.schema[text] not in (pl.String, pl.Categorical, pl.Enum, pl.Binary, pl.Null):
         raise CorpusError(
@@ -88,7 +102,7 @@ def from_delimited(text: str, tabs: bool, text_column: str | None, bad: BadLines
     # A header typed as `id, text` shows that the space after a delimiter is not text.
     padded = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
     rows = _rows(lines, start, delimiter=delimiter, skipinitialspace=padded)
-    if delimiter == "\t" and any(row is None for _, row in rows):
+    if delimiter == "\t" and any(row is None or _swallows_a_row(row) for _, row in rows):
         # Most TSV has no quoting: there a sentence may simply start with a quotation mark.
         rows = _rows(lines, start, delimiter=delimiter, quoting=csv.QUOTE_NONE)
     records: list[Record] = []
@@ -106,6 +120,10 @@ def from_delimited(text: str, tabs: bool, text_column: str | None, bad: BadLines
     return records_table(records)
 
 
+def _swallows_a_row(row: list[str]) -> bool:
+    return any("\t" in cell.partition("\n")[2].lstrip("\t") and "\n\t" not in cell for cell in row)
+
+
 def _header(lines: list[str], tabs: bool, text_column: str | None) -> tuple[int, str, list[str]]:
     """The index of the first row of data, the delimiter and the column names."""
     delimiters = "\t,;|" if tabs else ",;\t|"
@@ -118,7 +136,11 @@ def _header(lines: list[str], tabs: bool, text_column: str | None) -> tuple[int,
     names = [text_column] if text_column else TEXT_COLUMNS
     named = [candidate for candidate in candidates if _find(candidate[2], names)]
     if named:
-        return named[0]
+        # A title can hold the word "text", too. Then the true header is the next line.
+        start, _, first = named[0]
+        below = next((c[0] for c in candidates if c[0] > start), None)
+        wider = [c for c in named if c[0] == below and len(c[2]) >= max(2, len(first))]
+        return wider[0] if wider and not _find(first, LANGUAGE_COLUMNS) else named[0]
     return max(candidates[: len(delimiters)], key=lambda c: len(c[2]), default=(0, ",", []))
 
 
@@ -179,16 +201,24 @@ def _from_document(value: object, text_column: str | None, bad: BadLines) -> pl.
         column = _find(list(value), [text_column] if text_column else TEXT_COLUMNS)
         lists = {key: item for key, item in value.items() if isinstance(item, list)}
         if column in lists:  # a table stored by column
-            rows = [dict(zip(lists, row, strict=False)) for row in zip_longest(*lists.values())]
+            single = {key: item for key, item in value.items() if key not in lists}
+            rows = [single | dict(zip(lists, r, strict=True)) for r in zip_longest(*lists.values())]
             return _from_document(rows, text_column, bad)
-        if lists and column is None:  # {"hi": [...], "ta": [...]} or {"data": [...]}
+        if any(map(language_code, lists)):  # {"hi": [...], "ta": [...]}
+            parts = list(lists.items())
+        else:  # {"language": "hi", "data": [...]}
+            name = value.get(_find(list(value), LANGUAGE_COLUMNS))
+            parts = [
+                (name if isinstance(name, str) else None, items)
+                for key, items in lists.items()
+                if key.lower() in _WRAPPERS or (items and isinstance(items[0], dict))
+            ]
+        if parts and column is None:
             return pl.concat(
                 _from_document(items, text_column, bad).with_columns(
-                    pl.col("language").fill_null(
-                        pl.lit(key if len(lists) > 1 else language_code(key), pl.String)
-                    )
+                    pl.col("language").fill_null(pl.lit(name, pl.String))
                 )
-                for key, items in lists.items()
+                for name, items in parts
             )
     return _from_values([(1, value)], "line", text_column, bad)
 
@@ -200,7 +230,7 @@ def _from_values(
     column = language = None
     if objects:
         columns = list(dict.fromkeys(key for record in objects for key in record))
-        textual = [key for key in columns if isinstance(objects[0].get(key), str)]
+        textual = [key for key in columns if isinstance(objects[0].get(key), str | list | dict)]
         column = _text_column(bad.path, columns, textual, text_column)
         language = _find(columns, LANGUAGE_COLUMNS)
     records: list[Record] = []

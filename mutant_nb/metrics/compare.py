@@ -99,10 +99,11 @@ def _differences(
     chosen = {name: METRICS[name] for name in metrics}
     a, b = (measure(side, metrics, scoring) for side in sides)
     drawn_a, drawn_b = (scoring.bootstrap.replicates(s.tallies, chosen, s.stream) for s in sides)
-    shared = (ours.flagged, theirs.flagged), ours.tallies.height, scoring.signature(ours, theirs)
+    shared = (ours.flagged, theirs.flagged), ours.tallies.height
     for name in metrics:
         replicates = drawn_a[name] - drawn_b[name] if name in drawn_a else None
-        yield name, _Difference((a[name], b[name]), replicates, *shared)
+        signature = scoring.signature(name, ours, theirs)
+        yield name, _Difference((a[name], b[name]), replicates, *shared, signature)
 
 
 def _macro(cells: list[_Difference]) -> _Difference:

@@ -11,7 +11,7 @@ from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import SettingError, TokenizerError, check_name
+from mutant_nb.errors import SettingError, TokenizerError, check_name, notify
 from mutant_nb.metrics import formulas
 from mutant_nb.metrics.bootstrap import Bootstrap, interval
 from mutant_nb.metrics.boundaries import gold_samples
@@ -56,10 +56,11 @@ class Scoring:
             lacking.append("english_tokens")
         return [name for name, metric in known.items() if metric.needs not in lacking]
 
-    def signature(self, sample: Sample, baseline: Sample | None) -> str:
+    def signature(self, metric: str, sample: Sample, baseline: Sample | None) -> str:
         return results.signature(
             version=DEFINITIONS_VERSION,
             text=sample.text_hash,
+            english=sample.english_hash if metric == "premium" else None,
             model=sample.tokenizer.fingerprint,
             baseline=baseline and baseline.tokenizer.fingerprint,
             order=float(self.renyi_order),
@@ -119,11 +120,19 @@ def score(
     if isinstance(corpus, Corpus):
         warn_of_overlap(list(counted.values()), corpus)
     rows: list[dict[str, object]] = []
+    lossy = []
     for samples in samples_of(list(counted.values()), corpus, metrics, count):
         by_name = dict(zip(counted, samples, strict=True))
         reference = by_name[baseline.name] if baseline else None
+        if reference and reference.flagged and {"nsl", "nsl_per_line"} & set(metrics):
+            lossy.append(reference.language)
         for name in shown:
             rows += _rows(by_name[name], reference, metrics, scoring)
+    if baseline and lossy:
+        notify(
+            f"The baseline {baseline.name} loses text in {', '.join(lossy)}, so nsl and reduction "
+            "mean little there. Choose another baseline."
+        )
     order = pl.col("tokenizer").cast(pl.Enum(list(shown)))
     return pl.DataFrame(rows, schema=results.SCHEMA).sort(order, "language", maintain_order=True)
 
@@ -184,5 +193,5 @@ def _rows(
             "n": sample.tallies.height,
             "flagged": flagged,
             "baseline": against and against.tokenizer.name,
-            "signature": scoring.signature(sample, against),
+            "signature": scoring.signature(name, sample, against),
         }

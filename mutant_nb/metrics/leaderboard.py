@@ -24,7 +24,7 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
 
     # What two tokenizers must share to be ranked together.
     basis = pl.concat_str(
-        "language", *(signed(key).fill_null("") for key in ("text", "baseline", "order"))
+        "language", *(signed(key).fill_null("") for key in ("text", "english", "baseline", "order"))
     )
     ranked = select_metric(results, metric).group_by(_KEYS, maintain_order=True)
     board = ranked.agg(

@@ -24,6 +24,7 @@ class Sample:
     language: str
     text_hash: str
     tallies: pl.DataFrame
+    english_hash: str | None = None  # of the text that `english_tokens` counts
 
     @property
     def stream(self) -> str:
@@ -48,6 +49,7 @@ def take_samples(
         check_aligned(corpus)
     size = sum(total_bytes(corpus.texts(code)) for code in corpus.languages)
     english: dict[str, pl.Series] = {}
+    english_hash = text_fingerprint(corpus.texts(ENGLISH)) if premium else None
     with progress(f"Evaluating on {corpus.name}", size * len(tokenizers), "B") as bar:
         for language in sorted(corpus.languages, key=lambda code: code != ENGLISH):
             texts = corpus.texts(language)
@@ -59,14 +61,18 @@ def take_samples(
                 if premium:
                     reference = english.setdefault(tokenizer.name, tallies["tokens"])
                     tallies = tallies.with_columns(english_tokens=reference.head(len(texts)))
-                samples.append(Sample(tokenizer, corpus, language, text_hash, tallies))
+                samples.append(
+                    Sample(tokenizer, corpus, language, text_hash, tallies, english_hash)
+                )
                 bar.update(total_bytes(texts))
             yield samples
 
 
 def check_aligned(corpus: Corpus) -> None:
     if ENGLISH not in corpus.languages:
-        raise CorpusError(f"{corpus.name}: premium needs the English side. Add {ENGLISH}.")
+        raise CorpusError(
+            f"{corpus.name}: premium needs English. Include it in the files and the languages."
+        )
     expected = len(corpus.texts(ENGLISH))
     for language in corpus.languages:
         if (found := len(corpus.texts(language))) != expected:

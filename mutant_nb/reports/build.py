@@ -9,6 +9,7 @@ import vl_convert
 
 from mutant_nb.charts.style import slots
 from mutant_nb.corpus.languages import language_name
+from mutant_nb.errors import SettingError, suggestion
 from mutant_nb.progress import progress
 from mutant_nb.reports.execute import Job, run_notebooks
 from mutant_nb.reports.pages import Page, render
@@ -26,6 +27,8 @@ class Built:
 
 def build_report(request: Request, notebooks: Path | None = None) -> Built:
     """`notebooks` is a folder whose notebooks replace the bundled ones of the same name."""
+    if notebooks:
+        _check_notebooks(notebooks)
     run_study(request)
     out, report = request.out, Report(request.out)
     pages = _pages(report)
@@ -60,6 +63,15 @@ def build_report(request: Request, notebooks: Path | None = None) -> Built:
                 path.unlink(missing_ok=True)
     update_file(stamps_path, to_json(stamps))
     return Built(len(stale), len(pages) - len(stale), failures)
+
+
+def _check_notebooks(folder: Path) -> None:
+    found = sorted(path.name for path in folder.glob("*.ipynb"))
+    usual = [f"{name}.ipynb" for name in ("overview", "language", "tokenizer")]
+    if not set(found) & set(usual):
+        raise SettingError(
+            f"{folder}: holds no report notebook. {suggestion(found[0] if found else '', usual)}"
+        )
 
 
 def _pages(report: Report) -> list[Page]:

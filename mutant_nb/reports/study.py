@@ -115,10 +115,10 @@ def run_study(request: Request) -> None:
 def _gather(request: Request) -> tuple[Data, list[Tokenizer], list[Tokenizer]]:
     """The data, the tokenizers trained on it, and their rivals. All checks precede training."""
     asked = list(dict.fromkeys(request.tokenizers))
-    algorithms = [name for name in asked if name in ALGORITHMS] or DEFAULT_ALGORITHMS
+    algorithms = [name for name in asked if name in ALGORITHMS] or list(DEFAULT_ALGORITHMS)
     names = [name for name in asked if name not in ALGORITHMS] or list(DEFAULT_RIVALS)
     if request.baseline and request.baseline not in (*algorithms, *names):
-        names.append(request.baseline)
+        (algorithms if request.baseline in ALGORITHMS else names).append(request.baseline)
 
     def recipes(size: int | None) -> list[Recipe]:
         # One normaliser for all, so that only the algorithm differs.
@@ -165,7 +165,8 @@ def _choose_baseline(asked: str | None, tokenizers: list[Tokenizer], trained: in
     if asked in by_name:
         return by_name[asked]
     if asked:
-        model = load(asked).fingerprint
+        own = [t for t in tokenizers[:trained] if t.recipe["settings"]["algorithm"] == asked]
+        model = (own[0] if own else load(asked)).fingerprint
         if found := [tokenizer for tokenizer in tokenizers if tokenizer.fingerprint == model]:
             return found[0]
         raise SettingError(f"The baseline {asked!r} is not among: {', '.join(by_name)}.")

@@ -86,7 +86,7 @@ def hub_file(repository: str, names: tuple[str, ...] = MODEL_FILES) -> Path:
                 f"The hub has no {repository}. If it is private, sign in with `hf auth login`."
             ) from None
         except Exception as error:  # the HTTP client's own errors come through, too
-            raise TokenizerError(
+            raise UnavailableError(
                 f"The hub cannot be reached for {repository} ({type(error).__name__}). "
                 "Connect once, and it stays cached."
             ) from None

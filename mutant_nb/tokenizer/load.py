@@ -49,6 +49,9 @@ def load(source: object, *, name: str | None = None, pattern: str | None = None)
         try:
             found = baselines.hub_file(text)
         except TokenizerError as error:
+            # Without the hub, only an `owner/model` that is no local path is surely meant for it.
+            if isinstance(error, UnavailableError) and not path.parent.is_dir():
+                raise
             problem = str(error)
         else:
             return _from_path(found, name or text, pattern)
