@@ -4,11 +4,13 @@ import importlib
 from types import ModuleType
 
 from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.curate import curate
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.identifiers import mine_identifiers
 from mutant_nb.corpus.morphology import read_morphology
 from mutant_nb.corpus.read import read_corpus
 from mutant_nb.errors import InputError, Notice
+from mutant_nb.metrics.audit import audit
 from mutant_nb.metrics.compare import compare
 from mutant_nb.metrics.evaluate import evaluate
 from mutant_nb.metrics.leaderboard import leaderboard
@@ -16,7 +18,8 @@ from mutant_nb.results import load_results, save_results
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.scores import PairStats
-from mutant_nb.training.train import train
+from mutant_nb.training.stack import merge
+from mutant_nb.training.train import save_recipe, train
 
 __version__ = "0.1.0"
 
@@ -27,14 +30,18 @@ __all__ = [
     "Notice",
     "PairStats",
     "Tokenizer",
+    "audit",
     "compare",
+    "curate",
     "evaluate",
     "leaderboard",
     "load",
     "load_results",
+    "merge",
     "mine_identifiers",
     "read_corpus",
     "read_morphology",
+    "save_recipe",
     "save_results",
     "train",
 ]

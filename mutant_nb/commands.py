@@ -58,7 +58,9 @@ def train(options: Namespace) -> int:
         "engine",
         "name",
     ]
-    settings = {name: getattr(options, name) for name in [*names, "lexicon"]}
+    settings = {
+        name: getattr(options, name) for name in [*names, "lexicon", "curate", "mix", "dev"]
+    }
     settings |= {"special_tokens": options.special_token, "languages": options.language}
     recipe, name = plan_training(options.recipe, settings)
     check_folder(options.out)

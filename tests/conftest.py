@@ -74,6 +74,7 @@ def trained(small_text):
         "mutant-gpt2": train("mutant", pretokenizer="gpt2", normalizer="nfc"),
         "mutant-whitespace": train("mutant", pretokenizer="whitespace", normalizer="none"),
         "mutant-space_prefix": train("mutant", pretokenizer="space_prefix", normalizer="nfd"),
+        "mutant_plus": train("mutant_plus"),
         "super_bpe": train("super_bpe", pretokenizer="whitespace"),
         "boundless_bpe": train("boundless_bpe"),
         "wp_bpe_base": train("wp_bpe_base"),

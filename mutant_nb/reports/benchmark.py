@@ -25,7 +25,7 @@ from mutant_nb.progress import progress
 from mutant_nb.reports.markup import fragment
 from mutant_nb.reports.measure import run_measured
 from mutant_nb.reports.notebook import draw_offline
-from mutant_nb.reports.study import StoredTallies, code_hash
+from mutant_nb.reports.study import TRAINING_CODE, StoredTallies, code_hash
 from mutant_nb.results import save_results
 from mutant_nb.storage import PathLike, cached, digest, to_json, to_parquet, update_file
 from mutant_nb.tokenizer.load import distinct_names, load
@@ -173,7 +173,7 @@ def _train(text: Corpus, recipe: Recipe, out: Path) -> tuple[Tokenizer, tuple[fl
         return tokenizer, (time.perf_counter() - start, None)
 
     lexicon = recipe.lexicon and recipe.lexicon.fingerprint
-    key = digest(text.fingerprint, recipe.settings(), lexicon, code_hash("tokenizer", "training"))
+    key = digest(text.fingerprint, recipe.settings(), lexicon, code_hash(*TRAINING_CODE))
     stamp = scratch / f"{recipe.algorithm}-{key}.json"
     last = json.loads(stamp.read_bytes()) if stamp.exists() and folder.is_dir() else {}
     if not last or load(folder).fingerprint != last["model"]:

@@ -35,6 +35,7 @@ FORMAT_VERSION = 1
 DEFAULT_ALGORITHMS = ("mutant", "bpe_frequency", "unigram_lm")
 DEFAULT_RIVALS = (PRETRAINED, "llama4", "llama3", "tekken", "xlm-r", "gpt2")
 STARTER_VOCAB_SIZE = 16_384
+TRAINING_CODE = ("corpus", "tokenizer", "training")
 EXAMPLE_GRAPHEMES = 110
 
 
@@ -137,12 +138,17 @@ def _gather(request: Request) -> tuple[Data, list[Tokenizer], list[Tokenizer]]:
             raise TokenizerError("No tokenizer to evaluate. Name one with --tokenizer.")
         return data, [], rivals
     size = request.vocab_size or (STARTER_VOCAB_SIZE if data.is_starter else None)
-    return data, [_trained(data.train, recipe, request.out) for recipe in recipes(size)], rivals
+    return (
+        data,
+        [trained_once(data.train, r, request.out, r.algorithm) for r in recipes(size)],
+        rivals,
+    )
 
 
-def _trained(corpus: Corpus, recipe: Recipe, out: Path) -> Tokenizer:
-    folder, stamp = out / "trained" / recipe.algorithm, out / ".cache" / f"{recipe.algorithm}.json"
-    key = digest(corpus.fingerprint, recipe.settings(), code_hash("tokenizer", "training"))
+def trained_once(corpus: Corpus, recipe: Recipe, out: Path, name: str) -> Tokenizer:
+    """Train into `out`, unless the same text, recipe and code already did."""
+    folder, stamp = out / "trained" / name, out / ".cache" / f"{name}.json"
+    key = digest(corpus.fingerprint, recipe.settings(), code_hash(*TRAINING_CODE))
     try:
         last = json.loads(stamp.read_bytes())
         if last["key"] == key and (tokenizer := load(folder)).fingerprint == last["model"]:
@@ -153,7 +159,7 @@ def _trained(corpus: Corpus, recipe: Recipe, out: Path) -> Tokenizer:
         pass  # absent or damaged: train again
     notices: list[str] = []
     with _collected(notices):
-        run_recipe(corpus, recipe, recipe.algorithm).save(folder)
+        run_recipe(corpus, recipe, name).save(folder)
     tokenizer = load(folder)
     write_file(stamp, to_json({"key": key, "model": tokenizer.fingerprint, "notices": notices}))
     return tokenizer

@@ -121,12 +121,13 @@ class HuggingFaceBackend(Backend):
         texts = self._normalized(texts)
         return texts.str.replace_all(self._marker, " ", literal=True) if self._marker else texts
 
-    def pretokenize(self, texts: pl.Series) -> pl.Series:
-        """Each document's pre-tokens, as the model gets them."""
-        rule, normalized = self.library.pre_tokenizer, self._normalized(texts)
-        split = rule.pre_tokenize_str if rule else lambda text: [(text, None)]
-        found = [list(map(itemgetter(0), split(text))) if text else [] for text in normalized]
-        return pl.Series(found, dtype=pl.List(pl.String))
+    def pretokens(self, text: str) -> list[str]:
+        """The parts of a text, as the model gets them."""
+        normalizer, rule = self.library.normalizer, self.library.pre_tokenizer
+        text = normalizer.normalize_str(text) if normalizer else text
+        if not text:
+            return []
+        return list(map(itemgetter(0), rule.pre_tokenize_str(text))) if rule else [text]
 
     def unknown_ink(self, texts: pl.Series) -> Integers:
         # Offsets count characters of the input, so encode text that is normalised already.

@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 
 from mutant_nb.jit import compiled
 from mutant_nb.tokenizer.backend import Integers
-
-NONE = -1
-CODE_POINT_BITS = 21
+from mutant_nb.tokenizer.trie import NONE, ROOT, follow
 
 Floats = NDArray[np.float64]
 
@@ -89,23 +87,18 @@ def _choose(weights: Floats, random: np.random.Generator) -> int:
 
 
 @compiled
-def _lattice(
-    points: Integers, edges: Integers, pieces: Integers, longest: int, unknown: int
-) -> Integers:
-    """[end, length - 1] is the piece of that length which ends there, or NONE.
-
-    The trie's edge i, (node << 21 | code point), leads to node i + 1, which spells pieces[i].
-    """
+def _lattice(points: Integers, trie: Integers, longest: int, unknown: int) -> Integers:
+    """[end, length - 1] is the piece of that length which ends there, or NONE."""
     lattice = np.full((len(points) + 1, min(longest, len(points))), NONE)
     lattice[1:, 0] = unknown
     for start in range(len(points)):
-        edge = NONE
+        edge = ROOT
         for end in range(start + 1, len(points) + 1):
-            edge = _look_up(edges, (edge + 1) << CODE_POINT_BITS | points[end - 1])
+            edge = follow(trie, edge, points[end - 1])
             if edge == NONE:
                 break
-            if pieces[edge] != NONE:
-                lattice[end, end - start - 1] = pieces[edge]
+            if trie[edge, 1] != NONE:
+                lattice[end, end - start - 1] = trie[edge, 1]
     return lattice
 
 
@@ -163,7 +156,7 @@ def _sample_best(
 def unigram(
     points: Integers,
     ends: Integers,
-    trie: tuple[Integers, Integers, int, int],
+    trie: tuple[Integers, int, int],
     scores: Floats,
     alpha: float,
     k: int,

@@ -15,7 +15,7 @@ from mutant_nb.errors import SettingError, TokenizerError
 from mutant_nb.tokenizer import kernels, stock
 from mutant_nb.tokenizer.backend import Integers
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
-from mutant_nb.tokenizer.kernels import NONE
+from mutant_nb.tokenizer.trie import NONE, build_trie, code_points
 
 DROPOUT = 0.1
 MAX_K_BEST = 512
@@ -52,11 +52,12 @@ class Sampler:
             draw = self._dropout(DROPOUT if dropout is None else dropout)
         random, rows = np.random.default_rng(seed), []
         for batch in batches(texts):
-            documents = self._backend.pretokenize(batch)
-            pretokens = documents.explode().drop_nulls()
-            points = np.frombuffer(pretokens.str.join("").item().encode("utf-32-le"), "<u4")
-            ends = np.concatenate([[0], np.cumsum(pretokens.str.len_chars(), dtype=np.int64)])
-            ids, starts = draw(points.astype(np.int64), ends[1:], random)
+            documents = pl.Series(
+                list(map(self._backend.pretokens, batch)), dtype=pl.List(pl.String)
+            )
+            points, ends = code_points(documents.explode().drop_nulls())
+            ids, starts = draw(points.astype(np.int64), ends, random)
+            ends = np.concatenate([[0], ends])
             bounds = np.searchsorted(starts, ends[np.cumsum(documents.list.len(), dtype=int)])
             rows += [ids[a:b].tolist() for a, b in pairwise([0, *bounds])]
         return rows
@@ -95,15 +96,10 @@ class Sampler:
         return draw
 
     @cached_property
-    def _trie(self) -> tuple[Integers, Integers, int, int]:
-        """Numbered level by level, in order of spelling, so that the edges come out sorted."""
-        ids = {piece: index for index, (piece, _) in enumerate(self._model["vocab"])}
-        prefixes = {piece[:length] for piece in ids for length in range(len(piece) + 1)}
-        ordered = sorted(prefixes, key=lambda prefix: (len(prefix), prefix))
-        node = {prefix: index for index, prefix in enumerate(ordered)}
-        edges = [node[p[:-1]] << kernels.CODE_POINT_BITS | ord(p[-1]) for p in ordered[1:]]
-        pieces = [ids.get(prefix, NONE) for prefix in ordered[1:]]
-        return np.array(edges), np.array(pieces), len(ordered[-1]), len(self._model["vocab"])
+    def _trie(self) -> tuple[Integers, int, int]:
+        """The trie, the longest piece, and the index that stands for a character with none."""
+        pieces = [piece for piece, _ in self._model["vocab"]]
+        return build_trie(pieces), max(map(len, pieces)), len(pieces)
 
     @cached_property
     def _scores(self) -> kernels.Floats:

@@ -6,28 +6,27 @@ from typing import Any
 
 import tokenizers
 
-from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import rust_bpe
-from mutant_nb.training.counts import count_pretokens
 from mutant_nb.training.merges import Merges, Sequences
+from mutant_nb.training.mix import Mix
 from mutant_nb.training.recipe import Recipe
 from mutant_nb.training.rows import with_lexicon, with_neighbours
 
 _WORD = re.compile(r"[\S\x1c-\x1f]+")  # Python alone takes these four controls for whitespace
 
 
-def train_bpe(corpus: Corpus, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
+def train_bpe(mix: Mix, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
     """The tokenizer, and facts about its training for `recipe.json`."""
     rule, size = PRETOKENIZERS[recipe.pretokenizer], 256 + recipe.room
-    grower, facts = _Grower(recipe), dict[str, Any]()
+    grower, facts = Grower(recipe), dict[str, Any]()
 
     def rows(merges: Merges, pattern: str) -> Sequences:
-        return merges.encode(count_pretokens(corpus, pattern, recipe.normalizer))
+        return merges.encode(mix.counts(pattern))
 
     if recipe.algorithm == "boundless_bpe":
         pattern = rule.lines
-        lines = count_pretokens(corpus, pattern, recipe.normalizer)
+        lines = mix.counts(pattern)
         merges = grower.grow(Merges(), with_neighbours(lines, rule.pattern), size, "Merging")
         facts["approximation"] = "as plain BPE, a merge of whole words can also fire inside a word"
     else:
@@ -46,7 +45,7 @@ def train_bpe(corpus: Corpus, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dic
 
 
 @dataclass(frozen=True)
-class _Grower:
+class Grower:
     """The Rust trainer cannot veto a merge, so both engines learn on and drop merges afterwards."""
 
     recipe: Recipe

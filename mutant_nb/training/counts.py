@@ -1,12 +1,14 @@
 """Count first, learn from the counts: text becomes a table of pre-tokens."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import polars as pl
 import regex
 
-from mutant_nb.corpus.corpus import Corpus, batches, total_bytes
+from mutant_nb.corpus.corpus import Corpus, batches, text_fingerprint, total_bytes
 from mutant_nb.errors import notify
 from mutant_nb.progress import progress
 from mutant_nb.tokenizer.stock import make_normalizer
@@ -15,40 +17,61 @@ from mutant_nb.tokenizer.stock import make_normalizer
 MAX_PRETOKEN_BYTES = 1024
 
 _GRAPHEME = regex.compile(r"\X")
+_SCHEMA = pl.Schema({"pretoken": pl.String(), "count": pl.Int64()})
+_stored: ContextVar[dict[tuple[str, str, str], pl.DataFrame] | None] = ContextVar(
+    "counts", default=None
+)
 
 
-def count_pretokens(corpus: Corpus, pattern: str, normalizer: str) -> pl.DataFrame:
-    """Columns `pretoken` and `count`, sorted so that the order of documents does not matter."""
-    find = regex.compile(pattern).findall
-    normalize = make_normalizer(normalizer)
-    texts = corpus.to_polars()["text"]
-    counts: Counter[str] = Counter()
-    with progress("Counting pre-tokens", total_bytes(texts), "B") as bar:
-        for batch in batches(texts):
-            for text in batch:
-                counts.update(find(normalize.normalize_str(text) if normalize else text))
-            bar.update(total_bytes(batch))
-    table = pl.DataFrame(
-        {"pretoken": list(counts), "count": list(counts.values())},
-        schema={"pretoken": pl.String, "count": pl.Int64},
-    )
-    return _cut_long(table)
+@contextmanager
+def storing_counts() -> Iterator[None]:
+    """Within this block, each text is counted once, however often it is trained on."""
+    token = _stored.set({} if _stored.get() is None else _stored.get())
+    try:
+        yield
+    finally:
+        _stored.reset(token)
+
+
+def splitter(pattern: str, normalizer: str) -> Callable[[str], list[str]]:
+    find, normalize = regex.compile(pattern).findall, make_normalizer(normalizer)
+    return (lambda text: find(normalize.normalize_str(text))) if normalize else find
+
+
+def count_by_language(corpus: Corpus, pattern: str, normalizer: str) -> dict[str, pl.DataFrame]:
+    """For each language, the columns `pretoken` and `count`."""
+    split, stored = splitter(pattern, normalizer), _stored.get()
+    stored = {} if stored is None else stored
+    tables, cut = {}, 0
+    with progress("Counting pre-tokens", total_bytes(corpus.to_polars()["text"]), "B") as bar:
+        for language in corpus.languages:
+            texts = corpus.texts(language)
+            if (key := (text_fingerprint(texts), pattern, normalizer)) not in stored:
+                counts: Counter[str] = Counter()
+                for batch in batches(texts):
+                    for text in batch:
+                        counts.update(split(text))
+                    bar.update(total_bytes(batch))
+                table = pl.DataFrame([list(counts), list(counts.values())], _SCHEMA, orient="col")
+                stored[key], long = _cut_long(table)
+                cut += long
+            tables[language] = stored[key]
+    if cut:
+        notify(f"Cut {cut:,} pre-tokens over 1 KB at a grapheme, for training only.")
+    return tables
 
 
 def summed(table: pl.DataFrame) -> pl.DataFrame:
+    """One row a pre-token, sorted so that the order of documents does not matter."""
     return table.group_by("pretoken").agg(pl.col("count").sum()).sort("pretoken")
 
 
-def _cut_long(table: pl.DataFrame) -> pl.DataFrame:
+def _cut_long(table: pl.DataFrame) -> tuple[pl.DataFrame, int]:
     too_long = pl.col("pretoken").str.len_bytes() > MAX_PRETOKEN_BYTES
     long = table.filter(too_long)
-    if long.height:
-        notify(
-            f"Cut {long['count'].sum():,} pre-tokens over 1 KB at a grapheme, for training only."
-        )
     parts = [(part, count) for text, count in long.iter_rows() for part in cut_at_graphemes(text)]
-    cut = pl.DataFrame(parts, schema=table.schema, orient="row")
-    return summed(pl.concat([table.filter(~too_long), cut]))
+    cut = pl.DataFrame(parts, _SCHEMA, orient="row")
+    return pl.concat([table.filter(~too_long), cut]), int(long["count"].sum())
 
 
 def cut_at_graphemes(text: str) -> Iterator[str]:

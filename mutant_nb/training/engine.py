@@ -6,6 +6,7 @@ import numpy as np
 
 from mutant_nb.errors import CorpusError, SettingError
 from mutant_nb.progress import progress
+from mutant_nb.tokenizer.trie import NONE
 from mutant_nb.training import kernels as k
 from mutant_nb.training.compiled import compile_score
 from mutant_nb.training.merges import Merge, Sequences
@@ -28,16 +29,16 @@ def learn_merges(
     native = None if is_frequency else compile_score(score.function, parameters)
     state = _start(rows, tokens, _rule(score, native.address if native else 0))
     spelled, ids = list(tokens), {token: index for index, token in enumerate(tokens)}
-    pair = k.best_pair(state, k.NONE, k.NONE, k.NONE)
+    pair = k.best_pair(state, NONE, NONE, NONE)
     with progress(stage, expected, "token") as bar:
         while True:
-            if (undefined := state.totals[k.UNDEFINED]) != k.NONE:
+            if (undefined := state.totals[k.UNDEFINED]) != NONE:
                 left, right = (spelled[index] for index in state.pairs[undefined, :2])
                 raise SettingError(
                     f"The score {score.function.__name__} is NaN for {left!r} + {right!r} (count "
                     f"{state.counts[undefined, k.COUNT]}). Return -math.inf to pass over a pair."
                 )
-            if pair == k.NONE:
+            if pair == NONE:
                 return
             left, right = spelled[state.pairs[pair, k.LEFT]], spelled[state.pairs[pair, k.RIGHT]]
             yield left, right
@@ -67,14 +68,14 @@ def _start(rows: Sequences, tokens: Sequence[bytes], rule: k.Large) -> k.State:
     state = k.State(
         nodes=np.zeros((len(rows.ids), 8), np.int32),
         weights=np.array(rows.counts, np.int64),
-        tokens=np.array([[0, len(token), k.NONE, k.NONE] for token in tokens], np.int64),
+        tokens=np.array([[0, len(token), NONE, NONE] for token in tokens], np.int64),
         pairs=np.zeros((0, 8), np.int32),
         counts=np.zeros((0, 4), np.int64),
         scores=np.zeros(0),
         heap=np.zeros(0, np.int32),
         pending=np.zeros(0, np.int32),
         slots=np.zeros((0, 2), np.int64),
-        totals=np.array([0, 0, 0, 0, 0, k.NONE], np.int64),
+        totals=np.array([0, 0, 0, 0, 0, NONE], np.int64),
         rule=rule,
         waiting=np.array(rows.waiting, np.int32),
         offsets=np.array(rows.offsets, np.int64),
@@ -93,12 +94,12 @@ def _start(rows: Sequences, tokens: Sequence[bytes], rule: k.Large) -> k.State:
 def _with_room(state: k.State, tokens: int, new_pairs: int) -> k.State:
     """The same state, grown if need be: the kernels never allocate."""
     if tokens > len(state.tokens):
-        blank = np.tile([0, 0, k.NONE, k.NONE], (tokens, 1))
+        blank = np.tile([0, 0, NONE, NONE], (tokens, 1))
         state = state._replace(tokens=np.concatenate([state.tokens, blank]))
     used = int(state.totals[k.PAIRS])
     if used + new_pairs > len(state.pairs):
         size = 1 << (used + new_pairs).bit_length()
-        grown = {"slots": np.full((2 * size, 2), k.NONE, np.int64)}
+        grown = {"slots": np.full((2 * size, 2), NONE, np.int64)}
         for name in ("pairs", "counts", "scores", "heap", "pending"):
             old = getattr(state, name)
             grown[name] = np.zeros((size, *old.shape[1:]), old.dtype)

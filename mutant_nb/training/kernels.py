@@ -15,8 +15,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from mutant_nb.jit import compiled, inlined
-
-NONE = -1
+from mutant_nb.tokenizer.trie import NONE, find_slot
 
 # Columns of `nodes`. SYMBOL is NONE in a pre-token that is not yet whole (boundless_bpe).
 SYMBOL, PREVIOUS, NEXT, ROW, PAIR, EARLIER, LATER, MARKS = range(8)
@@ -67,28 +66,19 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
     return float64(address, arguments), generate
 
 
-@inlined
-def _slot(slots: Large, key: int) -> int:
-    mask = len(slots) - 1
-    slot = (key * -7046029254386353131 >> 32) & mask  # Fibonacci hashing
-    while slots[slot, 0] != key and slots[slot, 0] != NONE:
-        slot = (slot + 1) & mask
-    return slot
-
-
 @compiled
 def index_pairs(s: State) -> None:
     """Fill an empty `slots`, after it has grown."""
     for pair in range(s.totals[PAIRS]):
         key = np.int64(s.pairs[pair, LEFT]) << 32 | s.pairs[pair, RIGHT]
-        slot = _slot(s.slots, key)
+        slot = find_slot(s.slots, key)
         s.slots[slot, 0], s.slots[slot, 1] = key, pair
 
 
 @inlined
 def _find_pair(s: State, left: int, right: int) -> int:
     key = int(np.int64(left) << 32 | right)
-    slot = _slot(s.slots, key)
+    slot = find_slot(s.slots, key)
     if s.slots[slot, 0] == NONE:
         pair = s.totals[PAIRS]
         s.totals[PAIRS] += 1

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
+import regex
 import tokenizers
 from numpy.typing import NDArray
 
@@ -15,6 +16,8 @@ from mutant_nb.tokenizer.backend import Integers, flatten
 
 Merge = tuple[bytes, bytes]
 
+_GAP = "\uffff"  # a noncharacter
+_WHITESPACE_END = regex.compile(r"\s\Z")
 _BYTE_IDS = np.argsort(stock.BYTE_ORDER).astype(np.int32)
 
 
@@ -72,13 +75,33 @@ class Merges:
         if not self.pairs:
             data = np.frombuffer("".join(texts.to_list()).encode(), np.uint8)
             return Sequences(_BYTE_IDS[data], texts.str.len_bytes().to_numpy().astype(int), weights)
+        if self._may_cross_spaces() or texts.str.contains(_GAP, literal=True).any():
+            return Sequences(*self._encode(texts), weights)
+        # No merge joins a word to the space after it, so each distinct word is encoded once.
+        rows = texts.str.replace_all(r"(\S) ", f"${{1}}{_GAP} ").str.split(_GAP)
+        words = rows.explode()
+        distinct = words.unique()
+        ids, lengths = self._encode(distinct)
+        word = words.cast(pl.Enum(distinct)).to_physical().to_numpy()
+        ends = np.cumsum(lengths[word])
+        shift = np.repeat(np.cumsum(lengths)[word] - ends, lengths[word])
+        row_ends = ends[np.cumsum(rows.list.len().to_numpy(), dtype=np.int64) - 1]
+        return Sequences(ids[np.arange(len(shift)) + shift], np.diff(row_ends, prepend=0), weights)
+
+    def _may_cross_spaces(self) -> bool:
+        before_spaces = (left for left, right in self.pairs if right.startswith(b" "))
+        return not all(
+            _WHITESPACE_END.search(left.decode(errors="replace")) for left in before_spaces
+        )
+
+    def _encode(self, texts: pl.Series) -> tuple[NDArray[np.int32], Integers]:
         tokenizer = self.to_stock(pattern=None)
         ids = []
         lengths: list[int] = []
-        with progress("Encoding with stage 1", len(texts), "pre-token") as bar:
+        with progress("Encoding with stage 1", len(texts), "word") as bar:
             for batch in batches(texts):
                 rows = [row.ids for row in tokenizer.encode_batch_fast(batch.to_list())]
                 ids.append(flatten(rows).astype(np.int32))
                 lengths += map(len, rows)
                 bar.update(len(batch))
-        return Sequences(np.concatenate(ids), np.array(lengths), weights)
+        return np.concatenate(ids), np.array(lengths)

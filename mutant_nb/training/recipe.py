@@ -3,7 +3,7 @@
 import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from pathlib import Path
 from types import FunctionType
@@ -14,10 +14,12 @@ import tomli_w
 from mutant_nb.corpus.decoding import BadLines, read_text
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.morphology import read_morphology
+from mutant_nb.corpus.read import read_corpus
 from mutant_nb.errors import SettingError, check_format, check_name
 from mutant_nb.tokenizer import stock
 from mutant_nb.tokenizer.patches import MAX_ORDER
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
+from mutant_nb.training.diet import DIET_SETTINGS, Diet, make_diet
 from mutant_nb.training.scores import SCORES, Score, fields_read
 
 FORMAT_VERSION = 1
@@ -44,6 +46,9 @@ def _score_settings(score: Score) -> dict[str, Any]:
 #: Each algorithm's settings, with their defaults.
 ALGORITHMS: dict[str, dict[str, Any]] = {
     "mutant": _COMMON | {"normalizer": "nfkc", "transition": 0.9, "max_words": 4},
+    "mutant_plus": _COMMON
+    | {"pretokenizer": "indic", "normalizer": "nfkc", "max_words": 4}
+    | {"subwords": 1.3, "superwords": 0.4, "rounds": 4, "burst": 1.0},
     "super_bpe": _COMMON | {"transition": 0.9, "max_words": 4},
     "boundless_bpe": _COMMON | {"max_words": 4},
     "unigram_lm": _COMMON,
@@ -65,6 +70,7 @@ class Recipe:
     values: Mapping[str, Any]
     score: Score
     lexicon: Gold | None = None
+    diet: Diet = field(default_factory=Diet)
     vocab_size: int = 256
     pretokenizer: str = "llama4"
     normalizer: str = "none"
@@ -78,7 +84,7 @@ class Recipe:
     @property
     def reserved(self) -> list[str]:
         """The tokens that are neither bytes nor learned."""
-        if self.algorithm == "unigram_lm":
+        if self.algorithm in ("unigram_lm", "mutant_plus"):
             return stock.unigram_reserved(self.special_tokens)
         return list(self.special_tokens)
 
@@ -109,7 +115,7 @@ class Recipe:
     def settings(self) -> dict[str, Any]:
         """What `make_recipe` needs to make this recipe again, as JSON values."""
         values = {k: list(v) if isinstance(v, tuple) else v for k, v in self.values.items()}
-        return {"algorithm": self.algorithm} | values
+        return {"algorithm": self.algorithm} | values | self.diet.settings()
 
 
 def make_recipe(settings: Mapping[str, Any]) -> Recipe:
@@ -125,17 +131,23 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
     lexicon = _lexicon(given.pop("lexicon")) if takes_lexicon and "lexicon" in given else None
     if algorithm == "morpheme_bpe" and lexicon is None:
         lexicon = read_morphology(split="train")
+    diet_settings = DIET_SETTINGS[: 1 if algorithm == PATCHES else None]
+    diet = make_diet({name: given.pop(name) for name in diet_settings if name in given})
     for name in given:
         if name not in defaults and (owners := [a for a in ALGORITHMS if name in ALGORITHMS[a]]):
             others = ", ".join(owners[:4]) + (" and others" if len(owners) > 4 else "")
             raise SettingError(f"{name} is a setting of {others}, not of {algorithm}.")
-        check_name(f"setting for {algorithm}", name, [*defaults, *["lexicon"] * takes_lexicon])
+        check_name(
+            f"setting for {algorithm}",
+            name,
+            [*defaults, *diet_settings, *["lexicon"] * takes_lexicon],
+        )
     values = {name: _typed(name, given.get(name, usual), usual) for name, usual in defaults.items()}
     if "normalizer" in values:
         values["normalizer"] = values["normalizer"].lower()
     score = replace(score, min_count=values.get("min_count", 1))
     usual = {name: values[name] for name in ALGORITHMS["mutant"] if name in values}
-    recipe = Recipe(algorithm, values, score, lexicon, **usual)
+    recipe = Recipe(algorithm, values, score, lexicon, diet, **usual)
     _check(recipe)
     return recipe
 
@@ -159,7 +171,12 @@ def _own_score(function: Any) -> Score:
     score = Score(getattr(function, "py_func", function))
     try:
         plain = isinstance(score.function, FunctionType) and not score.function.__kwdefaults__
-        if plain and not set(score.parameters) & {*ALGORITHMS["mutant"], "min_count", "name"}:
+        if plain and not set(score.parameters) & {
+            *ALGORITHMS["mutant"],
+            *DIET_SETTINGS,
+            "min_count",
+            "name",
+        }:
             return score
     except (TypeError, ValueError):
         pass
@@ -192,6 +209,8 @@ def _check(recipe: Recipe) -> None:
     check_name("pretokenizer", recipe.pretokenizer, PRETOKENIZERS)
     check_name("normalizer", recipe.normalizer, stock.NORMALIZERS)
     check_name(f"engine for {recipe.algorithm}", recipe.engine, ["auto", *recipe.engines])
+    if recipe.engine == "tokenizers" and recipe.diet.is_weighted:
+        raise SettingError("The engine 'tokenizers' cannot weigh counts. Pass engine='auto'.")
     if recipe.room < 0:
         raise SettingError(
             f"vocab_size {recipe.vocab_size} is too small: the minimum is "
@@ -207,6 +226,13 @@ def _check(recipe: Recipe) -> None:
         "max_words": (1, math.inf),
         "min_count": (1, math.inf),
     }
+    if recipe.algorithm == "mutant_plus":
+        ranges |= {
+            "subwords": (0.1, 10),
+            "superwords": (0, 10),
+            "rounds": (1, 100),
+            "burst": (0, 1),
+        }
     if recipe.algorithm == PATCHES:
         ranges |= {"order": (0, MAX_ORDER), "smoothing": (1e-9, 1e9), "min_length": (1, 1024)}
         ranges["max_length"] = (recipe.values["min_length"], 1024)
@@ -236,6 +262,8 @@ def read_recipe(path: Path) -> dict[str, Any]:
     check_format(path, settings.pop("format_version", 1), FORMAT_VERSION, SettingError)
     if "lexicon" in settings:
         settings["lexicon"] = _lexicon(path.parent / str(settings["lexicon"]))
+    if "dev" in settings:
+        settings["dev"] = read_corpus(path.parent / str(settings["dev"]))
     try:
         make_recipe({name: value for name, value in settings.items() if name != "name"})
     except SettingError as error:

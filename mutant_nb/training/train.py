@@ -1,24 +1,32 @@
 """`train`: check the settings, then hand the text to the algorithm."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mutant_nb.corpus import overlap
 from mutant_nb.corpus.corpus import Corpus, total_bytes
+from mutant_nb.corpus.curate import curate
 from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.morphology import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import CorpusError, notify
-from mutant_nb.storage import PathLike
-from mutant_nb.tokenizer.backend import Segmenter
+from mutant_nb.errors import CorpusError, SettingError, notify
+from mutant_nb.storage import PathLike, write_file
+from mutant_nb.tokenizer.backend import Backend, Segmenter
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
+from mutant_nb.training.align import align, check_budgets
 from mutant_nb.training.bpe import train_bpe
+from mutant_nb.training.counts import storing_counts
 from mutant_nb.training.markov import train_patches
-from mutant_nb.training.recipe import PATCHES, Recipe, make_recipe, read_recipe
+from mutant_nb.training.mix import Mix, explicit_shares, temperature_shares
+from mutant_nb.training.parity import parity_shares
+from mutant_nb.training.recipe import ALGORITHMS, PATCHES, Recipe, make_recipe, read_recipe, to_toml
 from mutant_nb.training.rust_bpe import MAX_SYMBOLS
+from mutant_nb.training.scores import bpe_frequency
 from mutant_nb.training.unigram import train_unigram
 
 
@@ -67,15 +75,17 @@ def training_text(corpus: Corpus, recipe: Recipe) -> Corpus:
 def run_recipe(corpus: Corpus, recipe: Recipe, name: str) -> Tokenizer:
     corpus = training_text(corpus, recipe)
     recipe = recipe.changed(languages=tuple(corpus.languages), engine=_engine(corpus, recipe))
-    record: dict[str, Any] = {"settings": recipe.settings(), "corpus_hash": corpus.fingerprint}
-    record |= _provenance(recipe, name)
+    record = _provenance(recipe, name)
+    options = recipe.diet.curate
+    text = (
+        curate(corpus, **({} if isinstance(options, bool) else options))[0] if options else corpus
+    )
     backend: Segmenter
     if recipe.algorithm == PATCHES:
-        backend = train_patches(corpus, recipe)
+        backend = train_patches(text, recipe)
     else:
-        algorithm = train_unigram if recipe.algorithm == "unigram_lm" else train_bpe
-        model, facts = algorithm(corpus, recipe)
-        backend = HuggingFaceBackend(model)
+        with storing_counts() if recipe.diet.is_weighted else contextlib.nullcontext():
+            recipe, backend, facts = _train_mixed(text, recipe)
         if (reached := backend.vocab_size) < recipe.vocab_size:
             notify(
                 f"{name} reached {reached:,} of the {recipe.vocab_size:,} tokens asked for: "
@@ -83,14 +93,71 @@ def run_recipe(corpus: Corpus, recipe: Recipe, name: str) -> Tokenizer:
             )
         record |= {"vocab_size_asked": recipe.vocab_size, "vocab_size_reached": reached} | facts
     overlap.remember(corpus)
-    return Tokenizer(backend, name, record)
+    stored = {"settings": recipe.settings(), "corpus_hash": corpus.fingerprint}
+    return Tokenizer(backend, name, stored | record)
+
+
+def _train_mixed(corpus: Corpus, recipe: Recipe) -> tuple[Recipe, Backend, dict[str, Any]]:
+    """Weight the text and train. A tuned mix goes into the recipe, which then needs no dev set."""
+    diet, facts = recipe.diet, dict[str, Any]()
+    by_frequency = recipe.score.function is bpe_frequency
+    mix = Mix(corpus, recipe.normalizer, by_frequency and recipe.engine == "numba")
+    check_budgets(mix, diet.budgets)
+    if diet.mix == "parity":
+        # Stage 1 alone stands in for the algorithm: it is quicker, and ranks languages alike.
+        shared = {key: getattr(recipe, key) for key in ("vocab_size", "pretokenizer", "normalizer")}
+        plain = make_recipe({"algorithm": "bpe_frequency", "engine": "numba", **shared})
+        shares = parity_shares(replace(mix, any_unit=True), diet.dev, lambda m: _fit(m, plain)[0])
+        facts["mix_tuned"] = {"for": "parity", "dev_hash": diet.dev and diet.dev.fingerprint}
+        recipe = replace(recipe, diet=(diet := replace(diet, mix=shares, dev=None)))
+    if diet.mix == "temperature":
+        mix = mix.with_shares(temperature_shares(mix.sizes, diet.temperature))
+    elif not isinstance(diet.mix, str):
+        mix = mix.with_shares(explicit_shares(mix.sizes, diet.mix))
+    if diet.budgets:
+
+        def fit(weighted: Mix) -> tuple[tuple[Backend, dict[str, Any]], list[bytes]]:
+            backend, found = _fit(weighted, recipe)
+            return (backend, found), backend.token_bytes
+
+        (backend, found), mix, facts["script_shares"] = align(mix, diet.budgets, fit)
+        facts["script_weights"] = dict(mix.by_script)
+    else:
+        backend, found = _fit(mix, recipe)
+    return recipe, backend, found | facts
+
+
+def _fit(mix: Mix, recipe: Recipe) -> tuple[Backend, dict[str, Any]]:
+    if recipe.algorithm == "mutant_plus":
+        from mutant_nb.training.prune import train_pruned
+
+        model, facts = train_pruned(mix, recipe)
+    else:
+        model, facts = (train_unigram if recipe.algorithm == "unigram_lm" else train_bpe)(
+            mix, recipe
+        )
+    return HuggingFaceBackend(model), facts
+
+
+def save_recipe(tokenizer: Tokenizer, path: PathLike) -> None:
+    """Write the TOML recipe that, given the same text, makes this tokenizer again byte for byte."""
+    settings = tokenizer.recipe.get("settings", {})
+    if settings.get("algorithm") not in ALGORITHMS:
+        raise SettingError(
+            f"{tokenizer.name} was not trained by a named algorithm, so has no recipe."
+        )
+    if tokenizer.recipe.get("lexicon", {}).get("name", STARTER) != STARTER:
+        notify(f'{path}: add lexicon = "..." with the path of the lexicon, which is not stored.')
+    write_file(Path(path).expanduser(), to_toml({"name": tokenizer.name, **settings}))
 
 
 def _engine(corpus: Corpus, recipe: Recipe) -> str:
     """`auto` is a library's trainer wherever one can do the job."""
     if recipe.engine != "auto":
         return recipe.engine
-    return recipe.engines[-1 if total_bytes(corpus.to_polars()["text"]) > MAX_SYMBOLS else 0]
+    # The Rust trainer takes text and not counts, so it cannot weigh them, and counts in 32 bits.
+    beyond = recipe.diet.is_weighted or total_bytes(corpus.to_polars()["text"]) > MAX_SYMBOLS
+    return recipe.engines[-1 if beyond else 0]
 
 
 def _provenance(recipe: Recipe, name: str) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from typing import Any
 import polars as pl
 import tokenizers
 
-from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.tokenizer import stock
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
-from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, count_pretokens, summed
+from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, summed
+from mutant_nb.training.mix import Mix
 from mutant_nb.training.native import run_trainer
 from mutant_nb.training.recipe import Recipe
 
@@ -20,9 +20,9 @@ _PROGRESS = re.compile(r"EM sub_iter=\d+ size=(\d+)")
 _SEEDS_PER_TOKEN = 3
 
 
-def train_unigram(corpus: Corpus, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
+def train_unigram(mix: Mix, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
     pattern = PRETOKENIZERS[recipe.pretokenizer].pattern
-    counts = _cut_reserved(count_pretokens(corpus, pattern, recipe.normalizer), recipe)
+    counts = _cut_reserved(mix.counts(pattern), recipe)
     pieces = _learn_pieces(counts, recipe.room) if recipe.room else []
     return stock.character_unigram(pieces, pattern, recipe.normalizer, recipe.special_tokens), {}
 
