@@ -9,21 +9,19 @@ import polars as pl
 from IPython.display import HTML
 
 from mutant_nb.corpus.corpus import Corpus, sample_bytes, total_bytes
-from mutant_nb.corpus.datasets import open_data
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
-from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.corpus.scripts import scripts_of_language
-from mutant_nb.errors import CorpusError, SettingError, check_name, notify
+from mutant_nb.errors import SettingError, check_name, notify
 from mutant_nb.metrics.audit import audit
 from mutant_nb.metrics.compare import MACRO, paired
 from mutant_nb.metrics.evaluate import Scoring, score
 from mutant_nb.progress import progress
+from mutant_nb.reports.experiment import listed, open_for_training, output_folder, training_bytes
 from mutant_nb.reports.markup import fragment
-from mutant_nb.reports.notebook import draw_offline
 from mutant_nb.reports.study import StoredTallies, trained_once
 from mutant_nb.results import save_results
-from mutant_nb.storage import PathLike, cached, digest, update_file
-from mutant_nb.tokenizer.tokenizer import Tokenizer, check_folder
+from mutant_nb.storage import PathLike, update_file
+from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.counts import storing_counts
 from mutant_nb.training.recipe import make_recipe
 from mutant_nb.training.stack import merge
@@ -105,26 +103,17 @@ def run_ablations(
     out: PathLike = "",
 ) -> Ablations:
     """Train each variant on the paper's languages, redoing only what changed in `out`."""
-    draw_offline()
-    if isinstance(ablations, str):
-        ablations = ABLATIONS if ablations == "all" else ablations.replace(",", " ").split()
-    chosen = list(ablations)
+    chosen, size = listed(ablations, ABLATIONS), training_bytes(megabytes)
     for name in chosen:
         check_name("ablation", name, ABLATIONS)
     make_recipe({"vocab_size": vocab_size})
-    if not chosen or not isinstance(megabytes, int | float) or megabytes <= 0:
-        raise SettingError("Give at least one ablation, and megabytes above 0.")
-    folder = Path(out).expanduser() if out else cached("ablations", digest(str(data)))
-    check_folder(folder)
-
-    opened = open_data(data, None, ReadOptions())
-    if opened.train is None:
-        raise CorpusError(f"{data}: no training text. Put it under train/.")
-    text = _papers_languages(opened.train)
+    folder = output_folder(out, "ablations", str(data))
+    text, opened = open_for_training(data)
+    text = _papers_languages(text)
     test = max(opened.tests, key=lambda t: len(set(t.languages) & set(text.languages)))
     test = test.select(set(test.languages) & set(text.languages))
     available = total_bytes(text.to_polars()["text"])
-    trainer = _Trainer(text, min(1, megabytes * 1e6 / available), vocab_size, folder)
+    trainer = _Trainer(text, min(1, size / available), vocab_size, folder)
     variants = [variant for variant in VARIANTS if variant.ablation in chosen]
     if beyond := [v.name for v in variants if v.text * trainer.share > 1]:
         notify(f"Not run, for want of text: {', '.join(beyond)}. Lower megabytes.")
@@ -136,6 +125,8 @@ def run_ablations(
             table = paired(*pair, test, Scoring(["fertility"]), count)
             tables.append(table.with_columns(ablation=pl.lit(variant.ablation)))
             bar.update()
+    if not tables:
+        raise SettingError("There is too little text for these ablations. Lower megabytes.")
     comparisons = pl.concat(tables)
     summary = _beside_the_paper(comparisons)
     scoring = Scoring(["tokens", "fertility", "bytes_per_token"])

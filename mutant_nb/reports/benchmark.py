@@ -12,24 +12,23 @@ import polars as pl
 from IPython.display import HTML
 
 from mutant_nb.corpus.corpus import Corpus, sample_evenly
-from mutant_nb.corpus.datasets import data_folder, open_data
+from mutant_nb.corpus.datasets import data_folder
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.identifiers import mine_identifiers
 from mutant_nb.corpus.languages import CODE, ENGLISH
 from mutant_nb.corpus.morphology import INFERRED, STARTER, read_morphology
-from mutant_nb.corpus.read import ReadOptions
-from mutant_nb.errors import CorpusError, SettingError, TrainingError, notify
+from mutant_nb.errors import TrainingError, notify
 from mutant_nb.metrics.evaluate import Scoring, score
 from mutant_nb.metrics.leaderboard import leaderboard
 from mutant_nb.progress import progress
+from mutant_nb.reports.experiment import listed, open_for_training, output_folder, training_bytes
 from mutant_nb.reports.markup import fragment
 from mutant_nb.reports.measure import run_measured
-from mutant_nb.reports.notebook import draw_offline
 from mutant_nb.reports.study import TRAINING_CODE, StoredTallies, code_hash
 from mutant_nb.results import save_results
-from mutant_nb.storage import PathLike, cached, digest, to_json, to_parquet, update_file
+from mutant_nb.storage import PathLike, digest, to_json, to_parquet, update_file
 from mutant_nb.tokenizer.load import distinct_names, load
-from mutant_nb.tokenizer.tokenizer import Tokenizer, check_folder
+from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.recipe import ALGORITHMS, Recipe, shared_recipe, to_toml
 from mutant_nb.training.train import run_recipe
 
@@ -77,11 +76,12 @@ class Benchmark:
         return means.join(english, ["dataset", "tokenizer"], maintain_order="left")
 
     def heading(self) -> HTML:
-        summary, lines = self.summary, []
+        # Patches are as long as their threshold makes them, so they lead nothing.
+        summary, lines = self.summary.drop_nulls("vocab_size"), []
         for metric in ("bytes_per_token", "morph_f1", "identifier_f1"):
-            if metric in summary.columns:
+            if metric in summary.columns and summary.height:
                 name, value = summary.sort(metric).select("tokenizer", metric).row(-1)
-                lines.append(f"The highest macro-average {metric} is {name}'s: {value:.3f}.")
+                lines.append(f"{name} has the highest macro-average {metric}: {value:.3f}.")
         if STARTER in self.results["dataset"]:
             lines.append("The morph test words and the lexicon are few, and model-labelled.")
         if "boundless_bpe" in summary["tokenizer"]:
@@ -92,6 +92,7 @@ class Benchmark:
         """The leaderboard for one kind of gold list; empty if there was none."""
         kind = metric.split("_")[0]
         rows = self.results.filter(pl.col("metric").str.starts_with(kind))
+        rows = rows.sort(pl.col("dataset").str.ends_with(INFERRED), maintain_order=True)
         return leaderboard(rows, metric) if rows.height else pl.DataFrame()
 
 
@@ -104,28 +105,17 @@ def run_benchmark(
     out: PathLike = "",
 ) -> Benchmark:
     """Train and measure, redoing only what changed since the last run into `out`."""
-    draw_offline()
-    if isinstance(algorithms, str):
-        algorithms = (
-            list(ALGORITHMS) if algorithms == "all" else algorithms.replace(",", " ").split()
-        )
-    algorithms = list(dict.fromkeys(algorithms))
-    if not algorithms or not isinstance(megabytes, int | float) or megabytes <= 0:
-        raise SettingError("Give at least one algorithm, and megabytes above 0.")
+    chosen, size = listed(algorithms, ALGORITHMS), training_bytes(megabytes)
     settings = {"vocab_size": vocab_size, "pretokenizer": pretokenizer}
-    for algorithm in algorithms:
+    for algorithm in chosen:
         shared_recipe(algorithm, **settings)
-    folder = Path(out).expanduser() if out else cached("benchmarks", digest(settings, str(data)))
-    check_folder(folder)
-
-    opened = open_data(data, None, ReadOptions())
-    if opened.train is None:
-        raise CorpusError(f"{data}: no training text. Put it under train/.")
-    text = sample_evenly(opened.train, round(megabytes * 1e6))
+    folder = output_folder(out, "benchmark", settings, str(data))
+    text, opened = open_for_training(data)
+    text = sample_evenly(text, size)
     morphs, lexicon = _gold(data_folder(data))
     trained, costs = [], []
-    with progress("Training", len(algorithms), "algorithm") as bar:
-        for algorithm in algorithms:
+    with progress("Training", len(chosen), "algorithm") as bar:
+        for algorithm in chosen:
             tokenizer, cost = _train(
                 text, shared_recipe(algorithm, **settings, lexicon=lexicon), folder
             )

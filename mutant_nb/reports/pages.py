@@ -75,6 +75,8 @@ def _blocks(cells: list[dict[str, Any]]) -> Iterator[tuple[str, object]]:
 
 def _output(output: dict[str, Any]) -> tuple[str, object] | None:
     data = output.get("data", {})
+    if "application/vnd.jupyter.widget-view+json" in data:  # a progress bar; it needs a kernel
+        return None
     if CHART_MIME in data:
         return "chart", data[CHART_MIME]
     if "text/html" in data:

@@ -3,13 +3,10 @@
 import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus, byte_lengths, sample_bytes
-from mutant_nb.corpus.datasets import open_data
 from mutant_nb.corpus.overlap import unseen
-from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.corpus.scripts import main_scripts
-from mutant_nb.errors import CorpusError
+from mutant_nb.reports.experiment import open_for_training
 from mutant_nb.reports.markup import fragment
-from mutant_nb.reports.notebook import draw_offline
 from mutant_nb.storage import PathLike
 
 SCRIPT_SAMPLE_BYTES = 1_000_000
@@ -18,11 +15,7 @@ SCRIPT_SAMPLE_BYTES = 1_000_000
 class Survey:
     def __init__(self, data: PathLike = "") -> None:
         """`data` is a data folder or a plain folder of text; empty, the usual default."""
-        draw_offline()
-        opened = open_data(data, None, ReadOptions())
-        if opened.train is None:
-            raise CorpusError(f"{data}: no training text. Put it under train/.")
-        self.train: Corpus = opened.train
+        self.train, opened = open_for_training(data)
         self.tests: list[Corpus] = opened.tests
         self._is_starter = opened.is_starter
 

@@ -1,0 +1,46 @@
+"""What the notebooks that train for themselves do first."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.datasets import Data, open_data
+from mutant_nb.corpus.read import ReadOptions
+from mutant_nb.errors import CorpusError, SettingError
+from mutant_nb.reports.notebook import draw_offline
+from mutant_nb.storage import PathLike, cached, digest
+from mutant_nb.tokenizer.tokenizer import check_folder
+
+T = TypeVar("T")
+
+
+def listed(given: str | Iterable[T], everything: Iterable[str]) -> list[str | T]:
+    """A list, from one or from what papermill can pass: `all`, or names parted by commas."""
+    items: Iterable[str | T] = given
+    if isinstance(given, str):
+        items = everything if given == "all" else given.replace(",", " ").split()
+    if not (found := list(dict.fromkeys(items))):
+        raise SettingError("Nothing was chosen. Give at least one name, or 'all'.")
+    return found
+
+
+def training_bytes(megabytes: float) -> int:
+    if not isinstance(megabytes, int | float) or not 0 < megabytes < 1e9:
+        raise SettingError(f"megabytes must be a number above 0; got {megabytes!r}.")
+    return round(megabytes * 1e6)
+
+
+def output_folder(out: PathLike, *identity: object) -> Path:
+    """`out`, or else a folder in the cache for this experiment."""
+    folder = Path(str(out)).expanduser() if out else cached("experiments", digest(*identity))
+    check_folder(folder)
+    return folder
+
+
+def open_for_training(data: PathLike) -> tuple[Corpus, Data]:
+    draw_offline()
+    opened = open_data(data, None, ReadOptions())
+    if opened.train is None:
+        raise CorpusError(f"{data}: no training text. Put it under train/.")
+    return opened.train, opened
