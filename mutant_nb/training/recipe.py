@@ -48,7 +48,7 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
     "mutant": _COMMON | {"normalizer": "nfkc", "transition": 0.9, "max_words": 4},
     "mutant_plus": _COMMON
     | {"pretokenizer": "indic", "normalizer": "nfkc", "max_words": 4}
-    | {"subwords": 1.3, "superwords": 0.4, "rounds": 4, "burst": 1.0},
+    | {"subwords": 2.0, "superwords": 1.5, "rounds": 10, "burst": 0.35},
     "super_bpe": _COMMON | {"transition": 0.9, "max_words": 4},
     "boundless_bpe": _COMMON | {"max_words": 4},
     "unigram_lm": _COMMON,
