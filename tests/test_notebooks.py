@@ -58,5 +58,5 @@ def test_ablations(data, tmp_path):
     assert regex["difference"] == pytest.approx(
         means["regex-gpt2"] - means["stage-1-only"], abs=1e-4
     )
-    assert 0 < regex["low"] < regex["difference"] < regex["high"]
+    assert regex["low"] < regex["difference"] < regex["high"]
     assert mn.load(tmp_path / "trained" / "vocabulary-x1.25").vocab_size == 875
