@@ -81,6 +81,13 @@ def save_results(results: pl.DataFrame, path: PathLike) -> None:
         update_file(path, to_parquet(table))
 
 
+def save_summary(table: pl.DataFrame, path: Path, digits: int) -> None:
+    """Write a small CSV that accompanies a results table, under the same format version."""
+    update_file(
+        path, table.with_columns(format_version=FORMAT_VERSION).write_csv(float_precision=digits)
+    )
+
+
 def load_results(path: PathLike) -> pl.DataFrame:
     """Open a table written by `save_results`."""
     path = results_path(path)

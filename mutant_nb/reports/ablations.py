@@ -19,8 +19,8 @@ from mutant_nb.progress import progress
 from mutant_nb.reports.experiment import listed, open_for_training, output_folder, training_bytes
 from mutant_nb.reports.markup import fragment
 from mutant_nb.reports.study import StoredTallies, trained_once
-from mutant_nb.results import save_results
-from mutant_nb.storage import PathLike, update_file
+from mutant_nb.results import save_results, save_summary
+from mutant_nb.storage import PathLike
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.counts import storing_counts
 from mutant_nb.training.recipe import make_recipe
@@ -132,7 +132,7 @@ def run_ablations(
     scoring = Scoring(["tokens", "fertility", "bytes_per_token"])
     results = score(list(trainer.done.values()), test, None, scoring, count)
     save_results(results, folder / "results.parquet")
-    update_file(folder / "summary.csv", summary.write_csv(float_precision=4))
+    save_summary(summary, folder / "summary.csv", digits=4)
     setting = (
         f"The reference is mutant with {vocab_size:,} tokens, trained on "
         f"{trainer.share * available / 1e6:.1f} MB and tested on {len(test.languages)} "

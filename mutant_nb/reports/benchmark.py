@@ -25,7 +25,7 @@ from mutant_nb.reports.experiment import listed, open_for_training, output_folde
 from mutant_nb.reports.markup import fragment
 from mutant_nb.reports.measure import run_measured
 from mutant_nb.reports.study import TRAINING_CODE, StoredTallies, code_hash
-from mutant_nb.results import save_results
+from mutant_nb.results import save_results, save_summary
 from mutant_nb.storage import PathLike, digest, to_json, to_parquet, update_file
 from mutant_nb.tokenizer.load import distinct_names, load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -138,7 +138,7 @@ def run_benchmark(
         orient="row",
     )
     save_results(results, folder / "results.parquet")
-    update_file(folder / "costs.csv", table.write_csv(float_precision=1))
+    save_summary(table, folder / "costs.csv", digits=1)
     return Benchmark(results, table, text.languages, opened.is_starter)
 
 
