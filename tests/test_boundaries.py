@@ -13,6 +13,7 @@ LISTS = {
     "en.csv": '\ufeffMy words\r\nword;morphs\r\n"unkind";un + kind\r\nकरता;कर+ता\r\n\r\nNA;NA',
     "en.txt": "unkind un kind\nकरता कर ता\nNA NA\n",
     "eng.csv": "unkind,un-kind\nकरता, कर-ता\nNA,NA\n",
+    "english.csv": "un+kind,unkind\nकर+ता,करता\nNA,NA\n",
     "eng.tsv": "unkind\tun|kind\nकरता\tकर|ता\nNA\tNA\t\n",
 }
 

@@ -96,7 +96,8 @@ def test_files_that_are_no_tokenizer(tmp_path, content, cause):
 
 
 def fail_hub(monkeypatch, error):
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=error))
+    for name in ("hf_hub_download", "get_hf_file_metadata"):
+        monkeypatch.setattr(huggingface_hub, name, Mock(side_effect=error))
 
 
 def test_offline(monkeypatch):

@@ -100,6 +100,8 @@ def _entries(rows: Rows, language: str, bad: BadLines) -> tuple[list[list[str]],
 
 def _segmented(table: list[list[str]], path: Path) -> list[list[str]]:
     """The entries whose morphs spell their word, under the separator that most of them use."""
+    if sum(len(cells[0]) > len(cells[1]) for cells in table) > len(table) / 2:
+        table = [[word, morphs] for morphs, word, *_ in table]  # separators make morphs longer
     if any(_SIGMORPHON in cells[1] for cells in table):
         # These morphs are canonical forms (`happy @@ness`), so many are expected not to spell it.
         found = ((word, morphs.split(_SIGMORPHON)) for word, morphs, *_ in table)

@@ -43,7 +43,7 @@ def draw_offline() -> None:
 
     def render(spec: dict[str, Any], **_: object) -> dict[str, object]:
         spec = {key: value for key, value in spec.items() if key != "$schema"}
-        return {CHART_MIME: spec, "text/plain": "<a chart, drawn in JupyterLab>"}
+        return {CHART_MIME: spec, "text/plain": "<a chart: run the cell, or trust the notebook>"}
 
     alt.renderers.register("mutant-nb", render)
     alt.renderers.enable("mutant-nb")

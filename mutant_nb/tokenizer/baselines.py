@@ -67,12 +67,14 @@ def known_pattern(rank_file: bytes) -> str | None:
 
 def hub_file(repository: str, names: tuple[str, ...] = MODEL_FILES) -> Path:
     """The first of `names` that a hub repository has. A cached copy needs no network."""
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     for name in names:
         try:
             with contextlib.suppress(errors.LocalEntryNotFoundError):
                 return Path(hf_hub_download(repository, name, local_files_only=True))
+            # With no network, the download would retry for half a minute; this fails at once.
+            get_hf_file_metadata(hf_hub_url(repository, name))
             return Path(hf_hub_download(repository, name))
         except errors.GatedRepoError:
             raise TokenizerError(
