@@ -14,6 +14,7 @@ from mutant_nb.metrics.audit import audit
 from mutant_nb.metrics.compare import compare
 from mutant_nb.metrics.evaluate import evaluate
 from mutant_nb.metrics.leaderboard import leaderboard
+from mutant_nb.metrics.seeds import over_seeds, rank_agreement
 from mutant_nb.results import load_results, save_results
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -39,6 +40,8 @@ __all__ = [
     "load_results",
     "merge",
     "mine_identifiers",
+    "over_seeds",
+    "rank_agreement",
     "read_corpus",
     "read_morphology",
     "save_recipe",
@@ -49,6 +52,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """`mn.charts` and `mn.reports` load Altair, so they wait until they are used."""
-    if name in ("charts", "reports"):
+    if name in ("charts", "lm", "reports"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """What the package raises and warns about."""
 
 import difflib
+import importlib.util
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,8 +31,16 @@ class ResultsError(InputError):
     """A results table that cannot be opened or lacks what was asked of it."""
 
 
+class ModelError(InputError):
+    """A language model that cannot be loaded or used."""
+
+
+class MissingExtraError(InputError, ImportError):
+    """A feature whose packages are not installed."""
+
+
 class TrainingError(RuntimeError):
-    """A native trainer stopped without a result."""
+    """A trainer stopped without a result."""
 
 
 class Notice(UserWarning):
@@ -40,6 +49,14 @@ class Notice(UserWarning):
 
 def notify(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=3)
+
+
+def require(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise MissingExtraError(
+            f"This needs {' and '.join(missing)}. Install the extra {extra!r}: in a clone of "
+            f"mutant-nb, run pip install '.[{extra}]'."
+        )
 
 
 def suggestion(name: object, valid: Iterable[str]) -> str:

@@ -27,6 +27,9 @@ SCHEMA = pl.Schema(
     }
 )
 
+#: The language of a row that pools all languages. It never enters a macro average.
+OVERALL = "overall"
+
 # A spreadsheet runs a cell that starts like a formula; a leading quote keeps it text.
 _FORMULA_START = r"^([=+\-@\t\r'])"
 
@@ -51,6 +54,35 @@ def select_metric(results: pl.DataFrame, metric: str) -> pl.DataFrame:
         present = ", ".join(results["metric"].unique(maintain_order=True))
         raise ResultsError(f"These results hold no {metric!r}. They hold: {present}.")
     return rows
+
+
+def settled(results: pl.DataFrame) -> pl.DataFrame:
+    """One row for each language: a run's last step, and the mean over seeds."""
+    if "seed" not in results.columns:  # a table from `compare`
+        return results
+    keys = ["tokenizer", "dataset", "language", "metric"]
+    step = pl.col("step").fill_null(0)
+    rows = results.filter(
+        (pl.col("language") != OVERALL)
+        | (pl.col("language") == OVERALL).all().over("dataset", "metric"),
+        step == step.max().over(*keys, "seed"),
+    )
+    if rows["seed"].is_null().all():
+        return rows
+    run = pl.col("signature").str.replace(r"\|seed:\d+", "")
+    single = pl.len() == 1
+    return (
+        rows.unique(maintain_order=True)
+        .with_columns(run=pl.when(pl.col("seed").is_null()).then("signature").otherwise(run))
+        .group_by(*keys, "run", maintain_order=True)
+        .agg(
+            pl.col("value").mean(),
+            pl.when(single).then(pl.col("low", "high", "seed").first()),
+            pl.col("flagged").any(),
+            pl.col("n", "baseline", "step", "signature").first(),
+        )
+        .select(SCHEMA.names())
+    )
 
 
 def results_path(path: PathLike) -> Path:

@@ -5,7 +5,8 @@ import io
 import json
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -27,21 +28,29 @@ def cached(*parts: str) -> Path:
     return Path(root).joinpath(*parts)
 
 
-def write_files(contents: Mapping[Path, str | bytes]) -> None:
-    """Write every file under a temporary name, and rename them only once all are whole."""
-    staged = {path: path.with_name(f".{uuid.uuid4().hex}.tmp") for path in contents}
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A temporary name to write to, which becomes `path` if the block ends well."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        for path, content in contents.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            staged[path].write_bytes(content.encode() if isinstance(content, str) else content)
-        for path, temporary in staged.items():
-            temporary.replace(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        temporary.replace(path)
     except OSError as error:
+        if error.filename not in (None, str(temporary)):
+            raise
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        for temporary in staged.values():
-            if temporary.exists():
-                temporary.unlink()
+        if temporary.exists():
+            temporary.unlink()
+
+
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
+    """Write every file under a temporary name, and rename them only once all are whole."""
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            data = content.encode() if isinstance(content, str) else content
+            stack.enter_context(staged(path)).write_bytes(data)
 
 
 def write_file(path: Path, content: str | bytes) -> None:

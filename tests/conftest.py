@@ -12,6 +12,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Beside another busy process, the threads of torch spend their time waiting for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 SPECIAL = ["<|end_of_text|>", "<s>"]
 

@@ -27,7 +27,7 @@ TRICKY_TEXT = st.lists(st.sampled_from(PARTS), max_size=25).map("".join)
 ANY_TEXT = st.one_of(st.text(), TRICKY_TEXT)
 
 
-def byte_tokenizer(name, *merges):
+def byte_tokenizer(name="bytes", *merges):
     """One token a byte, plus these merges, written as `Ġ` strings."""
     alphabet = [stock.to_symbols(bytes([byte])) for byte in stock.BYTE_ORDER]
     vocabulary = alphabet + [left + right for left, right in merges]

@@ -10,7 +10,7 @@ from mutant_nb.charts import style
 from mutant_nb.errors import check_name
 from mutant_nb.metrics.compare import MACRO
 from mutant_nb.metrics.formulas import METRICS
-from mutant_nb.results import select_metric
+from mutant_nb.results import select_metric, settled
 
 _FIELDS = ("tokenizer", "label", "value", "low", "high", "flagged")
 _LOSES_TEXT = "loses over 1% of the text, not ranked"
@@ -18,7 +18,7 @@ _LOSES_TEXT = "loses over 1% of the text, not ranked"
 
 def _rows(results: pl.DataFrame, metric: str) -> pl.DataFrame:
     check_name("metric", metric, METRICS)
-    return style.with_labels(select_metric(results, metric)).drop_nulls("value")
+    return style.with_labels(settled(select_metric(results, metric))).drop_nulls("value")
 
 
 def _tooltip(*numbers: str) -> list[alt.Tooltip]:

@@ -52,6 +52,11 @@ class Corpus:
         """A hash of the languages and their text, whatever files they came from."""
         return digest({code: text_fingerprint(self.texts(code)) for code in self.languages})
 
+    @property
+    def size(self) -> int:
+        """The bytes of its text."""
+        return sum(map(total_bytes, self._documents.values()))
+
     def __len__(self) -> int:
         return sum(map(len, self._documents.values()))
 

@@ -43,7 +43,8 @@ class Scoring:
         if foreign := [name for name in self.metrics or () if name not in known]:
             raise SettingError(
                 f"{foreign[0]} is not measured on {corpus.name}, which has: {', '.join(known)}. "
-                "Boundary metrics need read_morphology or mine_identifiers; the rest need text."
+                "Boundary metrics need read_morphology or mine_identifiers, and those of models "
+                "come from mn.lm."
             )
         lacking = [] if has_baseline else ["baseline_tokens"]
         if self.metrics:

@@ -86,7 +86,25 @@ BOUNDARY_METRICS = {
     }
     for kind in ("morph", "identifier")
 }
-METRICS = TEXT_METRICS | BOUNDARY_METRICS["morph"] | BOUNDARY_METRICS["identifier"]
+_bytes, _seconds = pl.col("bytes"), pl.col("seconds")
+
+#: Those that `mn.lm` measures.
+MODEL_METRICS = {
+    "bpb": Metric("Bits per byte", "lower", pl.col("bits"), _bytes),
+    "train_bpb": Metric("Bits per byte in training", "lower"),
+    "equivalent_steps": Metric("GPT-2-equivalent steps", "higher"),
+    "accuracy": Metric("Accuracy", "higher", pl.col("correct"), _documents),
+    "accuracy_norm": Metric(
+        "Accuracy, by likelihood per byte", "higher", pl.col("correct_norm"), _documents
+    ),
+    "first_token_ms": Metric(
+        "Milliseconds to the first token", "lower", pl.col("first_token_ms"), _documents
+    ),
+    "tokens_per_second": Metric("Output tokens a second", "higher", _tokens, _seconds),
+    "bytes_per_second": Metric("Output bytes a second", "higher", _bytes, _seconds),
+    "glitch_tokens": Metric("Glitch tokens in the tail", "lower"),
+}
+METRICS = TEXT_METRICS | BOUNDARY_METRICS["morph"] | BOUNDARY_METRICS["identifier"] | MODEL_METRICS
 
 
 def renyi_efficiency(vocab_size: int, order: float = RENYI_ORDER) -> pl.Expr:

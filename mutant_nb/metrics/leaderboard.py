@@ -4,9 +4,11 @@ import polars as pl
 
 from mutant_nb.errors import ResultsError, check_name
 from mutant_nb.metrics.formulas import METRICS
-from mutant_nb.results import select_metric, signed
+from mutant_nb.results import select_metric, settled, signed
 
 _KEYS = ["dataset", "tokenizer"]
+#: The entries of a signature that two tokenizers must share to be ranked together.
+SHARED = ("version", "text", "english", "baseline", "order", "training", "preset", "context")
 
 
 def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFrame:
@@ -19,13 +21,11 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
     present = results["metric"].unique(maintain_order=True).to_list()
     metric = metric or ("fertility" if "fertility" in present or not present else present[0])
     check_name("metric", metric, METRICS)
+    results = settled(results)
     results = results.unique([*_KEYS, "language", "metric", "signature"], maintain_order=True)
     _check_names(results)
 
-    # What two tokenizers must share to be ranked together.
-    basis = pl.concat_str(
-        "language", *(signed(key).fill_null("") for key in ("text", "english", "baseline", "order"))
-    )
+    basis = pl.concat_str("language", *(signed(key).fill_null("") for key in SHARED))
     ranked = select_metric(results, metric).group_by(_KEYS, maintain_order=True)
     board = ranked.agg(
         languages=pl.col("value").count().cast(pl.Int64),

@@ -1,0 +1,64 @@
+"""Glitch tokens: those whose embeddings end up like those of tokens that never occur."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.errors import SettingError
+from mutant_nb.lm.model import DUMMY_TOKENS, hardware
+from mutant_nb.lm.presets import PROXIES, PresetLike, choose_preset
+from mutant_nb.lm.pretrain import Run, runs_folder
+from mutant_nb.lm.proxy import EXPERIMENT, budgeted, seed_list
+from mutant_nb.lm.rows import as_results
+from mutant_nb.metrics.bootstrap import Floats
+from mutant_nb.metrics.evaluate import contestants
+from mutant_nb.storage import PathLike
+from mutant_nb.tokenizer.backend import Integers
+
+NEAREST = (10, 50, 100, 200, 400)
+
+
+def glitch_tokens(
+    two_stage: object,
+    plain: object,
+    train: Source,
+    preset: PresetLike = "tiny",
+    *,
+    seeds: int | Iterable[int] = 3,
+    folder: PathLike | None = None,
+) -> pl.DataFrame:
+    """Of the K tokens nearest the dummies, how many come after the two-stage tokenizer's
+    transition: in it, and in plain BPE of the same size. The models are those of `proxy_lm`."""
+    chosen, seeds, store = choose_preset(preset, PROXIES), seed_list(seeds), runs_folder(folder)
+    pair, _ = contestants([two_stage, plain], None)
+    if len(pair) < 2 or not (transition := pair[0].recipe.get("stage_1_size")):
+        raise SettingError("Give a mutant or super_bpe tokenizer, then a plain BPE of its size.")
+    if pair[0].vocab_size != pair[1].vocab_size:
+        sizes = " and ".join(f"{tokenizer.vocab_size:,}" for tokenizer in pair)
+        raise SettingError(f"The tails must be equally long, but the sizes are {sizes}.")
+    text, tables = budgeted(as_corpus(train), chosen), []
+    for seed in seeds:
+        for tokenizer in pair:
+            run = Run(EXPERIMENT, tokenizer, text, chosen, seed, store)
+            embeddings = run.train()[0].network.get_input_embeddings().weight.detach().cpu().numpy()
+            learned = tokenizer.vocab_size - len(
+                tokenizer.recipe.get("settings", {}).get("special_tokens", ())
+            )
+            order = nearest_to_dummies(embeddings[:learned], embeddings[-DUMMY_TOKENS:])
+            rows = [
+                {"tokenizer": tokenizer.name, "dataset": f"{k} nearest, {EXPERIMENT} {chosen.name}"}
+                | {"metric": "glitch_tokens", "value": int((order[:k] >= transition).sum())}
+                | {"n": k, "seed": seed}
+                for k in NEAREST
+            ]
+            settings = run.settings | {"experiment": "glitch", "transition": transition}
+            tables.append(as_results(rows, **settings, hardware=hardware()))
+    return pl.concat(tables)
+
+
+def nearest_to_dummies(embeddings: Floats, dummies: Floats) -> Integers:
+    """Ids by falling cosine with the dummies' mean."""
+    cosines = embeddings @ dummies.mean(axis=0) / np.linalg.norm(embeddings, axis=1)
+    return np.argsort(-cosines, kind="stable")

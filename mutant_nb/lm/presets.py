@@ -1,0 +1,61 @@
+"""Model sizes and training budgets."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from mutant_nb.errors import SettingError, check_name
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    layers: int
+    width: int
+    heads: int
+    context: int
+    batch: int  # windows of `context` tokens in a step
+    learning_rate: float
+    #: A proxy LM reads this much text once. The swap takes `steps`, whatever text that needs.
+    megabytes: float = 0
+    steps: int = 0
+    vocab_size: int = 0
+
+
+PROXIES = {
+    "tiny": Preset("tiny", 2, 64, 4, 64, 16, 5e-3, megabytes=3),
+    "small": Preset("small", 2, 128, 4, 128, 16, 3e-3, megabytes=10),
+    "big": Preset("big", 8, 512, 8, 512, 64, 6e-4, megabytes=100),
+}
+SWAPS = {
+    "scaled": Preset("scaled", 2, 64, 4, 64, 16, 3e-3, steps=400, vocab_size=8192),
+    "published": Preset("published", 12, 768, 12, 1024, 512, 6e-4, steps=600, vocab_size=50_257),
+}
+
+#: A name, or `{"preset": name, setting: value}` to change some of its settings.
+PresetLike = str | Mapping[str, Any]
+
+
+def choose_preset(given: PresetLike, known: Mapping[str, Preset]) -> Preset:
+    changes = dict(given) if isinstance(given, Mapping) else {"preset": given}
+    name = changes.pop("preset", next(iter(known)))
+    check_name("preset", name, known)
+    preset = known[name]
+    for setting, value in changes.items():
+        check_name(
+            "setting", setting, [f.name for f in fields(Preset)[1:] if getattr(preset, f.name)]
+        )
+        check_positive(setting, value, whole=setting not in ("learning_rate", "megabytes"))
+    if changes:
+        described = ", ".join(f"{setting} {value}" for setting, value in sorted(changes.items()))
+        preset = replace(preset, name=f"{name} with {described}", **changes)
+    if preset.width % preset.heads or preset.context < 2:
+        raise SettingError("width must be a multiple of heads, and context at least 2.")
+    return preset
+
+
+def check_positive(name: str, value: Any, whole: bool = True) -> None:
+    kinds = int if whole else int | float
+    if isinstance(value, bool) or not isinstance(value, kinds) or not 0 < value < math.inf:
+        raise SettingError(f"{name} must be a {'whole ' * whole}number above 0; got {value!r}.")

@@ -1,0 +1,73 @@
+"""The proxy LM: every tokenizer's model reads the same bytes, once."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from mutant_nb.corpus.corpus import Corpus, sample_evenly
+from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.errors import SettingError, notify
+from mutant_nb.lm.presets import PROXIES, Preset, PresetLike, check_positive, choose_preset
+from mutant_nb.lm.pretrain import Run, held_out, runs_folder
+from mutant_nb.metrics.evaluate import contestants
+from mutant_nb.progress import progress
+from mutant_nb.storage import PathLike
+
+EXPERIMENT = "proxy LM"
+
+
+def proxy_lm(
+    tokenizers: object,
+    train: Source,
+    validation: Source,
+    preset: PresetLike = "tiny",
+    *,
+    seeds: int | Iterable[int] = 3,
+    dropout: float | None = None,
+    alpha: float | None = None,
+    k_best: int | None = None,
+    folder: PathLike | None = None,
+) -> pl.DataFrame:
+    """Pretrain a model for each tokenizer and seed, and give its validation `bpb`.
+
+    `dropout`, or `alpha` and `k_best`, sample the training text as `Tokenizer.sample` does.
+    Checkpoints go to `folder`, or to the cache; a rerun resumes from them.
+    """
+    chosen, seeds, store = choose_preset(preset, PROXIES), seed_list(seeds), runs_folder(folder)
+    loaded, _ = contestants(tokenizers, None)
+    given: dict[str, Any] = {"dropout": dropout, "alpha": alpha, "k_best": k_best}
+    sampling = {name: value for name, value in given.items() if value is not None}
+    for tokenizer in loaded:  # refuse before the first run, not hours into them
+        tokenizer.sample("a", **sampling) if sampling else tokenizer.encode("a")
+    suffix = "+dropout" if "dropout" in sampling else "+sampling" if sampling else ""
+    text = budgeted(as_corpus(train), chosen)
+    test, tables = held_out(as_corpus(validation), text), []
+    with progress(f"Proxy LM {chosen.name}", len(loaded) * len(seeds), "run") as bar:
+        for seed in seeds:
+            for tokenizer in loaded:
+                run = Run(EXPERIMENT, tokenizer, text, chosen, seed, store, sampling)
+                tables.append(run.results(tokenizer.name + suffix, test))
+                bar.update()
+    return pl.concat(tables)
+
+
+def seed_list(seeds: int | Iterable[int]) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        check_positive("seeds", seeds)
+        return list(range(seeds))
+    listed = list(dict.fromkeys(seeds))
+    if not listed or not all(isinstance(seed, int) and 0 <= seed < 2**31 for seed in listed):
+        raise SettingError(f"seeds must be a count, or whole numbers from 0; got {listed!r}.")
+    return listed
+
+
+def budgeted(corpus: Corpus, preset: Preset) -> Corpus:
+    """The preset's bytes, as evenly over the languages as their text allows."""
+    size = round(preset.megabytes * 1e6)
+    if corpus.size < size:
+        notify(
+            f"{corpus.name} has {corpus.size / 1e6:.2f} MB and the preset {preset.name} asks for "
+            f"{preset.megabytes:g}. Text is not repeated, so the models are trained on less."
+        )
+    return sample_evenly(corpus, size)

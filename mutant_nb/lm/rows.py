@@ -1,0 +1,47 @@
+"""What models measure, as rows of the long results table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import polars as pl
+
+from mutant_nb.metrics.bootstrap import Bootstrap, interval
+from mutant_nb.metrics.evaluate import DEFINITIONS_VERSION
+from mutant_nb.metrics.formulas import MAX_UNKNOWN_RATE, METRICS
+from mutant_nb.results import OVERALL, SCHEMA, signature
+from mutant_nb.storage import digest
+
+
+def as_results(rows: Iterable[Mapping[str, object]], **settings: object) -> pl.DataFrame:
+    signed = signature(version=DEFINITIONS_VERSION, **settings)
+    shared = {"language": OVERALL, "flagged": False, "signature": signed}
+    return pl.DataFrame([{**shared, **row} for row in rows], schema=SCHEMA)
+
+
+def measured(
+    name: str,
+    dataset: str,
+    metrics: Sequence[str],
+    tallies: Mapping[str, pl.DataFrame],
+    text_hashes: Mapping[str, str],
+    settings: Mapping[str, object],
+) -> pl.DataFrame:
+    """Additive metrics for each language's tallies, and for all of them pooled."""
+    flags = {
+        language: table["lost_bytes"].sum() > MAX_UNKNOWN_RATE * float(table["bytes"].sum())
+        for language, table in tallies.items()
+    }
+    flags[OVERALL] = any(flags.values())
+    hashes = {**text_hashes, OVERALL: digest(dict(text_hashes))}
+    chosen, parts = {metric: METRICS[metric] for metric in metrics}, []
+    for language, table in {**tallies, OVERALL: pl.concat(tallies.values())}.items():
+        replicates = Bootstrap().replicates(table, chosen, language)
+        shared = {"tokenizer": name, "dataset": dataset, "language": language, "n": table.height}
+        rows = [
+            shared
+            | {"metric": key, "value": table.select(metric.expression).item()}
+            | dict(zip(("low", "high"), interval(replicates.get(key)), strict=True))
+            | {"flagged": flags[language]}
+            for key, metric in chosen.items()
+        ]
+        parts.append(as_results(rows, text=hashes[language], **settings))
+    return pl.concat(parts)

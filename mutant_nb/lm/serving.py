@@ -1,0 +1,83 @@
+"""Serving speed: one architecture writes the same parallel text under each tokenizer."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+import torch
+
+from mutant_nb.corpus.corpus import text_fingerprint
+from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.errors import CorpusError
+from mutant_nb.lm.likelihood import loss_of_text
+from mutant_nb.lm.model import LanguageModel, hardware, new_model
+from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, check_positive, choose_preset
+from mutant_nb.lm.rows import measured
+from mutant_nb.metrics.evaluate import contestants
+from mutant_nb.progress import progress
+
+METRICS = ("first_token_ms", "tokens_per_second", "bytes_per_second")
+PROMPT_DOCUMENTS = 4  # then the model writes the next one
+
+
+def inference(
+    tokenizers: object, corpus: Source, preset: PresetLike = "big", *, passages: int = 5
+) -> pl.DataFrame:
+    """Time to the first token, then output tokens and bytes a second, for each language.
+
+    The weights are random, as they do not affect speed. So the model is fed the tokens of the
+    true next document one by one, with a cache, as if it had chosen them.
+    """
+    chosen = choose_preset(preset, {"big": PROXIES["big"]} | PROXIES | SWAPS)
+    check_positive("passages", passages)
+    loaded, corpus = contestants(tokenizers, None)[0], as_corpus(corpus)
+    span, jobs, hashes = PROMPT_DOCUMENTS + 1, [], {}
+    for language in corpus.languages:
+        texts = corpus.texts(language).head(span * passages)
+        if len(texts) < span:
+            raise CorpusError(f"{corpus.name}: {language} has under {span} documents. Add some.")
+        hashes[language] = text_fingerprint(texts)
+        for start in range(0, len(texts) - span + 1, span):
+            *opening, reply = texts.slice(start, span)
+            jobs.append((language, " ".join(opening), f" {reply}"))
+    longest = max(len(t.encode(p)) + len(t.encode(r)) for t in loaded for _, p, r in jobs)
+    models = [new_model(t, replace(chosen, context=longest + 1), seed=0) for t in loaded]
+    timings: dict[str, dict[str, list[pl.DataFrame]]] = {model.name: {} for model in models}
+    with torch.inference_mode(), progress("Timing", len(jobs), "passage") as bar:
+        for model in models:
+            _serve(model, *jobs[0][1:])  # the first call pays for allocations
+        for language, prompt, reply in jobs:
+            for model in models:  # in turns, so that a busy moment slows them alike
+                timings[model.name].setdefault(language, []).append(_serve(model, prompt, reply))
+            bar.update()
+    settings = {"experiment": "inference", "preset": chosen.name, "hardware": hardware()}
+    return pl.concat(
+        measured(
+            model.name,
+            f"{corpus.name}, inference {chosen.name}",
+            METRICS,
+            {language: pl.concat(rows) for language, rows in timings[model.name].items()},
+            hashes,
+            {"model": model.tokenizer.fingerprint, **settings},
+        )
+        for model in models
+    )
+
+
+def _serve(model: LanguageModel, prompt: str, reply: str) -> pl.DataFrame:
+    def step(ids: list[int], cache: Any) -> Any:
+        given = torch.tensor([ids], device=model.network.device)
+        output = model.network(given, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        output.logits.argmax().item()  # choosing a token also waits for the device
+        return output.past_key_values
+
+    wanted, start = model.tokenizer.encode(reply), time.perf_counter()
+    cache = step([model.boundary, *model.tokenizer.encode(prompt)], None)
+    first = time.perf_counter()
+    for token in wanted:
+        cache = step([token], cache)
+    seconds = time.perf_counter() - first
+    return loss_of_text(model.tokenizer, pl.Series([reply])).with_columns(
+        first_token_ms=1000 * (first - start), tokens=len(wanted), seconds=seconds
+    )

@@ -1,0 +1,59 @@
+"""Text as ids, ids as windows, and the loss on those windows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from mutant_nb.corpus.corpus import Corpus, batches, document_hashes
+from mutant_nb.tokenizer.backend import Integers, flatten
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+
+UNSCORED = -100  # the target that torch's cross entropy passes over
+# Logits held at once. On a CPU it is fastest if they stay in its cache.
+_LOGITS = {"cpu": 2**21}
+_ACCELERATOR_LOGITS = 2**28
+_LEAST_TOKENS = 256
+
+
+def shuffled(corpus: Corpus) -> pl.Series:
+    """All documents, with the languages mixed, in an order that only their text decides."""
+    texts = corpus.to_polars()["text"]
+    return texts.gather(np.argsort(document_hashes(texts), kind="stable"))
+
+
+def stream(
+    tokenizer: Tokenizer,
+    texts: pl.Series,
+    boundary: int,
+    sampling: dict[str, Any] | None = None,
+    enough: float = np.inf,
+) -> Integers:
+    """The documents' ids end to end, each after a boundary. Stops once there are `enough`."""
+    parts, total = [], 0
+    for index, batch in enumerate(batches(texts)):
+        if sampling:
+            rows = tokenizer.sample(batch, **sampling | {"seed": sampling["seed"] << 32 | index})
+        else:
+            rows = tokenizer._model.encode(batch.to_list())
+        starts = np.cumsum([0, *map(len, rows)])[:-1]
+        parts.append(np.insert(flatten(rows), starts, boundary))
+        if (total := total + len(parts[-1])) > enough:
+            break
+    return np.concatenate(parts)
+
+
+def losses(network: Any, inputs: Integers, targets: Integers) -> Iterator[Any]:
+    """Nats at each position, for as many rows at a time as fit."""
+    device, size = network.device, network.get_input_embeddings().num_embeddings
+    tokens = max(_LEAST_TOKENS, _LOGITS.get(device.type, _ACCELERATOR_LOGITS) // size)
+    rows = max(1, tokens // inputs.shape[1])
+    halved = device.type == "cuda" and torch.cuda.is_bf16_supported() and torch.is_grad_enabled()
+    for start in range(0, len(inputs), rows):
+        x, y = (torch.as_tensor(a[start : start + rows], device=device) for a in (inputs, targets))
+        with torch.autocast(device.type, torch.bfloat16, enabled=halved):
+            logits = network(input_ids=x, use_cache=False).logits
+        flat = logits.float().flatten(0, 1)
+        yield torch.nn.functional.cross_entropy(flat, y.flatten(), reduction="none").view(y.shape)

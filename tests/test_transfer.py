@@ -1,0 +1,171 @@
+"""Pretrained models: BPB and multiple choice against `transformers`, and new tokenizers."""
+
+import json
+import math
+
+import pytest
+import torch
+import transformers
+from samples import byte_tokenizer
+
+import mutant_nb as mn
+from mutant_nb.corpus.questions import read_questions
+from mutant_nb.lm.choices import pick
+
+HINDI = ["भारत एक देश है।", "यह एक वाक्य है।"]
+
+
+@pytest.fixture(scope="module")
+def distilgpt2():
+    try:
+        return mn.lm.load_model("distilbert/distilgpt2")
+    except mn.InputError as error:
+        pytest.skip(f"distilgpt2 is not available: {error}")
+
+
+@pytest.fixture(scope="module")
+def theirs(distilgpt2):
+    return transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+
+
+def test_bpb_equals_the_loss_of_transformers(distilgpt2, theirs):
+    texts = {"en": ["The cat sat on the mat.", "It was the best of times."], "hi": HINDI}
+    results = mn.lm.bits_per_byte(distilgpt2, texts)
+    for code, lines in {"eng_Latn": texts["en"], "hin_Deva": HINDI}.items():
+        nats = 0.0
+        for line in lines:
+            ids = torch.tensor([[theirs.bos_token_id, *theirs.encode(line)]])
+            nats += distilgpt2.network(ids, labels=ids).loss.item() * (ids.shape[1] - 1)
+        expected = nats / math.log(2) / len("".join(lines).encode())
+        assert results.filter(language=code)["value"].item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_multiple_choice_picks_what_conditional_likelihood_does(distilgpt2, theirs, tmp_path):
+    questions = read_questions(None)[1][:14]
+    expected = []
+    for question, choices, *_ in questions.rows():
+        start, scores = [theirs.bos_token_id, *theirs.encode(question)], []
+        for choice in choices:
+            ending = theirs.encode(f" {choice}")
+            with torch.no_grad():
+                logits = distilgpt2.network(torch.tensor([start + ending])).logits[0]
+            chances = logits[len(start) - 1 : -1].log_softmax(1)
+            scores.append(chances[range(len(ending)), ending].sum().item())
+        per_byte = [s / len(c.encode()) for s, c in zip(scores, choices, strict=True)]
+        expected.append((scores.index(max(scores)), per_byte.index(max(per_byte))))
+    assert pick(distilgpt2, questions, " ").drop("number").rows() == expected
+
+    questions[-4:].write_ndjson(tmp_path / "set.jsonl")
+    results = mn.lm.multiple_choice(distilgpt2, tmp_path / "set.jsonl").filter(metric="accuracy")
+    right = [e[0] == a for e, a in zip(expected[-4:], questions["answer"][-4:], strict=True)]
+    assert results["value"].to_list() == [sum(right[:2]) / 2, sum(right[2:]) / 2, sum(right) / 4]
+
+
+def test_its_own_tokenizer_leaves_the_logits_unchanged(distilgpt2):
+    same = mn.lm.replace_tokenizer(distilgpt2, distilgpt2.tokenizer, init="random")
+    ids = torch.tensor([[same.boundary, *same.tokenizer.encode(f"Hello, {HINDI[0]}")]])
+    assert torch.equal(same.network(ids).logits, distilgpt2.network(ids).logits)
+
+
+def test_a_new_token_is_the_mean_of_the_old_ones_for_its_bytes(distilgpt2, theirs, trained):
+    moved = mn.lm.replace_tokenizer(distilgpt2, trained["mutant"])
+    old, new = (m.network.get_input_embeddings().weight for m in (distilgpt2, moved))
+    spelled = trained["mutant"]._model.token_bytes
+    whole = [t.decode() for t in spelled if t.decode(errors="ignore").encode() == t]
+    assert sum(len(theirs.encode(text)) > 1 for text in whole) > 500
+    for text in whole:
+        assert torch.allclose(
+            new[spelled.index(text.encode())], old[theirs.encode(text)].mean(0), atol=1e-6
+        )
+    assert torch.equal(new[moved.boundary], old[theirs.bos_token_id]) and len(old) == 50_257
+
+
+def saved_model(folder, kind, tied):
+    """A tiny model of a real architecture, over bytes and an end marker."""
+    wrapped = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=byte_tokenizer()._model.library, eos_token="<end>"
+    )
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {} if kind == "gpt2" else {"intermediate_size": 32, "pad_token_id": 256}
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=264, bos_token_id=None, eos_token_id=256, tie_word_embeddings=tied, **sizes
+    )
+    network = transformers.AutoModelForCausalLM.from_config(config)
+    for weight in network.get_output_embeddings().parameters():
+        weight.data.normal_(std=0.1)
+    network.save_pretrained(folder)
+    wrapped.save_pretrained(folder)
+    return mn.lm.load_model(folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "tied", "name"),
+    [("gpt2", True, "mutant"), ("llama", False, "unigram_lm"), ("phi", False, "mutant_plus")],
+)
+def test_move_train_save_and_generate(kind, tied, name, trained, tmp_path):
+    old, tokenizer = saved_model(tmp_path / "old", kind, tied), trained[name]
+    moved = mn.lm.replace_tokenizer(old, tokenizer)
+    index = max(range(1400), key=lambda i: len(tokenizer._model.token_bytes[i]))
+    parts = [
+        old.tokenizer._model.token_bytes.index(bytes([b]))
+        for b in tokenizer._model.token_bytes[index]
+    ]
+    heads = (model.network.get_output_embeddings().parameters() for model in (old, moved))
+    for before, after in zip(*heads, strict=True):
+        assert torch.allclose(after[index], before[parts].mean(0), atol=1e-6)
+
+    text = {"hi": [f"{line} {n}" for n in range(99) for line in HINDI]}
+    settings = {"steps": 10, "context": 16, "batch": 4, "learning_rate": 0.02, "folder": tmp_path}
+    frozen = mn.lm.continue_pretraining(moved, text, **settings)
+    unfrozen = mn.lm.continue_pretraining(moved, text, unfreeze=True, **settings)
+
+    def changed(model):
+        pairs = zip(model.network.parameters(), moved.network.parameters(), strict=True)
+        return [len(a) for a, b in pairs if not torch.equal(a, b)]
+
+    assert changed(frozen) == [1501] * {"gpt2": 1, "llama": 2, "phi": 3}[kind]
+    assert len(changed(unfrozen)) > 8
+    before, after = (mn.lm.bits_per_byte(m, {"hi": HINDI})["value"][0] for m in (moved, frozen))
+    assert after < before
+
+    frozen.save(tmp_path / "new")
+    network = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "new")
+    wrapped = transformers.AutoTokenizer.from_pretrained(tmp_path / "new")
+    prompt = wrapped(f"{HINDI[0]} <end> of the", return_tensors="pt")
+    assert prompt["input_ids"][0].tolist() == tokenizer.encode(f"{HINDI[0]} <end> of the")
+    assert wrapped.eos_token_id == network.generation_config.eos_token_id == 1500
+    assert torch.equal(network(**prompt).logits, frozen.network(**prompt).logits)
+    written = network.generate(**prompt, min_new_tokens=3, max_new_tokens=3)[0]
+    assert len(written) == prompt["input_ids"].shape[1] + 3
+    assert wrapped.decode(written).startswith(HINDI[0])
+
+
+def test_a_folder_that_is_no_model(tmp_path):
+    with pytest.raises(mn.InputError, match="cannot be loaded as a causal language model"):
+        mn.lm.load_model(tmp_path)
+
+
+@pytest.mark.parametrize("answer", [1, 1.0, "1", "B", "b", "no"])
+def test_ways_to_give_an_answer(answer, tmp_path):
+    line = json.dumps({"Prompt": "Is it?", "options": ["yes", "no"], "label": answer})
+    (tmp_path / "ta.jsonl").write_text(f"\ufeff{line}\r\n\r\n", encoding="utf-8")
+    assert read_questions(tmp_path / "ta.jsonl")[1].rows() == [
+        ("Is it?", ["yes", "no"], 1, "tam_Taml")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("{", "not valid JSON"),
+        ("[]", "not a record"),
+        ('{"question": "q", "choices": ["a"], "answer": 0}', "two or more"),
+        ('{"question": "q", "choices": ["a", "b"], "answer": 2}', "from 0 to 1"),
+        ('{"question": "q", "choices": ["a", null], "answer": 0}', "not text"),
+        ('{"question": "\\ud800", "choices": ["a", "b"], "answer": 0}', "surrogate"),
+    ],
+)
+def test_bad_questions(line, cause, tmp_path):
+    (tmp_path / "q.jsonl").write_text(f"\n{line}", encoding="utf-8")
+    with pytest.raises(mn.InputError, match=f"q.jsonl, line 2: .*{cause}"):
+        read_questions(tmp_path / "q.jsonl")
