@@ -20,7 +20,7 @@ from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.scores import PairStats
 from mutant_nb.training.stack import merge
-from mutant_nb.training.train import save_recipe, train
+from mutant_nb.training.train import estimate_memory, save_recipe, train
 
 __version__ = "0.1.0"
 
@@ -34,6 +34,7 @@ __all__ = [
     "audit",
     "compare",
     "curate",
+    "estimate_memory",
     "evaluate",
     "leaderboard",
     "load",

@@ -13,6 +13,11 @@ def compiled(function: F) -> F:
     return cast(F, numba.njit(cache=True, nogil=True)(function))
 
 
+def in_place(function: F) -> F:
+    """The same for a function that allocates nothing, so its arrays need no reference counting."""
+    return cast(F, numba.njit(cache=True, nogil=True, _nrt=False)(function))
+
+
 def inlined(function: F) -> F:
-    """A helper that allocates nothing, so its arrays need no reference counting."""
+    """A helper that allocates nothing either, and is compiled into its callers."""
     return cast(F, numba.njit(cache=True, forceinline=True, _nrt=False)(function))

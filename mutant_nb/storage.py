@@ -6,7 +6,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -26,6 +26,15 @@ def cached(*parts: str) -> Path:
     """A path in the user's cache, which is always safe to delete."""
     root = os.environ.get("MUTANT_NB_CACHE") or platformdirs.user_cache_dir("mutant-nb")
     return Path(root).joinpath(*parts)
+
+
+def trim_cache(part: str, size: int) -> None:
+    """Remove the files of a part of the cache that were used longest ago, down to `size` bytes."""
+    with suppress(OSError):
+        files = [(path.stat(), path) for path in cached(part).iterdir()]
+        for facts, path in sorted(files, key=lambda file: -file[0].st_mtime):
+            if (size := size - facts.st_size) < 0:
+                path.unlink()
 
 
 @contextmanager

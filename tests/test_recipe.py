@@ -59,9 +59,11 @@ def shares_by_name(tokenizer, scripts):
     return {script: found[script] / found.total() for script in scripts}
 
 
-def test_budgets_are_met_from_one_reading(three_scripts, monkeypatch):
-    read, cut = [], counts._cut_long
-    monkeypatch.setattr(counts, "_cut_long", lambda table: read.append(1) or cut(table))
+def test_budgets_are_met_from_one_reading(three_scripts, monkeypatch, tmp_path):
+    read, count = [], counts.count_shard
+    monkeypatch.setenv("MUTANT_NB_CACHE", str(tmp_path))
+    monkeypatch.setattr(counts, "_STORED_FROM_BYTES", 0)
+    monkeypatch.setattr(counts, "count_shard", lambda s, **rule: read.append(1) or count(s, **rule))
     tokenizer = mn.train(three_scripts, "mutant", 2000, budgets={"Latn": 2, "deva": 3, "Tamil": 5})
     wanted = {"Latin": 0.2, "Devanagari": 0.3, "Tamil": 0.5}
     assert shares_by_name(tokenizer, wanted) == pytest.approx(wanted, abs=0.01)
@@ -212,9 +214,8 @@ def test_savings_are_what_dropping_a_piece_adds(pieces, data):
     alive = np.ones(len(pieces), bool)
     for row in rows:
         shard = *code_points(pl.Series([row])), np.zeros(1, int), np.ones(1)
-        for piece, saved in zip(
-            pieces, paths.savings(*shard, build_trie(pieces), alive, 1.0), strict=True
-        ):
+        lattice = paths.lattice(*shard, build_trie(pieces))
+        for piece, saved in zip(pieces, paths.savings(lattice, alive, 1.0), strict=True):
             added = fewest(row, set(pieces) - {piece}) - fewest(row, pieces)
             # With one place for the piece, losing that use is losing the piece.
             if sum(row.startswith(piece, start) for start in range(len(row))) <= 1:
@@ -223,7 +224,8 @@ def test_savings_are_what_dropping_a_piece_adds(pieces, data):
 
 def test_savings_within_one_document_are_discounted():
     rows = *code_points(pl.Series(["ab"] * 4 + ["cd"] * 4)), np.array([0, 0, 0, 0, 1, 2, 3, 4])
-    saved = paths.savings(*rows, np.full(8, 3.0), build_trie(["ab", "cd"]), np.ones(2, bool), 0.5)
+    lattice = paths.lattice(*rows, np.full(8, 3.0), build_trie(["ab", "cd"]))
+    saved = paths.savings(lattice, np.ones(2, bool), 0.5)
     assert saved.tolist() == [3 * 4**0.5, 3 * 4]
 
 

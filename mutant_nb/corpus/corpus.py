@@ -1,7 +1,6 @@
 """The Corpus type: documents, each with a language."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -11,34 +10,44 @@ import polars as pl
 from numpy.typing import NDArray
 
 from mutant_nb.corpus.languages import choose_languages
+from mutant_nb.corpus.shards import Shard, batches, byte_lengths, gather, no_text, total_bytes
 from mutant_nb.storage import digest
 
-BATCH_BYTES = 500_000  # small enough for native code to return, and see Ctrl-C, within a second
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Corpus:
     """Documents by language. Make one with `read_corpus`."""
 
-    _documents: Mapping[str, pl.Series]
+    _shards: Mapping[str, Sequence[Shard]]
     name: str
     parallel: bool = False
     _files: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def languages(self) -> list[str]:
-        return sorted(self._documents)
+        return sorted(self._shards)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Each language's bytes of text."""
+        return {code: sum(shard.size for shard in self._shards[code]) for code in self.languages}
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes.values())
 
     def texts(self, language: str) -> pl.Series:
-        """One language's documents, in the order read."""
-        if language not in self._documents:
+        """One language's documents, in the order read, all in memory."""
+        if language not in self._shards:
             [language] = choose_languages(language, self.languages)
-        return self._documents[language].alias("text")
+        return pl.concat([shard.texts() for shard in self._shards[language]] or [no_text()])
 
     def select(self, languages: Iterable[str]) -> Self:
         """The same corpus with only these languages."""
         chosen = choose_languages(languages, self.languages)
-        return replace(self, _documents={code: self._documents[code] for code in chosen})
+        return replace(self, _shards={code: self._shards[code] for code in chosen})
 
     def to_polars(self) -> pl.DataFrame:
         """A table with the columns `language` and `text`."""
@@ -50,18 +59,17 @@ class Corpus:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the languages and their text, whatever files they came from."""
-        return digest({code: text_fingerprint(self.texts(code)) for code in self.languages})
-
-    @property
-    def size(self) -> int:
-        """The bytes of its text."""
-        return sum(map(total_bytes, self._documents.values()))
+        return digest({code: text_fingerprint(self, code) for code in self.languages})
 
     def __len__(self) -> int:
-        return sum(map(len, self._documents.values()))
+        return sum(shard.documents for _, shard in shards(self))
 
     def __repr__(self) -> str:
         return f"<Corpus {self.name!r}: {len(self):,} documents in {', '.join(self.languages)}>"
+
+
+def corpus_of(documents: Mapping[str, pl.Series], name: str) -> Corpus:
+    return Corpus(gather(documents.items()), name)
 
 
 def origin(corpus: Corpus, language: str) -> str:
@@ -70,44 +78,53 @@ def origin(corpus: Corpus, language: str) -> str:
     return files[0] if len(files) == 1 else f"{language} in {corpus.name}"
 
 
-def byte_lengths(texts: pl.Series) -> pl.Series:
-    return texts.str.len_bytes().cast(pl.Int64)
+def shards(corpus: Corpus) -> list[tuple[str, Shard]]:
+    return [(code, shard) for code in corpus.languages for shard in corpus._shards[code]]
 
 
-def total_bytes(texts: pl.Series) -> int:
-    return int(byte_lengths(texts).sum())
+def streamed(corpus: Corpus, language: str | None = None) -> Iterator[pl.Series]:
+    """The documents of one language or of all, a batch at a time."""
+    for code, shard in shards(corpus):
+        if language in (None, code):
+            yield from batches(shard.texts())
 
 
-def batches(texts: pl.Series) -> Iterator[pl.Series]:
-    """Consecutive documents, about `BATCH_BYTES` at a time."""
-    start = 0
-    for length in (byte_lengths(texts).cum_sum() // BATCH_BYTES).rle().struct.field("len"):
-        yield texts.slice(start, length)
-        start += length
+def count_documents(corpus: Corpus, language: str) -> int:
+    return sum(shard.documents for shard in corpus._shards[language])
 
 
-def document_hashes(texts: pl.Series) -> NDArray[np.uint64]:
-    """64 bits a document. Polars' own hash may change between versions; this one cannot."""
-    hashes = (hashlib.blake2b(text, digest_size=8).digest() for text in texts.cast(pl.Binary))
-    return np.frombuffer(b"".join(hashes), dtype="<u8")
+def text_fingerprint(corpus: Corpus, language: str) -> str:
+    return digest(b"".join(shard.hashes.tobytes() for shard in corpus._shards[language]))
+
+
+def filtered(corpus: Corpus, keep: Callable[[Shard], Mask]) -> Corpus:
+    """The documents that a mask keeps. A language that loses all of them stays, empty."""
+    parts = ((code, shard.texts().filter(keep(shard))) for code, shard in shards(corpus))
+    return replace(corpus, _shards={code: [] for code in corpus.languages} | gather(parts))
+
+
+def sample_share(corpus: Corpus, share: float, seed: int) -> Corpus:
+    """Each document with this chance, by its hash and the seed, so that order does not matter."""
+    # An odd multiplier deals the hashes anew for each seed.
+    multiplier = np.random.default_rng(seed).integers(2**63, dtype=np.uint64) * np.uint64(2) + 1
+    return filtered(corpus, lambda shard: shard.hashes * multiplier < share * 2.0**64)
 
 
 def sample_evenly(corpus: Corpus, size: int) -> Corpus:
     """About `size` bytes, as equal among languages as their text allows, chosen by hash."""
-    kept = {}
-    smallest_first = sorted(corpus.languages, key=lambda code: total_bytes(corpus.texts(code)))
-    for done, language in enumerate(smallest_first):
-        kept[language] = sample_bytes(corpus.texts(language), size // (len(smallest_first) - done))
+    kept, sizes = {}, corpus.sizes
+    for done, language in enumerate(sorted(sizes, key=sizes.__getitem__)):
+        kept[language] = sample_bytes(corpus, language, size // (len(sizes) - done))
         size -= total_bytes(kept[language])
-    return replace(corpus, _documents=kept, parallel=False)
+    return replace(corpus, _shards=gather(kept.items()), parallel=False)
 
 
-def sample_bytes(texts: pl.Series, size: int) -> pl.Series:
+def sample_bytes(corpus: Corpus, language: str, size: int) -> pl.Series:
     """Whole documents that reach `size` bytes. A larger sample holds every smaller one."""
-    shuffled = texts.gather(np.argsort(document_hashes(texts), kind="stable"))
-    lengths = byte_lengths(shuffled)
-    return shuffled.filter(lengths.cum_sum() - lengths < size)
-
-
-def text_fingerprint(texts: pl.Series) -> str:
-    return digest(document_hashes(texts).tobytes())
+    kept, lengths = pl.DataFrame(), pl.col("length")
+    for shard in corpus._shards[language]:
+        texts = shard.texts()
+        rows = pl.DataFrame({"text": texts, "hash": shard.hashes, "length": byte_lengths(texts)})
+        kept = pl.concat([kept, rows], how="diagonal").sort("hash", maintain_order=True)
+        kept = kept.filter(lengths.cum_sum() - lengths < size)
+    return kept["text"] if kept.width else no_text()

@@ -1,17 +1,22 @@
 """`curate`: normalise the text, and drop lines for a stated reason."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from mutant_nb.corpus import junk
-from mutant_nb.corpus.corpus import Corpus, batches, total_bytes
-from mutant_nb.corpus.identify import Identifier, load_identifier
+from mutant_nb.corpus.corpus import Corpus, streamed
+from mutant_nb.corpus.identify import load_identifier
 from mutant_nb.corpus.languages import CODE
 from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.corpus.shards import gather, total_bytes
 from mutant_nb.errors import CorpusError, SettingError, check_name, notify
+from mutant_nb.parallel import in_order, running_on
 from mutant_nb.progress import progress
 
 # A line gets the first of these that applies.
@@ -27,6 +32,11 @@ REASONS = (
 # Shorter lines recur by nature in a longer document: a refrain, a heading, `#### 12`.
 MIN_DUPLICATE_LINE = 30
 _INVISIBLE = r"[\x00-\x08\x0e-\x1f\x7f\u{ad}\u{feff}]"
+_OPTIONS = ("normalizer", "min_script_share", "language_id", "keep")
+_DROPPED = pl.Schema(
+    {"language": pl.String(), "document": pl.Int64(), "line": pl.Int64()}
+    | {"reason": pl.String(), "text": pl.String()}
+)
 
 _text, _reason = pl.col("text"), pl.col("reason")
 
@@ -38,6 +48,7 @@ def curate(
     min_script_share: float = 0.25,
     language_id: bool = False,
     keep: Iterable[str] = (),
+    executor: Executor | None = None,
 ) -> tuple[Corpus, pl.DataFrame]:
     """The curated corpus, and a table of the dropped lines with the reason for each.
 
@@ -45,44 +56,50 @@ def curate(
     """
     keep = [keep] if isinstance(keep, str) else list(keep)
     check_curation(normalizer=normalizer, min_script_share=min_script_share, keep=keep)
-    identifier = load_identifier() if language_id and "wrong_language" not in keep else None
-    corpus = as_corpus(corpus)
-    kept, dropped = {}, []
-    with progress("Curating", total_bytes(corpus.to_polars()["text"]), "B") as bar:
-        for language in corpus.languages:
-            rules = {k: v for k, v in _rules(language, min_script_share).items() if k not in keep}
-            parts, start = [], 0
-            for batch in list(batches(corpus.texts(language))) or [corpus.texts(language)]:
-                parts.append(_judged(_lines(batch, start, language), rules, normalizer))
-                if identifier:
-                    parts[-1] = _identified(parts[-1], language, identifier)
-                start += len(batch)
-                bar.update(total_bytes(batch))
-            lines = pl.concat(parts)
+    identify = language_id and "wrong_language" not in keep
+    if identify:
+        load_identifier()
+    corpus, dropped = as_corpus(corpus), [_DROPPED.to_frame()]
+
+    def kept(language: str) -> Iterator[pl.Series]:
+        identified = identify and load_identifier().applies_to(language)
+        rules = _Rules(language, normalizer, min_script_share, tuple(keep), identified)
+        seen, gone, start, total = _Seen(), [_DROPPED.to_frame()], 0, 0
+        for lines in in_order(rules.judge, streamed(corpus, language)):
             if "duplicate" not in keep:
-                lines = _with_duplicates(lines, language)
-            kept[language] = _documents(lines)
-            gone = lines.drop_nulls("reason")
-            dropped.append(
-                gone.select(
-                    pl.lit(language).alias("language"), "document", "line", "reason", text="given"
+                lines = seen.with_duplicates(lines)
+            yield _documents(lines)
+            gone.append(
+                lines.drop_nulls("reason").select(
+                    pl.lit(language).alias("language"),
+                    pl.col("document") + start,
+                    "line",
+                    "reason",
+                    text=pl.col("given") + "",
                 )
             )
-            if gone.height > max(10, lines.height / 2):
-                notify(
-                    f"Curation dropped {gone.height:,} of {lines.height:,} lines of {language}, "
-                    f"mostly as {gone['reason'].mode().min()!s}. Check its label, or pass keep=."
-                )
+            start, total = start + lines["document"][-1], total + lines.height
+            bar.update(min(total_bytes(lines["given"]), corpus.size - bar.n))
+        dropped.append(pl.concat(gone))
+        if (count := dropped[-1].height) > max(10, total / 2):
+            notify(
+                f"Curation dropped {count:,} of {total:,} lines of {language}, mostly as "
+                f"{dropped[-1]['reason'].mode().min()!s}. Check its label, or pass keep=."
+            )
+
+    with running_on(executor), progress("Curating", corpus.size, "B") as bar:
+        shards = gather((code, texts) for code in corpus.languages for texts in kept(code))
     table = pl.concat(dropped)
-    if not any(map(len, kept.values())):
+    if not any(shards.values()):
         reasons = ", ".join(table["reason"].unique().sort())
         raise CorpusError(f"{corpus.name}: curation drops every line ({reasons}). Pass keep=.")
-    return replace(corpus, _documents=kept, parallel=corpus.parallel and table.is_empty()), table
+    shards = {code: shards.get(code, []) for code in corpus.languages}
+    return replace(corpus, _shards=shards, parallel=corpus.parallel and table.is_empty()), table
 
 
 def check_curation(**options: Any) -> None:
     for name in options:
-        check_name("curation option", name, curate.__kwdefaults__ or {})
+        check_name("curation option", name, _OPTIONS)
     check_name("normalizer", options.get("normalizer", "nfc"), ["none", "nfc", "nfd", "nfkc"])
     share = options.get("min_script_share", 0)
     if not isinstance(share, int | float) or not 0 <= share <= 1:
@@ -92,53 +109,78 @@ def check_curation(**options: Any) -> None:
         check_name("reason", reason, REASONS)
 
 
-def _rules(language: str, min_script_share: float) -> dict[str, pl.Expr]:
-    if language == CODE:  # tags, notices and rulers are what code is made of
-        return {"broken_encoding": _text.str.count_matches("\ufffd") > 2}
-    prose = ~_text.str.contains(r"^(?:\t|    |>>> )")  # indented lines are quoted code
-    return {
-        "broken_encoding": junk.broken_encoding(),
-        "markup": junk.markup(),
-        "boilerplate": junk.boilerplate(),
-        "symbol_run": junk.symbol_run() & prose,
-        "wrong_script": junk.wrong_script(language, min_script_share) & prose,
-    }
+@dataclass(frozen=True)
+class _Rules:
+    """All that can be judged from a line alone, and so on any worker."""
+
+    language: str
+    normalizer: str
+    min_script_share: float
+    keep: tuple[str, ...]
+    identified: bool
+
+    def judge(self, texts: pl.Series) -> pl.DataFrame:
+        """A row for each line, numbered from 1. A source file is judged whole, to lose no line."""
+        lines = texts.to_frame().with_row_index("document", 1).cast({"document": pl.Int64})
+        if self.language != CODE:
+            lines = lines.with_columns(_text.str.split("\n")).explode("text")
+        rules = {name: rule for name, rule in self._junk().items() if name not in self.keep}
+        reasons = [pl.when(rule).then(pl.lit(name)) for name, rule in rules.items()]
+        clean = _text.str.replace_all(_INVISIBLE, "")
+        if self.normalizer != "none":
+            clean = clean.str.normalize(self.normalizer.upper())  # type: ignore[arg-type]
+        # The rules see the line as given: NFKC would disguise mojibake.
+        lines = lines.with_columns(
+            line=pl.int_range(1, pl.len() + 1).over("document"),
+            given=_text,
+            reason=pl.coalesce(*reasons, pl.lit(None, pl.String)),
+            text=clean,
+        )
+        if self.identified:
+            foreign = pl.when(load_identifier().foreign(lines["text"], self.language))
+            lines = lines.with_columns(_reason.fill_null(foreign.then(pl.lit("wrong_language"))))
+        folded = _text.str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars(" .।۔!?")
+        return lines.with_columns(key=_text if self.language == CODE else folded)
+
+    def _junk(self) -> dict[str, pl.Expr]:
+        if self.language == CODE:  # tags, notices and rulers are what code is made of
+            return {"broken_encoding": _text.str.count_matches("\ufffd") > 2}
+        prose = ~_text.str.contains(r"^(?:\t|    |>>> )")  # indented lines are quoted code
+        return {
+            "broken_encoding": junk.broken_encoding(),
+            "markup": junk.markup(),
+            "boilerplate": junk.boilerplate(),
+            "symbol_run": junk.symbol_run() & prose,
+            "wrong_script": junk.wrong_script(self.language, self.min_script_share) & prose,
+        }
 
 
-def _lines(texts: pl.Series, start: int, language: str) -> pl.DataFrame:
-    """Numbered from 1. A source file is judged whole, so that no program loses a line."""
-    table = texts.to_frame().with_row_index("document", start + 1)
-    if language != CODE:
-        table = table.with_columns(_text.str.split("\n")).explode("text")
-    line = pl.int_range(1, pl.len() + 1).over("document")
-    return table.with_columns(pl.col("document").cast(pl.Int64), line=line, given=_text)
+class _Seen:
+    """The hashes of one language's documents and lines so far."""
 
+    def __init__(self) -> None:
+        self._hashes: dict[str, list[NDArray[np.uint64]]] = {"documents": [], "lines": []}
 
-def _judged(lines: pl.DataFrame, rules: dict[str, pl.Expr], normalizer: str) -> pl.DataFrame:
-    reasons = [pl.when(rule).then(pl.lit(name)) for name, rule in rules.items()]
-    clean = _text.str.replace_all(_INVISIBLE, "")
-    if normalizer != "none":
-        clean = clean.str.normalize(normalizer.upper())  # type: ignore[arg-type]
-    # The rules see the line as given: NFKC would disguise mojibake.
-    return lines.with_columns(reason=pl.coalesce(*reasons, pl.lit(None, pl.String)), text=clean)
+    def with_duplicates(self, lines: pl.DataFrame) -> pl.DataFrame:
+        """Later copies of a document or a long line, whatever their case, spacing and last stop."""
+        key = pl.col("key")
+        whole = lines.group_by("document", maintain_order=True).agg(key.str.join("\n"))
+        copies = whole.filter(self._again("documents", whole["key"]))["document"].to_list()
+        long = (key.str.len_chars() >= MIN_DUPLICATE_LINE) & ~_text.str.contains(r"^\s")
+        again = pl.col("document").is_in(copies) | (long & self._again("lines", lines["key"]))
+        duplicate = pl.when(again & _text.str.contains(r"\S")).then(pl.lit("duplicate"))
+        return lines.with_columns(reason=_reason.fill_null(duplicate))
 
-
-def _identified(lines: pl.DataFrame, language: str, identifier: Identifier) -> pl.DataFrame:
-    foreign = pl.when(identifier(lines["text"], language)).then(pl.lit("wrong_language"))
-    return lines.with_columns(reason=_reason.fill_null(foreign))
-
-
-def _with_duplicates(lines: pl.DataFrame, language: str) -> pl.DataFrame:
-    """Later copies of a document or a long line, whatever their case, spacing and last stop."""
-    folded = _text.str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars(" .।۔!?")
-    lines = lines.with_columns(key=_text if language == CODE else folded)
-    key = pl.col("key")
-    whole = lines.group_by("document", maintain_order=True).agg(key.str.join("\n"))
-    copies = whole.filter(~key.is_first_distinct())["document"].to_list()
-    long = (key.str.len_chars() >= MIN_DUPLICATE_LINE) & ~_text.str.contains(r"^\s")
-    again = pl.col("document").is_in(copies) | (long & ~key.is_first_distinct())
-    duplicate = pl.when(again & _text.str.contains(r"\S")).then(pl.lit("duplicate"))
-    return lines.with_columns(reason=_reason.fill_null(duplicate))
+    def _again(self, kind: str, keys: pl.Series) -> pl.Series:
+        hashes, runs = keys.hash().to_numpy(), self._hashes[kind]
+        again = ~keys.is_first_distinct().to_numpy()
+        for run in runs:
+            again |= run[np.minimum(np.searchsorted(run, hashes), len(run) - 1)] == hashes
+        # Sorted runs that halve in length: few to search, and each hash is re-sorted seldom.
+        runs.append(np.sort(hashes))
+        while len(runs) > 1 and len(runs[-2]) < 2 * len(runs[-1]):
+            runs.append(np.sort(np.concatenate([runs.pop(), runs.pop()])))
+        return pl.Series(again)
 
 
 def _documents(lines: pl.DataFrame) -> pl.Series:

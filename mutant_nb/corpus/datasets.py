@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-import polars as pl
-
-from mutant_nb.corpus.corpus import Corpus, document_hashes
+from mutant_nb.corpus.corpus import Corpus, filtered
 from mutant_nb.corpus.files import find_files, narrowed
 from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.corpus.overlap import unseen
@@ -30,12 +28,13 @@ class Data:
 
 def hold_out(corpus: Corpus, languages: Sequence[str]) -> tuple[Corpus, Corpus]:
     """Set a tenth of these languages' documents aside, by hash, so that copies stay together."""
-    kept, held = dict(corpus._documents), {}
-    for language in choose_languages(languages, corpus.languages) if languages else ():
-        texts = corpus.texts(language)
-        chosen = pl.Series(document_hashes(texts) % HOLD_OUT_ONE_IN == 0)
-        kept[language], held[language] = texts.filter(~chosen), texts.filter(chosen)
-    return replace(corpus, _documents=kept), Corpus(held, "held-out", _files=corpus._files)
+    if not languages:
+        return corpus, Corpus({}, "held-out")
+    chosen = corpus.select(languages)
+    kept = filtered(chosen, lambda shard: shard.hashes % HOLD_OUT_ONE_IN != 0)
+    held = filtered(chosen, lambda shard: shard.hashes % HOLD_OUT_ONE_IN == 0)
+    rest = replace(corpus, _shards={**corpus._shards, **kept._shards})
+    return rest, replace(held, name="held-out", parallel=False)
 
 
 def is_data_folder(path: Path) -> bool:
@@ -65,7 +64,7 @@ def open_data(folder: PathLike | None, languages: list[str] | None, options: Rea
         train, held = hold_out(train, [code for code in train.languages if code not in tested])
         # Neighbouring languages share names and interface messages word for word.
         held = unseen(held, train) if held and train else held
-        if thin := [code for code in held.languages if held.texts(code).is_empty()]:
+        if thin := [code for code, size in held.sizes.items() if not size]:
             notify(f"Too few documents to hold any out, so not tested: {', '.join(thin)}.")
         if held:
             tests.append(held.select(set(held.languages) - set(thin)))
@@ -100,8 +99,6 @@ def _read_folder(
     for root, found in zip(
         parts, narrowed([find_files([p]) for p in parts], languages), strict=True
     ):
-        table, files = read_files(found, options)
-        corpora.append(
-            build_corpus(table, root.absolute().name, parts[root], files) if found else None
-        )
+        tables = read_files(found, options)
+        corpora.append(build_corpus(tables, root.absolute().name, parts[root]) if found else None)
     return corpora

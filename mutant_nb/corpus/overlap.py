@@ -5,47 +5,64 @@ stay in the user's cache, so the check works on the machine that did the trainin
 """
 
 import contextlib
-from dataclasses import replace
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from mutant_nb.corpus.corpus import Corpus, batches, document_hashes
-from mutant_nb.storage import cached, digest, write_file
+from mutant_nb.corpus.corpus import Corpus, Mask, filtered, shards
+from mutant_nb.corpus.shards import Shard, document_hashes
+from mutant_nb.parallel import in_order
+from mutant_nb.storage import cached, digest, staged
+
+Hashes = NDArray[np.uint64]
 
 
-def _line_hashes(corpus: Corpus) -> NDArray[np.uint64]:
+def _stripped_hashes(shard: Shard) -> Hashes:
+    """Of each document without the whitespace around it."""
+    texts, hashes = shard.texts(), shard.hashes.copy()
+    padded = texts.str.strip_chars().str.len_bytes() != texts.str.len_bytes()
+    hashes[padded.to_numpy()] = document_hashes(texts.filter(padded).str.strip_chars())
+    return hashes
+
+
+def _line_hashes(shard: Shard) -> Hashes:
+    texts = shard.texts()
+    lines = texts.filter(texts.str.contains("\n", literal=True)).str.split("\n").explode()
+    within = document_hashes(lines.str.strip_chars().drop_nulls())
+    return np.concatenate([_stripped_hashes(shard), within])
+
+
+def _known(corpus: Corpus) -> Hashes:
     """The sorted hashes of each document, and of each line within one."""
-    hashes = []
-    for batch in batches(corpus.to_polars()["text"]):
-        lines = batch.filter(batch.str.contains("\n")).str.split("\n").explode()
-        hashes.append(document_hashes(pl.concat([batch, lines]).str.strip_chars().drop_nulls()))
-    return pl.Series(np.concatenate(hashes)).unique().sort().to_numpy()
+    parts = in_order(_line_hashes, (shard for _, shard in shards(corpus)), local=True)
+    hashes = np.concatenate([np.zeros(0, np.uint64), *parts])
+    hashes.sort()
+    return hashes
 
 
-def _among(texts: pl.Series, known: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    hashes = document_hashes(texts.str.strip_chars())
+def _among(shard: Shard, known: Hashes) -> Mask:
+    hashes = _stripped_hashes(shard)
     return np.searchsorted(known, hashes) < np.searchsorted(known, hashes, "right")
 
 
 def unseen(test: Corpus, training: Corpus) -> Corpus:
     """`test` without the documents that also occur in `training`."""
-    known = _line_hashes(training)
-    kept = {code: texts.filter(~_among(texts, known)) for code, texts in test._documents.items()}
-    return replace(test, _documents=kept)
+    known = _known(training)
+    return filtered(test, lambda shard: ~_among(shard, known))
 
 
 def remember(corpus: Corpus) -> None:
     path = cached("trained-on", digest(corpus.fingerprint))
     if not path.exists():
-        with contextlib.suppress(OSError):  # a read-only cache costs the check, not the training
-            write_file(path, _line_hashes(corpus).tobytes())
+        # A read-only cache costs the check, not the training.
+        with contextlib.suppress(OSError), staged(path) as temporary:
+            _known(corpus).tofile(temporary)
 
 
 def count_seen(test: Corpus, training_fingerprint: str) -> int:
     """How many test documents occur in that training corpus; 0 if it is not remembered."""
     path = cached("trained-on", digest(training_fingerprint))
-    if not path.exists():
+    if not path.exists() or not path.stat().st_size:
         return 0
-    return int(_among(test.to_polars()["text"], np.fromfile(path, dtype=np.uint64)).sum())
+    known = np.memmap(path, np.uint64, "r")
+    return sum(int(_among(shard, known).sum()) for _, shard in shards(test))

@@ -1,14 +1,14 @@
 """`read_corpus`: find the files, name their languages, and gather their documents."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from mutant_nb.corpus import records
-from mutant_nb.corpus.corpus import Corpus, byte_lengths
+from mutant_nb.corpus.corpus import Corpus, count_documents, streamed
 from mutant_nb.corpus.decoding import BadLines, check_encoding, read_text
 from mutant_nb.corpus.files import (
     TABLES,
@@ -20,12 +20,15 @@ from mutant_nb.corpus.files import (
     stem_of,
 )
 from mutant_nb.corpus.languages import CODE, ENGLISH, label
+from mutant_nb.corpus.shards import byte_lengths, gather
 from mutant_nb.corpus.starter import starter_training_text
 from mutant_nb.errors import CorpusError, notify
 from mutant_nb.progress import progress
 from mutant_nb.storage import PathLike
 
 Source = PathLike | Iterable[PathLike] | pl.DataFrame | Mapping[str, Iterable[str]] | Corpus
+
+Part = tuple[Path | None, pl.DataFrame]  # labelled documents, and the file that they came from
 
 UNLABELLED = "text"
 
@@ -55,24 +58,25 @@ def read_corpus(
     options = ReadOptions(text_column, encoding, skip_bad_lines)
     if languages is not None:
         languages = [languages] if isinstance(languages, str) else list(languages)
-    files: dict[str, list[str]] = {}
     if source is None:
         source, name = starter_training_text(), name or "starter"
     if isinstance(source, Corpus):
-        name, files = name or source.name, {k: list(v) for k, v in source._files.items()}
         parallel = source.parallel if parallel is None else parallel
-        source = source.to_polars()
+        corpus = replace(source, name=name or source.name, parallel=parallel)
+        return corpus if languages is None else corpus.select(languages)
+    tables: Iterable[Part]
     if isinstance(source, pl.DataFrame):
-        table = _labelled(records.from_frame(source, "The DataFrame", text_column), UNLABELLED)
+        table = records.from_frame(source, "The DataFrame", text_column)
+        tables = [(None, _labelled(table, UNLABELLED))]
     elif isinstance(source, Mapping):
-        table = _from_mapping(source)
+        tables = [(None, _from_mapping(source))]
     else:
         roots = as_paths(source)
-        table, files = read_files(narrowed([find_files(roots)], languages)[0], options)
+        tables = read_files(narrowed([find_files(roots)], languages)[0], options)
         name = name or "+".join(stem_of(root.absolute()) for root in roots)
         if parallel is None and all(_in_parallel_set(root) for root in roots):
             parallel = True
-    corpus = build_corpus(table, name or "corpus", parallel, files)
+    corpus = build_corpus(tables, name or "corpus", parallel)
     return corpus if languages is None else corpus.select(languages)
 
 
@@ -80,44 +84,51 @@ def as_corpus(source: Source) -> Corpus:
     return source if isinstance(source, Corpus) else read_corpus(source)
 
 
-def build_corpus(
-    table: pl.DataFrame, name: str, parallel: bool | None, files: Mapping[str, list[str]]
-) -> Corpus:
+def build_corpus(tables: Iterable[Part], name: str, parallel: bool | None) -> Corpus:
     """Group labelled documents. A language with only blank ones stays, with no documents."""
-    documents = {
-        str(language): part["text"].filter(part["text"].str.contains(r"\S"))
-        for (language,), part in table.partition_by("language", as_dict=True).items()
-    }
-    if not any(map(len, documents.values())):
+    files: dict[str, list[str]] = {}
+    filled: dict[str, list[pl.Series]] = {}
+
+    def runs() -> Iterator[tuple[str, pl.Series]]:
+        for path, table in tables:
+            for (language,), part in table.partition_by("language", as_dict=True).items():
+                if path and str(path) not in files.setdefault(language, [])[-1:]:
+                    files[language].append(str(path))
+                mask = part["text"].str.contains(r"\S").fill_null(False)
+                filled.setdefault(language, []).append(mask)
+                yield language, part["text"].filter(mask)
+
+    corpus = Corpus(gather(runs()), name, _files=files)
+    if not corpus:
         where = ", ".join(sorted({path for paths in files.values() for path in paths})[:3]) or name
         raise CorpusError(f"{where}: no text found. Give at least one line that is not blank.")
-    corpus = Corpus(documents, name, _aligned(documents) if parallel is None else parallel, files)
-    if corpus.parallel:
-        _check_blanks(table, name)
+    if parallel or (parallel is None and _aligned(corpus)):
+        _check_blanks([pl.concat(masks).arg_true() for masks in filled.values()], name)
+        return replace(corpus, parallel=True)
     return corpus
 
 
-def _check_blanks(table: pl.DataFrame, name: str) -> None:
+def _check_blanks(filled: list[pl.Series], name: str) -> None:
     """Files of equal length with blanks in different places lose their alignment with them."""
-    filled = pl.col("text").str.contains(r"\S").fill_null(False).arg_true()
-    sides = table.group_by("language").agg(filled=filled, last=filled.max(), count=filled.len())
-    if sides.select("last", "count").n_unique() == 1 and sides["filled"].n_unique() > 1:
+    same_length = len({(len(places), places.max()) for places in filled}) == 1
+    if same_length and not all(places.equals(filled[0]) for places in filled):
         notify(
             f"{name}: blank lines stand in different places in different languages. If they are "
             "missing translations, the lines no longer pair up: fill them, or drop them in all."
         )
 
 
-def _aligned(documents: Mapping[str, pl.Series]) -> bool:
+def _aligned(corpus: Corpus) -> bool:
     """Equal counts beside English, unless the lengths show that these are no translations."""
-    if ENGLISH not in documents or len(documents) < 2 or CODE in documents:
+    codes = corpus.languages
+    if ENGLISH not in codes or len(codes) < 2 or CODE in codes:
         return False
-    lengths = {code: byte_lengths(texts).to_numpy() for code, texts in documents.items()}
-    english = lengths.pop(ENGLISH)
-    if any(len(other) != len(english) for other in lengths.values()):
+    if len({count_documents(corpus, code) for code in codes}) > 1:
         return False
-    if len(english) < 30:
+    if count_documents(corpus, ENGLISH) < 30:
         return True
+    lengths = {code: pl.concat(map(byte_lengths, streamed(corpus, code))) for code in codes}
+    english = lengths.pop(ENGLISH)
     with np.errstate(invalid="ignore", divide="ignore"):
         return not any(np.corrcoef(english, other)[0, 1] < 0.4 for other in lengths.values())
 
@@ -154,20 +165,13 @@ def _labelled(table: pl.DataFrame, fallback: str) -> pl.DataFrame:
     )
 
 
-def read_files(
-    found: Mapping[Path, str], options: ReadOptions
-) -> tuple[pl.DataFrame, dict[str, list[str]]]:
-    """All documents with their language, and the files behind each language."""
+def read_files(found: Mapping[Path, str], options: ReadOptions) -> Iterator[Part]:
+    """Each file's documents with their language."""
     check_encoding(options.encoding)
-    tables = [records.records_table([])]
-    files: dict[str, list[str]] = {}
     with progress("Reading", len(found), "file") as bar:
         for path, fallback in found.items():
-            tables.append(_labelled(_read_file(path, options), fallback))
-            for language in tables[-1]["language"].unique():
-                files.setdefault(language, []).append(str(path))
+            yield path, _labelled(_read_file(path, options), fallback)
             bar.update()
-    return pl.concat(tables), files
 
 
 def _read_file(path: Path, options: ReadOptions) -> pl.DataFrame:

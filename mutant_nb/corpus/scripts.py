@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from fontTools import unicodedata
 
-from mutant_nb.corpus.corpus import batches
+from mutant_nb.corpus.shards import batches
 from mutant_nb.errors import SettingError, suggestion
 
 _ALIASES = {"odia": "Orya", "bangla": "Beng", "hans": "Hani", "hant": "Hani"}

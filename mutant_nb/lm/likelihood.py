@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 import torch
 
-from mutant_nb.corpus.corpus import Corpus, batches, byte_lengths, text_fingerprint
+from mutant_nb.corpus.corpus import Corpus, text_fingerprint
 from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.corpus.shards import batches, byte_lengths
 from mutant_nb.lm.model import LanguageModel, ModelSource, load_model
 from mutant_nb.lm.presets import check_positive
 from mutant_nb.lm.rows import measured
@@ -45,7 +46,7 @@ def bpb_rows(
         texts = corpus.texts(language)
         bits = document_nats(model, texts, context) / math.log(2)
         tallies[language] = loss_of_text(model.tokenizer, texts).with_columns(bits=bits)
-        hashes[language] = text_fingerprint(texts)
+        hashes[language] = text_fingerprint(corpus, language)
     return measured(
         model.name, corpus.name, ["bpb"], tallies, hashes, {**settings, "context": context}
     )

@@ -1,5 +1,6 @@
 """Serving speed: one architecture writes the same parallel text under each tokenizer."""
 
+import inspect
 import time
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import polars as pl
 import torch
 
-from mutant_nb.corpus.corpus import text_fingerprint
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError
 from mutant_nb.lm.likelihood import loss_of_text
@@ -16,6 +16,7 @@ from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, check_positive, cho
 from mutant_nb.lm.rows import measured
 from mutant_nb.metrics.evaluate import contestants
 from mutant_nb.progress import progress
+from mutant_nb.storage import digest
 
 METRICS = ("first_token_ms", "tokens_per_second", "bytes_per_second")
 PROMPT_DOCUMENTS = 4  # then the model writes the next one
@@ -37,7 +38,7 @@ def inference(
         texts = corpus.texts(language).head(span * passages)
         if len(texts) < span:
             raise CorpusError(f"{corpus.name}: {language} has under {span} documents. Add some.")
-        hashes[language] = text_fingerprint(texts)
+        hashes[language] = digest(texts.to_list())
         for start in range(0, len(texts) - span + 1, span):
             *opening, reply = texts.slice(start, span)
             jobs.append((language, " ".join(opening), f" {reply}"))
@@ -66,11 +67,15 @@ def inference(
 
 
 def _serve(model: LanguageModel, prompt: str, reply: str) -> pl.DataFrame:
+    # transformers is renaming this argument.
+    known = inspect.signature(model.network.forward).parameters
+    keyword = "cache" if "cache" in known else "past_key_values"
+
     def step(ids: list[int], cache: Any) -> Any:
         given = torch.tensor([ids], device=model.network.device)
-        output = model.network(given, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        output = model.network(given, use_cache=True, logits_to_keep=1, **{keyword: cache})
         output.logits.argmax().item()  # choosing a token also waits for the device
-        return output.past_key_values
+        return next(output[name] for name in (keyword, "past_key_values") if name in output)
 
     wanted, start = model.tokenizer.encode(reply), time.perf_counter()
     cache = step([model.boundary, *model.tokenizer.encode(prompt)], None)

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 import torch
 
-from mutant_nb.corpus.corpus import Corpus, batches, document_hashes
+from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.shards import batches, document_hashes
 from mutant_nb.tokenizer.backend import Integers, flatten
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 

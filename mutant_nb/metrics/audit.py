@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 import tokenizers
 
-from mutant_nb.corpus.corpus import batches, total_bytes
+from mutant_nb.corpus.corpus import streamed
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.scripts import main_scripts
+from mutant_nb.corpus.shards import total_bytes
 from mutant_nb.metrics.tally import check_sizes
 from mutant_nb.progress import progress
 from mutant_nb.tokenizer.backend import BYTE_PIECE, Backend, flatten
@@ -74,9 +75,9 @@ def audit(tokenizer: object, corpus: Source | None = None) -> Audit:
     if corpus is None:
         return Audit(table)
     check_sizes(corpus := as_corpus(corpus))
-    texts, counts = corpus.to_polars()["text"], np.zeros(len(spelled), np.int64)
-    with progress("Counting tokens", total_bytes(texts), "B") as bar:
-        for batch in batches(texts):
+    counts = np.zeros(len(spelled), np.int64)
+    with progress("Counting tokens", corpus.size, "B") as bar:
+        for batch in streamed(corpus):
             counts += np.bincount(flatten(backend.encode(batch.to_list())), minlength=len(counts))
             bar.update(total_bytes(batch))
     unused = pl.Series(counts == 0)

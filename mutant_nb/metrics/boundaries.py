@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, batches, byte_lengths
+from mutant_nb.corpus.corpus import corpus_of
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.identifiers import DELIMITERS
 from mutant_nb.corpus.overlap import count_seen
+from mutant_nb.corpus.shards import batches, byte_lengths
 from mutant_nb.errors import notify
 from mutant_nb.metrics.sample import Sample
 from mutant_nb.metrics.tally import lost_bytes
@@ -21,7 +22,7 @@ from mutant_nb.tokenizer.tokenizer import Tokenizer
 def gold_samples(tokenizers: Sequence[Tokenizer], gold: Gold) -> Iterator[list[Sample]]:
     """For each list of words, a sample from each tokenizer. A word is a document."""
     lists = gold.to_polars().partition_by("dataset", "language", as_dict=True)
-    words = Corpus({"words": gold.to_polars()["word"]}, gold.name)
+    words = corpus_of({"words": gold.to_polars()["word"]}, gold.name)
     for tokenizer in tokenizers:
         lexicon = tokenizer.recipe.get("lexicon", {}).get("words_hash")
         if lexicon and (seen := count_seen(words, lexicon)):
@@ -31,7 +32,7 @@ def gold_samples(tokenizers: Sequence[Tokenizer], gold: Gold) -> Iterator[list[S
             )
     with progress("Scoring boundaries", len(gold) * len(tokenizers), "word") as bar:
         for (dataset, language), entries in lists.items():
-            corpus = Corpus({language: entries["word"]}, dataset)
+            corpus = corpus_of({language: entries["word"]}, dataset)
             text_hash, samples = digest(entries["morphs"].to_list()), []
             for tokenizer in tokenizers:
                 tallies = tally_boundaries(tokenizer, entries, gold.kind == "identifier")

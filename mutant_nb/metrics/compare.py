@@ -1,6 +1,7 @@
 """`compare`: two tokenizers on the same documents, resampled together."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -17,6 +18,7 @@ from mutant_nb.metrics.evaluate import Scoring, as_test, beside, measure, metric
 from mutant_nb.metrics.formulas import METRICS
 from mutant_nb.metrics.sample import Sample, Tally, warn_of_overlap
 from mutant_nb.metrics.tally import tally
+from mutant_nb.parallel import running_on
 from mutant_nb.storage import digest
 from mutant_nb.tokenizer.load import distinct_names, load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -53,6 +55,7 @@ def compare(
     metrics: Iterable[str] | None = None,
     resamples: int = 1000,
     seed: int = 0,
+    executor: Executor | None = None,
 ) -> pl.DataFrame:
     """`tokenizer` less `baseline`, for each language and for their macro average.
 
@@ -64,7 +67,8 @@ def compare(
     first, second = distinct_names([load(tokenizer), load(baseline)])
     if isinstance(test := as_test(corpus), Corpus):
         warn_of_overlap([first, second], test)
-    return paired(first, second, test, scoring)
+    with running_on(executor):
+        return paired(first, second, test, scoring)
 
 
 def paired(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -18,6 +19,7 @@ from mutant_nb.metrics.boundaries import gold_samples
 from mutant_nb.metrics.formulas import BOUNDARY_METRICS, METRICS, RENYI_ORDER, TEXT_METRICS
 from mutant_nb.metrics.sample import Sample, Tally, take_samples, warn_of_overlap
 from mutant_nb.metrics.tally import tally
+from mutant_nb.parallel import running_on
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -83,15 +85,18 @@ def evaluate(
     resamples: int = 1000,
     seed: int = 0,
     renyi_order: float = RENYI_ORDER,
+    executor: Executor | None = None,
 ) -> pl.DataFrame:
     """Score tokenizers, or anything that `load` takes, on each language of a corpus or gold list.
 
     `low` and `high` bound a 95% bootstrap interval over documents. `flagged` marks a result that
-    loses over 1% of the text. `baseline` adds `nsl` and `nsl_per_line`.
+    loses over 1% of the text. `baseline` adds `nsl` and `nsl_per_line`. `executor` encodes
+    the text; the default is this machine's threads.
     """
     scoring = Scoring(metric_names(metrics), Bootstrap(resamples, seed), renyi_order)
     loaded, reference = contestants(tokenizers, baseline)
-    return score(loaded, as_test(corpus), reference, scoring)
+    with running_on(executor):
+        return score(loaded, as_test(corpus), reference, scoring)
 
 
 def contestants(tokenizers: object, baseline: object) -> tuple[list[Tokenizer], Tokenizer | None]:
@@ -147,7 +152,7 @@ def samples_of(
 ) -> Iterator[list[Sample]]:
     if isinstance(test, Gold):
         return gold_samples(tokenizers, test)
-    return take_samples(tokenizers, test, "premium" in metrics, count)
+    return take_samples(tokenizers, test, metrics, count)
 
 
 def beside(sample: Sample, baseline: Sample) -> Sample:
@@ -166,10 +171,9 @@ def measure(sample: Sample, metrics: Sequence[str], scoring: Scoring) -> dict[st
         "active_fraction": formulas.active_fraction(size),
     }
     values = {name: sample.value(name) for name in metrics if name not in over_counts}
-    if size and (wanted := {name: over_counts[name] for name in metrics if name in over_counts}):
-        counts = formulas.token_counts(sample.tallies)
-        if counts.height:
-            values |= counts.select(**wanted).fill_nan(None).row(0, named=True)
+    wanted = {name: over_counts[name] for name in metrics if name in over_counts}
+    if wanted and (counts := sample.counts) is not None and counts.height:
+        values |= counts.select(**wanted).fill_nan(None).row(0, named=True)
     return {name: values.get(name) for name in metrics}
 
 

@@ -123,9 +123,3 @@ def gini(vocab_size: int) -> pl.Expr:
 
 def active_fraction(vocab_size: int) -> pl.Expr:
     return pl.len() / vocab_size
-
-
-def token_counts(tallies: pl.DataFrame) -> pl.DataFrame:
-    """Columns `id` and `count`, for the tokens that occur."""
-    ids = tallies.select(id=pl.col("ids").explode()).drop_nulls()
-    return ids.group_by("id").agg(count=pl.len().cast(pl.Int64)).sort("id")

@@ -1,20 +1,20 @@
 """One tokenizer's tallies on one language, with what is needed to score and sign them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, origin, text_fingerprint, total_bytes
+from mutant_nb.corpus.corpus import Corpus, count_documents, origin, text_fingerprint
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.corpus.overlap import count_seen
 from mutant_nb.errors import CorpusError, notify
 from mutant_nb.metrics.formulas import MAX_UNKNOWN_RATE, METRICS
-from mutant_nb.metrics.tally import check_sizes, tally
+from mutant_nb.metrics.tally import Tallies, check_sizes, tally
 from mutant_nb.progress import progress
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-Tally = Callable[[Tokenizer, pl.Series, str], pl.DataFrame]
+Tally = Callable[[Tokenizer, Corpus, str, Collection[str], Callable[[int], object]], Tallies]
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Sample:
     text_hash: str
     tallies: pl.DataFrame
     english_hash: str | None = None  # of the text that `english_tokens` counts
+    counts: pl.DataFrame | None = None  # of each token
 
     @property
     def stream(self) -> str:
@@ -41,30 +42,30 @@ class Sample:
 
 
 def take_samples(
-    tokenizers: Sequence[Tokenizer], corpus: Corpus, premium: bool, count: Tally = tally
+    tokenizers: Sequence[Tokenizer], corpus: Corpus, metrics: Collection[str], count: Tally = tally
 ) -> Iterator[list[Sample]]:
     """For each language, a sample from each tokenizer, in the order given."""
     check_sizes(corpus)
-    if premium:
+    if premium := "premium" in metrics:
         check_aligned(corpus)
-    size = sum(total_bytes(corpus.texts(code)) for code in corpus.languages)
     english: dict[str, pl.Series] = {}
-    english_hash = text_fingerprint(corpus.texts(ENGLISH)) if premium else None
-    with progress(f"Evaluating on {corpus.name}", size * len(tokenizers), "B") as bar:
+    english_hash = text_fingerprint(corpus, ENGLISH) if premium else None
+    with progress(f"Evaluating on {corpus.name}", corpus.size * len(tokenizers), "B") as bar:
         for language in sorted(corpus.languages, key=lambda code: code != ENGLISH):
-            texts = corpus.texts(language)
-            if texts.is_empty():
+            if not count_documents(corpus, language):
                 notify(f"{origin(corpus, language)} has no words, so its metrics are null.")
-            text_hash, samples = text_fingerprint(texts), []
+            text_hash, samples = text_fingerprint(corpus, language), []
             for tokenizer in tokenizers:
-                tallies = count(tokenizer, texts, language)
+                found = count(tokenizer, corpus, language, metrics, bar.update)
+                tallies = found.documents
                 if premium:
                     reference = english.setdefault(tokenizer.name, tallies["tokens"])
-                    tallies = tallies.with_columns(english_tokens=reference.head(len(texts)))
+                    tallies = tallies.with_columns(english_tokens=reference)
                 samples.append(
-                    Sample(tokenizer, corpus, language, text_hash, tallies, english_hash)
+                    Sample(
+                        tokenizer, corpus, language, text_hash, tallies, english_hash, found.counts
+                    )
                 )
-                bar.update(total_bytes(texts))
             yield samples
 
 
@@ -73,9 +74,9 @@ def check_aligned(corpus: Corpus) -> None:
         raise CorpusError(
             f"{corpus.name}: premium needs English. Include it in the files and the languages."
         )
-    expected = len(corpus.texts(ENGLISH))
+    expected = count_documents(corpus, ENGLISH)
     for language in corpus.languages:
-        if (found := len(corpus.texts(language))) != expected:
+        if (found := count_documents(corpus, language)) != expected:
             raise CorpusError(
                 f"{origin(corpus, language)} has {found:,} documents and "
                 f"{origin(corpus, ENGLISH)} has {expected:,}, but premium needs them aligned. "

@@ -1,17 +1,27 @@
 """One row of additive counts for each document. Every metric is computed from these."""
 
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 import polars as pl
 from tokenizers import normalizers
 
-from mutant_nb.corpus.corpus import Corpus, batches, byte_lengths, origin
+from mutant_nb.corpus.corpus import Corpus, origin, shards, streamed
 from mutant_nb.corpus.languages import is_unspaced
+from mutant_nb.corpus.shards import byte_lengths
 from mutant_nb.errors import CorpusError
+from mutant_nb.metrics.formulas import TEXT_METRICS
+from mutant_nb.parallel import in_order
 from mutant_nb.tokenizer.backend import BLANK, Backend, Cuts, Integers, Segmenter, ink
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 # Encoding takes up to 200 bytes of memory for each byte of a document.
 MAX_DOCUMENT_BYTES = 4_000_000
+_BULK_BYTES = 3_000_000  # of a corpus, from which a faster encoder repays setting it up
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 
@@ -25,9 +35,13 @@ TALLIES = pl.Schema(
         "word_tokens": pl.Int64(),  # for each placed word, the tokens that overlap it
         "lost_bytes": pl.Float64(),
         "round_trips": pl.Int64(),
-        "ids": pl.List(pl.UInt32),
     }
 )
+# The columns that take most of the time, by the metrics that need them.
+_COSTLY = {
+    ("word_split_rate", "continued_word_rate"): ("placed_words", "split_words", "word_tokens"),
+    ("round_trip_rate",): ("round_trips",),
+}
 
 
 def word_pattern(language: str) -> str:
@@ -35,33 +49,74 @@ def word_pattern(language: str) -> str:
 
 
 def check_sizes(corpus: Corpus) -> None:
-    for language in corpus.languages:
-        sizes = byte_lengths(corpus.texts(language))
-        if (over := (sizes > MAX_DOCUMENT_BYTES).arg_true()).len():
+    for language, shard in shards(corpus):
+        if shard.longest > MAX_DOCUMENT_BYTES:
+            sizes = pl.concat(map(byte_lengths, streamed(corpus, language)))
+            over = (sizes > MAX_DOCUMENT_BYTES).arg_true()[0]
             raise CorpusError(
-                f"{origin(corpus, language)}, document {over[0] + 1}: {sizes[over[0]]:,} bytes, "
+                f"{origin(corpus, language)}, document {over + 1}: {sizes[over]:,} bytes, "
                 f"over the limit of {MAX_DOCUMENT_BYTES:,} (4 MB). Split it into lines."
             )
 
 
-def tally(tokenizer: Tokenizer, texts: pl.Series, language: str) -> pl.DataFrame:
-    word = word_pattern(language)
-    parts = [_tally_batch(tokenizer._backend, batch, word) for batch in batches(texts)]
-    return pl.concat([TALLIES.to_frame(), *parts])
+@dataclass(frozen=True)
+class Tallies:
+    #: The columns of `TALLIES` that the metrics need.
+    documents: pl.DataFrame
+    #: Columns `id` and `count`, for the tokens that occur.
+    counts: pl.DataFrame
 
 
-def _tally_batch(backend: Segmenter, texts: pl.Series, word: str) -> pl.DataFrame:
-    cuts, normalized = backend.cut(texts), backend.normalize(texts)
-    columns = {
-        "bytes": byte_lengths(texts),
-        "words": texts.str.count_matches(word),
-        "tokens": np.bincount(cuts.document, minlength=len(texts)),
-        **_word_counts(normalized, word, cuts.widths, cuts.document),
-        "lost_bytes": lost_bytes(backend, texts, normalized, cuts),
-        "round_trips": _round_trips(backend, texts, cuts),
-        "ids": pl.Series(cuts.rows or [[]] * len(texts), dtype=TALLIES["ids"]),
+def tally(
+    tokenizer: Tokenizer,
+    corpus: Corpus,
+    language: str,
+    metrics: Collection[str] = TEXT_METRICS,
+    advance: Callable[[int], object] = int,
+) -> Tallies:
+    """`advance` is told the bytes of each batch that is done."""
+    unneeded = {
+        column
+        for users, columns in _COSTLY.items()
+        for column in columns
+        if not set(users) & set(metrics)
     }
-    return pl.DataFrame(columns).cast(TALLIES)
+    schema = pl.Schema({name: kind for name, kind in TALLIES.items() if name not in unneeded})
+    bulk = corpus.size >= _BULK_BYTES
+    job = partial(_tally_batch, tokenizer._backend, word_pattern(language), schema, bulk)
+    parts, counts = [schema.to_frame()], np.zeros(0, np.int64)
+    for part, found in in_order(job, streamed(corpus, language)):
+        parts.append(part)
+        if len(found) > len(counts):
+            counts, found = found.copy(), counts
+        counts[: len(found)] += found
+        advance(int(part["bytes"].sum()))
+    used = np.flatnonzero(counts)
+    return Tallies(
+        pl.concat(parts), pl.DataFrame({"id": used.astype(np.uint32), "count": counts[used]})
+    )
+
+
+def _tally_batch(
+    backend: Segmenter, word: str, schema: pl.Schema, bulk: bool, texts: pl.Series
+) -> tuple[pl.DataFrame, Integers]:
+    columns: dict[str, Any] = {"bytes": byte_lengths(texts), "words": texts.str.count_matches(word)}
+    if isinstance(backend, Backend):
+        ids, tokens = backend.encode_in_bulk(texts) if bulk else backend.encode_flat(texts)
+        if backend.lossless and not {"placed_words", "round_trips"} & set(schema):
+            table = pl.DataFrame(columns).with_columns(tokens=tokens, lost_bytes=0)
+            return table.cast(schema), np.bincount(ids)
+        cuts = backend.cuts_of(texts, ids, tokens)
+    else:
+        ids, cuts = np.zeros(0, np.int64), backend.cut(texts)
+    normalized = backend.normalize(texts)
+    columns["tokens"] = np.bincount(cuts.document, minlength=len(texts))
+    if "placed_words" in schema:
+        columns |= _word_counts(normalized, word, cuts.widths, cuts.document)
+    columns["lost_bytes"] = lost_bytes(backend, texts, normalized, cuts)
+    if "round_trips" in schema:
+        columns["round_trips"] = _round_trips(backend, texts, cuts)
+    return pl.DataFrame(columns).cast(schema), np.bincount(ids)
 
 
 def _per_document(document: Integers, values: np.ndarray, documents: int) -> Integers:
@@ -123,11 +178,12 @@ def lost_bytes(
 
 
 def _round_trips(backend: Segmenter, texts: pl.Series, cuts: Cuts) -> pl.Series:
-    if cuts.rows is None or not isinstance(backend, Backend):
+    if cuts.ids is None or not isinstance(backend, Backend):
         # Patches are slices of the text, so they hold it exactly when they cover it.
         covered = _per_document(cuts.document, cuts.inked + cuts.blanks, len(texts))
         return byte_lengths(texts) == pl.Series(covered)
-    decoded = pl.Series(backend.decode(cuts.rows), dtype=pl.String)
+    ids, bounds = cuts.ids.tolist(), np.searchsorted(cuts.document, np.arange(len(texts) + 1))
+    decoded = pl.Series(backend.decode([ids[a:b] for a, b in pairwise(bounds)]), dtype=pl.String)
     same = decoded == texts
     # SentencePiece's NFKC is a table with no name, so ask the normaliser what it does.
     if not same.all() and "fi" in backend.normalize(pl.Series(["ﬁ"]))[0]:

@@ -1,28 +1,32 @@
 """The paper's ablations: change one thing, and compare on the same sentences."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 from IPython.display import HTML
 
-from mutant_nb.corpus.corpus import Corpus, sample_bytes, total_bytes
-from mutant_nb.corpus.languages import CODE, scheduled_and_english
+from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_bytes
 from mutant_nb.corpus.scripts import scripts_of_language
 from mutant_nb.errors import SettingError, check_name, notify
 from mutant_nb.metrics.audit import audit
 from mutant_nb.metrics.compare import MACRO, paired
 from mutant_nb.metrics.evaluate import Scoring, score
 from mutant_nb.progress import progress
-from mutant_nb.reports.experiment import listed, open_for_training, output_folder, training_bytes
+from mutant_nb.reports.experiment import (
+    listed,
+    open_for_training,
+    output_folder,
+    papers_languages,
+    training_bytes,
+)
 from mutant_nb.reports.markup import fragment
 from mutant_nb.reports.study import StoredTallies, trained_once
 from mutant_nb.results import save_results, save_summary
 from mutant_nb.storage import PathLike
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.training.counts import storing_counts
 from mutant_nb.training.recipe import make_recipe
 from mutant_nb.training.stack import merge
 
@@ -109,17 +113,15 @@ def run_ablations(
     make_recipe({"vocab_size": vocab_size})
     folder = output_folder(out, "ablations", str(data))
     text, opened = open_for_training(data)
-    text = _papers_languages(text)
-    test = max(opened.tests, key=lambda t: len(set(t.languages) & set(text.languages)))
-    test = test.select(set(test.languages) & set(text.languages))
-    available = total_bytes(text.to_polars()["text"])
+    text, test = papers_languages(text, opened.tests)
+    available = text.size
     trainer = _Trainer(text, min(1, size / available), vocab_size, folder)
     variants = [variant for variant in VARIANTS if variant.ablation in chosen]
     if beyond := [v.name for v in variants if v.text * trainer.share > 1]:
         notify(f"Not run, for want of text: {', '.join(beyond)}. Lower megabytes.")
 
     count, tables = StoredTallies(folder / ".cache" / "tallies"), []
-    with storing_counts(), progress("Ablations", len(variants), "variant") as bar:
+    with progress("Ablations", len(variants), "variant") as bar:
         for variant in (v for v in variants if v.name not in beyond):
             pair = trainer.get(variant.name), trainer.get(variant.reference)
             table = paired(*pair, test, Scoring(["fertility"]), count)
@@ -140,13 +142,6 @@ def run_ablations(
         "compare the changes and not the fertilities."
     )
     return Ablations(comparisons, summary, setting, opened.is_starter)
-
-
-def _papers_languages(corpus: Corpus) -> Corpus:
-    """The scheduled languages in any script, English and code; all, if it has no Indian one."""
-    stems = {code[:4] for code in scheduled_and_english()}
-    found = [code for code in corpus.languages if code[:4] in stems or code == CODE]
-    return corpus.select(found) if len(found) > 2 else corpus
 
 
 @dataclass(frozen=True)
@@ -170,9 +165,9 @@ class _Trainer:
         return self.done[name]
 
     def _sample(self, share: float) -> Corpus:
-        parts = self.text._documents.items()
-        kept = {code: sample_bytes(t, round(share * total_bytes(t))) for code, t in parts}
-        return replace(self.text, _documents=kept)
+        parts = self.text.sizes.items()
+        kept = {code: sample_bytes(self.text, code, round(share * size)) for code, size in parts}
+        return corpus_of(kept, self.text.name)
 
     def _train(self, text: Corpus, name: str, size: int, settings: dict[str, Any]) -> Tokenizer:
         usual = {"vocab_size": size, "normalizer": "nfkc", "engine": "numba"}

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -17,6 +18,7 @@ import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
+from mutant_nb.parallel import given_executor, in_order
 from mutant_nb.progress import POLL_SECONDS
 
 MAX_KERNELS = 8  # each takes about 300 MB
@@ -36,7 +38,10 @@ class Outcome:
 
 def run_notebooks(jobs: Sequence[Job], folder: Path) -> Iterator[tuple[int, Outcome]]:
     """Each job's index and outcome, as it ends. The kernels work in `folder`."""
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    if given_executor():  # its workers must see the notebooks and the folder at the same paths
+        placed = [Job(job.source.absolute(), job.parameters) for job in jobs]
+        yield from enumerate(in_order(partial(_run_alone, folder.absolute()), placed))
+        return
     runner = _Runner(folder)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_KERNELS))
     try:
@@ -50,6 +55,11 @@ def run_notebooks(jobs: Sequence[Job], folder: Path) -> Iterator[tuple[int, Outc
         runner.close()
 
 
+def _run_alone(folder: Path, job: Job) -> Outcome:
+    with contextlib.closing(_Runner(folder)) as runner:
+        return runner.run(job)
+
+
 class _Runner:
     """Importing takes a kernel far longer than a notebook does, so each thread keeps its kernel.
 
@@ -57,6 +67,7 @@ class _Runner:
     """
 
     def __init__(self, folder: Path) -> None:
+        logging.getLogger("papermill").setLevel(logging.CRITICAL)
         self._folder = folder
         self._scratch = tempfile.TemporaryDirectory(prefix="mutant-nb-")
         self._kernels: dict[int, KernelManager] = {}

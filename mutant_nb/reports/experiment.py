@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.datasets import Data, open_data
+from mutant_nb.corpus.languages import CODE, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.errors import CorpusError, SettingError
 from mutant_nb.reports.notebook import draw_offline
@@ -44,3 +45,13 @@ def open_for_training(data: PathLike) -> tuple[Corpus, Data]:
     if opened.train is None:
         raise CorpusError(f"{data}: no training text. Put it under train/.")
     return opened.train, opened
+
+
+def papers_languages(text: Corpus, tests: list[Corpus]) -> tuple[Corpus, Corpus]:
+    """The scheduled languages in any script, English and code, or all if it has no Indian one;
+    and the test set that has most of them."""
+    stems = {code[:4] for code in scheduled_and_english()}
+    found = [code for code in text.languages if code[:4] in stems or code == CODE]
+    text = text.select(found) if len(found) > 2 else text
+    test = max(tests, key=lambda t: len(set(t.languages) & set(text.languages)))
+    return text, test.select(set(test.languages) & set(text.languages))

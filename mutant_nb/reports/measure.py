@@ -19,8 +19,8 @@ class Run:
     log: str
 
 
-def run_measured(command: list[str]) -> Run:
-    environment = os.environ | {"TQDM_DISABLE": "1", "PYTHONUTF8": "1"}
+def run_measured(command: list[str], variables: dict[str, str] | None = None) -> Run:
+    environment = os.environ | {"TQDM_DISABLE": "1", "PYTHONUTF8": "1"} | (variables or {})
     start, peak = time.perf_counter(), 0
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log,

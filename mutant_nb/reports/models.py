@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from mutant_nb import lm
-from mutant_nb.corpus.corpus import Corpus, sample_evenly
+from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_evenly
 from mutant_nb.corpus.datasets import Data
 from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.lm.model import hardware
@@ -43,8 +43,7 @@ class Setup:
         """An algorithm trained on this text, or anything that `load` takes."""
         if source not in ALGORITHMS:
             return load(source)
-        recipe = shared_recipe(source, vocab_size=size, **settings)
-        recipe = recipe.changed(engine=recipe.engines[-1])
+        recipe = shared_recipe(source, vocab_size=size, **settings).fastest
         text = sample_evenly(self.train, training_bytes(megabytes))
         return trained_once(text, recipe, self.folder, name or source)
 
@@ -71,7 +70,7 @@ def _validation(data: Data, languages: list[str], documents: int) -> Corpus:
         if new := [code for code in test.languages if code in languages and code not in texts]:
             texts |= {code: test.texts(code).head(documents) for code in new}
             used.append(test.name)
-    return Corpus(texts, "+".join(used))
+    return corpus_of(texts, "+".join(used))
 
 
 def run_proxy(

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cache
@@ -18,12 +18,11 @@ from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.errors import Notice, SettingError, TokenizerError, notify
 from mutant_nb.metrics.compare import DEFAULT_METRICS, SCHEMA, paired
 from mutant_nb.metrics.evaluate import Scoring, score
-from mutant_nb.metrics.formulas import token_counts
 from mutant_nb.metrics.leaderboard import leaderboard
 from mutant_nb.metrics.sample import check_aligned
-from mutant_nb.metrics.tally import check_sizes, tally
+from mutant_nb.metrics.tally import Tallies, check_sizes, tally
 from mutant_nb.results import save_results
-from mutant_nb.storage import digest, to_json, to_parquet, update_file, write_file
+from mutant_nb.storage import digest, to_json, to_parquet, update_file, write_file, write_files
 from mutant_nb.tokenizer.baselines import PRETRAINED
 from mutant_nb.tokenizer.graphemes import clusters
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
@@ -138,11 +137,8 @@ def _gather(request: Request) -> tuple[Data, list[Tokenizer], list[Tokenizer]]:
             raise TokenizerError("No tokenizer to evaluate. Name one with --tokenizer.")
         return data, [], rivals
     size = request.vocab_size or (STARTER_VOCAB_SIZE if data.is_starter else None)
-    return (
-        data,
-        [trained_once(data.train, r, request.out, r.algorithm) for r in recipes(size)],
-        rivals,
-    )
+    chosen = [recipe.fastest for recipe in recipes(size)]
+    return data, [trained_once(data.train, r, request.out, r.algorithm) for r in chosen], rivals
 
 
 def trained_once(corpus: Corpus, recipe: Recipe, out: Path, name: str) -> Tokenizer:
@@ -187,15 +183,25 @@ class StoredTallies:
 
     folder: Path
 
-    def __call__(self, tokenizer: Tokenizer, texts: pl.Series, language: str) -> pl.DataFrame:
-        inputs = tokenizer.fingerprint, text_fingerprint(texts), language
-        path = self.folder / f"{digest(*inputs, code_hash('tokenizer', 'metrics'))}.parquet"
+    def __call__(
+        self,
+        tokenizer: Tokenizer,
+        corpus: Corpus,
+        language: str,
+        metrics: Collection[str] = (),
+        advance: Callable[[int], object] = int,
+    ) -> Tallies:
+        """All columns, whatever the `metrics`, so that one stored table serves every use."""
+        inputs = tokenizer.fingerprint, text_fingerprint(corpus, language), language
+        key = digest(*inputs, code_hash("tokenizer", "metrics"))
+        paths = [self.folder / f"{key}-{part}.parquet" for part in ("documents", "counts")]
         try:
-            return pl.read_parquet(path.read_bytes())
+            found = Tallies(*(pl.read_parquet(path.read_bytes()) for path in paths))
+            advance(corpus.sizes[language])
         except (OSError, pl.exceptions.PolarsError):
-            tallies = tally(tokenizer, texts, language)
-        write_file(path, to_parquet(tallies))
-        return tallies
+            found = tally(tokenizer, corpus, language, advance=advance)
+            write_files(dict(zip(paths, map(to_parquet, vars(found).values()), strict=True)))
+        return found
 
 
 def _comparisons(
@@ -230,9 +236,11 @@ def _details(
             for tokenizer in tokenizers:
                 names = {"tokenizer": tokenizer.name, "dataset": test.name, "language": language}
                 keys = [pl.lit(value).alias(key) for key, value in names.items()]
-                table = count(tokenizer, test.texts(language), language)
-                tallies.append(table.with_columns(keys).select(*names, pl.exclude(*names, "ids")))
-                counts.append(token_counts(table).with_columns(keys))
+                found = count(tokenizer, test, language)
+                tallies.append(
+                    found.documents.with_columns(keys).select(*names, pl.exclude(*names))
+                )
+                counts.append(found.counts.with_columns(keys))
     return {"tallies": pl.concat(tallies), "token_counts": pl.concat(counts)}
 
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, byte_lengths, sample_bytes
+from mutant_nb.corpus.corpus import Corpus, count_documents, sample_bytes
 from mutant_nb.corpus.overlap import unseen
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.reports.experiment import open_for_training
@@ -29,12 +29,10 @@ class Survey:
 
     @property
     def sizes(self) -> pl.DataFrame:
-        rows = self.train.to_polars()
-        table = (
-            rows.with_columns(size=byte_lengths(rows["text"]))
-            .group_by("language")
-            .agg(documents=pl.len().cast(pl.Int64), megabytes=pl.col("size").sum() / 1e6)
-        )
+        rows = [
+            (c, count_documents(self.train, c), n / 1e6) for c, n in self.train.sizes.items() if n
+        ]
+        table = pl.DataFrame(rows, ["language", "documents", "megabytes"], orient="row")
         share = pl.col("megabytes") / pl.col("megabytes").sum()
         return table.with_columns(share=share).sort(
             "megabytes", "language", descending=[True, False]
@@ -45,7 +43,7 @@ class Survey:
         """Each script's share of a language's words, in a sample of up to 1 MB."""
         parts = []
         for language in self.train.languages:
-            sample = sample_bytes(self.train.texts(language), SCRIPT_SAMPLE_BYTES)
+            sample = sample_bytes(self.train, language, SCRIPT_SAMPLE_BYTES)
             words = sample.str.extract_all(r"\S+").explode().drop_nulls()
             shares = (
                 main_scripts(words)

@@ -20,6 +20,7 @@ SPACE_MARKER = "▁"
 BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 Integers = NDArray[np.int64]
+Encoded = tuple[Integers, Integers]  # ids end to end, and how many each document has
 
 
 def ink(texts: pl.Series) -> pl.Series:
@@ -38,7 +39,7 @@ class Cuts:
     widths: Integers  # the ink under each token
     inked: Integers  # the ink that each token spells: none, if it is unknown
     blanks: Integers  # the whitespace that each token spells
-    rows: list[list[int]] | None  # each document's ids, if there is a vocabulary
+    ids: Integers | None  # if there is a vocabulary
 
 
 class Segmenter(ABC):
@@ -64,6 +65,9 @@ class Segmenter(ABC):
 
 class Backend(Segmenter):
     """A segmenter with a fixed vocabulary."""
+
+    #: Whether its parts are such that every byte of every text is in some token.
+    lossless = False
 
     @property
     @abstractmethod
@@ -98,13 +102,23 @@ class Backend(Segmenter):
     def spell(self, text: str) -> list[bytes]:
         return [self.token_bytes[index] for index in self.encode([text])[0]]
 
-    def cut(self, texts: pl.Series) -> Cuts:
+    def encode_flat(self, texts: pl.Series) -> Encoded:
         rows = self.encode(texts.to_list())
-        ids, document = flatten(rows), np.repeat(np.arange(len(rows)), list(map(len, rows)))
+        return flatten(rows), np.fromiter(map(len, rows), np.int64)
+
+    def encode_in_bulk(self, texts: pl.Series) -> Encoded:
+        """`encode_flat`, for callers with text enough to repay a second or two of setting up."""
+        return self.encode_flat(texts)
+
+    def cut(self, texts: pl.Series) -> Cuts:
+        return self.cuts_of(texts, *self.encode_flat(texts))
+
+    def cuts_of(self, texts: pl.Series, ids: Integers, lengths: Integers) -> Cuts:
+        document = np.repeat(np.arange(len(lengths)), lengths)
         inked, blanks = (sizes[ids] for sizes in self.token_sizes)
         widths, unknown = inked.copy(), ids == self.unknown_id
         if unknown.any():
             found = self.unknown_ink(texts.gather(np.unique(document[unknown])))
             if len(found) == unknown.sum():
                 widths[unknown] = found
-        return Cuts(document, widths, inked, blanks, rows)
+        return Cuts(document, widths, inked, blanks, ids)

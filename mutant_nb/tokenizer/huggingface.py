@@ -1,8 +1,9 @@
 """Tokenizers run by the `tokenizers` library."""
 
 import json
+import zlib
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -16,10 +17,12 @@ from mutant_nb.tokenizer.backend import (
     BYTE_PIECE,
     SPACE_MARKER,
     Backend,
+    Encoded,
     Integers,
     flatten,
 )
-from mutant_nb.tokenizer.stock import from_symbols, utf8_lengths
+from mutant_nb.tokenizer.fast import FastEncoder
+from mutant_nb.tokenizer.stock import from_symbols, to_symbols, utf8_lengths
 
 
 def _steps(component: Any) -> list[dict[str, Any]]:
@@ -31,6 +34,24 @@ def _steps(component: Any) -> list[dict[str, Any]]:
             yield from walk(inner)
 
     return [] if component is None else list(walk(json.loads(component.__getstate__())))
+
+
+def _keeps_every_byte(tokenizer: tokenizers.Tokenizer, steps: list[dict[str, Any]]) -> bool:
+    model = tokenizer.model
+    return (
+        isinstance(model, tokenizers.models.BPE)
+        and not (model.continuing_subword_prefix or model.end_of_word_suffix)
+        and all(token.special for token in tokenizer.get_added_tokens_decoder().values())
+        and all(step["type"] in ("Sequence", "Split", "ByteLevel") for step in steps)
+        and all(step.get("behavior") != "Removed" for step in steps)
+        and None not in map(model.token_to_id, to_symbols(bytes(range(256))))
+    )
+
+
+@lru_cache(maxsize=16)
+def _unpacked(packed: bytes) -> "HuggingFaceBackend":
+    """A worker gets the tokenizer with every task, and builds it only once."""
+    return HuggingFaceBackend(tokenizers.Tokenizer.from_buffer(zlib.decompress(packed)))
 
 
 class HuggingFaceBackend(Backend):
@@ -48,6 +69,26 @@ class HuggingFaceBackend(Backend):
         markers = [step["replacement"] for step in steps if step["type"] == "Metaspace"]
         markers += [SPACE_MARKER for step in steps if step.get("content") == SPACE_MARKER]
         self._marker: str | None = markers[0] if markers else None
+        self.lossless = self.byte_level and _keeps_every_byte(tokenizer, steps)
+        self._fast = FastEncoder(self._plain_json, self.encode_flat)
+
+    def __reduce__(self) -> tuple[object, tuple[bytes]]:
+        return _unpacked, (self._packed,)
+
+    @cached_property
+    def _packed(self) -> bytes:
+        return zlib.compress(self._json, 1)
+
+    def _plain_json(self) -> bytes:
+        """Without special tokens, which another library would find in the text."""
+        if not self.library.get_added_tokens_decoder():
+            return self._json
+        plain = tokenizers.Tokenizer(self.library.model)
+        plain.pre_tokenizer = self.library.pre_tokenizer
+        return str(plain.to_str()).encode()
+
+    def encode_in_bulk(self, texts: pl.Series) -> Encoded:
+        return self._fast.encode(texts) if self.lossless else self.encode_flat(texts)
 
     @cached_property
     def _json(self) -> bytes:

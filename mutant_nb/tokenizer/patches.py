@@ -79,7 +79,7 @@ class PatchBackend(Segmenter):
         data, ends, documents = self._ends(texts)
         blanks = np.diff(np.cumsum(np.isin(data, list(BLANK_BYTES)))[ends - 1], prepend=0)
         inked = np.diff(ends, prepend=0) - blanks
-        return Cuts(np.searchsorted(documents, ends), inked, inked, blanks, rows=None)
+        return Cuts(np.searchsorted(documents, ends), inked, inked, blanks, ids=None)
 
     def spell(self, text: str) -> list[bytes]:
         ends, data = self._ends(pl.Series([text]))[1].tolist(), text.encode()

@@ -4,26 +4,26 @@ from dataclasses import dataclass
 
 SENTENCE_ENDS = ".!?।॥۔؟᱾᱿꯫。"
 
-_UPPER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}"
-_LOWER = r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
-_JOINERS = "\u200c\u200d"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
+UPPER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}"
+LOWER = r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
+JOINERS = "\u200c\u200d"
+LEAD = r"[^\r\n\p{L}\p{N}]"
 _CLITIC = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-_SYMBOL = r"[^\s\p{L}\p{N}]"
-_NOT_WORDS = rf"\p{{N}}{{1,3}}| ?{_SYMBOL}+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+SYMBOL = r"[^\s\p{L}\p{N}]"
+_NOT_WORDS = rf"\p{{N}}{{1,3}}| ?{SYMBOL}+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
-_WORDS = rf"{_LEAD}[{_UPPER}]*[{_LOWER}]+{_CLITIC}|{_LEAD}[{_UPPER}]+[{_LOWER}]*{_CLITIC}"
+_WORDS = rf"{LEAD}?[{UPPER}]*[{LOWER}]+{_CLITIC}|{LEAD}?[{UPPER}]+[{LOWER}]*{_CLITIC}"
 # A joiner may follow a letter but not start a word, so emoji sequences stay whole.
-_JOINED_UPPER = rf"[{_UPPER}][{_UPPER}{_JOINERS}]*"
+_JOINED_UPPER = rf"[{UPPER}][{UPPER}{JOINERS}]*"
 _JOINED_WORDS = (
-    rf"{_LEAD}(?:{_JOINED_UPPER})?[{_LOWER}][{_LOWER}{_JOINERS}]*{_CLITIC}"
-    rf"|{_LEAD}{_JOINED_UPPER}[{_LOWER}{_JOINERS}]*{_CLITIC}"
+    rf"{LEAD}?(?:{_JOINED_UPPER})?[{LOWER}][{LOWER}{JOINERS}]*{_CLITIC}"
+    rf"|{LEAD}?{_JOINED_UPPER}[{LOWER}{JOINERS}]*{_CLITIC}"
 )
 
 _LINE_BREAK = r"\s*[\r\n]"
-_ENDING = rf"(?={_SYMBOL}*?[{SENTENCE_ENDS}]){_SYMBOL}++(?!\S)"
+_ENDING = rf"(?={SYMBOL}*?[{SENTENCE_ENDS}]){SYMBOL}++(?!\S)"
 # The o200k pattern gives a line break to the symbols before it.
-_O200K_STOP = rf"\p{{N}}|{_LINE_BREAK}| ?{_SYMBOL}++[\r\n]| ?{_ENDING}"
+_O200K_STOP = rf"\p{{N}}|{_LINE_BREAK}| ?{SYMBOL}++[\r\n]| ?{_ENDING}"
 # Where only whitespace cuts, the whole word that holds the digit or the ending stands alone.
 _WHOLE_WORD_STOP = rf"\S*?\p{{N}}|(?>\S*\p{{L}})?+{_ENDING}"
 
@@ -37,7 +37,7 @@ class PreTokenizer:
     @property
     def lines(self) -> str:
         """Stage 2's pattern where there is no sentence rule: only a line break stops it."""
-        stop = rf"{_LINE_BREAK}| ?{_SYMBOL}++[\r\n]"
+        stop = rf"{_LINE_BREAK}| ?{SYMBOL}++[\r\n]"
         return f"(?:(?!{stop})(?>{self.pattern}))++|{self.pattern}"
 
     @property
@@ -51,7 +51,7 @@ PRETOKENIZERS = {
     "llama4": PreTokenizer(f"{_WORDS}|{_NOT_WORDS}", _O200K_STOP, _WORDS),
     "indic": PreTokenizer(f"{_JOINED_WORDS}|{_NOT_WORDS}", _O200K_STOP, _JOINED_WORDS),
     "gpt2": PreTokenizer(
-        rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?{_SYMBOL}+|\s+(?!\S)|\s+",
+        rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?{SYMBOL}+|\s+(?!\S)|\s+",
         rf" ?\p{{N}}|{_LINE_BREAK}| ?{_ENDING}",
     ),
     "whitespace": PreTokenizer(r"\S+|\s+", f"{_LINE_BREAK}|{_WHOLE_WORD_STOP}"),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import batches
+from mutant_nb.corpus.shards import batches
 from mutant_nb.errors import SettingError, TokenizerError
 from mutant_nb.tokenizer import kernels, stock
 from mutant_nb.tokenizer.backend import Integers

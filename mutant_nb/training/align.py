@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import batches
+from mutant_nb.corpus.corpus import streamed
 from mutant_nb.corpus.scripts import main_scripts, scripts_of_language
 from mutant_nb.errors import SettingError, notify
 from mutant_nb.progress import progress
@@ -28,7 +28,7 @@ def script_counts(tokens: Sequence[bytes], scripts: Sequence[str]) -> np.ndarray
 def check_budgets(mix: Mix, budgets: Mapping[str, float]) -> None:
     """Refuse, before any training, a script that the text has no letter of."""
     missing = set(budgets) - {s for code in mix.sizes for s in scripts_of_language(code)}
-    for batch in batches(mix.corpus.to_polars()["text"]) if missing else ():
+    for batch in streamed(mix.corpus) if missing else ():
         missing = {
             s for s in missing if not batch.str.contains(rf"\p{{{s.replace(' ', '_')}}}").any()
         }

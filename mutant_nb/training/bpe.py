@@ -21,17 +21,14 @@ def train_bpe(mix: Mix, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str,
     rule, size = PRETOKENIZERS[recipe.pretokenizer], 256 + recipe.room
     grower, facts = Grower(recipe), dict[str, Any]()
 
-    def rows(merges: Merges, pattern: str) -> Sequences:
-        return merges.encode(mix.counts(pattern))
-
     if recipe.algorithm == "boundless_bpe":
         pattern = rule.lines
-        lines = mix.counts(pattern)
+        lines = mix.for_stage_2().counts(pattern)
         merges = grower.grow(Merges(), with_neighbours(lines, rule.pattern), size, "Merging")
         facts["approximation"] = "as plain BPE, a merge of whole words can also fire inside a word"
     else:
         pattern = rule.pattern
-        words = rows(Merges(), pattern)
+        words = Merges().encode(mix.counts(pattern))
         if recipe.lexicon:
             words = with_lexicon(words, recipe.lexicon, pattern, recipe.normalizer)
         merges = grower.grow(Merges(), words, recipe.switch, "Learning subwords")
@@ -40,7 +37,8 @@ def train_bpe(mix: Mix, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str,
         facts["stage_1_size"] = len(merges.tokens)
     if recipe.transition < 1:
         pattern = rule.lines if recipe.algorithm == "super_bpe" else rule.sentences
-        merges = grower.grow(merges, rows(merges, pattern), size, "Learning multi-word tokens")
+        sentences = merges.encode(mix.for_stage_2().counts(pattern))
+        merges = grower.grow(merges, sentences, size, "Learning multi-word tokens")
     return merges.to_stock(pattern, recipe.normalizer, recipe.special_tokens), facts
 
 

@@ -1,76 +1,101 @@
-"""Count first, learn from the counts: text becomes a table of pre-tokens."""
+"""Count first, learn from the counts: text becomes a table of pre-tokens, a shard at a time."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
+import numpy as np
 import polars as pl
 import regex
 
-from mutant_nb.corpus.corpus import Corpus, batches, text_fingerprint, total_bytes
+from mutant_nb.corpus.corpus import Corpus, shards
+from mutant_nb.corpus.shards import Shard, slices
 from mutant_nb.errors import notify
+from mutant_nb.parallel import in_order
 from mutant_nb.progress import progress
-from mutant_nb.tokenizer.stock import make_normalizer
+from mutant_nb.storage import cached, digest, staged, trim_cache
+from mutant_nb.tokenizer.splitting import normalized, pretokenize
 
 # Training time grows with the square of a pre-token's length.
 MAX_PRETOKEN_BYTES = 1024
+# Raise it when counting changes, so that stored counts are not reused.
+COUNTS_VERSION = 1
+_STORED_FROM_BYTES = 200_000  # less is counted faster than it is read back
+_STORE_BYTES = 20_000_000_000
 
 _GRAPHEME = regex.compile(r"\X")
-_SCHEMA = pl.Schema({"pretoken": pl.String(), "count": pl.Int64()})
-_stored: ContextVar[dict[tuple[str, str, str], pl.DataFrame] | None] = ContextVar(
-    "counts", default=None
-)
+SCHEMA = pl.Schema({"pretoken": pl.String(), "count": pl.Int64()})
 
 
-@contextmanager
-def storing_counts() -> Iterator[None]:
-    """Within this block, each text is counted once, however often it is trained on."""
-    token = _stored.set({} if _stored.get() is None else _stored.get())
-    try:
-        yield
-    finally:
-        _stored.reset(token)
+def count_shard(shard: Shard, pattern: str, normalizer: str) -> pl.DataFrame:
+    from mutant_nb.training.words import distinct
+
+    data, ends, _ = pretokenize(normalized(shard.texts(), normalizer), pattern)
+    numbers, starts, stops = distinct(np.frombuffer(data, np.uint8), ends)
+    table = pl.DataFrame({"pretoken": slices(data, starts, stops), "count": np.bincount(numbers)})
+    return compacted(table)
 
 
-def splitter(pattern: str, normalizer: str) -> Callable[[str], list[str]]:
-    find, normalize = regex.compile(pattern).findall, make_normalizer(normalizer)
-    return (lambda text: find(normalize.normalize_str(text))) if normalize else find
-
-
-def count_by_language(corpus: Corpus, pattern: str, normalizer: str) -> dict[str, pl.DataFrame]:
-    """For each language, the columns `pretoken` and `count`."""
-    split, stored = splitter(pattern, normalizer), _stored.get()
-    stored = {} if stored is None else stored
-    tables, cut = {}, 0
-    with progress("Counting pre-tokens", total_bytes(corpus.to_polars()["text"]), "B") as bar:
-        for language in corpus.languages:
-            texts = corpus.texts(language)
-            if (key := (text_fingerprint(texts), pattern, normalizer)) not in stored:
-                counts: Counter[str] = Counter()
-                for batch in batches(texts):
-                    for text in batch:
-                        counts.update(split(text))
-                    bar.update(total_bytes(batch))
-                table = pl.DataFrame([list(counts), list(counts.values())], _SCHEMA, orient="col")
-                stored[key], long = _cut_long(table)
-                cut += long
-            tables[language] = stored[key]
+def counted(corpus: Corpus, pattern: str, normalizer: str) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Each shard's language and counts, in order. They are stored by the shard's content."""
+    trim_cache("counts", _STORE_BYTES)
+    count, cut = partial(count_shard, pattern=pattern, normalizer=normalizer), 0
+    paths = {shard: _stored_at(shard, pattern, normalizer) for _, shard in shards(corpus)}
+    missing = {shard: None for shard, path in paths.items() if not (path and path.exists())}
+    fresh = in_order(count, missing)
+    with progress("Counting pre-tokens", corpus.size, "B") as bar:
+        for language, shard in shards(corpus):
+            table, path = next(fresh) if shard in missing else None, paths[shard]
+            if table is None and path:
+                with contextlib.suppress(OSError, pl.exceptions.PolarsError):
+                    table = pl.read_ipc(path.read_bytes())
+                    path.touch()
+            if shard in missing or table is None:
+                table = count(shard) if table is None else table
+                _store(table, path)
+            table, long = _cut_long(table)
+            cut += long
+            yield language, table
+            bar.update(shard.size)
     if cut:
         notify(f"Cut {cut:,} pre-tokens over 1 KB at a grapheme, for training only.")
-    return tables
+
+
+def _stored_at(shard: Shard, pattern: str, normalizer: str) -> Path | None:
+    if shard.size < _STORED_FROM_BYTES:
+        return None
+    return cached("counts", digest(COUNTS_VERSION, shard.hashes.tobytes(), pattern, normalizer))
+
+
+def _store(table: pl.DataFrame, path: Path | None) -> None:
+    if path:  # a full or read-only cache costs the next run its head start, and no more
+        with contextlib.suppress(OSError), staged(path) as temporary, temporary.open("wb") as file:
+            table.write_ipc(file, compression="lz4", compat_level=pl.CompatLevel.oldest())
+
+
+def totals(table: pl.DataFrame) -> pl.DataFrame:
+    """One row a pre-token, in no particular order."""
+    return table.group_by("pretoken").agg(pl.col("count").sum())
+
+
+def compacted(table: pl.DataFrame) -> pl.DataFrame:
+    """The same rows with bytes of their own. Polars' strings keep alive all that they came from."""
+    return table.with_columns(pl.col("pretoken") + "")
 
 
 def summed(table: pl.DataFrame) -> pl.DataFrame:
-    """One row a pre-token, sorted so that the order of documents does not matter."""
-    return table.group_by("pretoken").agg(pl.col("count").sum()).sort("pretoken")
+    """`totals`, sorted so that the order of documents does not matter."""
+    return totals(table).sort("pretoken")
 
 
 def _cut_long(table: pl.DataFrame) -> tuple[pl.DataFrame, int]:
-    too_long = pl.col("pretoken").str.len_bytes() > MAX_PRETOKEN_BYTES
+    too_long = table["pretoken"].str.len_bytes() > MAX_PRETOKEN_BYTES
+    if not too_long.any():
+        return table, 0
     long = table.filter(too_long)
     parts = [(part, count) for text, count in long.iter_rows() for part in cut_at_graphemes(text)]
-    cut = pl.DataFrame(parts, _SCHEMA, orient="row")
+    cut = pl.DataFrame(parts, SCHEMA, orient="row")
     return pl.concat([table.filter(~too_long), cut]), int(long["count"].sum())
 
 

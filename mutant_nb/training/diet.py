@@ -1,4 +1,4 @@
-"""The settings that decide what a trainer is fed: curation, the mix, and budgets by script."""
+"""The settings that decide what a trainer is fed: curation, the mix, budgets and sampling."""
 
 import math
 from collections.abc import Mapping
@@ -11,9 +11,10 @@ from mutant_nb.corpus.curate import check_curation
 from mutant_nb.corpus.read import as_corpus
 from mutant_nb.corpus.scripts import script_name
 from mutant_nb.errors import SettingError, check_name
+from mutant_nb.training.memory import MIN_GB, Sample, make_sample
 from mutant_nb.training.parity import check_dev
 
-DIET_SETTINGS = ("curate", "mix", "temperature", "dev", "budgets")
+DIET_SETTINGS = ("curate", "mix", "temperature", "dev", "budgets", "sample", "memory_gb")
 MIXES = ("proportional", "temperature", "parity")
 DEFAULT_TEMPERATURE = 2.0
 
@@ -27,6 +28,9 @@ class Diet:
     temperature: float = DEFAULT_TEMPERATURE
     dev: Corpus | None = None
     budgets: Mapping[str, float] = field(default_factory=dict)
+    sample: Sample = field(default_factory=Sample)
+    #: Not stored: what it does to the text is, as `sample`.
+    memory_gb: float | None = None
 
     @property
     def is_weighted(self) -> bool:
@@ -39,6 +43,8 @@ class Diet:
             "mix": self.mix != "proportional" and self.mix,
             "temperature": self.mix == "temperature" and self.temperature,
             "budgets": self.budgets,
+            "sample": self.sample != Sample()
+            and {k: v for k, v in vars(self.sample).items() if v is not None},
         }
         return {name: value for name, value in found.items() if value}
 
@@ -74,7 +80,11 @@ def make_diet(given: Mapping[str, Any]) -> Diet:
             raise SettingError(
                 "budgets are shares among the scripts named: name two or more, once each."
             )
-    return Diet(curate, mix, float(temperature), dev, budgets)
+    limit = given.get("memory_gb")
+    if limit is not None and not (_is_positive(limit) and limit >= MIN_GB):
+        raise SettingError(f"memory_gb must be a number from {MIN_GB:g} up; got {limit!r}.")
+    sample = make_sample(given.get("sample", {}))
+    return Diet(curate, mix, float(temperature), dev, budgets, sample, limit)
 
 
 def _is_positive(value: Any) -> bool:

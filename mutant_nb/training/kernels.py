@@ -1,8 +1,9 @@
 """The merge engine's inner loops, compiled by Numba once and cached.
 
-Each token of each row is a *node* in a linked list. Nodes at which the same pair starts are linked
-too, so a merge visits only its own occurrences. Pairs sit in a heap that knows their places: a
-merge lowers f(u) and f(v), and can thereby raise the score of any other pair that holds u or v.
+Each token of each row starts as a *node* in one array, and knows the pair that starts at it. Each
+pair lists its nodes in a pool; an entry goes stale when a neighbour merges, and is then passed
+over. Pairs that score at least a floor sit in a heap that knows their places: a merge lowers f(u)
+and f(v), and can thereby raise the score of any other pair that holds u or v.
 """
 
 import math
@@ -14,24 +15,31 @@ from numba import float64
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from mutant_nb.jit import compiled, inlined
+from mutant_nb.jit import in_place, inlined
 from mutant_nb.tokenizer.trie import NONE, find_slot
 
-# Columns of `nodes`. SYMBOL is NONE in a pre-token that is not yet whole (boundless_bpe).
-SYMBOL, PREVIOUS, NEXT, ROW, PAIR, EARLIER, LATER, MARKS = range(8)
-# Bits of MARKS: the node is in a lexicon word; a gold boundary is before it; one is inside it.
-IN_LEXICON, CUT_BEFORE, CUT_INSIDE = 1, 2, 4
-# Columns of `pairs`. The NEXT_WITH columns chain all pairs that share a left, or a right, token.
-LEFT, RIGHT, FIRST, PLACE, NEXT_WITH_LEFT, NEXT_WITH_RIGHT, TOUCHED, SCORED = range(8)
-# Columns of `counts`, which has a row for each pair.
-COUNT, DISJOINT, WITHIN, ACROSS = range(4)
-# Columns of `tokens`.
+# Columns of `nodes`. SYMBOL is NONE between rows, and in a pre-token that is not yet whole
+# (boundless_bpe). In a token of several nodes, the second and the last hold minus their number.
+SYMBOL, PAIR, WEIGHT = range(3)
+# Bits of `marks`: a gold boundary is before the node; one is inside it.
+CUT_BEFORE, CUT_INSIDE = 1, 2
+# Columns of `extras`, which has a row for each pair. Only two scores ever write to it.
+DISJOINT, WITHIN, ACROSS = range(3)
+# Columns of `tokens`. AS_LEFT and AS_RIGHT start chains of all pairs that hold the token.
 FREQUENCY, LENGTH, AS_LEFT, AS_RIGHT = range(4)
 # Entries of `totals`.
-TOKENS, PAIRS, HEAP, PENDING, STEP, UNDEFINED = range(6)
+TOKENS, PAIRS, HEAP, PENDING, POOL, STEP, UNDEFINED = range(7)
 # Entries of `rule`, and the ways in which a score may depend on N.
 ADDRESS, MIN_COUNT, READS_TOKENS, READS_DISJOINT, READS_TOTAL = range(5)
 NOT_AT_ALL, FALLING, FREELY = range(3)
+
+_SMALL_FIELDS = "left right size place touched scored next_with_left next_with_right"
+#: A pair's nodes are pool[start:start + size].
+PAIR_TYPE = np.dtype(
+    [("count", "i8"), ("score", "f8"), ("start", "u4")]
+    + [(name, "i4") for name in _SMALL_FIELDS.split()],
+    align=True,
+)
 
 Small = NDArray[np.int32]
 Large = NDArray[np.int64]
@@ -39,15 +47,19 @@ Large = NDArray[np.int64]
 
 class State(NamedTuple):
     nodes: Small
-    weights: Large  # of each row
+    weights: Large
+    marks: NDArray[np.uint8]  # of the last nodes, which spell a lexicon
     tokens: Large
-    pairs: Small
-    counts: Large
-    scores: NDArray[np.float64]
+    pairs: Any
+    extras: Large
+    pool: Small
+    fresh: Small  # the nodes that got a new pair in this step
     heap: Small
     pending: Small  # the pairs whose counts changed in this step
-    slots: Large  # an open-addressed table of (left << 32 | right, pair)
+    #: For each token, the last pair that it made with a new token: on its left, and on its right.
+    beside: Small
     totals: Large
+    floor: NDArray[np.float64]
     rule: Large
     #: Row r, once it is one token, appears at the nodes waiting[offsets[r]:offsets[r + 1]].
     waiting: Small
@@ -66,86 +78,77 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
     return float64(address, arguments), generate
 
 
-@compiled
-def index_pairs(s: State) -> None:
-    """Fill an empty `slots`, after it has grown."""
-    for pair in range(s.totals[PAIRS]):
-        key = np.int64(s.pairs[pair, LEFT]) << 32 | s.pairs[pair, RIGHT]
-        slot = find_slot(s.slots, key)
-        s.slots[slot, 0], s.slots[slot, 1] = key, pair
+@inlined
+def _next(s: State, node: int) -> int:
+    return int(node - min(s.nodes[node + 1, SYMBOL], -1))
 
 
 @inlined
-def _find_pair(s: State, left: int, right: int) -> int:
-    key = int(np.int64(left) << 32 | right)
-    slot = find_slot(s.slots, key)
-    if s.slots[slot, 0] == NONE:
-        pair = s.totals[PAIRS]
-        s.totals[PAIRS] += 1
-        s.slots[slot, 0], s.slots[slot, 1] = key, pair
-        s.pairs[pair, LEFT], s.pairs[pair, RIGHT] = left, right
-        s.pairs[pair, FIRST] = s.pairs[pair, PLACE] = s.pairs[pair, TOUCHED] = NONE
-        s.pairs[pair, NEXT_WITH_LEFT], s.tokens[left, AS_LEFT] = s.tokens[left, AS_LEFT], pair
-        s.pairs[pair, NEXT_WITH_RIGHT], s.tokens[right, AS_RIGHT] = s.tokens[right, AS_RIGHT], pair
-    return int(s.slots[slot, 1])
+def _previous(s: State, node: int) -> int:
+    return int(node + min(s.nodes[node - 1, SYMBOL], -1))
+
+
+@inlined
+def _new_pair(s: State, left: int, right: int) -> int:
+    pair = s.totals[PAIRS]
+    s.totals[PAIRS] += 1
+    p = s.pairs[pair]
+    p.left, p.right, p.place, p.touched = left, right, NONE, NONE
+    p.next_with_left, s.tokens[left, AS_LEFT] = s.tokens[left, AS_LEFT], pair
+    p.next_with_right, s.tokens[right, AS_RIGHT] = s.tokens[right, AS_RIGHT], pair
+    return int(pair)
 
 
 @inlined
 def _tally(s: State, node: int, pair: int, sign: int) -> None:
-    s.counts[pair, COUNT] += sign * s.weights[s.nodes[node, ROW]]
-    if s.nodes[node, MARKS]:
-        following = s.nodes[s.nodes[node, NEXT], MARKS]
-        crosses = s.nodes[node, MARKS] & CUT_INSIDE or following & (CUT_BEFORE | CUT_INSIDE)
-        s.counts[pair, ACROSS if crosses else WITHIN] += sign
-    if s.pairs[pair, TOUCHED] != s.totals[STEP]:
-        s.pairs[pair, TOUCHED] = s.totals[STEP]
+    p = s.pairs[pair]
+    p.count += sign * s.weights[s.nodes[node, WEIGHT]]
+    marked = node - len(s.nodes)  # from the end
+    if marked >= -len(s.marks):
+        following = s.marks[_next(s, node) - len(s.nodes)]
+        crosses = s.marks[marked] & CUT_INSIDE or following & (CUT_BEFORE | CUT_INSIDE)
+        s.extras[pair, ACROSS if crosses else WITHIN] += sign
+    if p.touched != s.totals[STEP]:
+        p.touched = s.totals[STEP]
         s.pending[s.totals[PENDING]] = pair
         s.totals[PENDING] += 1
 
 
 @inlined
-def _link(s: State, node: int) -> None:
-    """Count the pair that starts at a node, if there is one."""
-    following = s.nodes[node, NEXT] if node != NONE else NONE
-    if following != NONE and s.nodes[node, SYMBOL] != NONE and s.nodes[following, SYMBOL] != NONE:
-        pair = _find_pair(s, s.nodes[node, SYMBOL], s.nodes[following, SYMBOL])
-        first = s.pairs[pair, FIRST]
-        s.nodes[node, PAIR], s.nodes[node, EARLIER], s.nodes[node, LATER] = pair, NONE, first
-        if first != NONE:
-            s.nodes[first, EARLIER] = node
-        s.pairs[pair, FIRST] = node
+def _link(s: State, node: int, token: int) -> None:
+    """Count the pair that starts at a node, if there is one. One of its tokens is the new one."""
+    left = s.nodes[node, SYMBOL]
+    right = s.nodes[_next(s, node), SYMBOL] if left != NONE else NONE
+    if right != NONE:
+        other, side = (right, 1) if left == token else (left, 0)
+        pair = s.beside[other, side]
+        if pair == NONE or s.pairs[pair].left != left or s.pairs[pair].right != right:
+            pair = s.beside[other, side] = _new_pair(s, left, right)
+        s.nodes[node, PAIR] = pair
         _tally(s, node, pair, 1)
 
 
 @inlined
 def _unlink(s: State, node: int) -> None:
-    pair = s.nodes[node, PAIR] if node != NONE else NONE
-    if pair != NONE:
-        earlier, later = s.nodes[node, EARLIER], s.nodes[node, LATER]
-        if earlier == NONE:
-            s.pairs[pair, FIRST] = later
-        else:
-            s.nodes[earlier, LATER] = later
-        if later != NONE:
-            s.nodes[later, EARLIER] = earlier
+    if s.nodes[node, PAIR] != NONE:
+        _tally(s, node, s.nodes[node, PAIR], -1)
         s.nodes[node, PAIR] = NONE
-        _tally(s, node, pair, -1)
 
 
 @inlined
 def _better(s: State, a: int, b: int) -> bool:
-    if s.scores[a] != s.scores[b]:
-        return bool(s.scores[a] > s.scores[b])
-    side = LEFT if s.pairs[a, LEFT] != s.pairs[b, LEFT] else RIGHT
-    return bool(s.pairs[a, side] < s.pairs[b, side])
+    p, q = s.pairs[a], s.pairs[b]
+    if p.score != q.score:
+        return bool(p.score > q.score)
+    return bool(p.left < q.left if p.left != q.left else p.right < q.right)
 
 
-@compiled
+@in_place
 def _sift(s: State, pair: int, place: int) -> None:
     """Put a pair where it belongs in the heap, starting from a free place."""
     while place > 0 and _better(s, pair, s.heap[(place - 1) // 2]):
         s.heap[place] = s.heap[(place - 1) // 2]
-        s.pairs[s.heap[place], PLACE], place = place, (place - 1) // 2
+        s.pairs[s.heap[place]].place, place = place, (place - 1) // 2
     while 2 * place + 1 < s.totals[HEAP]:
         child = 2 * place + 1
         if child + 1 < s.totals[HEAP] and _better(s, s.heap[child + 1], s.heap[child]):
@@ -153,19 +156,18 @@ def _sift(s: State, pair: int, place: int) -> None:
         if not _better(s, s.heap[child], pair):
             break
         s.heap[place] = s.heap[child]
-        s.pairs[s.heap[place], PLACE], place = place, child
-    s.heap[place], s.pairs[pair, PLACE] = pair, place
+        s.pairs[s.heap[place]].place, place = place, child
+    s.heap[place], s.pairs[pair].place = pair, place
 
 
 @inlined
 def _score(s: State, pair: int) -> float:
-    count = s.counts[pair, COUNT]
+    count, left, right = s.pairs[pair].count, s.pairs[pair].left, s.pairs[pair].right
     if count < s.rule[MIN_COUNT]:
         return -math.inf
     if not s.rule[ADDRESS]:
         return float(count)
-    left, right = s.pairs[pair, LEFT], s.pairs[pair, RIGHT]
-    within, across = s.counts[pair, WITHIN], s.counts[pair, ACROSS]
+    within, across = (s.extras[pair, WITHIN], s.extras[pair, ACROSS]) if len(s.marks) else (0, 0)
     statistics = (
         float(count),
         float(s.tokens[left, FREQUENCY]),
@@ -173,7 +175,7 @@ def _score(s: State, pair: int) -> float:
         float(s.totals[TOKENS]),
         float(s.tokens[left, LENGTH] + s.tokens[right, LENGTH]),
         1.0 if left == right else 0.0,
-        float(s.counts[pair, DISJOINT] if left == right else count),
+        float(s.extras[pair, DISJOINT] if s.rule[READS_DISJOINT] and left == right else count),
         (within - across) / max(within + across, 1),
     )
     score: float = _call(s.rule[ADDRESS], statistics)
@@ -187,13 +189,14 @@ def _score(s: State, pair: int) -> float:
 
 @inlined
 def _rescore(s: State, pair: int) -> None:
-    score, place = _score(s, pair), s.pairs[pair, PLACE]
-    changed = place == NONE or score != s.scores[pair]
-    s.scores[pair], s.pairs[pair, SCORED] = score, s.totals[STEP]
-    if score == -math.inf:
+    p = s.pairs[pair]
+    score, place = _score(s, pair), p.place
+    changed = place == NONE or score != p.score
+    p.score, p.scored = score, s.totals[STEP]
+    if score < s.floor[0] or score == -math.inf:
         if place != NONE:
             s.totals[HEAP] -= 1
-            s.pairs[pair, PLACE] = NONE
+            p.place = NONE
             if place < s.totals[HEAP]:
                 _sift(s, s.heap[s.totals[HEAP]], place)
     elif changed:
@@ -203,28 +206,34 @@ def _rescore(s: State, pair: int) -> None:
         _sift(s, pair, place)
 
 
-@compiled
+@in_place
 def _count_disjoint(s: State, pair: int) -> int:
     """How many merges a pair (u, u) would make: a run of k tokens holds k // 2."""
-    total, node = 0, s.pairs[pair, FIRST]
-    while node != NONE:
-        before = s.nodes[node, PREVIOUS]
-        if before == NONE or s.nodes[before, PAIR] != pair:
+    total, p = 0, s.pairs[pair]
+    for index in range(p.start, p.start + p.size):
+        node = s.pool[index]
+        if s.nodes[node, PAIR] == pair and s.nodes[_previous(s, node), PAIR] != pair:
             run, end = 1, node
             while s.nodes[end, PAIR] == pair:
-                run, end = run + 1, s.nodes[end, NEXT]
-            total += run // 2 * s.weights[s.nodes[node, ROW]]
-        node = s.nodes[node, LATER]
+                run, end = run + 1, _next(s, end)
+            total += run // 2 * s.weights[s.nodes[node, WEIGHT]]
     return total
 
 
-@compiled
+@in_place
+def rescore_all(s: State) -> None:
+    for pair in range(s.totals[PAIRS]):
+        _rescore(s, pair)
+
+
+@in_place
 def best_pair(s: State, left: int, right: int, merged: int) -> int:
-    """The best pair now, or NONE, given the tokens whose frequencies have just changed."""
+    """The best pair, given the tokens whose frequencies have just changed. NONE if no pair
+    reaches the floor."""
     for index in range(s.totals[PENDING]):
         pair = s.pending[index]
-        if s.rule[READS_DISJOINT] and s.pairs[pair, LEFT] == s.pairs[pair, RIGHT]:
-            s.counts[pair, DISJOINT] = _count_disjoint(s, pair)
+        if s.rule[READS_DISJOINT] and s.pairs[pair].left == s.pairs[pair].right:
+            s.extras[pair, DISJOINT] = _count_disjoint(s, pair)
         if s.rule[READS_TOTAL] != FREELY:
             _rescore(s, pair)
     s.totals[PENDING] = 0
@@ -232,85 +241,155 @@ def best_pair(s: State, left: int, right: int, merged: int) -> int:
     if s.rule[READS_TOTAL] == FREELY:  # any score may have risen, so look at them all
         best = NONE
         for pair in range(s.totals[PAIRS]):
-            s.scores[pair] = _score(s, pair)
-            if s.scores[pair] > -math.inf and (best == NONE or _better(s, pair, best)):
+            s.pairs[pair].score = _score(s, pair)
+            if s.pairs[pair].score > -math.inf and (best == NONE or _better(s, pair, best)):
                 best = pair
         return best
 
     for token in (left, right, merged):
         if s.rule[READS_TOKENS] and token != NONE:
-            for start, onward in ((AS_LEFT, NEXT_WITH_LEFT), (AS_RIGHT, NEXT_WITH_RIGHT)):
-                pair = s.tokens[token, start]
+            for side in (AS_LEFT, AS_RIGHT):
+                pair = s.tokens[token, side]
                 while pair != NONE:
-                    if s.counts[pair, COUNT] and s.pairs[pair, SCORED] != s.totals[STEP]:
+                    p = s.pairs[pair]
+                    if p.count and p.scored != s.totals[STEP]:
                         _rescore(s, pair)
-                    pair = s.pairs[pair, onward]
+                    pair = p.next_with_left if side == AS_LEFT else p.next_with_right
     # An old score is an upper bound, so the top of the heap is the best once it is up to date.
-    while s.rule[READS_TOTAL] and s.totals[HEAP] and s.pairs[s.heap[0], SCORED] != s.totals[STEP]:
+    while s.rule[READS_TOTAL] and s.totals[HEAP] and s.pairs[s.heap[0]].scored != s.totals[STEP]:
         _rescore(s, s.heap[0])
     return int(s.heap[0]) if s.totals[HEAP] else NONE
 
 
-@compiled
-def lay_out(s: State, ids: Small, lengths: Large) -> None:
-    node = 0
+@in_place
+def lay_out(s: State, ids: Small, lengths: Large, weight_of_row: Large) -> None:
+    """Each row after a node of no token, and two more of those at the end."""
+    node = source = 0
     for row in range(len(lengths)):
-        for index in range(lengths[row]):
-            s.nodes[node, SYMBOL], s.nodes[node, ROW], s.nodes[node, PAIR] = ids[node], row, NONE
-            s.nodes[node, PREVIOUS] = node - 1 if index else NONE
-            s.nodes[node, NEXT] = node + 1 if index + 1 < lengths[row] else NONE
-            if ids[node] != NONE:
-                s.tokens[ids[node], FREQUENCY] += s.weights[row]
-                s.totals[TOKENS] += s.weights[row]
-            node += 1
+        weight = s.weights[weight_of_row[row]]
+        s.nodes[node, SYMBOL] = s.nodes[node, PAIR] = NONE
+        for _ in range(lengths[row]):
+            node, symbol, source = node + 1, ids[source], source + 1
+            s.nodes[node, SYMBOL], s.nodes[node, PAIR] = symbol, NONE
+            s.nodes[node, WEIGHT] = weight_of_row[row]
+            if symbol != NONE:
+                s.tokens[symbol, FREQUENCY] += weight
+                s.totals[TOKENS] += weight
+        node += 1
+    for last in range(node, len(s.nodes)):
+        s.nodes[last, SYMBOL] = s.nodes[last, PAIR] = NONE
 
 
-@compiled
-def count_pairs(s: State, start: int, stop: int) -> None:
+@in_place
+def index_pairs(s: State, slots: Large) -> None:
+    """Fill an empty open-addressed table of (left << 32 | right, pair)."""
+    for pair in range(s.totals[PAIRS]):
+        key = np.int64(s.pairs[pair].left) << 32 | s.pairs[pair].right
+        slot = find_slot(slots, key)
+        slots[slot, 0], slots[slot, 1] = key, pair
+
+
+@in_place
+def count_pairs(s: State, slots: Large, start: int, stop: int) -> None:
     for node in range(start, stop):
-        _link(s, node)
+        left, right = s.nodes[node, SYMBOL], s.nodes[node + 1, SYMBOL]
+        if left != NONE and right != NONE:
+            key = np.int64(left) << 32 | right
+            slot = find_slot(slots, key)
+            if slots[slot, 0] == NONE:
+                slots[slot, 0], slots[slot, 1] = key, _new_pair(s, left, right)
+            s.nodes[node, PAIR] = slots[slot, 1]
+            _tally(s, node, slots[slot, 1], 1)
 
 
-@compiled
-def _now_whole(s: State, row: int, token: int) -> None:
-    """Let a pre-token that has become one token pair with its neighbours."""
-    for index in range(s.offsets[row], s.offsets[row + 1]):
-        node = s.waiting[index]
-        s.nodes[node, SYMBOL] = token
-        _link(s, s.nodes[node, PREVIOUS])
-        _link(s, node)
+@inlined
+def _list(s: State, first_pair: int, count: int, everywhere: bool) -> None:
+    """List the nodes of the pairs from `first_pair` on: a counting sort of all, or the fresh."""
+    for index in range(count):
+        pair = s.nodes[index if everywhere else s.fresh[index], PAIR]
+        if pair != NONE:
+            s.pairs[pair].size += 1
+    for pair in range(first_pair, s.totals[PAIRS]):
+        p = s.pairs[pair]
+        p.start, s.totals[POOL], p.size = s.totals[POOL], s.totals[POOL] + p.size, 0
+    for index in range(count):
+        node = index if everywhere else s.fresh[index]
+        if s.nodes[node, PAIR] != NONE:
+            p = s.pairs[s.nodes[node, PAIR]]
+            s.pool[p.start + p.size], p.size = node, p.size + 1
 
 
-@compiled
-def advance(s: State, pair: int, token: int) -> int:
-    """Merge every occurrence of a pair into a token, and return the next best pair."""
-    s.totals[STEP] += 1
-    left: Any = np.int64(s.pairs[pair, LEFT])
-    right: Any = np.int64(s.pairs[pair, RIGHT])
-    s.tokens[token, LENGTH] = s.tokens[left, LENGTH] + s.tokens[right, LENGTH]
-    merged = 0
-    while s.pairs[pair, FIRST] != NONE:
-        node = s.pairs[pair, FIRST]
+@in_place
+def list_nodes(s: State) -> None:
+    """Write every pair's list anew, with no stale entries."""
+    s.totals[POOL] = 0
+    for pair in range(s.totals[PAIRS]):
+        s.pairs[pair].size = 0
+    _list(s, 0, len(s.nodes), True)
+
+
+@inlined
+def _merge_at(s: State, pair: int, token: int) -> tuple[int, int]:
+    """Merge each occurrence. Returns their weight, and how many nodes in `fresh` have new pairs."""
+    merged, used, fresh = 0, 0, s.fresh
+    for index in range(s.pairs[pair].start, s.pairs[pair].start + s.pairs[pair].size):
+        node = s.pool[index]
+        if s.nodes[node, PAIR] != pair:
+            continue
         # Occurrences overlap only in a run of one token, which is merged from its left end.
-        while s.nodes[node, PREVIOUS] != NONE and s.nodes[s.nodes[node, PREVIOUS], PAIR] == pair:
-            node = s.nodes[node, PREVIOUS]
-        while node != NONE and s.nodes[node, PAIR] == pair:
-            before, second, row = s.nodes[node, PREVIOUS], s.nodes[node, NEXT], s.nodes[node, ROW]
-            after = s.nodes[second, NEXT]
+        while s.nodes[_previous(s, node), PAIR] == pair:
+            node = _previous(s, node)
+        while s.nodes[node, PAIR] == pair:
+            before, second = _previous(s, node), _next(s, node)
+            after, row = _next(s, second), s.nodes[node, WEIGHT]
             _unlink(s, before)
             _unlink(s, node)
             _unlink(s, second)
-            s.nodes[node, SYMBOL], s.nodes[node, NEXT] = token, after
-            if s.nodes[second, MARKS] & (CUT_BEFORE | CUT_INSIDE):
-                s.nodes[node, MARKS] |= CUT_INSIDE
-            if after != NONE:
-                s.nodes[after, PREVIOUS] = node
-            _link(s, before)
-            _link(s, node)
+            s.nodes[node, SYMBOL] = token
+            s.nodes[node + 1, SYMBOL] = s.nodes[after - 1, SYMBOL] = node - after
+            end = len(s.nodes)
+            if node - end >= -len(s.marks) and s.marks[second - end] & (CUT_BEFORE | CUT_INSIDE):
+                s.marks[node - end] |= CUT_INSIDE
+            _link(s, before, token)
+            _link(s, node, token)
+            if not used or fresh[used - 1] != before:
+                fresh[used], used = before, used + 1
+            fresh[used], used = node, used + 1
             merged += s.weights[row]
-            if before == NONE and after == NONE and row + 1 < len(s.offsets):
-                _now_whole(s, row, token)
+            whole = s.nodes[before, SYMBOL] == NONE and s.nodes[after, SYMBOL] == NONE
+            if whole and row + 1 < len(s.offsets):  # it may now pair with its neighbours in lines
+                for gap in s.waiting[s.offsets[row] : s.offsets[row + 1]]:
+                    s.nodes[gap, SYMBOL] = token
+                    _link(s, _previous(s, gap), token)
+                    _link(s, gap, token)
+                    fresh[used], fresh[used + 1], used = _previous(s, gap), gap, used + 2
             node = after
+    return merged, used
+
+
+@in_place
+def advance(s: State, pair: int, token: int) -> int:
+    """Merge every occurrence of a pair into a token, and return the next best pair."""
+    s.totals[STEP] += 1
+    left: Any = np.int64(s.pairs[pair].left)
+    right: Any = np.int64(s.pairs[pair].right)
+    s.tokens[token, LENGTH] = s.tokens[left, LENGTH] + s.tokens[right, LENGTH]
+    # If an earlier merge spelled the same token, the pairs that it made are used again.
+    known = s.tokens[token, AS_LEFT] != NONE or s.tokens[token, AS_RIGHT] != NONE
+    if known:
+        for other in range(s.totals[PAIRS]):
+            p = s.pairs[other]
+            if p.left == token:
+                s.beside[p.right, 1] = other
+            elif p.right == token:
+                s.beside[p.left, 0] = other
+
+    first_new = s.totals[PAIRS]
+    merged, used = _merge_at(s, pair, token)
+    if known or s.totals[POOL] + used > len(s.pool):
+        list_nodes(s)
+    else:
+        _list(s, first_new, used, False)
     s.tokens[left, FREQUENCY] -= merged
     s.tokens[right, FREQUENCY] -= merged
     s.tokens[token, FREQUENCY] += merged

@@ -3,18 +3,17 @@
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, batches, total_bytes
+from mutant_nb.corpus.corpus import Corpus, streamed
 from mutant_nb.progress import progress
 from mutant_nb.tokenizer.patches import PatchBackend, byte_contexts
 from mutant_nb.training.recipe import Recipe
 
 
 def train_patches(corpus: Corpus, recipe: Recipe) -> PatchBackend:
-    settings, texts = recipe.values, corpus.to_polars()["text"]
-    count = pl.col("count")
+    settings, count = recipe.values, pl.col("count")
     parts: list[pl.DataFrame] = []
-    with progress("Counting bytes", total_bytes(texts), "B") as bar:
-        for batch in batches(texts):
+    with progress("Counting bytes", corpus.size, "B") as bar:
+        for batch in streamed(corpus):
             data, contexts = byte_contexts(batch, settings["order"])
             keys = np.concatenate([(c << 8 | data)[c > 0] for c in contexts])
             parts.append(pl.Series("key", keys).value_counts().cast(pl.Int64))

@@ -5,19 +5,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
-import regex
 import tokenizers
 from numpy.typing import NDArray
 
-from mutant_nb.corpus.corpus import batches
-from mutant_nb.progress import progress
+from mutant_nb.corpus.shards import SHARD_BYTES, batches, utf8
+from mutant_nb.parallel import in_order
 from mutant_nb.tokenizer import stock
-from mutant_nb.tokenizer.backend import Integers, flatten
+from mutant_nb.tokenizer.backend import Integers
 
 Merge = tuple[bytes, bytes]
 
-_GAP = "\uffff"  # a noncharacter
-_WHITESPACE_END = regex.compile(r"\s\Z")
+_SPACE = ord(" ")
 _BYTE_IDS = np.argsort(stock.BYTE_ORDER).astype(np.int32)
 
 
@@ -72,36 +70,39 @@ class Merges:
     def encode(self, counts: pl.DataFrame) -> Sequences:
         """Each pre-token of a count table under the merges so far."""
         texts, weights = counts["pretoken"], counts["count"].to_numpy()
+        parts = list(in_order(self._encoder(), batches(texts, SHARD_BYTES), local=True))
+        ids = np.concatenate([np.zeros(0, np.int32), *(ids for ids, _ in parts)])
+        lengths = np.concatenate([np.zeros(0, np.int64), *(lengths for _, lengths in parts)])
+        return Sequences(ids, lengths, weights)
+
+    def _encoder(self) -> Callable[[pl.Series], tuple[NDArray[np.int32], Integers]]:
         if not self.pairs:
-            data = np.frombuffer("".join(texts.to_list()).encode(), np.uint8)
-            return Sequences(_BYTE_IDS[data], texts.str.len_bytes().to_numpy().astype(int), weights)
-        if self._may_cross_spaces() or texts.str.contains(_GAP, literal=True).any():
-            return Sequences(*self._encode(texts), weights)
-        # No merge joins a word to the space after it, so each distinct word is encoded once.
-        rows = texts.str.replace_all(r"(\S) ", f"${{1}}{_GAP} ").str.split(_GAP)
-        words = rows.explode()
-        distinct = words.unique()
-        ids, lengths = self._encode(distinct)
-        word = words.cast(pl.Enum(distinct)).to_physical().to_numpy()
-        ends = np.cumsum(lengths[word])
-        shift = np.repeat(np.cumsum(lengths)[word] - ends, lengths[word])
-        row_ends = ends[np.cumsum(rows.list.len().to_numpy(), dtype=np.int64) - 1]
-        return Sequences(ids[np.arange(len(shift)) + shift], np.diff(row_ends, prepend=0), weights)
+            return _as_bytes
+        from mutant_nb.training import words
 
-    def _may_cross_spaces(self) -> bool:
-        before_spaces = (left for left, right in self.pairs if right.startswith(b" "))
-        return not all(
-            _WHITESPACE_END.search(left.decode(errors="replace")) for left in before_spaces
-        )
+        number = {token: index for index, token in enumerate(self.tokens)}
+        merges = np.array([(number[u], number[v], number[u + v]) for u, v in self.pairs])
+        table = words.merge_table(*merges.T.copy())
+        joins_a_space = np.zeros(256, bool)
+        joins_a_space[[left[-1] for left, right in self.pairs if right[0] == _SPACE]] = True
 
-    def _encode(self, texts: pl.Series) -> tuple[NDArray[np.int32], Integers]:
-        tokenizer = self.to_stock(pattern=None)
-        ids = []
-        lengths: list[int] = []
-        with progress("Encoding with stage 1", len(texts), "word") as bar:
-            for batch in batches(texts):
-                rows = [row.ids for row in tokenizer.encode_batch_fast(batch.to_list())]
-                ids.append(flatten(rows).astype(np.int32))
-                lengths += map(len, rows)
-                bar.update(len(batch))
-        return np.concatenate(ids), np.array(lengths)
+        def encode(texts: pl.Series) -> tuple[NDArray[np.int32], Integers]:
+            raw, rows = utf8(texts)
+            data = np.frombuffer(raw, np.uint8)
+            # Text may be cut where no merge reaches across, so each distinct word is encoded once.
+            spaces = np.flatnonzero(data[1:] == _SPACE)
+            ends = np.concatenate([rows, spaces[~joins_a_space[data[spaces]]] + 1])
+            ends.sort(kind="stable")
+            word, starts, stops = words.distinct(data, ends)
+            ids, lengths = words.apply_merges(data, starts, stops, _BYTE_IDS, table)
+            placed = np.cumsum(lengths[word])
+            shift = np.repeat(np.cumsum(lengths)[word] - placed, lengths[word])
+            row_ends = placed[np.searchsorted(ends, rows)]
+            return ids[np.arange(len(shift)) + shift], np.diff(row_ends, prepend=0)
+
+        return encode
+
+
+def _as_bytes(texts: pl.Series) -> tuple[NDArray[np.int32], Integers]:
+    data, ends = utf8(texts)
+    return _BYTE_IDS[np.frombuffer(data, np.uint8)], np.diff(ends, prepend=0)

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, total_bytes
+from mutant_nb.corpus.corpus import Corpus, sample_share
 from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.errors import SettingError
-from mutant_nb.training.counts import count_by_language, summed
+from mutant_nb.training.counts import SCHEMA, compacted, counted, totals
+from mutant_nb.training.memory import Sample, thinned
 
 # Weighted counts are whole numbers of this fraction of an occurrence, so their sums are exact.
 _PARTS = 1024
+_FOLD_ROWS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,23 @@ class Mix:
     any_unit: bool
     by_language: Mapping[str, float] = field(default_factory=dict)
     by_script: Mapping[str, float] = field(default_factory=dict)
+    sample: Sample = field(default_factory=Sample)
+    #: What `sample` has come to so far, for the recipe. Copies of a mix share it.
+    thinning: dict[str, float] = field(default_factory=dict)
     _scripts: dict[str, pl.Series] = field(default_factory=dict)
 
     @property
     def sizes(self) -> dict[str, int]:
-        sizes = {code: total_bytes(self.corpus.texts(code)) for code in self.corpus.languages}
-        return {code: size for code, size in sizes.items() if size}
+        return {code: size for code, size in self.corpus.sizes.items() if size}
+
+    def for_stage_2(self) -> Self:
+        """Nearly every sentence is distinct, so stage 2's memory grows with its text."""
+        size, allowed = self.corpus.size, self.sample.stage_2_bytes
+        text = self.corpus
+        if allowed and size > allowed:
+            text = sample_share(text, allowed / size, self.sample.seed)
+            self.thinning["stage_2_share"] = round(text.size / size, 6)
+        return replace(self, corpus=text, sample=Sample())
 
     def with_shares(self, shares: Mapping[str, float]) -> Self:
         """Each language weighted so that it is this share of the bytes."""
@@ -42,23 +56,42 @@ class Mix:
         return replace(self, by_script=dict(weights))
 
     def counts(self, pattern: str) -> pl.DataFrame:
-        """Columns `pretoken` and `count`, under the weights."""
-        tables = count_by_language(self.corpus, pattern, self.normalizer)
+        """Columns `pretoken` and `count`, under the weights, in no particular order."""
+        table, count = self._gathered(pattern), pl.col("count")
         if not self.by_language and not self.by_script:
-            return summed(pl.concat(tables.values()))
-        count = pl.col("count")
-        table = summed(
-            pl.concat(
-                part.with_columns(count * max(1, round(_PARTS * self.by_language.get(code, 1))))
-                for code, part in tables.items()
-            )
-        )
+            return table
         if self.by_script:
+            table = table.sort("pretoken")
             if pattern not in self._scripts:
                 self._scripts[pattern] = main_scripts(table["pretoken"])
             count *= self._scripts[pattern].replace_strict(self.by_script, default=1.0)
         count = count if self.any_unit else count / _PARTS
         return table.with_columns(count.round().cast(pl.Int64)).filter(pl.col("count") > 0)
+
+    def _gathered(self, pattern: str) -> pl.DataFrame:
+        """Add up the shards' counts, and thin them whenever they outgrow their room."""
+        room, random = self.sample.pretoken_bytes, np.random.default_rng(self.sample.seed)
+        parts, waiting, dropped = [SCHEMA.to_frame()], 0, 0
+
+        def folded(size: int | None) -> pl.DataFrame:
+            nonlocal dropped
+            table = totals(pl.concat(parts))
+            parts.clear()
+            kept = thinned(table, size, random) if size else table
+            if dropped := dropped + table.height - kept.height:
+                self.thinning["pretokens_dropped"] = dropped
+            return compacted(kept)
+
+        for language, part in counted(self.corpus, pattern, self.normalizer):
+            if self.by_language or self.by_script:
+                weight = max(1, round(_PARTS * self.by_language.get(language, 1)))
+                part = part.with_columns(pl.col("count") * weight)
+            parts.append(part)
+            if (waiting := waiting + part.height) > max(_FOLD_ROWS, parts[0].height):
+                # Twice the room, so that a pre-token's count has time to build up.
+                table, waiting = folded(room and 2 * room), 0
+                parts.append(table)
+        return folded(room)
 
 
 def temperature_shares(sizes: Mapping[str, int], temperature: float) -> dict[str, float]:

@@ -1,8 +1,5 @@
 """`mutant_plus`: learn too many tokens, keep those that save most, encode in the fewest."""
 
-import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -10,61 +7,83 @@ import numpy as np
 import polars as pl
 import tokenizers
 
-from mutant_nb.corpus.corpus import batches, total_bytes
+from mutant_nb.corpus.corpus import shards
 from mutant_nb.corpus.scripts import main_scripts
+from mutant_nb.corpus.shards import batches, slices, total_bytes
+from mutant_nb.parallel import in_order
 from mutant_nb.progress import progress
 from mutant_nb.tokenizer import stock
+from mutant_nb.tokenizer.backend import Integers
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
+from mutant_nb.tokenizer.splitting import normalized, pretokenize
 from mutant_nb.tokenizer.trie import build_trie, code_points
 from mutant_nb.training import paths
 from mutant_nb.training.bpe import Grower
-from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, splitter
+from mutant_nb.training.counts import MAX_PRETOKEN_BYTES
 from mutant_nb.training.merges import Merges
 from mutant_nb.training.mix import Mix
 from mutant_nb.training.recipe import Recipe
 
-Shard = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # as `paths.savings` takes them
+_LATTICE_BYTES = 2_000_000  # of text in one
 
 
 def train_pruned(mix: Mix, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
-    pattern = PRETOKENIZERS[recipe.pretokenizer].sentences
-    shards = list(read_shards(mix, pattern))
-    found = candidates(mix, recipe, shards)
-    pieces = prune(found, shards, recipe.room, recipe.values["rounds"], recipe.values["burst"])
+    pattern, text = PRETOKENIZERS[recipe.pretokenizer].sentences, mix.for_stage_2()
+    pieces = found = candidates(mix, text, recipe)
+    if len(found) > recipe.room:
+        lattices = read_lattices(text, pattern, build_trie(found))
+        pieces = prune(
+            found, lattices, recipe.room, recipe.values["rounds"], recipe.values["burst"]
+        )
     # With equal scores, Unigram's likeliest path is the one with the fewest tokens.
     scored = [(piece, -1.0) for piece in pieces]
     model = stock.character_unigram(scored, pattern, recipe.normalizer, recipe.special_tokens)
     return model, {"candidates": len(found)}
 
 
-def read_shards(mix: Mix, pattern: str) -> Iterator[Shard]:
+def read_lattices(mix: Mix, pattern: str, trie: Integers) -> list[paths.Lattice]:
     """The text's pre-tokens in order, since pruning must know which share a document."""
-    split = splitter(pattern, mix.normalizer)
-    with progress("Reading sentences", sum(mix.sizes.values()), "B") as bar:
-        for language in mix.sizes:
-            for batch in batches(mix.corpus.texts(language)):
-                rows = pl.DataFrame({"text": list(map(split, batch))}).with_row_index("document")
-                parts = pl.col("text").str.extract_all(f"(?s).{{1,{MAX_PRETOKEN_BYTES}}}")
-                rows = rows.explode("text").drop_nulls()
-                if (rows["text"].str.len_chars() > MAX_PRETOKEN_BYTES).any():
-                    rows = rows.with_columns(parts).explode("text")
-                weights = np.full(rows.height, mix.by_language.get(language, 1.0))
-                if mix.by_script:
-                    scripts = main_scripts(rows["text"])
-                    weights *= scripts.replace_strict(mix.by_script, default=1.0).to_numpy()
-                yield (*code_points(rows["text"]), rows["document"].cast(int).to_numpy(), weights)
-                bar.update(total_bytes(batch))
+
+    def read(job: tuple[str, pl.Series]) -> tuple[paths.Lattice, int]:
+        language, texts = job
+        data, ends, documents = pretokenize(normalized(texts, mix.normalizer), pattern)
+        parts = slices(data, ends - np.diff(ends, prepend=0), ends)
+        rows = pl.DataFrame({"text": parts, "document": np.searchsorted(documents, ends)})
+        if (parts.str.len_chars() > MAX_PRETOKEN_BYTES).any():
+            cut = pl.col("text").str.extract_all(f"(?s).{{1,{MAX_PRETOKEN_BYTES}}}")
+            rows = rows.with_columns(cut).explode("text")
+        weights = np.full(rows.height, mix.by_language.get(language, 1.0))
+        if mix.by_script:
+            scripts = main_scripts(rows["text"])
+            weights *= scripts.replace_strict(mix.by_script, default=1.0).to_numpy()
+        owners = rows["document"].to_numpy(writable=True)
+        return paths.lattice(*code_points(rows["text"]), owners, weights, trie), total_bytes(texts)
+
+    jobs = (
+        (language, texts)
+        for language, shard in shards(mix.corpus)
+        for texts in batches(shard.texts(), _LATTICE_BYTES)
+    )
+    lattices = []
+    with progress("Reading sentences", mix.corpus.size, "B") as bar:
+        for lattice, size in in_order(read, jobs, local=True):
+            lattices.append(lattice)
+            bar.update(size)
+    return lattices
 
 
-def candidates(mix: Mix, recipe: Recipe, shards: list[Shard]) -> list[str]:
+def candidates(mix: Mix, stage_2: Mix, recipe: Recipe) -> list[str]:
     """Every character, then both stages' tokens that are whole characters, oldest first."""
     rule, grower, merges = PRETOKENIZERS[recipe.pretokenizer], Grower(recipe), Merges()
-    for pattern, setting in ((rule.pattern, "subwords"), (rule.sentences, "superwords")):
+    for source, pattern, setting in (
+        (mix, rule.pattern, "subwords"),
+        (stage_2, rule.sentences, "superwords"),
+    ):
         size = len(merges.tokens) + round(recipe.values[setting] * recipe.vocab_size)
-        merges = grower.grow(
-            merges, merges.encode(mix.counts(pattern)), size, f"Learning {setting}"
-        )
-    points = np.unique(np.concatenate([np.flatnonzero(np.bincount(shard[0])) for shard in shards]))
+        counts = source.counts(pattern)
+        if setting == "subwords":
+            points = np.flatnonzero(np.bincount(code_points(counts["pretoken"])[0]))
+        merges = grower.grow(merges, merges.encode(counts), size, f"Learning {setting}")
     whole = [text for t in merges.tokens if (text := t.decode(errors="ignore")).encode() == t]
     # Text that spells a reserved piece is cut when it is encoded, so no token may hold it.
     reserved = ["<0x", *recipe.reserved]
@@ -74,18 +93,16 @@ def candidates(mix: Mix, recipe: Recipe, shards: list[Shard]) -> list[str]:
 
 
 def prune(
-    pieces: list[str], shards: list[Shard], size: int, rounds: int, burst: float
+    pieces: list[str], lattices: list[paths.Lattice], size: int, rounds: int, burst: float
 ) -> list[str]:
     """Drop the pieces that save least, a few at a time: each loss changes what the rest save."""
-    trie, alive = build_trie(pieces), np.ones(len(pieces), bool)
+    alive = np.ones(len(pieces), bool)
     # Unigram prices a character with no piece far above its one byte, so ASCII always stays.
     essential = np.array([len(piece.encode()) == 1 for piece in pieces])
-    if len(pieces) <= size:
-        return pieces
-    with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Pruning", rounds, "round") as bar:
+    with progress("Pruning", rounds, "round") as bar:
         for done in range(1, rounds + 1):
-            measure = partial(_savings, trie=trie, alive=alive, burst=burst)
-            saved = sum(pool.map(measure, shards), np.zeros(len(pieces)))
+            measure = partial(paths.savings, alive=alive, burst=burst)
+            saved = sum(in_order(measure, lattices, local=True), np.zeros(len(pieces)))
             saved = np.where(alive, np.where(essential, np.inf, saved), -1)
             # The steps shrink toward the end, where the close calls are.
             keep = size + round((len(pieces) - size) * (1 - done / rounds) ** 2)
@@ -93,7 +110,3 @@ def prune(
             alive[np.argsort(-saved.round(6), kind="stable")[:keep]] = True
             bar.update()
     return [piece for piece, kept in zip(pieces, alive, strict=True) if kept]
-
-
-def _savings(shard: Shard, trie: np.ndarray, alive: np.ndarray, burst: float) -> np.ndarray:
-    return paths.savings(*shard, trie, alive, burst)

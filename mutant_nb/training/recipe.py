@@ -20,6 +20,7 @@ from mutant_nb.tokenizer import stock
 from mutant_nb.tokenizer.patches import MAX_ORDER
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training.diet import DIET_SETTINGS, Diet, make_diet
+from mutant_nb.training.memory import COSTS
 from mutant_nb.training.scores import SCORES, Score, fields_read
 
 FORMAT_VERSION = 1
@@ -107,6 +108,16 @@ class Recipe:
     def engines(self) -> list[str]:
         return _ENGINES.get(self.algorithm, ["numba"])
 
+    @property
+    def fastest(self) -> "Recipe":
+        """With the engine that gives the same tokenizer soonest."""
+        return self.changed(engine=self.engines[-1])
+
+    @property
+    def memory_costs(self) -> tuple[int, int]:
+        per_pretoken, per_text = COSTS.get(self.algorithm) or COSTS.get(self.engine, COSTS["numba"])
+        return per_pretoken, per_text if self.transition < 1 or self.algorithm in COSTS else 0
+
     def changed(self, **settings: Any) -> "Recipe":
         """The same recipe with other values for those of these usual settings that it has."""
         settings = {name: value for name, value in settings.items() if name in self.values}
@@ -176,6 +187,7 @@ def _own_score(function: Any) -> Score:
             *DIET_SETTINGS,
             "min_count",
             "name",
+            "executor",
         }:
             return score
     except (TypeError, ValueError):

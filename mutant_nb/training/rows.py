@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 import regex
 
-from mutant_nb.corpus.corpus import batches
 from mutant_nb.corpus.gold import Gold
-from mutant_nb.progress import progress
+from mutant_nb.corpus.shards import slices
+from mutant_nb.tokenizer.splitting import pretokenize
 from mutant_nb.tokenizer.stock import make_normalizer
 from mutant_nb.training.counts import summed
 from mutant_nb.training.merges import Merges, Sequences
@@ -35,18 +35,14 @@ def with_neighbours(lines: pl.DataFrame, pattern: str) -> Sequences:
 
     In a line, a pre-token is a gap until merges have made it one token.
     """
-    find = regex.compile(pattern).findall
-    parts = []
-    with progress("Finding neighbours", lines.height, "line") as bar:
-        for batch in batches(lines["pretoken"]):
-            parts.append(pl.Series(list(map(find, batch)), dtype=pl.List(pl.String)))
-            bar.update(len(batch))
-    split = pl.concat(parts)
-    table = summed(lines.with_columns(pretoken=split).explode("pretoken"))
+    data, ends, rows_end = pretokenize(lines["pretoken"], pattern)
+    lengths = np.diff(np.searchsorted(ends, rows_end, "right"), prepend=0)
+    parts = slices(data, ends - np.diff(ends, prepend=0), ends)
+    weights = np.repeat(lines["count"].to_numpy(), lengths)
+    table = summed(pl.DataFrame({"pretoken": parts, "count": weights}))
     words = Merges().encode(table)
-    word = split.explode().cast(pl.Enum(table["pretoken"])).to_physical().to_numpy()
+    word = parts.cast(pl.Enum(table["pretoken"])).to_physical().to_numpy()
     one_byte = np.where(words.lengths == 1, words.ids[np.cumsum(words.lengths) - 1], -1)
-    lengths = split.list.len().to_numpy().astype(np.int64)
     rows = Sequences(one_byte.astype(np.int32)[word], lengths, lines["count"].to_numpy())
     return replace(
         words.followed_by(rows),

@@ -1,26 +1,27 @@
 """`train`: check the settings, then hand the text to the algorithm."""
 
-import contextlib
 import inspect
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mutant_nb.corpus import overlap
-from mutant_nb.corpus.corpus import Corpus, total_bytes
+from mutant_nb.corpus.corpus import Corpus, corpus_of
 from mutant_nb.corpus.curate import curate
 from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.morphology import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, SettingError, notify
+from mutant_nb.parallel import running_on
 from mutant_nb.storage import PathLike, write_file
 from mutant_nb.tokenizer.backend import Backend, Segmenter
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
+from mutant_nb.training import memory
 from mutant_nb.training.align import align, check_budgets
 from mutant_nb.training.bpe import train_bpe
-from mutant_nb.training.counts import storing_counts
 from mutant_nb.training.markov import train_patches
 from mutant_nb.training.mix import Mix, explicit_shares, temperature_shares
 from mutant_nb.training.parity import parity_shares
@@ -28,6 +29,9 @@ from mutant_nb.training.recipe import ALGORITHMS, PATCHES, Recipe, make_recipe, 
 from mutant_nb.training.rust_bpe import MAX_SYMBOLS
 from mutant_nb.training.scores import bpe_frequency
 from mutant_nb.training.unigram import train_unigram
+
+# From here on, the Rust trainer takes a minute or more.
+_LARGE_BYTES = 50_000_000
 
 
 def train(
@@ -37,18 +41,27 @@ def train(
     *,
     name: str | None = None,
     recipe: PathLike | None = None,
+    executor: Executor | None = None,
     **settings: Any,
 ) -> Tokenizer:
     """Train a tokenizer: by default `mutant`, with 32,768 tokens.
 
     `algorithm` is a name, or a merge score of your own: a function of a `PairStats`.
     `settings` are listed in docs/training.md. `recipe` is a TOML file of the same settings, which
-    the arguments override.
+    the arguments override. `executor` curates and counts; the default is this machine's threads.
     """
     plan, name = plan_training(
         recipe, settings | {"algorithm": algorithm, "vocab_size": vocab_size, "name": name}
     )
-    return run_recipe(as_corpus(corpus), plan, name)
+    with running_on(executor):
+        return run_recipe(as_corpus(corpus), plan, name)
+
+
+def estimate_memory(corpus: Source, algorithm: str | None = None, **settings: Any) -> float:
+    """The gigabytes that `train` would take on all of this text, if nothing were sampled."""
+    recipe, _ = plan_training(settings.pop("recipe", None), settings | {"algorithm": algorithm})
+    size = training_text(as_corpus(corpus), recipe).size
+    return memory.estimate(size, _with_engine(size, recipe).memory_costs)
 
 
 def plan_training(path: PathLike | None, settings: dict[str, Any]) -> tuple[Recipe, str]:
@@ -74,7 +87,7 @@ def training_text(corpus: Corpus, recipe: Recipe) -> Corpus:
 
 def run_recipe(corpus: Corpus, recipe: Recipe, name: str) -> Tokenizer:
     corpus = training_text(corpus, recipe)
-    recipe = recipe.changed(languages=tuple(corpus.languages), engine=_engine(corpus, recipe))
+    recipe = _planned(corpus.size, recipe).changed(languages=tuple(corpus.languages))
     record = _provenance(recipe, name)
     options = recipe.diet.curate
     text = (
@@ -84,8 +97,7 @@ def run_recipe(corpus: Corpus, recipe: Recipe, name: str) -> Tokenizer:
     if recipe.algorithm == PATCHES:
         backend = train_patches(text, recipe)
     else:
-        with storing_counts() if recipe.diet.is_weighted else contextlib.nullcontext():
-            recipe, backend, facts = _train_mixed(text, recipe)
+        recipe, backend, facts = _train_mixed(text, recipe)
         if (reached := backend.vocab_size) < recipe.vocab_size:
             notify(
                 f"{name} reached {reached:,} of the {recipe.vocab_size:,} tokens asked for: "
@@ -101,7 +113,10 @@ def _train_mixed(corpus: Corpus, recipe: Recipe) -> tuple[Recipe, Backend, dict[
     """Weight the text and train. A tuned mix goes into the recipe, which then needs no dev set."""
     diet, facts = recipe.diet, dict[str, Any]()
     by_frequency = recipe.score.function is bpe_frequency
-    mix = Mix(corpus, recipe.normalizer, by_frequency and recipe.engine == "numba")
+    sample = memory.fitted(
+        diet.sample, diet.memory_gb or memory.default_limit(), recipe.memory_costs
+    )
+    mix = Mix(corpus, recipe.normalizer, by_frequency and recipe.engine == "numba", sample=sample)
     check_budgets(mix, diet.budgets)
     if diet.mix == "parity":
         # Stage 1 alone stands in for the algorithm: it is quicker, and ranks languages alike.
@@ -124,6 +139,10 @@ def _train_mixed(corpus: Corpus, recipe: Recipe) -> tuple[Recipe, Backend, dict[
         facts["script_weights"] = dict(mix.by_script)
     else:
         backend, found = _fit(mix, recipe)
+    if mix.thinning:
+        recipe, facts["sampled"] = replace(recipe, diet=replace(diet, sample=sample)), mix.thinning
+        done = ", ".join(f"{what} {value:,}" for what, value in mix.thinning.items())
+        notify(f"The text was sampled ({done}). The recipe records how, under 'sample'.")
     return recipe, backend, found | facts
 
 
@@ -151,13 +170,33 @@ def save_recipe(tokenizer: Tokenizer, path: PathLike) -> None:
     write_file(Path(path).expanduser(), to_toml({"name": tokenizer.name, **settings}))
 
 
-def _engine(corpus: Corpus, recipe: Recipe) -> str:
-    """`auto` is a library's trainer wherever one can do the job."""
+def _with_engine(size: int, recipe: Recipe) -> Recipe:
+    """`auto` is a library's trainer wherever one can do the job within the memory limit."""
     if recipe.engine != "auto":
-        return recipe.engine
+        return recipe
+    first, limit = recipe.changed(engine=recipe.engines[0]), recipe.diet.memory_gb
+    too_large = memory.estimate(size, first.memory_costs) > (limit or memory.default_limit())
     # The Rust trainer takes text and not counts, so it cannot weigh them, and counts in 32 bits.
-    beyond = recipe.diet.is_weighted or total_bytes(corpus.to_polars()["text"]) > MAX_SYMBOLS
-    return recipe.engines[-1 if beyond else 0]
+    beyond = recipe.diet.is_weighted or size > MAX_SYMBOLS or too_large
+    return recipe.fastest if beyond else first
+
+
+def _planned(size: int, asked: Recipe) -> Recipe:
+    """The recipe with its engine. Says, before any work, what the user may want to change."""
+    recipe = _with_engine(size, asked)
+    if asked.engine == "auto" and recipe.engine == "tokenizers" and size > _LARGE_BYTES:
+        notify(
+            f"On {size / 1e6:,.0f} MB, engine='numba' (--engine numba) gives the same tokenizer "
+            "several times faster, in less memory."
+        )
+    needed = memory.estimate(size, recipe.memory_costs)
+    limit = recipe.diet.memory_gb or memory.default_limit()
+    if needed > limit and recipe.algorithm != PATCHES:
+        notify(
+            f"All of this text would take about {needed:,.1f} GB and the limit is {limit:.1f} "
+            "(memory_gb), so it will be sampled as far as need be."
+        )
+    return recipe
 
 
 def _provenance(recipe: Recipe, name: str) -> dict[str, Any]:
@@ -169,7 +208,7 @@ def _provenance(recipe: Recipe, name: str) -> dict[str, Any]:
         except OSError:  # typed at a prompt
             record["score_source"] = None
     if lexicon := recipe.lexicon:
-        words = Corpus({"words": lexicon.to_polars()["word"]}, lexicon.name)
+        words = corpus_of({"words": lexicon.to_polars()["word"]}, lexicon.name)
         overlap.remember(words)
         record["lexicon"] = {
             "name": lexicon.name,

@@ -1,0 +1,95 @@
+"""Where work runs: on this machine's threads, or on an executor that the user gives."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import chain, islice
+from typing import TypeVar
+
+from mutant_nb.errors import SettingError, require
+from mutant_nb.progress import POLL_SECONDS
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_THREADS = 16
+_AWAY_AT_ONCE = 64  # tasks handed to a user's executor; each holds up to a shard of text
+_executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
+
+
+@contextmanager
+def running_on(executor: Executor | None) -> Iterator[None]:
+    """Within this block, `in_order` uses the executor. None leaves things as they are."""
+    if executor is not None and not hasattr(executor, "submit"):
+        raise SettingError(
+            f"executor must be a concurrent.futures.Executor; got {type(executor).__name__}."
+        )
+    if hasattr(executor, "get_executor"):  # a Dask client, which would merge equal calls
+        executor = executor.get_executor(pure=False)  # type: ignore[union-attr]
+    token = _executor.set(executor or _executor.get())
+    try:
+        yield
+    finally:
+        _executor.reset(token)
+
+
+def given_executor() -> Executor | None:
+    return _executor.get()
+
+
+@contextmanager
+def on_scheduler(address: str | None) -> Iterator[None]:
+    """Within this block, work goes to the Dask scheduler at this address, if there is one."""
+    if not address:
+        yield
+        return
+    require("cluster", "distributed")
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise SettingError(
+            f"{address}: no Dask scheduler answers ({error}). Start one with `dask scheduler`."
+        ) from None
+    with client, running_on(client):
+        yield
+
+
+def in_order(function: Callable[[T], R], items: Iterable[T], local: bool = False) -> Iterator[R]:
+    """`map`, a few items at a time, so that neither they nor the results pile up in memory.
+
+    Unless `local`, the function and the items must pickle, and the function may run twice.
+    """
+    executor, items = None if local else _executor.get(), iter(items)
+    if executor:
+        yield from _submitted(executor, function, items, _AWAY_AT_ONCE)
+    elif len(first := list(islice(items, 2))) < 2:
+        yield from map(function, first)
+    else:
+        threads = min(os.cpu_count() or 1, MAX_THREADS)
+        pool = ThreadPoolExecutor(threads)
+        try:
+            yield from _submitted(pool, function, chain(first, items), threads + 2)
+        finally:
+            pool.shutdown(wait=False)
+
+
+def _submitted(
+    executor: Executor, function: Callable[[T], R], items: Iterator[T], at_once: int
+) -> Iterator[R]:
+    running: deque[Future[R]] = deque()
+    try:
+        while True:
+            running += (executor.submit(function, i) for i in islice(items, at_once - len(running)))
+            if not running:
+                return
+            while not running[0].done():
+                wait([running[0]], POLL_SECONDS)
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()

@@ -1,0 +1,279 @@
+"""Fast paths against slow ones, shards, stored counts, the memory limit, and other executors."""
+
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import pytest
+import regex
+import tokenizers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from samples import TRICKY_TEXT
+from twins import split
+
+import mutant_nb as mn
+from mutant_nb.cli import main
+from mutant_nb.corpus import shards
+from mutant_nb.corpus.synthetic import write_synthetic
+from mutant_nb.metrics import tally
+from mutant_nb.parallel import on_scheduler
+from mutant_nb.tokenizer import fast, scanner, stock
+from mutant_nb.tokenizer.patterns import PRETOKENIZERS
+from mutant_nb.tokenizer.splitting import normalized, pretokenize
+from mutant_nb.training import counts, engine, memory, mix
+from mutant_nb.training.merges import Merges
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*also occur in the training", "ignore:Cut")
+
+NEAR_THE_RULES = st.text("aAǅkि\u0301\u200d'sSſrELl1½ \t\n\r\xa0/.।,$😀", max_size=24)
+
+
+def pieces(texts, pattern):
+    data, ends, _ = pretokenize(pl.Series(texts, dtype=pl.String), pattern)
+    return shards.slices(data, ends - np.diff(ends, prepend=0), ends).to_list()
+
+
+@pytest.mark.parametrize("pattern", scanner.RULES, ids=range(len(scanner.RULES)))
+@settings(max_examples=60)
+@given(st.lists(TRICKY_TEXT | NEAR_THE_RULES, max_size=6))
+def test_the_scanner_cuts_as_the_tokenizer_does(pattern, texts):
+    assert pieces(texts, pattern) == [part for text in texts for part in split(pattern, text)]
+
+
+@pytest.mark.parametrize("pattern", scanner.RULES, ids=range(len(scanner.RULES)))
+def test_the_scanner_on_dense_random_text_and_real_text(pattern, small_text):
+    letters = list("aAǅकि\u0301\u200d'''sSſrvELl1½   \t\n\r\xa0/.।,$😀\0")
+    texts = list(
+        map("".join, np.random.default_rng(0).choice(np.array(letters, object), (4000, 20)))
+    )
+    texts += small_text.to_polars()["text"].to_list()
+    assert pieces(texts, pattern) == [p for text in texts for p in regex.findall(pattern, text)]
+
+
+@pytest.mark.parametrize("form", ["nfc", "nfd", "nfkc"])
+def test_normalising_equals_the_tokenizers_own_for_every_character(form):
+    points = [*range(0xD800), *range(0xE000, 0x20000), *range(0x2F800, 0x2FA20)]
+    texts = [f"क{chr(point)}\u093c\u0301" for point in points] + ["ে" + "া", "\U00011935\U00011930"]
+    own = stock.make_normalizer(form).normalize_str
+    assert normalized(pl.Series(texts), form).to_list() == list(map(own, texts))
+
+
+@given(st.lists(st.text("ab  \n", min_size=1, max_size=30), min_size=1, max_size=6), st.data())
+def test_rows_are_encoded_as_the_library_does(rows, data):
+    merges = Merges()
+    for _ in range(data.draw(st.integers(0, 8))):
+        known = st.sampled_from([b"a", b"b", b" ", *list(merges.tokens)[256:]])
+        merges = merges.extended([(data.draw(known), data.draw(known))], 999, bool)
+    found = merges.encode(pl.DataFrame({"pretoken": rows, "count": 1}))
+    expected = [row.ids for row in merges.to_stock(None).encode_batch(rows)]
+    assert [part.tolist() for part in np.split(found.ids, found.lengths.cumsum()[:-1])] == expected
+
+
+@pytest.mark.parametrize("algorithm", ["mutant", "wp_bpe_ppig", "wp_bpe_base"])
+def test_the_heaps_floor_changes_no_merge(small_text, algorithm, monkeypatch):
+    found = []
+    for size in (10**9, 3):
+        monkeypatch.setattr(engine, "_LEAST_HEAP", size)
+        found.append(mn.train(small_text, algorithm, 1200, engine="numba").fingerprint)
+    assert found[0] == found[1]
+
+
+@pytest.fixture
+def small_shards(monkeypatch, tmp_path):
+    """Text of a few hundred kilobytes then goes the way of gigabytes."""
+    monkeypatch.setenv("MUTANT_NB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(shards, "SHARD_BYTES", 4000)
+    monkeypatch.setattr(shards, "IN_MEMORY_BYTES", 10_000)
+    monkeypatch.setattr(shards, "BATCH_BYTES", 1500)
+    monkeypatch.setattr(counts, "_STORED_FROM_BYTES", 0)
+    monkeypatch.setattr(mix, "_FOLD_ROWS", 500)
+
+
+def everything(text, **executor):
+    kept, dropped = mn.curate(text, **executor)
+    tokenizer = mn.train(kept, "mutant", 900, engine="numba", hold_out=["hi"], **executor)
+    results = mn.evaluate([tokenizer], text, resamples=20, **executor)
+    return tokenizer.fingerprint, tokenizer.recipe, dropped.rows(), results.rows()
+
+
+@pytest.fixture(scope="module")
+def text(small_text):
+    table = small_text.to_polars()
+    return pl.concat([table, table.filter(language="hin_Deva").head(50)])
+
+
+@pytest.fixture(scope="module")
+def in_one_piece(text):
+    return everything(text)
+
+
+def test_shards_on_disk_change_nothing(in_one_piece, text, small_shards):
+    corpus = mn.read_corpus(text)
+    assert sum(bool(shard._stored) for shard in corpus._shards["tam_Taml"]) > 3
+    assert corpus.to_polars().equals(text.sort("language", maintain_order=True))
+    assert everything(corpus) == in_one_piece
+
+
+def test_a_killed_run_and_other_algorithms_reuse_the_counts(text, small_shards, monkeypatch):
+    corpus, count_shard, done = mn.read_corpus(text), counts.count_shard, []
+
+    def counting(shard, **rule):
+        if len(done) == 6 and not resumed:
+            raise KeyboardInterrupt
+        done.append(shard)
+        return count_shard(shard, **rule)
+
+    monkeypatch.setattr(counts, "count_shard", counting)
+    resumed = False
+    with pytest.raises(KeyboardInterrupt), ThreadPoolExecutor(1) as one:
+        mn.train(corpus, "bpe_frequency", 500, engine="numba", executor=one)
+    resumed = True
+    first = mn.train(corpus, "bpe_frequency", 500, engine="numba")
+    mn.train(corpus, "length_penalized", 400, mix="temperature")
+    assert len(done) == len(set(done)) == sum(map(len, corpus._shards.values()))
+    next(counts.cached("counts").iterdir()).write_bytes(b"damaged")
+    assert mn.train(corpus, "bpe_frequency", 500, engine="numba").fingerprint == first.fingerprint
+
+
+def test_counts_equal_a_counter(text, small_shards):
+    pattern = PRETOKENIZERS["llama4"].pattern
+    expected = Counter(part for line in text["text"] for part in split(pattern, line))
+    assert dict(mix.Mix(mn.read_corpus(text), "none", True).counts(pattern).rows()) == expected
+
+
+def test_thinning_keeps_the_common_and_the_expected_counts():
+    table = pl.DataFrame({"pretoken": [f"{n:05}" for n in range(20_000)]})
+    table = table.with_columns(count=1 + 2000 // pl.int_range(1, 20_001))
+    kept = memory.thinned(table, 25_000, np.random.default_rng(0))
+    assert kept.height == 5000 and kept.head(100).equals(table.head(100))
+    rare = [t.filter(pl.col("pretoken") > "02000")["count"].sum() for t in (table, kept)]
+    assert rare[1] == pytest.approx(rare[0], rel=0.05)
+    assert kept.equals(memory.thinned(table.reverse(), 25_000, np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("algorithm", ["mutant", "mutant_plus", "unigram_lm", "boundless_bpe"])
+def test_past_the_limit_the_recipe_repeats_the_sample(small_text, algorithm, monkeypatch, tmp_path):
+    monkeypatch.setattr(memory, "BASE_BYTES", 1e9 - 600_000)
+    with pytest.warns(mn.Notice) as caught:
+        tokenizer = mn.train(small_text, algorithm, 700, memory_gb=1)
+    assert "the limit is 1.0" in str(caught[0].message) and tokenizer.recipe["sampled"]
+    assert tokenizer.recipe["settings"]["engine"] != "tokenizers"
+    assert tokenizer.decode(tokenizer.encode("भारत a")) == "भारत a"
+    monkeypatch.undo()
+    mn.save_recipe(tokenizer, tmp_path / "recipe.toml")
+    reseeded = tokenizer.recipe["settings"]["sample"] | {"seed": 1}
+    with pytest.warns(mn.Notice, match="was sampled"):
+        again = mn.train(small_text, recipe=tmp_path / "recipe.toml")
+        other = mn.train(small_text, recipe=tmp_path / "recipe.toml", sample=reseeded)
+    assert again.recipe == tokenizer.recipe
+    assert again.fingerprint == tokenizer.fingerprint != other.fingerprint
+
+
+def test_a_large_corpus_hears_of_the_faster_engine(small_text, monkeypatch):
+    monkeypatch.setattr(sys.modules["mutant_nb.training.train"], "_LARGE_BYTES", 1000)
+    with pytest.warns(mn.Notice, match="engine='numba'"):
+        mn.train(small_text, "bpe_frequency", 260)
+    assert mn.estimate_memory(small_text) > mn.estimate_memory(small_text, engine="numba") > 0.5
+
+
+def test_synthetic_text_keeps_making_new_words_and_sentences(small_text, tmp_path):
+    write_synthetic(small_text, 2_000_000, tmp_path)
+    lines = mn.read_corpus(tmp_path).to_polars()["text"]
+    assert lines.str.len_bytes().sum() == pytest.approx(2e6, rel=0.1)
+    words = lines.str.split(" ").explode()
+    assert words.n_unique() > 1.3 * words.head(len(words) // 2).n_unique()
+
+
+FEW = ["tokens", "fertility", "renyi_efficiency", "unknown_rate"]
+
+
+@pytest.mark.parametrize("name", ["llama4", "gpt2"])
+def test_the_fast_encoder_counts_as_the_library_does(name, outside, small_text, monkeypatch):
+    tokenizer = outside(name)
+    slow = mn.evaluate([tokenizer], small_text)
+    monkeypatch.setattr(tally, "_BULK_BYTES", 0)
+    narrow = mn.evaluate([tokenizer], small_text, metrics=FEW)
+    assert narrow.equals(slow.filter(pl.col("metric").is_in(FEW)))
+    assert tokenizer._model._fast._usable and tokenizer._model._fast._library
+    ids, _ = tokenizer._model.encode_in_bulk(pl.Series(["", "a<|endoftext|>"]))
+    assert ids.tolist() == tokenizer.encode("a<|endoftext|>")
+
+
+def test_a_fast_encoder_that_differs_on_one_rare_character_is_dropped(trained):
+    """Here the fast one has another normaliser, and only the 58th document shows it."""
+    backend = trained["bpe_frequency"]._model
+    other = tokenizers.Tokenizer.from_str(backend.library.to_str())
+    other.normalizer = stock.make_normalizer("nfc")
+    encoder = fast.FastEncoder(lambda: other.to_str().encode(), backend.encode_flat)
+    texts = pl.Series(["plain text"] * 57 + ["\u0958"])
+    encoder.encode(texts.head(57))
+    with pytest.warns(mn.Notice, match="differs"):
+        assert encoder.encode(texts)[0].tolist() == backend.encode_flat(texts)[0].tolist()
+
+
+def test_dask_gives_the_same_when_a_worker_is_killed(in_one_piece, text, small_shards, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
+    with distributed.LocalCluster(n_workers=0, **local) as cluster:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command += ["--host", "127.0.0.1", "--no-nanny", "--no-dashboard", "--nthreads", "1"]
+        workers = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for _ in range(2)]
+        try:
+            with distributed.Client(cluster, set_as_default=False) as client:
+                client.wait_for_workers(2, timeout=120)
+                executor, submitted = client.get_executor(pure=False), []
+
+                class Unlucky:
+                    def submit(self, *job):
+                        submitted.append(executor.submit(*job))
+                        if len(submitted) == 20:
+                            submitted[0].result()
+                            time.sleep(0.02)
+                            workers[0].kill()
+                        return submitted[-1]
+
+                assert everything(mn.read_corpus(text), executor=Unlucky()) == in_one_piece
+                assert len(submitted) > 100 and workers[0].poll() is not None
+
+            (tmp_path / "hi.txt").write_text("\n".join(text["text"].tail(50)), encoding="utf-8")
+            flags = [
+                "--data",
+                tmp_path / "hi.txt",
+                "--tokenizer",
+                "mutant",
+                "--tokenizer",
+                tmp_path / "t",
+            ]
+            arguments = [
+                "train",
+                tmp_path / "hi.txt",
+                "--vocab-size",
+                "300",
+                "--out",
+                tmp_path / "t",
+            ]
+            flags += ["--vocab-size", "300", "--out", tmp_path / "report"]
+            for words in (arguments, ["report", *flags]):
+                assert main([*map(str, words), "--scheduler", cluster.scheduler_address]) == 0
+            assert "vegaEmbed" in (tmp_path / "report/languages/hin_Deva.html").read_text("utf-8")
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_a_scheduler_address_that_makes_no_sense():
+    pytest.importorskip("distributed")
+    with pytest.raises(mn.InputError, match="no Dask scheduler"), on_scheduler("nonsense://"):
+        pass
+
+
+def test_importing_loads_nothing_heavy():
+    script = "import sys, mutant_nb.cli; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not loaded & {"torch", "numba", "dask", "altair", "transformers", "gigatoken"}
