@@ -8,27 +8,34 @@ import lzma
 import re
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mutant_nb.errors import CorpusError, SettingError, notify
+from mutant_nb.limits import MAX_READ_DOCUMENT_BYTES, LimitError, check_expansion
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 COMPRESSED = (".gz", ".xz", ".bz2", ".zst")
 SURROGATE = re.compile("[\ud800-\udfff]")
 
-_HEAD_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 20
+# Large dumps are packed with `zstd --long=31`, which the library refuses unless it is told.
+_LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 
-_ARCHIVES: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
+_ARCHIVES: dict[bytes, Callable[[Any], io.BufferedIOBase]] = {
     rb"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
     rb"\xfd7zXZ": lzma.LZMAFile,
     rb"BZh[1-9](1AY|\x17rE)": bz2.BZ2File,
-    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.ZstdFile,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda file: zstd.ZstdFile(
+        file, options=_LONG_WINDOW
+    ),
 }
 _NOT_TEXT = {
     b"%PDF-": "a PDF",
@@ -37,6 +44,9 @@ _NOT_TEXT = {
     b"{\\rtf": "an RTF document",
     b"\x89PNG": "an image",
     b"\xff\xd8\xff": "an image",
+    b"PAR1\x15": "a Parquet table, whose name must end in .parquet",
+    b"7z\xbc\xaf": "a 7-Zip archive",
+    b"Rar!\x1a": "a RAR archive",
     b"version https://git-lfs": "a Git LFS pointer",
 }
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -57,6 +67,10 @@ def _mark_bad_byte(error: UnicodeError) -> tuple[str, int]:
 
 
 codecs.register_error("mutant_nb.mark", _mark_bad_byte)
+
+
+class DamagedArchiveError(CorpusError):
+    """A compressed file that breaks off. What was read from it before is good."""
 
 
 @dataclass
@@ -82,49 +96,112 @@ class BadLines:
 
 def check_encoding(encoding: str) -> None:
     try:
-        "a".encode(encoding)
-    except LookupError:
+        b"text".decode(encoding, errors="mutant_nb.mark")
+    except (LookupError, ValueError, TypeError):
         raise SettingError(
             f"Unknown encoding {encoding!r}. Use a name such as 'utf-8', 'utf-16-le' or 'cp1252'."
         ) from None
 
 
+class _Counted(io.RawIOBase):
+    """A file that knows how much of it was read. A pipe cannot `tell`."""
+
+    def __init__(self, source: io.BufferedIOBase) -> None:
+        self._source = source
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._source.readinto1(buffer)
+        self.count += size
+        return size
+
+
+class _Expanded(_Counted):
+    """An archive's content, which may not outgrow the part of the archive read so far."""
+
+    def __init__(self, path: Path, archive: io.BufferedIOBase, packed: _Counted) -> None:
+        super().__init__(archive)
+        self._path, self._packed = path, packed
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            size = super().readinto(memoryview(buffer)[:_BLOCK_BYTES])
+            check_expansion(self.count, self._packed.count)
+        except LimitError as error:
+            raise CorpusError(
+                f"{self._path}: {error}, as real text does not. If you trust it, decompress it."
+            ) from None
+        except (EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError):
+            raise DamagedArchiveError(
+                f"{self._path}: the archive is truncated or damaged. Download or compress it again."
+            ) from None
+        return size
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    """A file's content as a stream, decompressed if need be, within the limit on expansion.
+
+    Where an archive breaks off, reading raises `DamagedArchiveError`. Only `read1` is sure to have
+    handed over every byte before that point.
+    """
+    try:
+        source = path.open("rb")
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise CorpusError(f"{path}: {cause}. Check the path and its rights.") from None
+    with source:
+        head = source.peek(16)
+        opener = next((o for magic, o in _ARCHIVES.items() if re.match(magic, head)), None)
+        if opener is None:
+            yield source
+            return
+        packed = _Counted(source)
+        with opener(io.BufferedReader(packed)) as archive:
+            yield io.BufferedReader(_Expanded(path, archive, packed), _BLOCK_BYTES)
+
+
 def read_bytes(path: Path, head_only: bool = False) -> tuple[bytes, bool]:
     """A file's content, decompressed if need be, and whether all of it could be."""
-    try:
-        with path.open("rb") as source:
-            data = source.read(_HEAD_BYTES if head_only else -1)
-    except OSError as error:
-        raise CorpusError(f"{path}: {error.strerror}. Check the path and its rights.") from None
-    for magic, archive in _ARCHIVES.items():
-        if re.match(magic, data):
-            chunks = []
-            try:
-                with archive(io.BytesIO(data)) as file:
-                    while chunk := file.read1(1 << 20):
-                        chunks.append(chunk)
-                        if head_only and sum(map(len, chunks)) >= _HEAD_BYTES:
-                            break
-            except (EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError):
-                return b"".join(chunks), False
-            return b"".join(chunks), True
-    return data, True
+    content = io.BytesIO()
+    with open_bytes(path) as stream:
+        try:
+            while block := stream.read1(_BLOCK_BYTES):
+                content.write(block)
+                if head_only and content.tell() >= _BLOCK_BYTES:
+                    break
+        except DamagedArchiveError:
+            return content.getvalue(), False
+    return content.getvalue(), True
 
 
 def read_text(path: Path, encoding: str, bad: BadLines) -> str:
     """A file's text with `\\n` line ends. A skipped line is left blank, so numbers still hold."""
     data, whole = read_bytes(path)
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), encoding)
-    if not codecs.lookup(encoding).name.startswith(("utf-16", "utf-32")):
+    codec = codecs.lookup(encoding).name
+    if not codec.startswith(("utf-16", "utf-32")):
         _refuse_binary(path, data[:4096])
-    text = data.decode(encoding, errors="mutant_nb.mark").removeprefix("\ufeff")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = text.replace("\n\ufeff", "\n")  # files joined with `cat` keep their marks
+        if "json" not in "".join(path.suffixes).lower():  # there one line can hold many documents
+            _refuse_long_line(path, data)
+    try:
+        # Strict UTF-8 yields no surrogate, which saves searching the text for one.
+        text, clean = data.decode(encoding), codec == "utf-8"
+    except UnicodeError:
+        text, clean = data.decode(encoding, errors="mutant_nb.mark"), False
+    del data
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\ufeff" in text:  # files joined with `cat` keep their marks
+        text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
     if not whole:
         cause = "the archive is truncated or damaged"
         bad.report(text.count("\n") + 1, cause, "Download or compress it again.")
         text = text.rpartition("\n")[0]
-    if not SURROGATE.search(text):
+    if clean or not SURROGATE.search(text):
         return text
     lines = text.split("\n")
     for index, line in enumerate(lines):
@@ -138,10 +215,26 @@ def read_text(path: Path, encoding: str, bad: BadLines) -> str:
     return "\n".join(lines)
 
 
+def _refuse_long_line(path: Path, data: bytes) -> None:
+    """Refuse here what would be too large a document, before it is copied several times."""
+    start = 0
+    while (end := start + MAX_READ_DOCUMENT_BYTES + 1) <= len(data):
+        last = max(data.rfind(b"\n", start, end), data.rfind(b"\r", start, end))
+        if last < 0:
+            number = data.count(b"\n", 0, start) + 1
+            raise CorpusError(
+                f"{path}, line {number}: over the limit of {MAX_READ_DOCUMENT_BYTES / 1e6:g} MB "
+                "for a document. Split it into lines."
+            )
+        start = last + 1
+
+
 def _refuse_binary(path: Path, head: bytes) -> None:
     for magic, kind in _NOT_TEXT.items():
         if head.startswith(magic):
             raise CorpusError(f"{path}: this is {kind}, not text. Extract its text as UTF-8.")
+    if head[257:263] in (b"ustar\0", b"ustar "):
+        raise CorpusError(f"{path}: this is a tar archive. Unpack it, and give the folder.")
     controls = len(_CONTROL.findall(head))
     # In UTF-16, every other byte of Latin or Indic text is under 0x20. For Devanagari that byte
     # is a tab, so the file can be valid UTF-8; a list of single letters must not be mistaken.

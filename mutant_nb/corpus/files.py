@@ -39,7 +39,7 @@ def as_paths(source: Iterable[PathLike] | PathLike) -> list[Path]:
             f"Cannot read a corpus from {type(source).__name__}. "
             "Give paths, a Polars DataFrame or {language: [text, ...]}."
         )
-    return [Path(item).expanduser() for item in items]
+    return [Path(os.path.expanduser(item)) for item in items]  # noqa: PTH111 - never raises
 
 
 def _uncompressed(path: Path) -> Path:
@@ -84,11 +84,17 @@ def find_files(roots: Iterable[Path]) -> dict[Path, str]:
 def _visible_files(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     if folder.resolve() in above:  # a link back up the tree
         return []
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise CorpusError(f"{folder}: {error.strerror}. Check the folder's rights.") from None
     files = []
-    for path in sorted(folder.iterdir()):
+    for path in entries:
         if path.name.startswith((".", "__MACOSX", "__pycache__", "~$")) or path.name[-1] == "~":
             continue
-        if _is_our_output(path):
+        if (
+            path.is_fifo() or path.is_char_device() or _is_our_output(path)
+        ):  # the first two never end
             continue
         files += _visible_files(path, (*above, folder.resolve())) if path.is_dir() else [path]
     return files

@@ -88,6 +88,8 @@ def _entries(rows: Rows, language: str, bad: BadLines) -> tuple[list[list[str]],
         if len(cells) < 2:
             bad.report(number, "a word without its morphs", "Write it as: word, tab, mor+phs.")
     table = [cells for _, cells in rows if len(cells) > 1]
+    if sum(len(c) > 2 and c[0].isdecimal() and c[0] not in c[1] for c in table) > len(table) / 2:
+        table = [c[1:] if len(c) > 2 else c for c in table]  # pandas and R number their rows
     inferred = sum(len(c) > 2 and bool(_FEATURES.match(c[2])) for c in table) > len(table) / 2
     entries = _stems(table, language) if inferred else _segmented(table, bad.path)
     if not any(len(morphs) > 1 for morphs in entries):
@@ -108,8 +110,10 @@ def _segmented(table: list[list[str]], path: Path) -> list[list[str]]:
         return [morphs for word, morphs in found if "".join(morphs) == word and word]
 
     def spelled(separator: str) -> list[list[str]]:
-        gap = re.compile(rf"\s*{re.escape(separator)}\s*")
-        found = ((word, list(filter(None, gap.split(morphs)))) for word, morphs, *_ in table)
+        found = (
+            (word, list(filter(None, map(str.strip, morphs.split(separator)))))
+            for word, morphs, *_ in table
+        )
         return [morphs for word, morphs in found if "".join(morphs) == word and word]
 
     entries = max(map(spelled, _SEPARATORS), key=len)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -12,7 +11,9 @@ import polars as pl
 
 from mutant_nb.corpus.decoding import SURROGATE, BadLines, read_bytes
 from mutant_nb.corpus.languages import language_code
+from mutant_nb.corpus.uniform import read_uniform
 from mutant_nb.errors import CorpusError
+from mutant_nb.limits import MAX_READ_DOCUMENT_BYTES, parse_json, parse_parquet
 
 TEXT_COLUMNS = ("text", "sentence", "content", "document", "body", "paragraph", "article")
 LANGUAGE_COLUMNS = ("language", "lang")
@@ -35,7 +36,18 @@ Record = tuple[str | None, str | None]  # language as written, text
 
 def records_table(records: Iterable[Record]) -> pl.DataFrame:
     schema = {"language": pl.String, "text": pl.String}
-    return pl.DataFrame(list(records), schema=schema, orient="row")
+    rows = list(records)
+    return pl.DataFrame({name: [row[i] for row in rows] for i, name in enumerate(schema)}, schema)
+
+
+def _within_limit(table: pl.DataFrame, where: object) -> pl.DataFrame:
+    sizes = table["text"].str.len_bytes()
+    if over := sizes.filter(sizes > MAX_READ_DOCUMENT_BYTES).to_list():
+        raise CorpusError(
+            f"{where}: a document has {over[0]:,} bytes, over the limit of "
+            f"{MAX_READ_DOCUMENT_BYTES / 1e6:g} MB. Split it into lines."
+        )
+    return table
 
 
 def _find(columns: Sequence[str], names: Iterable[str]) -> str | None:
@@ -71,7 +83,7 @@ def from_frame(frame: pl.DataFrame, where: object, text_column: str | None) -> p
         )
     language = _find(frame.columns, LANGUAGE_COLUMNS)
     try:
-        return frame.select(
+        table = frame.select(
             language=(pl.nth(frame.columns.index(language)) if language else pl.lit(None)),
             text=pl.nth(frame.columns.index(text)),
         ).cast(pl.String)
@@ -79,13 +91,15 @@ def from_frame(frame: pl.DataFrame, where: object, text_column: str | None) -> p
         raise CorpusError(
             f"{where}: the text or language column is not UTF-8 text. Store both as strings."
         ) from None
+    return _within_limit(table, where)
 
 
 def from_parquet(path: Path, text_column: str | None) -> pl.DataFrame:
+    data = read_bytes(path)[0]
     try:
-        frame = pl.read_parquet(read_bytes(path)[0])
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise CorpusError(f"{path}: not a whole Parquet file ({error}). Write it again.") from None
+        frame = parse_parquet(data)
+    except ValueError as error:
+        raise CorpusError(f"{path}: {error}. Write it again, or as JSON Lines.") from None
     return from_frame(frame, path, text_column)
 
 
@@ -117,7 +131,7 @@ def from_delimited(text: str, tabs: bool, text_column: str | None, bad: BadLines
         else:
             named = language is not None and language_position < len(row)
             records.append((row[language_position] if named else None, row[position]))
-    return records_table(records)
+    return _within_limit(records_table(records), bad.path)
 
 
 def _swallows_a_row(row: list[str]) -> bool:
@@ -163,9 +177,16 @@ def _rows(lines: list[str], start: int, **dialect: Any) -> list[tuple[int, list[
 
 def from_json(text: str, by_line: bool, text_column: str | None, bad: BadLines) -> pl.DataFrame:
     """JSON Lines, a list of records or strings, or an object of such lists. Either extension."""
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if len(lines) > 1 and (isinstance(_parse(lines[0][1]), dict | str)):
+    return _within_limit(_json_table(text, by_line, text_column, bad), bad.path)
+
+
+def _json_table(text: str, by_line: bool, text_column: str | None, bad: BadLines) -> pl.DataFrame:
+    every = text.split("\n")
+    lines = [line for line in every if line and not line.isspace()]
+    if len(lines) > 1 and isinstance(first := _parse(lines[0]), dict | str):
         by_line = True
+        if isinstance(first, dict) and (table := _uniform(lines, first, text_column)) is not None:
+            return table
     elif not isinstance(whole := _parse(text), Exception):
         return _from_document(whole, text_column, bad)
     elif lines and not by_line:
@@ -175,7 +196,9 @@ def from_json(text: str, by_line: bool, text_column: str | None, bad: BadLines) 
             ".jsonl with one record a line, where bad lines can be skipped."
         )
     values = []
-    for number, line in lines:
+    for number, line in enumerate(every, 1):
+        if not line or line.isspace():
+            continue
         if isinstance(value := _parse(line), Exception):
             bad.report(number, f"not valid JSON ({_cause(value)})", "Mend the line.")
         else:
@@ -183,15 +206,30 @@ def from_json(text: str, by_line: bool, text_column: str | None, bad: BadLines) 
     return _from_values(values, "line", text_column, bad)
 
 
+def _uniform(
+    lines: list[str], first: dict[str, object], text_column: str | None
+) -> pl.DataFrame | None:
+    keys = list(first)
+    if not (text := _find(keys, [text_column] if text_column else TEXT_COLUMNS)):
+        return None
+    language = _find(keys, LANGUAGE_COLUMNS)
+    table = read_uniform(lines, keys, {"text": text} | ({"language": language} if language else {}))
+    if table is None:
+        return None
+    return table.select(
+        "language" if language else pl.lit(None, pl.String).alias("language"), "text"
+    )
+
+
 def _parse(text: str) -> object:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
+        return parse_json(text)
+    except ValueError as error:
         return error
 
 
 def _cause(error: Exception) -> str:
-    return "nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", "")
+    return str(getattr(error, "msg", error))
 
 
 def _from_document(value: object, text_column: str | None, bad: BadLines) -> pl.DataFrame:
@@ -214,6 +252,8 @@ def _from_document(value: object, text_column: str | None, bad: BadLines) -> pl.
                 if key.lower() in _WRAPPERS or (items and isinstance(items[0], dict))
             ]
         if parts and column is None:
+            if any(SURROGATE.search(name or "") for name, _ in parts):
+                raise CorpusError(f"{bad.path}: a language's name holds a lone surrogate. Mend it.")
             return pl.concat(
                 _from_document(items, text_column, bad).with_columns(
                     pl.col("language").fill_null(pl.lit(name, pl.String))
@@ -221,6 +261,14 @@ def _from_document(value: object, text_column: str | None, bad: BadLines) -> pl.
                 for name, items in parts
             )
     return _from_values([(1, value)], "line", text_column, bad)
+
+
+def _has_surrogate(text: str) -> bool:
+    try:  # several times as fast as a search
+        text.encode("utf-16-le")
+    except UnicodeEncodeError:
+        return True
+    return False
 
 
 def _from_values(
@@ -242,7 +290,7 @@ def _from_values(
             continue
         if not isinstance(text, str):
             bad.report(number, f"no text in {column or 'text'!r}", "Give it as a string.", unit)
-        elif SURROGATE.search(text + str(name)):
+        elif _has_surrogate(text) or (name is not None and _has_surrogate(str(name))):
             bad.report(number, "a lone surrogate, which is no character", "Remove it.", unit)
         else:
             records.append((None if name is None else str(name), text))
