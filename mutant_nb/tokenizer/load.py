@@ -1,7 +1,8 @@
 """`load`: one door for everyone's tokenizers."""
 
+import codecs
+import contextlib
 import difflib
-import json
 import os
 import re
 from collections import defaultdict
@@ -11,8 +12,10 @@ from typing import Any
 
 import tokenizers
 
-from mutant_nb.corpus.decoding import read_bytes
-from mutant_nb.errors import TokenizerError, UnavailableError, check_format, notify
+from mutant_nb.corpus.decoding import SURROGATE, open_bytes
+from mutant_nb.errors import CorpusError, TokenizerError, UnavailableError, check_format, notify
+from mutant_nb.limits import MAX_TOKENIZER_BYTES, parse_json
+from mutant_nb.storage import to_json
 from mutant_nb.tokenizer import baselines, patches, ranks
 from mutant_nb.tokenizer.backend import Backend, Segmenter
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
@@ -41,7 +44,7 @@ def load(source: object, *, name: str | None = None, pattern: str | None = None)
     if not isinstance(source, str | os.PathLike):
         usual = getattr(source, "name_or_path", "") or "tokenizer"
         return Tokenizer(_from_object(source), name or usual)
-    text, path = os.fspath(source), Path(source).expanduser()
+    text, path = os.fspath(source), Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
     if text and os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
         return _from_path(path, name, pattern)
     problem = "Check the path."
@@ -140,21 +143,72 @@ def _from_path(path: Path, name: str | None, pattern: str | None) -> Tokenizer:
 def _read_recipe(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
+    data = _read(path)
     try:
-        recipe = json.loads(path.read_bytes())
-        if not isinstance(recipe, dict) or not isinstance(recipe.get("settings", {}), dict):
+        recipe = parse_json(data)
+        if not isinstance(recipe, dict):
             raise ValueError("not a table of settings")
-    except (ValueError, RecursionError) as error:
+        # The version comes first: a newer recipe may have another shape.
+        check_format(path, recipe.pop("format_version", None), FORMAT_VERSION, TokenizerError)
+        _check_shape(recipe)
+    except TokenizerError:
+        raise
+    except ValueError as error:
         raise TokenizerError(f"{path}: damaged ({error}). Restore it, or remove it.") from None
-    check_format(path, recipe.pop("format_version", None), FORMAT_VERSION, TokenizerError)
     return recipe
+
+
+def _check_shape(recipe: dict[str, Any]) -> None:
+    """Check the entries that are read later on; the others are only shown."""
+
+    def entry(table: dict[str, Any], key: str, kind: type) -> Any:
+        if not isinstance(value := table.get(key, kind()), kind):
+            raise ValueError(f"{key} is {value!r:.40}")
+        return value
+
+    settings, lexicon = entry(recipe, "settings", dict), entry(recipe, "lexicon", dict)
+    for table, key in (
+        (recipe, "corpus_hash"),
+        (settings, "algorithm"),
+        (lexicon, "name"),
+        (lexicon, "words_hash"),
+    ):
+        entry(table, key, str)
+    if recipe.get("name") is not None and not entry(recipe, "name", str).strip():
+        raise ValueError("name is blank")
+    if not all(isinstance(token, str) for token in entry(settings, "special_tokens", list)):
+        raise ValueError("a special token is not text")
+    if SURROGATE.search(to_json(recipe)):
+        raise ValueError("it holds a lone surrogate")
+
+
+def _read(path: Path) -> bytes:
+    """A file's bytes, as UTF-8 with no mark if an editor saved it with one."""
+    data = bytearray()
+    try:
+        with open_bytes(path) as stream:
+            while len(data) <= MAX_TOKENIZER_BYTES and (block := stream.read(1 << 20)):
+                data += block
+    except CorpusError as error:
+        raise TokenizerError(str(error)) from None
+    if len(data) > MAX_TOKENIZER_BYTES:
+        raise TokenizerError(
+            f"{path}: over the limit of {MAX_TOKENIZER_BYTES / 1e6:g} MB for a tokenizer's file. "
+            "Check that it is the tokenizer, and not the model's weights."
+        )
+    if not data:
+        raise TokenizerError(f"{path}: empty or truncated. Download or save it again.")
+    if data.startswith(b"version https://git-lfs"):
+        raise TokenizerError(f"{path}: a Git LFS pointer, not the file. Run `git lfs pull`.")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with contextlib.suppress(UnicodeError):  # then it is refused as no known format
+            return data.decode("utf-16").encode()
+    return bytes(data).removeprefix(codecs.BOM_UTF8)
 
 
 def _from_file(path: Path, pattern: str | None) -> Segmenter:
     """Tell the formats apart by content: `tokenizer.model` names two of them."""
-    data, whole = read_bytes(path)
-    if not whole or not data:
-        raise TokenizerError(f"{path}: empty or truncated. Download or save it again.")
+    data = _read(path)
     if ranks.is_rank_file(data):
         pattern = PRETOKENIZERS[pattern].pattern if pattern in PRETOKENIZERS else pattern
         if not (pattern := pattern or baselines.known_pattern(data)):
@@ -163,17 +217,25 @@ def _from_file(path: Path, pattern: str | None) -> Segmenter:
                 "result. For Llama's, install the extra 'baselines'."
             )
         return HuggingFaceBackend(ranks.from_rank_file(path, data, pattern))
-    text = data.removeprefix(b"\xef\xbb\xbf")
-    is_json = re.match(rb'\s*\{\s*"', text)
-    if is_json and b'"default_num_special_tokens"' in text:
-        return HuggingFaceBackend(ranks.from_tekken(path, text))
+    is_json = re.match(rb'\s*\{\s*"', data)
+    # Any key of the other formats can also be a token, but a token never maps to an object.
+    is_stock = is_json and re.search(rb'"model"\s*:\s*\{', data)
+    if is_json and not is_stock and b'"default_num_special_tokens"' in data:
+        return HuggingFaceBackend(ranks.from_tekken(path, data))
     try:
-        if is_json and b'"entropy_patches"' in text[:40]:
-            return patches.PatchBackend.from_json(text)
-        if is_json:
-            return HuggingFaceBackend(tokenizers.Tokenizer.from_buffer(text))
-        return SentencePieceBackend(data)
-    except Exception as error:  # the libraries raise nothing narrower
+        if not is_json:
+            backend = SentencePieceBackend(data)
+            ranks.check_vocabulary(path, backend.vocab_size)
+            return backend
+        if not is_stock and b'"entropy_patches"' in data:
+            return patches.PatchBackend.from_json(path, data)
+        library = tokenizers.Tokenizer.from_buffer(data)
+        # Tables are indexed by id, so one huge id costs as much as a huge vocabulary.
+        ranks.check_vocabulary(path, max(library.get_vocab().values(), default=-1) + 1)
+        return HuggingFaceBackend(library)
+    except (TokenizerError, KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:  # a Rust panic is not an Exception
         cause = f" ({error})" if is_json else ""
         raise TokenizerError(
             f"{path}: not a tokenizer.json, a SentencePiece model or a rank file{cause}. "

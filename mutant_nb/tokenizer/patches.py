@@ -1,14 +1,18 @@
 """Entropy patches: runs of bytes that start where the next byte is hard to predict."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from mutant_nb.errors import TokenizerError, check_format
+from mutant_nb.limits import parse_json
 from mutant_nb.tokenizer.backend import BLANK_BYTES, Cuts, Integers, Segmenter
 
 FILE_NAME = "patches.json"
+FORMAT_VERSION = 1
 MAX_ORDER = 6  # a context and its next byte fit in 64 bits
 
 
@@ -43,18 +47,22 @@ class PatchBackend(Segmenter):
         self._limits = {"order": order, "min_length": min_length, "max_length": max_length}
 
     @classmethod
-    def from_json(cls, data: bytes) -> "PatchBackend":
-        stored = json.loads(data)
+    def from_json(cls, path: Path, data: bytes) -> "PatchBackend":
+        stored = parse_json(data)
+        check_format(path, stored["entropy_patches"], FORMAT_VERSION, TokenizerError)
         contexts = np.array(stored["contexts"], np.int64)
         surprising = np.array(stored["surprising"], bool)
         order, low, high = (int(stored[key]) for key in ("order", "min_length", "max_length"))
-        if not (len(contexts) == len(surprising) > 0 and order <= MAX_ORDER and 1 <= low <= high):
+        paired = contexts.ndim == 1 and contexts.shape == surprising.shape and len(contexts) > 0
+        in_range = 0 <= order <= MAX_ORDER and 1 <= low <= high < 2**31
+        if not (paired and in_range and np.all(contexts[:-1] < contexts[1:])):
             raise ValueError("its parts do not agree")
         return cls(contexts, surprising, order, low, high)
 
     def files(self) -> dict[str, bytes]:
         model = {"contexts": self._contexts, "surprising": self._surprising.astype(int)}
-        stored = {"entropy_patches": 1, **self._limits} | {k: v.tolist() for k, v in model.items()}
+        stored = {"entropy_patches": FORMAT_VERSION, **self._limits}
+        stored |= {key: values.tolist() for key, values in model.items()}
         return {FILE_NAME: json.dumps(stored, separators=(",", ":")).encode()}
 
     def normalize(self, texts: pl.Series) -> pl.Series:

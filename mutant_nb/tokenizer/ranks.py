@@ -3,7 +3,7 @@
 import base64
 import binascii
 import contextlib
-import json
+import operator
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -11,10 +11,19 @@ from pathlib import Path
 import tokenizers
 
 from mutant_nb.errors import TokenizerError
+from mutant_nb.limits import MAX_LOADED_VOCABULARY, MAX_RANKED_TOKEN_BYTES, parse_json
 from mutant_nb.storage import cached, digest, write_file
 from mutant_nb.tokenizer.stock import byte_bpe, to_symbols
 
-_RANK_LINE = re.compile(rb"(\xef\xbb\xbf)?[A-Za-z0-9+/]+=* \d+\s")
+_RANK_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*+[A-Za-z0-9+/]++=*[ \t]+\d+\s")
+
+
+def check_vocabulary(path: Path, size: int) -> None:
+    if size > MAX_LOADED_VOCABULARY:
+        raise TokenizerError(
+            f"{path}: has {size:,} ids, over the limit of {MAX_LOADED_VOCABULARY:,}. "
+            "Use a smaller vocabulary, numbered from 0."
+        )
 
 
 def is_rank_file(data: bytes) -> bool:
@@ -23,6 +32,7 @@ def is_rank_file(data: bytes) -> bool:
 
 def from_rank_file(path: Path, data: bytes, pattern: str) -> tokenizers.Tokenizer:
     def convert() -> tokenizers.Tokenizer:
+        check_vocabulary(path, sum(1 for _ in re.finditer(rb"\S[^\r\n]*", data)))
         ranks = []
         for number, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
             if not line.strip():
@@ -42,15 +52,18 @@ def from_rank_file(path: Path, data: bytes, pattern: str) -> tokenizers.Tokenize
 def from_tekken(path: Path, data: bytes) -> tokenizers.Tokenizer:
     def convert() -> tokenizers.Tokenizer:
         try:
-            tekken = json.loads(data)
+            tekken = parse_json(data)
             config = tekken["config"]
             # The file lists more ranks than Mistral's models use.
             used = config["default_vocab_size"] - config["default_num_special_tokens"]
             ranks = [
-                (base64.b64decode(t["token_bytes"]), t["rank"]) for t in tekken["vocab"][:used]
+                (base64.b64decode(t["token_bytes"]), operator.index(t["rank"]))
+                for t in tekken["vocab"][:used]
             ]
             pattern = config["pattern"]
-        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            if not ranks or not pattern or not isinstance(pattern, str):
+                raise ValueError("no tokens or no pattern")
+        except (KeyError, TypeError, ValueError) as error:
             raise TokenizerError(
                 f"{path}: not a whole Tekken file ({error!r}). Download it again."
             ) from None
@@ -64,6 +77,13 @@ def _convert(path: Path, ranks: list[tuple[bytes, int]], pattern: str) -> tokeni
         raise TokenizerError(
             f"{path}: the pattern uses {{m,n}}+ or $, which mean something else to tokenizers. "
             r"Write (?>x{m,n}) and \z instead."
+        )
+    check_vocabulary(path, len(ranks))
+    # Every split of a token is tried below, which is quadratic in its length.
+    if (longest := max(len(token) for token, _ in ranks)) > MAX_RANKED_TOKEN_BYTES:
+        raise TokenizerError(
+            f"{path}: a token has {longest:,} bytes, over the limit of "
+            f"{MAX_RANKED_TOKEN_BYTES:,}. Check that this is a rank file."
         )
     rank = {to_symbols(token): index for token, index in ranks}
     if sorted(rank.values()) != list(range(len(ranks))):

@@ -1,7 +1,6 @@
 """A recipe: every setting that decides a tokenizer, checked before any work starts."""
 
 import math
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
@@ -11,17 +10,17 @@ from typing import Any
 
 import tomli_w
 
-from mutant_nb.corpus.decoding import BadLines, read_text
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.morphology import read_morphology
 from mutant_nb.corpus.read import read_corpus
-from mutant_nb.errors import SettingError, check_format, check_name
+from mutant_nb.errors import InputError, SettingError, check_format, check_name
 from mutant_nb.tokenizer import stock
 from mutant_nb.tokenizer.patches import MAX_ORDER
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training.diet import DIET_SETTINGS, Diet, make_diet
 from mutant_nb.training.memory import COSTS
 from mutant_nb.training.scores import SCORES, Score, fields_read
+from mutant_nb.training.toml import beside, read_toml
 
 FORMAT_VERSION = 1
 # Stage 2 writes each token as a code point from U+10000, of which there are just over a million.
@@ -267,17 +266,20 @@ def to_toml(settings: Mapping[str, Any]) -> str:
 
 def read_recipe(path: Path) -> dict[str, Any]:
     """The settings in a TOML recipe, with `name` if it has one."""
-    try:
-        settings = tomllib.loads(read_text(path, "utf-8", BadLines(path, skip=False)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SettingError(f"{path}: not valid TOML ({error}). Mend that line.") from None
+    settings = read_toml(path)
     check_format(path, settings.pop("format_version", 1), FORMAT_VERSION, SettingError)
-    if "lexicon" in settings:
-        settings["lexicon"] = _lexicon(path.parent / str(settings["lexicon"]))
-    if "dev" in settings:
-        settings["dev"] = read_corpus(path.parent / str(settings["dev"]))
+    for name in ("name", "algorithm", "lexicon", "dev"):
+        value = settings.get(name, name)
+        if not isinstance(value, str) or not value.strip():
+            raise SettingError(f"{path}: {name} must be text in quotes; got {value!r}.")
     try:
+        if "lexicon" in settings:
+            settings["lexicon"] = _lexicon(beside(path, settings["lexicon"]))
+        if "dev" in settings:
+            settings["dev"] = read_corpus(beside(path, settings["dev"]))
         make_recipe({name: value for name, value in settings.items() if name != "name"})
-    except SettingError as error:
-        raise SettingError(f"{path}: {error}") from None
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except (OverflowError, TypeError) as error:
+        raise SettingError(f"{path}: a value cannot be used ({error}). Mend it.") from None
     return settings

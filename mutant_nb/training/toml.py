@@ -1,0 +1,62 @@
+"""A recipe's file as a table, within the limits on its size and nesting."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from mutant_nb.corpus.decoding import BadLines, open_bytes, read_text
+from mutant_nb.errors import CorpusError, SettingError
+from mutant_nb.limits import MAX_NESTING, MAX_RECIPE_BYTES, LimitError, check_nesting
+
+# The parser needs memory quadratic in the parts of a dotted key, so these are counted before it.
+_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_PART})[ \t]*+){{{MAX_NESTING}}}")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = _text(path)
+    try:
+        if _DEEP_KEY.search(text):
+            raise LimitError.nesting()
+        table = tomllib.loads(text)
+        check_nesting(table)
+    except (LimitError, RecursionError):
+        raise SettingError(f"{path}: {LimitError.nesting()}. Give a flat recipe.") from None
+    except ValueError as error:
+        raise SettingError(f"{path}: not valid TOML ({error}). {_fix(text, error)}") from None
+    return table
+
+
+def beside(recipe: Path, named: str) -> Path:
+    """A path written in a recipe, which is relative to the recipe and not to the caller."""
+    return recipe.parent / os.path.expanduser(named)  # noqa: PTH111 - never raises
+
+
+def _text(path: Path) -> str:
+    if path.is_file():  # a pipe can be read only once
+        with open_bytes(path) as stream:
+            if len(stream.read(MAX_RECIPE_BYTES + 1)) > MAX_RECIPE_BYTES:
+                raise SettingError(
+                    f"{path}: over the limit of {MAX_RECIPE_BYTES / 1e6:g} MB for a recipe. "
+                    "Check the path."
+                )
+    try:
+        return read_text(path, "utf-8", BadLines(path, skip=False))
+    except CorpusError as error:
+        # The options that a corpus's message points to do not apply to a recipe.
+        cause = re.split(r", or name its|, or pass| To skip such", str(error))[0]
+        raise SettingError(cause.removesuffix(".") + ".") from None
+
+
+def _fix(text: str, error: ValueError) -> str:
+    if text.lstrip().startswith("{"):
+        return "This is JSON: mn.save_recipe writes a tokenizer's recipe as TOML."
+    place, lines = re.search(r"at line (\d+)", str(error)), text.split("\n")
+    line = lines[int(place[1]) - 1] if place else lines[-1]
+    if re.search("[“”‘’]", line):
+        return "Use straight quotes."
+    if "\\" in line:
+        return "Put a path with backslashes in single quotes."
+    return 'Write each line as in: algorithm = "mutant", vocab_size = 32768 or curate = true.'
