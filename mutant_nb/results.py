@@ -5,6 +5,8 @@ from pathlib import Path
 import polars as pl
 
 from mutant_nb.errors import ResultsError, check_format
+from mutant_nb.limits import parse_parquet
+from mutant_nb.spreadsheet import find_header, read_cells, typed
 from mutant_nb.storage import PathLike, to_parquet, update_file
 
 FORMAT_VERSION = 1
@@ -29,6 +31,7 @@ SCHEMA = pl.Schema(
 
 #: The language of a row that pools all languages. It never enters a macro average.
 OVERALL = "overall"
+_NEVER_EMPTY = ("tokenizer", "dataset", "language", "metric", "signature")
 
 # A spreadsheet runs a cell that starts like a formula; a leading quote keeps it text.
 _FORMULA_START = r"^([=+\-@\t\r'])"
@@ -40,7 +43,7 @@ def signature(**settings: object) -> str:
 
 
 def read_signature(text: str) -> dict[str, str]:
-    return dict(part.split(":", 1) for part in text.split("|"))
+    return dict(part.split(":", 1) for part in text.split("|") if ":" in part)
 
 
 def signed(key: str) -> pl.Expr:
@@ -97,8 +100,10 @@ def is_results_file(path: Path) -> bool:
             with path.open("rb") as file:
                 return set(SCHEMA) <= set(pl.read_parquet_schema(file))
         with path.open("rb") as file:
-            return file.read(200).startswith(",".join(SCHEMA).encode())
-    except (OSError, pl.exceptions.PolarsError):
+            head = file.read(4096).decode("ascii", errors="ignore").replace("\0", "")
+        header = find_header(head.splitlines(), SCHEMA)
+        return header is not None and set(SCHEMA) <= set(header.names)
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return False
 
 
@@ -120,21 +125,38 @@ def save_summary(table: pl.DataFrame, path: Path, digits: int) -> None:
     )
 
 
+def _check_filled(column: pl.Series) -> None:
+    if empty := column.is_null().arg_true().to_list():
+        raise ValueError(f"row {empty[0] + 1} has no {column.name}, so it is no whole result")
+
+
 def load_results(path: PathLike) -> pl.DataFrame:
-    """Open a table written by `save_results`."""
+    """Open a table written by `save_results`, even after a spreadsheet has saved it again."""
     path = results_path(path)
+    is_csv = path.suffix.lower() == ".csv"
     try:
-        if path.suffix.lower() == ".csv":
-            table = pl.read_csv(path.read_bytes(), schema_overrides=SCHEMA)
-            table = table.with_columns(pl.col(pl.String).str.strip_prefix("'"))
-        else:
-            table = pl.read_parquet(path.read_bytes())
-        version = table["format_version"].max() if table.height else FORMAT_VERSION
-        check_format(path, version, FORMAT_VERSION, ResultsError)
-        return table.drop("format_version").cast(SCHEMA)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        cause = str(error).splitlines()[0]
+        data = path.read_bytes()
+        table = read_cells(data, [*SCHEMA, "format_version"]) if is_csv else parse_parquet(data)
+        # The version comes first: a newer table may have other columns.
+        if "format_version" in table.columns:
+            versions = typed(table.select("format_version"), {"format_version": pl.Int64()})
+            for version in versions.to_series().drop_nulls().unique().sort(descending=True):
+                check_format(path, version, FORMAT_VERSION, ResultsError)
+            _check_filled(versions["format_version"])
+            table = table.drop("format_version")
+            if is_csv:
+                table = table.with_columns(pl.col(pl.String).str.strip_prefix("'"))
+        if missing := [name for name in SCHEMA if name not in table.columns]:
+            raise ValueError(f"it lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}")
+        table = typed(table, SCHEMA, infer_others=is_csv)
+        for name in _NEVER_EMPTY:
+            _check_filled(table[name])
+        return table.select(*SCHEMA, pl.exclude(*SCHEMA))
+    except ResultsError:
+        raise
+    except (OSError, ValueError, pl.exceptions.PolarsError) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise ResultsError(
-            f"{path}: cannot be opened as a results table ({cause}). "
-            "Give a file as mutant-nb wrote it."
+            f"{path}: cannot be opened as a results table: {cause}. "
+            "Mend that, or give the file as mutant-nb wrote it."
         ) from None
