@@ -22,6 +22,7 @@ SPECIAL = ["<|end_of_text|>", "<s>"]
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     os.environ["MUTANT_NB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["MUTANT_NB_FETCHED"] = str(tmp_path_factory.mktemp("fetched"))
     os.environ.pop("MUTANT_NB_DATA", None)
 
 

@@ -11,6 +11,7 @@ from mutant_nb.corpus.files import find_files, narrowed
 from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.corpus.overlap import unseen
 from mutant_nb.corpus.read import ReadOptions, build_corpus, read_corpus, read_files
+from mutant_nb.corpus.sources import fetched_folder
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import CorpusError, notify
 from mutant_nb.storage import PathLike
@@ -42,9 +43,18 @@ def is_data_folder(path: Path) -> bool:
 
 
 def data_folder(given: PathLike | None) -> Path | None:
-    """The folder given, else `MUTANT_NB_DATA`; None means the starter."""
-    folder = given or os.environ.get("MUTANT_NB_DATA")
-    return Path(folder).expanduser() if folder else None
+    """The folder given, else `MUTANT_NB_DATA`, else what was fetched; None means the starter."""
+    if folder := given or os.environ.get("MUTANT_NB_DATA"):
+        return Path(folder).expanduser()
+    fetched = fetched_folder()
+    if any(fetched.glob("train/[!.]*")):
+        return fetched
+    if any(fetched.glob("[!.]*/*/[!.]*")):
+        notify(
+            f"{fetched} has no training text yet, so the starter is used. "
+            "Run `mutant-nb fetch wikipedia`, or name that folder with --data."
+        )
+    return None
 
 
 def open_data(folder: PathLike | None, languages: list[str] | None, options: ReadOptions) -> Data:

@@ -1,0 +1,188 @@
+"""`fetch`: download real data into a data folder."""
+
+import contextlib
+import hashlib
+import lzma
+import math
+import shutil
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import requests
+
+from mutant_nb.corpus.decoding import read_bytes, zstd
+from mutant_nb.corpus.download import FetchError, UnreachableError, download
+from mutant_nb.corpus.languages import choose_languages, language_code
+from mutant_nb.corpus.sources import DataSet, RemoteFile, fetched_folder, read_manifest
+from mutant_nb.corpus.wikipedia import sample_articles
+from mutant_nb.errors import SettingError, check_name, notify
+from mutant_nb.progress import progress
+from mutant_nb.storage import PathLike, digest, update_file, write_file
+
+_UNFINISHED = ".unfinished"  # hidden, so that no reader takes it for text
+_FAILURES_A_HOST = 3  # in a row; after that its other files wait for the next run
+
+
+@dataclass(frozen=True)
+class _Job:
+    data_set: DataSet
+    file: RemoteFile
+    target: Path
+    size: int | None
+
+
+def fetch(
+    sets: Sequence[str] = (),
+    folder: PathLike | None = None,
+    languages: Sequence[str] | None = None,
+    megabytes: float = 10,
+) -> Path:
+    """Download these sets, by default all, and return the data folder that holds them.
+
+    `megabytes` caps each language's sample of Wikipedia. What is already there is not fetched
+    again, and an interrupted run goes on where it stopped.
+    """
+    root = Path(folder).expanduser() if folder else fetched_folder()
+    jobs = _plan(_chosen_sets(sets), languages, _sample_size(megabytes), root)
+    if root.is_file():
+        raise SettingError(f"{root}: a file, where a folder is needed. Choose another path.")
+    missing = [job for job in jobs if not _is_stored(job)]
+    print(_summary(jobs, missing, root), flush=True)
+    failures = _run(missing, root)
+    with contextlib.suppress(OSError):  # it still holds something to resume
+        (root / _UNFINISHED).rmdir()
+    if failures:
+        left = sum(not _is_stored(job) for job in missing)
+        raise FetchError(
+            "\n".join([*failures[:5], f"{left} of {len(jobs)} files are missing from {root}."])
+            + " Run it again to fetch only those."
+        )
+    return root
+
+
+def _chosen_sets(names: Sequence[str]) -> list[DataSet]:
+    manifest = read_manifest()
+    names = [names] if isinstance(names, str) else list(names)
+    for name in names:
+        check_name("data set", name, manifest)
+    return [data_set for name, data_set in manifest.items() if name in names or not names]
+
+
+def _sample_size(megabytes: float) -> int:
+    is_number = isinstance(megabytes, Real) and not isinstance(megabytes, bool)
+    if not is_number or not 0 < megabytes * 1e6 < math.inf:
+        raise SettingError(f"megabytes must be a number above 0; got {megabytes!r}.")
+    return round(megabytes * 1e6)
+
+
+def _plan(
+    sets: list[DataSet], languages: Sequence[str] | None, sample: int, root: Path
+) -> list[_Job]:
+    wanted = None if languages is None else _chosen_languages(languages, sets)
+    jobs = []
+    for data_set in sets:
+        if wanted is None:
+            files = [file for file in data_set.files if file.by_default]
+        elif any(file.language in wanted for file in data_set.files):
+            files = [f for f in data_set.files if f.language in (*wanted, *data_set.always)]
+        else:
+            continue
+        # A sample's size is in its name, so the folder itself says what has been fetched.
+        ending = f".{data_set.name}-{sample}.jsonl.zst" if data_set.sampled else ".xz"
+        jobs += [
+            _Job(data_set, f, root / f"{f.path}{ending}", sample if data_set.sampled else f.size)
+            for f in files
+        ]
+    return jobs
+
+
+def _chosen_languages(languages: Sequence[str], sets: list[DataSet]) -> list[str]:
+    names = [languages] if isinstance(languages, str) else list(languages)
+    offered = sorted({file.language for data_set in sets for file in data_set.files})
+    absent = {n: code for n in names if (code := language_code(n)) and code not in offered}
+    if absent:
+        message = f"No {', '.join(absent.values())} in {', '.join(s.name for s in sets)}."
+        if set(absent) == set(names):
+            raise SettingError(f"{message} Choose other languages or sets.")
+        notify(message)
+    return choose_languages([name for name in names if name not in absent], offered)
+
+
+def _is_stored(job: _Job) -> bool:
+    if not job.target.is_file():
+        return False
+    content, whole = read_bytes(job.target)
+    return (
+        whole and bool(content) and job.file.sha256 in (None, hashlib.sha256(content).hexdigest())
+    )
+
+
+def _summary(jobs: list[_Job], missing: list[_Job], root: Path) -> str:
+    lines = [f"Data folder: {root}"]
+    for name, data_set in {job.data_set.name: job.data_set for job in jobs}.items():
+        sizes = [job.size for job in missing if job.data_set is data_set]
+        amount = f"{sum(filter(None, sizes)) / 1e6:,.1f} MB"
+        if data_set.sampled:
+            amount = f"at most {amount} of text"
+        if unknown := sizes.count(None):
+            amount += f", and {unknown} of unknown size"
+        files = f"{len(sizes)} file{'s' * (len(sizes) > 1)}"
+        lines += [
+            f"{name}: {f'{files} to fetch, {amount}' if sizes else 'already here'}",
+            *(f"  {line}" for line in _credit(data_set)),
+        ]
+    return "\n".join(lines)
+
+
+def _credit(data_set: DataSet) -> list[str]:
+    return [data_set.what, f"Licence: {data_set.licence}", f"Credit: {data_set.credit}"]
+
+
+def _run(jobs: list[_Job], root: Path) -> list[str]:
+    """Fetch all that can be had, and return what went wrong with the rest."""
+    failures, in_a_row = [], Counter[str]()
+    total = sum(job.size or 0 for job in jobs)
+    with requests.Session() as session, progress("Fetching", total or None, "B") as bar:
+        for job in jobs:
+            if in_a_row[host := urlsplit(job.file.url).netloc] >= _FAILURES_A_HOST:
+                continue
+            bar.set_postfix_str(f"{job.data_set.name} {job.file.language}", refresh=False)
+            done = bar.n + (job.size or 0)
+            try:
+                _store(session, job, root, bar.update if job.size else lambda _: bar.update(0))
+            except FetchError as error:
+                failures.append(str(error))
+                in_a_row[host] += _FAILURES_A_HOST if isinstance(error, UnreachableError) else 1
+            else:
+                in_a_row[host] = 0
+            bar.update(done - bar.n)  # a resumed file or a small Wikipedia brings fewer bytes
+    return failures
+
+
+def _store(
+    session: requests.Session, job: _Job, root: Path, on_bytes: Callable[[int], object]
+) -> None:
+    file, data_set = job.file, job.data_set
+    scratch = root / _UNFINISHED / digest(file.url)
+    if data_set.sampled:
+        content = zstd.compress(
+            sample_articles(session, file.url, job.size or 0, scratch, on_bytes)
+        )
+    else:
+        content = download(
+            session, file.url, scratch, size=file.size, sha256=file.sha256, on_bytes=on_bytes
+        )
+        content = lzma.compress(content, preset=1)
+    credit = "\n".join([*_credit(data_set), f"From: {data_set.url}", ""])
+    update_file(root / "credits" / f"{data_set.name}.txt", credit)
+    write_file(job.target, content)
+    if data_set.sampled:
+        shutil.rmtree(scratch)
+        # Samples of different sizes overlap, so only the newest stays.
+        for other in job.target.parent.glob(f"{file.path.name}.{data_set.name}-*.jsonl.zst"):
+            if other != job.target:
+                other.unlink()
