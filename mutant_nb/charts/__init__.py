@@ -1,6 +1,7 @@
-"""Altair charts. Each takes a results table and returns a chart."""
+"""Altair charts of results tables, and text drawn with its cuts."""
 
+from mutant_nb.charts.cuts import pieces, tokens
 from mutant_nb.charts.scores import by_language, by_tokenizer, differences, heatmap
 from mutant_nb.charts.shares import shares
 
-__all__ = ["by_language", "by_tokenizer", "differences", "heatmap", "shares"]
+__all__ = ["by_language", "by_tokenizer", "differences", "heatmap", "pieces", "shares", "tokens"]

@@ -1,10 +1,14 @@
-"""HTML for notebooks and pages. Everything passes through Jinja, which escapes users' text."""
+"""HTML for notebooks and pages. Users' text is always escaped."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 import polars as pl
 from IPython.display import HTML
+
+from mutant_nb.charts.cuts import Segmentation, side_by_side
+from mutant_nb.tokenizer.graphemes import Cluster
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mutant_nb.reports"),
@@ -25,6 +29,15 @@ def table(frame: pl.DataFrame) -> HTML:
     numeric = [dtype.is_numeric() for dtype in frame.dtypes]
     rows = [list(map(_cell, row)) for row in frame.iter_rows()]
     return fragment("table", [name.replace("_", " ") for name in frame.columns], numeric, rows)
+
+
+def segmentations(stored: Mapping[str, list[dict[str, Any]]]) -> HTML:
+    """The examples in a report's summary, side by side."""
+    rows = {
+        label: Segmentation.from_clusters([Cluster(**cluster) for cluster in found])
+        for label, found in stored.items()
+    }
+    return HTML(side_by_side(rows))  # type: ignore[no-untyped-call]
 
 
 def _cell(value: object) -> str:

@@ -13,7 +13,7 @@ from mutant_nb.corpus.languages import choose_languages, language_name, schedule
 from mutant_nb.errors import ResultsError, check_format, check_name
 from mutant_nb.metrics.compare import MACRO
 from mutant_nb.metrics.leaderboard import leaderboard
-from mutant_nb.reports.markup import fragment
+from mutant_nb.reports.markup import fragment, segmentations
 from mutant_nb.reports.study import FORMAT_VERSION
 from mutant_nb.results import load_results
 
@@ -136,7 +136,7 @@ class LanguagePage:
         return f"{line} The gap is {verdict} (95% paired interval: {gap})."
 
     def example(self) -> HTML:
-        return fragment("segmentations", self._report._summary["examples"].get(self.code, {}))
+        return segmentations(self._report._summary["examples"].get(self.code, {}))
 
 
 @dataclass(frozen=True)
@@ -187,4 +187,4 @@ class TokenizerPage:
     def examples(self) -> HTML:
         examples = self._report._summary["examples"]
         rows = {language_name(code): cuts[self.name] for code, cuts in examples.items()}
-        return fragment("segmentations", dict(sorted(rows.items())))
+        return segmentations(dict(sorted(rows.items())))
