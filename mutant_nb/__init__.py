@@ -52,7 +52,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`mn.charts` and `mn.reports` load Altair, so they wait until they are used."""
-    if name in ("charts", "lm", "reports"):
+    """These parts load Altair or torch, so they wait until they are used."""
+    if name in ("charts", "lm", "reports", "widgets"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

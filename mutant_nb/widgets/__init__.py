@@ -1,0 +1,5 @@
+"""Widgets for Jupyter. They need a running kernel."""
+
+from mutant_nb.widgets.app import playground
+
+__all__ = ["playground"]
