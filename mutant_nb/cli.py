@@ -37,9 +37,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
+    def bare_command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.set_defaults(run=getattr(commands, name))
+        return sub
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = bare_command(name, summary)
         add = sub.add_argument_group("reading text").add_argument
         add("--language", action="append", metavar="CODE", help="only this one; repeatable")
         add("--text-column", metavar="NAME", help="the column of a table that holds the text")
@@ -79,13 +83,42 @@ def _parser() -> argparse.ArgumentParser:
     add("--baseline", metavar="NAME", help="adds nsl against this tokenizer")
     add("--metric", **many, help="default: all that apply")
     add("--out", type=Path, metavar="FILE", help=".csv or .parquet; default: the terminal")
+
+    add = bare_command("fetch", "Download public text to train and test on.").add_argument
+    sets = "flores200, sigmorphon2022, unimorph or wikipedia (default: all)"
+    add("sets", nargs="*", metavar="SET", help=sets)
+    add("--data", type=Path, metavar="DIR", help="the data folder to fill")
+    add("--language", action="append", metavar="CODE", help="only this one; repeatable")
+    size = "of Wikipedia, for each language (default: %(default)s)"
+    add("--megabytes", type=float, default=10, metavar="N", help=size)
+
+    lab = bare_command("lab", "Copy the playground and the lessons, and open JupyterLab on them.")
+    lab.usage = "%(prog)s [-h] [DIR] [-- JUPYTER_OPTION...]"
+    lab.epilog = "Options after -- go to Jupyter: mutant-nb lab -- --no-browser --port 8890"
+    where = "default: %(default)s; notebooks that are there already are kept"
+    lab.add_argument(
+        "folder", nargs="?", type=Path, default=Path("mutant-nb-lab"), metavar="DIR", help=where
+    )
     return parser
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    if arguments[:1] != ["lab"]:
+        return parser.parse_args(arguments)
+    # argparse would take the first word after `--` for DIR.
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options, unknown = parser.parse_known_args(arguments[:end])
+    if unknown:
+        parser.error(f"unknown option {unknown[0]}. Put Jupyter's options after `--`.")
+    options.jupyter = arguments[end + 1 :]
+    return options
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Indic names, on a terminal without them
-    options = _parser().parse_args(arguments)
+    options = _parse(list(sys.argv[1:] if arguments is None else arguments))
     with warnings.catch_warnings():
         warnings.simplefilter("always", Notice)
         warnings.showwarning = lambda message, *_: tqdm.write(f"notice: {message}", sys.stderr)

@@ -11,6 +11,7 @@ from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.datasets import is_data_folder, open_data
 from mutant_nb.corpus.read import ReadOptions, read_corpus
 from mutant_nb.errors import CorpusError
+from mutant_nb.lab import copy_notebooks, open_lab
 from mutant_nb.metrics.evaluate import Scoring, contestants, score
 from mutant_nb.results import results_path, save_results
 from mutant_nb.tokenizer.tokenizer import check_folder
@@ -95,6 +96,22 @@ def evaluate(options: Namespace) -> int:
     else:
         print(_wide(results, options.metric))
     return 0
+
+
+def fetch(options: Namespace) -> int:
+    from mutant_nb.corpus.fetch import fetch
+
+    folder = fetch(options.sets, options.data, options.language, options.megabytes)
+    print(f"The data is in {folder}")
+    return 0
+
+
+def lab(options: Namespace) -> int:
+    folder = options.folder.expanduser()
+    for path in copy_notebooks(folder):
+        print(f"Kept your {path}. Delete it to get the original back.")
+    print(f"Opening JupyterLab in {folder}", flush=True)
+    return open_lab(folder, options.jupyter)
 
 
 def _wide(results: pl.DataFrame, metrics: list[str] | None) -> str:

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -85,3 +86,21 @@ def trained(small_text):
         "wp_bpe_ppig": train("wp_bpe_ppig", pretokenizer="space_prefix"),
         "unigram-whitespace": train("unigram_lm", pretokenizer="whitespace", normalizer="nfkc"),
     }
+
+
+# Playwright keeps an event loop running, which papermill must not find in later modules.
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium from the PATH, with its own background traffic off."""
+    api = pytest.importorskip("playwright.sync_api", reason="browser test: no playwright")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("browser test: chromium is not on the PATH")
+    flags = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--no-first-run",
+        "--disable-quic",
+    ]
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
