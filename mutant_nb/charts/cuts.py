@@ -21,7 +21,10 @@ _JOINED = "padding:.15em 0;position:relative", "position:absolute;left:0;bottom:
 _CURSIVE = regex.compile(r"[\p{Arabic}\p{Syriac}\p{Nko}\p{Mongolian}]")
 _PICTURES = {code: chr(0x2400 + code) for code in range(32)} | {9: "\t", 10: "↵\n"}
 # `plaintext` gives each line the direction of its own first letter.
-_TEXT = "text-align:start;unicode-bidi:plaintext;white-space:pre-wrap;overflow-wrap:anywhere"
+_TEXT = (
+    "text-align:start;unicode-bidi:plaintext;white-space:pre-wrap;overflow-wrap:anywhere;"
+    "line-height:2.2;font-size:1.1em;padding-bottom:.3em"
+)
 
 
 def spelled(token: bytes) -> str:
@@ -54,7 +57,7 @@ class Segmentation:
         # The classes keep MathJax away from text that holds dollar signs.
         return (
             f'<div dir="auto" class="tex2jax_ignore mathjax_ignore" '
-            f'style="{_TEXT};line-height:2.1;font-size:1.1em">{"".join(self._spans())}</div>'
+            f'style="{_TEXT}">{"".join(self._spans())}</div>'
         )
 
     def _spans(self) -> Iterator[str]:

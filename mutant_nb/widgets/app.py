@@ -77,7 +77,7 @@ class Playground:
         self.keep.disabled = self.tokenizer is None
         yours = {f"{self.tokenizer.name} (yours)": self.tokenizer} if self.tokenizer else {}
         chosen, text = yours | self.shelf.chosen, self.text.value[:MAX_CHARACTERS]
-        with self.status.reporting():
+        with self.status.reporting("Scoring…" if self.tabs.selected_index == LANGUAGES else ""):
             if len(self.text.value) > MAX_CHARACTERS:
                 notify(f"Showing the first {MAX_CHARACTERS:,} characters. For more, use evaluate.")
             if self.tabs.selected_index == MERGES:
