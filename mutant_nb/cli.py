@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from mutant_nb import __version__, commands
 from mutant_nb.errors import InputError, Notice, TrainingError
+from mutant_nb.parallel import on_scheduler
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,11 +50,12 @@ def _parser() -> argparse.ArgumentParser:
         add("--text-column", metavar="NAME", help="the column of a table that holds the text")
         add("--encoding", default="utf-8", help="of text files (default: utf-8)")
         add("--skip-bad-lines", action="store_true", help="skip and count unreadable lines")
+        sub.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to work on")
         return sub
 
     many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
     add = command("report", "Train, evaluate, and write linked pages.").add_argument
-    add("--data", type=Path, metavar="DIR", help="default: $MUTANT_NB_DATA, else the starter")
+    add("--data", type=Path, metavar="DIR", help="default: $MUTANT_NB_DATA, fetched, starter")
     add("--out", type=Path, metavar="DIR", default=Path("reports/latest"), help="%(default)s")
     add("--tokenizer", **many, default=[], help="an algorithm to train, or a rival to load")
     add("--baseline", metavar="NAME", help="what the others are compared with (default: llama4)")
@@ -75,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--dev", type=Path, metavar="PATH", help="parallel text to tune --mix parity on")
     add("--lexicon", type=Path, metavar="PATH", help="words and their morphs, for morpheme_bpe")
     add("--engine", metavar="NAME", help="auto, tokenizers or numba")
+    add("--memory-gb", type=float, metavar="N", help="default: three quarters of the machine's")
     add("--name", help="its name in results (default: the folder's)")
 
     add = command("evaluate", "Score tokenizers on text.").add_argument
@@ -123,13 +126,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.simplefilter("always", Notice)
         warnings.showwarning = lambda message, *_: tqdm.write(f"notice: {message}", sys.stderr)
         try:
-            return int(options.run(options))
+            with on_scheduler(getattr(options, "scheduler", None)):
+                return int(options.run(options))
         except InputError as error:
             status, message = 2, f"error: {error}"
         except TrainingError as error:
             status, message = 1, f"error: {error}"
         except OSError as error:
             status, message = 1, f"error: {error}. Check the disk and the path, then run it again."
+        except MemoryError:
+            status, message = 1, "error: out of memory. Lower --memory-gb, or give less text."
         except KeyboardInterrupt:
             status, message = 130, "Stopped. Finished work is kept."
     print(message, file=sys.stderr)

@@ -15,7 +15,7 @@ from mutant_nb.lab import copy_notebooks, open_lab
 from mutant_nb.metrics.evaluate import Scoring, contestants, score
 from mutant_nb.results import results_path, save_results
 from mutant_nb.tokenizer.tokenizer import check_folder
-from mutant_nb.training.train import plan_training, run_recipe
+from mutant_nb.training.train import needed_memory, plan_training, run_recipe
 
 _TERMINAL_METRICS = ("tokens", "fertility", "bytes_per_token", "nsl", "premium", "unknown_rate")
 
@@ -50,18 +50,8 @@ def report(options: Namespace) -> int:
 
 
 def train(options: Namespace) -> int:
-    names = [
-        "algorithm",
-        "vocab_size",
-        "pretokenizer",
-        "normalizer",
-        "transition",
-        "engine",
-        "name",
-    ]
-    settings = {
-        name: getattr(options, name) for name in [*names, "lexicon", "curate", "mix", "dev"]
-    }
+    names = "algorithm vocab_size pretokenizer normalizer transition engine memory_gb name"
+    settings = {name: getattr(options, name) for name in f"{names} lexicon curate mix dev".split()}
     settings |= {"special_tokens": options.special_token, "languages": options.language}
     recipe, name = plan_training(options.recipe, settings)
     check_folder(options.out)
@@ -75,6 +65,7 @@ def train(options: Namespace) -> int:
         corpus = _read(
             [path / "train" if is_data_folder(path) else path for path in paths], options
         )
+    print(f"Training {name}; estimated memory {needed_memory(corpus, recipe):.1f} GB", flush=True)
     tokenizer = run_recipe(corpus, recipe, name)
     tokenizer.save(options.out)
     print(f"Saved {tokenizer.vocab_size:,} tokens to {options.out}")

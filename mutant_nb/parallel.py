@@ -1,11 +1,12 @@
 """Where work runs: on this machine's threads, or on an executor that the user gives."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ R = TypeVar("R")
 MAX_THREADS = 16
 _AWAY_AT_ONCE = 64  # tasks handed to a user's executor; each holds up to a shard of text
 _executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 @contextmanager
@@ -59,7 +61,9 @@ def on_scheduler(address: str | None) -> Iterator[None]:
         yield
 
 
-def in_order(function: Callable[[T], R], items: Iterable[T], local: bool = False) -> Iterator[R]:
+def in_order(
+    function: Callable[[T], R], items: Iterable[T], local: bool = False, threads: int = MAX_THREADS
+) -> Iterator[R]:
     """`map`, a few items at a time, so that neither they nor the results pile up in memory.
 
     Unless `local`, the function and the items must pickle, and the function may run twice.
@@ -70,11 +74,19 @@ def in_order(function: Callable[[T], R], items: Iterable[T], local: bool = False
     elif len(first := list(islice(items, 2))) < 2:
         yield from map(function, first)
     else:
-        threads = min(os.cpu_count() or 1, MAX_THREADS)
-        pool = ThreadPoolExecutor(threads)
+        # Work within this work finds the user's executor, and learns when to give up.
+        context, abandoned = copy_context(), threading.Event()
+        context.run(_abandoned.set, abandoned)
+        pool = ThreadPoolExecutor(threads := min(os.cpu_count() or 1, threads))
         try:
-            yield from _submitted(pool, function, chain(first, items), threads + 2)
+            yield from _submitted(
+                pool,
+                lambda item: context.copy().run(function, item),
+                chain(first, items),
+                threads + 2,
+            )
         finally:
+            abandoned.set()
             pool.shutdown(wait=False)
 
 
@@ -87,9 +99,15 @@ def _submitted(
             running += (executor.submit(function, i) for i in islice(items, at_once - len(running)))
             if not running:
                 return
-            while not running[0].done():
-                wait([running[0]], POLL_SECONDS)
+            while not wait([running[0]], POLL_SECONDS).done or _given_up():
+                if _given_up():
+                    raise CancelledError
             yield running.popleft().result()
     finally:
         for future in running:
             future.cancel()
+
+
+def _given_up() -> bool:
+    """Whether this thread works for a caller that has stopped, as after Ctrl-C."""
+    return (event := _abandoned.get()) is not None and event.is_set()

@@ -273,3 +273,14 @@ def test_the_starter_trains_and_tests_every_scheduled_language():
     assert len(scheduled_and_english()) == 23
     trained_on = set(data.train.to_polars()["text"])
     assert not any(trained_on & set(test.to_polars()["text"]) for test in data.tests)
+
+
+def test_a_code_wins_over_a_language_of_that_name():
+    assert mn.read_corpus({"ga": ["Dia duit"]}).languages == ["gle_Latn"]
+
+
+def test_gold_lists_are_not_taken_for_training_text(tmp_path):
+    (tmp_path / "morph").mkdir()
+    (tmp_path / "morph" / "eng.tsv").write_text("unkind\tun+kind\n")
+    with pytest.raises(mn.InputError, match="gold lists only"):
+        open_data(tmp_path, None, ReadOptions())

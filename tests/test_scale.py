@@ -18,7 +18,7 @@ from twins import split
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.corpus import shards
+from mutant_nb.corpus import decoding, shards
 from mutant_nb.corpus.synthetic import write_synthetic
 from mutant_nb.metrics import tally
 from mutant_nb.parallel import on_scheduler
@@ -119,6 +119,27 @@ def test_shards_on_disk_change_nothing(in_one_piece, text, small_shards):
     assert everything(corpus) == in_one_piece
 
 
+@pytest.mark.parametrize("name", ["hi.txt", "hi.jsonl"])
+def test_a_file_read_in_parts_gives_the_same_text_and_line_numbers(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "PART_BYTES", 300)
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", 128)
+    lines = [f"पंक्ति {number}" + "!" * 900 * (number == 70) for number in range(200)]
+    written = [(f'{{"text": "{line}"}}' if "json" in name else line).encode() for line in lines]
+    (tmp_path / name).write_bytes(b"\xef\xbb\xbf" + b"\r\n".join(written))
+    assert (
+        len(
+            list(
+                decoding.read_in_parts(tmp_path / name, "utf-8", decoding.BadLines(tmp_path, False))
+            )
+        )
+        > 5
+    )
+    assert mn.read_corpus(tmp_path / name).texts("hi").to_list() == lines
+    (tmp_path / name).write_bytes(b"\n".join([*written[:150], b"\xe9", *written[150:]]))
+    with pytest.raises(mn.InputError, match="line 151: not UTF-8"):
+        mn.read_corpus(tmp_path / name)
+
+
 def test_a_killed_run_and_other_algorithms_reuse_the_counts(text, small_shards, monkeypatch):
     corpus, count_shard, done = mn.read_corpus(text), counts.count_shard, []
 
@@ -199,17 +220,19 @@ def test_the_fast_encoder_counts_as_the_library_does(name, outside, small_text, 
     monkeypatch.setattr(tally, "_BULK_BYTES", 0)
     narrow = mn.evaluate([tokenizer], small_text, metrics=FEW)
     assert narrow.equals(slow.filter(pl.col("metric").is_in(FEW)))
-    assert tokenizer._model._fast._usable and tokenizer._model._fast._library
-    ids, _ = tokenizer._model.encode_in_bulk(pl.Series(["", "a<|endoftext|>"]))
-    assert ids.tolist() == tokenizer.encode("a<|endoftext|>")
+    assert tokenizer._model._fast._usable and tokenizer._model._fast._encoder
+    for text in ("a<|endoftext|> ", "a\ufdd0b"):
+        ids, lengths = tokenizer._model.encode_in_bulk(pl.Series(["", text]))
+        assert ids.tolist() == tokenizer.encode(text) and lengths.tolist() == [0, len(ids)]
 
 
 def test_a_fast_encoder_that_differs_on_one_rare_character_is_dropped(trained):
-    """Here the fast one has another normaliser, and only the 58th document shows it."""
+    """Here the fast one lacks the normaliser, and only the 58th document shows it."""
     backend = trained["bpe_frequency"]._model
     other = tokenizers.Tokenizer.from_str(backend.library.to_str())
     other.normalizer = stock.make_normalizer("nfc")
-    encoder = fast.FastEncoder(lambda: other.to_str().encode(), backend.encode_flat)
+    backend = mn.load(other)._model
+    encoder = fast.FastEncoder(other, backend.encode_flat)
     texts = pl.Series(["plain text"] * 57 + ["\u0958"])
     encoder.encode(texts.head(57))
     with pytest.warns(mn.Notice, match="differs"):

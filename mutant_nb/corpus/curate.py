@@ -14,7 +14,7 @@ from mutant_nb.corpus.corpus import Corpus, streamed
 from mutant_nb.corpus.identify import load_identifier
 from mutant_nb.corpus.languages import CODE
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.corpus.shards import gather, total_bytes
+from mutant_nb.corpus.shards import compacted, gather, total_bytes
 from mutant_nb.errors import CorpusError, SettingError, check_name, notify
 from mutant_nb.parallel import in_order, running_on
 from mutant_nb.progress import progress
@@ -54,8 +54,8 @@ def curate(
 
     `keep` names reasons not to drop for. `language_id` also tells apart languages of one script.
     """
-    keep = [keep] if isinstance(keep, str) else list(keep)
-    check_curation(normalizer=normalizer, min_script_share=min_script_share, keep=keep)
+    keep = _reasons(keep)
+    check_curation(normalizer=normalizer, min_script_share=min_script_share)
     identify = language_id and "wrong_language" not in keep
     if identify:
         load_identifier()
@@ -75,9 +75,10 @@ def curate(
                     pl.col("document") + start,
                     "line",
                     "reason",
-                    text=pl.col("given") + "",
+                    text="given",
                 )
             )
+            gone[-1] = gone[-1].with_columns(compacted(gone[-1]["text"]))
             start, total = start + lines["document"][-1], total + lines.height
             bar.update(min(total_bytes(lines["given"]), corpus.size - bar.n))
         dropped.append(pl.concat(gone))
@@ -104,9 +105,14 @@ def check_curation(**options: Any) -> None:
     share = options.get("min_script_share", 0)
     if not isinstance(share, int | float) or not 0 <= share <= 1:
         raise SettingError(f"min_script_share must be from 0 to 1; got {share!r}.")
-    keep = options.get("keep", ())
-    for reason in [keep] if isinstance(keep, str) else keep:
-        check_name("reason", reason, REASONS)
+    _reasons(options.get("keep", ()))
+
+
+def _reasons(keep: Any) -> list[str]:
+    names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+    for name in names:
+        check_name("reason", name, REASONS)
+    return names
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,8 @@ def _read_folder(
     if not sets and parallel.is_dir():
         sets = [parallel]
     train = folder / "train" if is_data_folder(folder) else None if sets else folder
+    if train == folder and {path.name for path in folder.glob("[!.]*")} == {"morph"}:
+        raise CorpusError(f"{folder}: holds gold lists only. Put text under train/.")
     # Whether each part is parallel; None leaves that to be inferred.
     parts: dict[Path, bool | None] = {train: False} if train else {}
     parts |= dict.fromkeys(sets, True)

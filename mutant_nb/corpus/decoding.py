@@ -26,6 +26,7 @@ COMPRESSED = (".gz", ".xz", ".bz2", ".zst")
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 _BLOCK_BYTES = 1 << 20
+PART_BYTES = 16_000_000
 # Large dumps are packed with `zstd --long=31`, which the library refuses unless it is told.
 _LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 
@@ -80,11 +81,12 @@ class BadLines:
     path: Path
     skip: bool
     skipped: int = 0
+    before: int = 0  # the lines of earlier blocks
 
     def report(self, number: int, cause: str, fix: str, unit: str = "line") -> None:
         if not self.skip:
             raise CorpusError(
-                f"{self.path}, {unit} {number}: {cause}. {fix} "
+                f"{self.path}, {unit} {self.before + number}: {cause}. {fix} "
                 "To skip such lines, pass skip_bad_lines=True (--skip-bad-lines)."
             )
         self.skipped += 1
@@ -180,16 +182,51 @@ def read_bytes(path: Path, head_only: bool = False) -> tuple[bytes, bool]:
 
 def read_text(path: Path, encoding: str, bad: BadLines) -> str:
     """A file's text with `\\n` line ends. A skipped line is left blank, so numbers still hold."""
-    data, whole = read_bytes(path)
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), encoding)
-    codec = codecs.lookup(encoding).name
-    if not codec.startswith(("utf-16", "utf-32")):
-        _refuse_binary(path, data[:4096])
-        if "json" not in "".join(path.suffixes).lower():  # there one line can hold many documents
-            _refuse_long_line(path, data)
+    return _decoded(*read_bytes(path), encoding, bad)
+
+
+def read_in_parts(path: Path, encoding: str, bad: BadLines) -> Iterator[str]:
+    """`read_text` in runs of whole lines, so that a UTF-8 file may be larger than memory."""
+    waiting, whole = bytearray(), True
+    with open_bytes(path) as stream:
+        try:
+            while block := stream.read1(_BLOCK_BYTES):
+                waiting += block
+                if len(waiting) < 2 * PART_BYTES:
+                    continue
+                # About a part's worth is left over, so that the last part is no stray line.
+                end = waiting.find(b"\n", max(0, len(waiting) - PART_BYTES - len(block))) + 1
+                if end and _codec(waiting, encoding) == "utf-8":
+                    encoding = "utf-8"  # later parts lack the mark that may have said so
+                    yield (text := _decoded(waiting[:end], True, encoding, bad))
+                    bad.before += text.count("\n")
+                    del waiting[:end]
+                elif len(waiting) - len(block) <= MAX_READ_DOCUMENT_BYTES < len(waiting):
+                    _check_bytes(waiting, encoding, bad)
+        except DamagedArchiveError:
+            whole = False
+    yield _decoded(waiting, whole, encoding, bad)
+
+
+def _codec(data: bytes | bytearray, encoding: str) -> str:
+    marked = (name for mark, name in _MARKS.items() if data.startswith(mark))
+    return codecs.lookup(next(marked, encoding)).name
+
+
+def _check_bytes(data: bytes | bytearray, encoding: str, bad: BadLines) -> None:
+    if not _codec(data, encoding).startswith(("utf-16", "utf-32")):
+        if not bad.before:
+            _refuse_binary(bad.path, bytes(data[:4096]))
+        if "json" not in "".join(bad.path.suffixes).lower():  # whose lines are not documents
+            _refuse_long_line(data, bad)
+
+
+def _decoded(data: bytes | bytearray, whole: bool, encoding: str, bad: BadLines) -> str:
+    _check_bytes(data, encoding, bad)
+    encoding = _codec(data, encoding)
     try:
         # Strict UTF-8 yields no surrogate, which saves searching the text for one.
-        text, clean = data.decode(encoding), codec == "utf-8"
+        text, clean = data.decode(encoding), encoding == "utf-8"
     except UnicodeError:
         text, clean = data.decode(encoding, errors="mutant_nb.mark"), False
     del data
@@ -215,16 +252,16 @@ def read_text(path: Path, encoding: str, bad: BadLines) -> str:
     return "\n".join(lines)
 
 
-def _refuse_long_line(path: Path, data: bytes) -> None:
+def _refuse_long_line(data: bytes | bytearray, bad: BadLines) -> None:
     """Refuse here what would be too large a document, before it is copied several times."""
     start = 0
     while (end := start + MAX_READ_DOCUMENT_BYTES + 1) <= len(data):
         last = max(data.rfind(b"\n", start, end), data.rfind(b"\r", start, end))
         if last < 0:
-            number = data.count(b"\n", 0, start) + 1
+            number = bad.before + data.count(b"\n", 0, start) + 1
             raise CorpusError(
-                f"{path}, line {number}: over the limit of {MAX_READ_DOCUMENT_BYTES / 1e6:g} MB "
-                "for a document. Split it into lines."
+                f"{bad.path}, line {number}: over the limit of "
+                f"{MAX_READ_DOCUMENT_BYTES / 1e6:g} MB for a document. Split it into lines."
             )
         start = last + 1
 

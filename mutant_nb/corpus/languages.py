@@ -42,7 +42,8 @@ def _codes() -> dict[str, str]:
             continue
         long = [alias for alias, short in aliases.items() if short == locale and len(alias) == 3]
         code = f"{_iso_639_3(locale, long)}_{likely[locale].split('_')[1]}"
-        codes |= dict.fromkeys([locale, name.lower(), *long], code)
+        codes |= dict.fromkeys([locale, *long], code)
+        codes.setdefault(name.lower(), code)  # `ga` is Irish, though a language is named Ga
     for row in language_table():
         names = [row["code"][:3], row["name"].lower(), row["locale"], *row["other_names"].split()]
         codes |= dict.fromkeys(names, row["code"])

@@ -9,7 +9,15 @@ import polars as pl
 
 from mutant_nb.corpus import records
 from mutant_nb.corpus.corpus import Corpus, count_documents, streamed
-from mutant_nb.corpus.decoding import BadLines, check_encoding, read_text
+from mutant_nb.corpus.decoding import (
+    COMPRESSED,
+    PART_BYTES,
+    BadLines,
+    check_encoding,
+    read_bytes,
+    read_in_parts,
+    read_text,
+)
 from mutant_nb.corpus.files import (
     TABLES,
     as_paths,
@@ -23,6 +31,7 @@ from mutant_nb.corpus.languages import CODE, ENGLISH, label
 from mutant_nb.corpus.shards import byte_lengths, gather
 from mutant_nb.corpus.starter import starter_training_text
 from mutant_nb.errors import CorpusError, notify
+from mutant_nb.parallel import in_order
 from mutant_nb.progress import progress
 from mutant_nb.storage import PathLike
 
@@ -168,25 +177,46 @@ def _labelled(table: pl.DataFrame, fallback: str) -> pl.DataFrame:
 def read_files(found: Mapping[Path, str], options: ReadOptions) -> Iterator[Part]:
     """Each file's documents with their language."""
     check_encoding(options.encoding)
+
+    def read(path: Path) -> Iterable[Part]:
+        parts = ((path, _labelled(table, found[path])) for table in _read_file(path, options))
+        # Small files are read side by side; a large one only as its parts are asked for.
+        expansion = 8 if path.suffix.lower() in (*COMPRESSED, ".parquet") else 1
+        return (
+            list(parts)
+            if path.is_file() and path.stat().st_size * expansion < 2 * PART_BYTES
+            else parts
+        )
+
     with progress("Reading", len(found), "file") as bar:
-        for path, fallback in found.items():
-            yield path, _labelled(_read_file(path, options), fallback)
+        for parts in in_order(read, found, local=True, threads=4):
+            yield from parts
             bar.update()
 
 
-def _read_file(path: Path, options: ReadOptions) -> pl.DataFrame:
-    kind = kind_of(path)
+def _read_file(path: Path, options: ReadOptions) -> Iterator[pl.DataFrame]:
+    """Files of lines come a part at a time; the others whole."""
+    kind, column, bad = kind_of(path), options.text_column, BadLines(path, options.skip_bad_lines)
     if kind == ".parquet":
-        return records.from_parquet(path, options.text_column)
-    bad = BadLines(path, options.skip_bad_lines)
-    text = read_text(path, options.encoding, bad)
-    if kind in (".csv", ".tsv"):
-        table = records.from_delimited(text, kind == ".tsv", options.text_column, bad)
+        yield records.from_parquet(path, column)
+    elif kind in (".csv", ".tsv"):
+        yield records.from_delimited(
+            read_text(path, options.encoding, bad), kind == ".tsv", column, bad
+        )
     elif kind in TABLES:
-        table = records.from_json(text, kind != ".json", options.text_column, bad)
+        by_line = records.is_json_lines(read_bytes(path, head_only=True)[0])
+        for text in (
+            read_in_parts(path, options.encoding, bad)
+            if by_line
+            else [read_text(path, options.encoding, bad)]
+        ):
+            yield records.from_json(text, kind != ".json", column, bad)
+    elif is_source_code(path):
+        text = read_text(path, options.encoding, bad).rstrip("\n") + "\n"
+        yield records.from_frame(pl.DataFrame({"text": [text]}), path, None)
     else:
-        # Only `\n` ends a line: `splitlines` would also break at U+2028, U+0085 and form feeds.
-        lines = [text.rstrip("\n") + "\n"] if is_source_code(path) else text.split("\n")
-        table = records.from_frame(pl.DataFrame({"text": lines}), path, None)
+        for text in read_in_parts(path, options.encoding, bad):
+            # Only `\n` ends a line: `splitlines` would also break at U+2028, U+0085 and form feeds.
+            lines = pl.Series("text", [text.removesuffix("\n")]).str.split("\n").explode()
+            yield records.from_frame(lines.to_frame(), path, None)
     bad.tell()
-    return table

@@ -180,6 +180,12 @@ def from_json(text: str, by_line: bool, text_column: str | None, bad: BadLines) 
     return _within_limit(_json_table(text, by_line, text_column, bad), bad.path)
 
 
+def is_json_lines(head: bytes) -> bool:
+    """Whether a file starts with a record or string that ends on its first line, and goes on."""
+    first, _, rest = head.decode("utf-8-sig", errors="replace").lstrip().partition("\n")
+    return bool(rest.strip()) and isinstance(_parse(first), dict | str)
+
+
 def _json_table(text: str, by_line: bool, text_column: str | None, bad: BadLines) -> pl.DataFrame:
     every = text.split("\n")
     lines = [line for line in every if line and not line.isspace()]

@@ -51,6 +51,14 @@ def slices(data: bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> p
     return spans.select(parts.cast(pl.String)).to_series()
 
 
+def compacted(texts: pl.Series) -> pl.Series:
+    """The same texts in bytes of their own: Polars' strings keep alive all that they came from."""
+    parts = [no_text()]
+    for data, ends in map(utf8, batches(texts, SHARD_BYTES)):
+        parts.append(slices(data, ends - np.diff(ends, prepend=0), ends))
+    return pl.concat(parts).alias(texts.name)
+
+
 def document_hashes(texts: pl.Series) -> NDArray[np.uint64]:
     """64 bits a document. Polars' own hash may change between versions; this one cannot."""
     documents = texts.cast(pl.Binary).to_list()

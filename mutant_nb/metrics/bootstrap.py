@@ -14,7 +14,7 @@ from mutant_nb.metrics.formulas import Metric
 
 CONFIDENCE = 0.95
 # Beyond this many, documents are dealt at random into blocks and the blocks are resampled.
-MAX_BLOCKS = 5_000
+MAX_BLOCKS = 1_024
 
 Floats = NDArray[np.float64]
 
@@ -42,7 +42,10 @@ class Bootstrap:
 
         def sums(column: pl.Expr) -> Floats:
             values = tallies.select(column.cast(pl.Float64)).to_series().to_numpy()
-            return weights @ np.bincount(block, values, weights.shape[1])
+            # Not `@`: its threads would go on spinning, on cores that the encoder needs.
+            return np.asarray(
+                np.einsum("rb,b", weights, np.bincount(block, values, weights.shape[1]))
+            )
 
         found = {}
         for name, metric in metrics.items():
@@ -60,9 +63,20 @@ def _draw(
 ) -> tuple[NDArray[np.int64], Floats]:
     """Each document's block, and how often each resample draws each block."""
     random = np.random.default_rng([seed, zlib.crc32(stream.encode())])
-    blocks = min(documents, MAX_BLOCKS)
-    weights = random.multinomial(blocks, np.full(blocks, 1 / blocks), resamples)
-    return random.permutation(documents) % blocks, weights.astype(np.float64)
+    if documents <= MAX_BLOCKS:
+        weights = _weights(random, documents, resamples)
+    else:  # Drawing is slow, and dealing the blocks anew makes the same draws independent.
+        weights = _block_weights(resamples, seed, MAX_BLOCKS)
+    return random.permutation(documents) % weights.shape[1], weights
+
+
+@lru_cache(maxsize=1)
+def _block_weights(resamples: int, seed: int, blocks: int) -> Floats:
+    return _weights(np.random.default_rng(seed), blocks, resamples)
+
+
+def _weights(random: np.random.Generator, blocks: int, resamples: int) -> Floats:
+    return random.multinomial(blocks, np.full(blocks, 1 / blocks), resamples).astype(np.float64)
 
 
 def interval(replicates: Floats | None) -> tuple[float | None, float | None]:

@@ -11,6 +11,7 @@ from mutant_nb.corpus.overlap import count_seen
 from mutant_nb.errors import CorpusError, notify
 from mutant_nb.metrics.formulas import MAX_UNKNOWN_RATE, METRICS
 from mutant_nb.metrics.tally import Tallies, check_sizes, tally
+from mutant_nb.parallel import in_order
 from mutant_nb.progress import progress
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -51,19 +52,26 @@ def take_samples(
     english: dict[str, pl.Series] = {}
     english_hash = text_fingerprint(corpus, ENGLISH) if premium else None
     with progress(f"Evaluating on {corpus.name}", corpus.size * len(tokenizers), "B") as bar:
-        for language in sorted(corpus.languages, key=lambda code: code != ENGLISH):
+
+        def counted(language: str) -> tuple[str, list[Tallies]]:
+            found = [count(t, corpus, language, metrics, bar.update) for t in tokenizers]
+            return text_fingerprint(corpus, language), found
+
+        languages = sorted(corpus.languages, key=lambda code: code != ENGLISH)
+        # Two at once, so that one language's last batch leaves no core idle.
+        results = in_order(counted, languages, local=True, threads=2)
+        for language, (text_hash, found) in zip(languages, results, strict=True):
             if not count_documents(corpus, language):
                 notify(f"{origin(corpus, language)} has no words, so its metrics are null.")
-            text_hash, samples = text_fingerprint(corpus, language), []
-            for tokenizer in tokenizers:
-                found = count(tokenizer, corpus, language, metrics, bar.update)
-                tallies = found.documents
+            samples = []
+            for tokenizer, part in zip(tokenizers, found, strict=True):
+                tallies = part.documents
                 if premium:
                     reference = english.setdefault(tokenizer.name, tallies["tokens"])
                     tallies = tallies.with_columns(english_tokens=reference)
                 samples.append(
                     Sample(
-                        tokenizer, corpus, language, text_hash, tallies, english_hash, found.counts
+                        tokenizer, corpus, language, text_hash, tallies, english_hash, part.counts
                     )
                 )
             yield samples

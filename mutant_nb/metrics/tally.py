@@ -85,7 +85,9 @@ def tally(
     bulk = corpus.size >= _BULK_BYTES
     job = partial(_tally_batch, tokenizer._backend, word_pattern(language), schema, bulk)
     parts, counts = [schema.to_frame()], np.zeros(0, np.int64)
-    for part, found in in_order(job, streamed(corpus, language)):
+    # The fast encoder spreads a large piece over the cores itself, and needs little memory for it.
+    size = _BULK_BYTES if bulk and _only_counted(tokenizer._backend, schema) else 0
+    for part, found in in_order(job, streamed(corpus, language, size)):
         parts.append(part)
         if len(found) > len(counts):
             counts, found = found.copy(), counts
@@ -97,13 +99,19 @@ def tally(
     )
 
 
+def _only_counted(backend: Segmenter, schema: pl.Schema) -> bool:
+    """Whether the number of tokens is all that there is to find out about them."""
+    lossless = isinstance(backend, Backend) and backend.lossless
+    return lossless and not {"placed_words", "round_trips"} & set(schema)
+
+
 def _tally_batch(
     backend: Segmenter, word: str, schema: pl.Schema, bulk: bool, texts: pl.Series
 ) -> tuple[pl.DataFrame, Integers]:
     columns: dict[str, Any] = {"bytes": byte_lengths(texts), "words": texts.str.count_matches(word)}
     if isinstance(backend, Backend):
         ids, tokens = backend.encode_in_bulk(texts) if bulk else backend.encode_flat(texts)
-        if backend.lossless and not {"placed_words", "round_trips"} & set(schema):
+        if _only_counted(backend, schema):
             table = pl.DataFrame(columns).with_columns(tokens=tokens, lost_bytes=0)
             return table.cast(schema), np.bincount(ids)
         cuts = backend.cuts_of(texts, ids, tokens)

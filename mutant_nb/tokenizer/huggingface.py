@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,14 @@ def _unpacked(packed: bytes) -> "HuggingFaceBackend":
 
 
 class HuggingFaceBackend(Backend):
-    def __init__(self, tokenizer: tokenizers.Tokenizer) -> None:
-        """Takes `tokenizer` over, and turns off whatever would change a count."""
+    def __init__(
+        self, tokenizer: tokenizers.Tokenizer, stored: bytes = b"", o200k_ranks: Path | None = None
+    ) -> None:
+        """Takes `tokenizer` over, and turns off whatever would change a count.
+
+        Its JSON and the rank file that it came from, if they are at hand, each save half a second.
+        """
+        self._stored = stored
         tokenizer.no_truncation()
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True
@@ -70,7 +77,7 @@ class HuggingFaceBackend(Backend):
         markers += [SPACE_MARKER for step in steps if step.get("content") == SPACE_MARKER]
         self._marker: str | None = markers[0] if markers else None
         self.lossless = self.byte_level and _keeps_every_byte(tokenizer, steps)
-        self._fast = FastEncoder(self._plain_json, self.encode_flat)
+        self._fast = FastEncoder(tokenizer, self.encode_flat, o200k_ranks)
 
     def __reduce__(self) -> tuple[object, tuple[bytes]]:
         return _unpacked, (self._packed,)
@@ -79,20 +86,12 @@ class HuggingFaceBackend(Backend):
     def _packed(self) -> bytes:
         return zlib.compress(self._json, 1)
 
-    def _plain_json(self) -> bytes:
-        """Without special tokens, which another library would find in the text."""
-        if not self.library.get_added_tokens_decoder():
-            return self._json
-        plain = tokenizers.Tokenizer(self.library.model)
-        plain.pre_tokenizer = self.library.pre_tokenizer
-        return str(plain.to_str()).encode()
-
     def encode_in_bulk(self, texts: pl.Series) -> Encoded:
         return self._fast.encode(texts) if self.lossless else self.encode_flat(texts)
 
     @cached_property
     def _json(self) -> bytes:
-        return str(self.library.to_str()).encode()
+        return self._stored or str(self.library.to_str()).encode()
 
     @cached_property
     def _model(self) -> dict[str, Any]:

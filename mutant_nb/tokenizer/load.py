@@ -216,12 +216,12 @@ def _from_file(path: Path, pattern: str | None) -> Segmenter:
                 f"{path}: a rank file with no known regex. Pass pattern= to mn.load, and save the "
                 "result. For Llama's, install the extra 'baselines'."
             )
-        return HuggingFaceBackend(ranks.from_rank_file(path, data, pattern))
+        return ranks.from_rank_file(path, data, pattern)
     is_json = re.match(rb'\s*\{\s*"', data)
     # Any key of the other formats can also be a token, but a token never maps to an object.
     is_stock = is_json and re.search(rb'"model"\s*:\s*\{', data)
     if is_json and not is_stock and b'"default_num_special_tokens"' in data:
-        return HuggingFaceBackend(ranks.from_tekken(path, data))
+        return ranks.from_tekken(path, data)
     try:
         if not is_json:
             backend = SentencePieceBackend(data)

@@ -13,6 +13,8 @@ import tokenizers
 from mutant_nb.errors import TokenizerError
 from mutant_nb.limits import MAX_LOADED_VOCABULARY, MAX_RANKED_TOKEN_BYTES, parse_json
 from mutant_nb.storage import cached, digest, write_file
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.stock import byte_bpe, to_symbols
 
 _RANK_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*+[A-Za-z0-9+/]++=*[ \t]+\d+\s")
@@ -30,7 +32,7 @@ def is_rank_file(data: bytes) -> bool:
     return _RANK_LINE.match(data) is not None
 
 
-def from_rank_file(path: Path, data: bytes, pattern: str) -> tokenizers.Tokenizer:
+def from_rank_file(path: Path, data: bytes, pattern: str) -> HuggingFaceBackend:
     def convert() -> tokenizers.Tokenizer:
         check_vocabulary(path, sum(1 for _ in re.finditer(rb"\S[^\r\n]*", data)))
         ranks = []
@@ -46,10 +48,13 @@ def from_rank_file(path: Path, data: bytes, pattern: str) -> tokenizers.Tokenize
                 ) from None
         return _convert(path, ranks, pattern)
 
-    return _through_cache(digest(data, pattern), convert)
+    o200k = pattern == PRETOKENIZERS["llama4"].pattern
+    return HuggingFaceBackend(
+        *_through_cache(digest(data, pattern), convert), path if o200k else None
+    )
 
 
-def from_tekken(path: Path, data: bytes) -> tokenizers.Tokenizer:
+def from_tekken(path: Path, data: bytes) -> HuggingFaceBackend:
     def convert() -> tokenizers.Tokenizer:
         try:
             tekken = parse_json(data)
@@ -69,7 +74,7 @@ def from_tekken(path: Path, data: bytes) -> tokenizers.Tokenizer:
             ) from None
         return _convert(path, ranks, pattern)
 
-    return _through_cache(digest(data), convert)
+    return HuggingFaceBackend(*_through_cache(digest(data), convert))
 
 
 def _convert(path: Path, ranks: list[tuple[bytes, int]], pattern: str) -> tokenizers.Tokenizer:
@@ -102,11 +107,15 @@ def _convert(path: Path, ranks: list[tuple[bytes, int]], pattern: str) -> tokeni
         raise TokenizerError(f"{path}: the pattern does not compile ({error}). Mend it.") from None
 
 
-def _through_cache(key: str, convert: Callable[[], tokenizers.Tokenizer]) -> tokenizers.Tokenizer:
+def _through_cache(
+    key: str, convert: Callable[[], tokenizers.Tokenizer]
+) -> tuple[tokenizers.Tokenizer, bytes]:
+    """The tokenizer, and its JSON."""
     path = cached("ranks", f"{key}.json")
     with contextlib.suppress(Exception):  # absent or damaged: convert again
-        return tokenizers.Tokenizer.from_buffer(path.read_bytes())
+        return tokenizers.Tokenizer.from_buffer(stored := path.read_bytes()), stored
     tokenizer = convert()
+    stored = tokenizer.to_str().encode()
     with contextlib.suppress(OSError):
-        write_file(path, tokenizer.to_str())
-    return tokenizer
+        write_file(path, stored)
+    return tokenizer, stored

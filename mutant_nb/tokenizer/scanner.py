@@ -43,11 +43,17 @@ RULES = {
 
 @cache
 def _classes() -> Kinds:
-    everything = np.arange(0x110000, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    table = np.zeros(len(everything), np.uint16)
+    # Planes 4 to 13 are empty, and 15 and 16 are for private use: each is all of one class.
+    points = np.r_[:0x40001, 0xE0000:0xE1000].astype("<u4")
+    text, found = (
+        points.tobytes().decode("utf-32-le", "surrogatepass"),
+        np.zeros(len(points), np.uint16),
+    )
     for bit, members in _CLASSES.items():
-        for run in regex.finditer(f"{members}+", everything):
-            table[run.start() : run.end()] |= bit
+        for run in regex.finditer(f"{members}+", text):
+            found[run.start() : run.end()] |= bit
+    table = np.full(0x110000, found[0x40000])
+    table[points] = found
     return table
 
 

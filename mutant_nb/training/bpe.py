@@ -8,6 +8,7 @@ import tokenizers
 
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import rust_bpe
+from mutant_nb.training.memory import release_freed
 from mutant_nb.training.merges import Merges, Sequences
 from mutant_nb.training.mix import Mix
 from mutant_nb.training.recipe import Recipe
@@ -58,6 +59,7 @@ class Grower:
         recipe, tokens = self.recipe, list(start.tokens)
         if (wanted := size - len(tokens)) <= 0:
             return start
+        release_freed()
         if recipe.engine == "numba":
             from mutant_nb.training import engine
 

@@ -32,9 +32,9 @@ def count_shard(shard: Shard, pattern: str, normalizer: str) -> pl.DataFrame:
     from mutant_nb.training.words import distinct
 
     data, ends, _ = pretokenize(normalized(shard.texts(), normalizer), pattern)
-    numbers, starts, stops = distinct(np.frombuffer(data, np.uint8), ends)
-    table = pl.DataFrame({"pretoken": slices(data, starts, stops), "count": np.bincount(numbers)})
-    return compacted(table)
+    numbers, spelled, bounds = distinct(np.frombuffer(data, np.uint8), ends)
+    pretokens = slices(spelled.tobytes(), bounds[:-1], bounds[1:])
+    return pl.DataFrame({"pretoken": pretokens, "count": np.bincount(numbers)})
 
 
 def counted(corpus: Corpus, pattern: str, normalizer: str) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -71,17 +71,12 @@ def _stored_at(shard: Shard, pattern: str, normalizer: str) -> Path | None:
 def _store(table: pl.DataFrame, path: Path | None) -> None:
     if path:  # a full or read-only cache costs the next run its head start, and no more
         with contextlib.suppress(OSError), staged(path) as temporary, temporary.open("wb") as file:
-            table.write_ipc(file, compression="lz4", compat_level=pl.CompatLevel.oldest())
+            table.write_ipc(file, compression="uncompressed")
 
 
 def totals(table: pl.DataFrame) -> pl.DataFrame:
     """One row a pre-token, in no particular order."""
     return table.group_by("pretoken").agg(pl.col("count").sum())
-
-
-def compacted(table: pl.DataFrame) -> pl.DataFrame:
-    """The same rows with bytes of their own. Polars' strings keep alive all that they came from."""
-    return table.with_columns(pl.col("pretoken") + "")
 
 
 def summed(table: pl.DataFrame) -> pl.DataFrame:

@@ -14,7 +14,7 @@ from mutant_nb.training.merges import Merge, Sequences
 from mutant_nb.training.scores import Score, bpe_frequency, fields_read
 
 MAX_NODES = 2**31 - 1  # positions are 32-bit; counts are 64-bit
-_LEAST_HEAP = 20_000  # pairs let into the heap each time that it runs empty
+_LEAST_HEAP = 20_000  # pairs let into the heap when it runs empty or is crowded
 _NODES_A_CALL = 250_000  # so that Python sees Ctrl-C between calls
 
 
@@ -32,11 +32,12 @@ def learn_merges(
     state = _start(rows, tokens, _rule(score, native.address if native else 0))
     del rows
     spelled, ids = list(tokens), {token: index for index, token in enumerate(tokens)}
-    pair = k.best_pair(state, NONE, NONE, NONE)
+    pair, crowded = k.best_pair(state, NONE, NONE, NONE), 0
     with progress(stage, expected, "token") as bar:
         while True:
-            while pair == NONE and state.floor[0] > -math.inf:
-                pair = _lower_floor(state)
+            while (pair == NONE and state.floor[0] > -math.inf) or state.totals[k.HEAP] > crowded:
+                pair = _move_floor(state)
+                crowded = 4 * max(_LEAST_HEAP, state.totals[k.HEAP])
             if (undefined := state.totals[k.UNDEFINED]) != NONE:
                 left, right = (spelled[state.pairs[side][undefined]] for side in ("left", "right"))
                 raise SettingError(
@@ -68,8 +69,8 @@ def _rule(score: Score, address: int) -> k.Large:
     return rule
 
 
-def _lower_floor(state: k.State) -> int:
-    """Let the next best pairs into the empty heap. Most pairs are too rare ever to get there."""
+def _move_floor(state: k.State) -> int:
+    """Leave just the leading pairs in the heap. Most pairs are too rare ever to lead."""
     scores = state.pairs["score"][: state.totals[k.PAIRS]]
     place = len(scores) - max(_LEAST_HEAP, len(scores) // 50)
     state.floor[0] = np.partition(scores, place)[place] if place > 0 else -math.inf
@@ -101,12 +102,12 @@ def _start(rows: Sequences, tokens: Sequence[bytes], rule: k.Large) -> k.State:
         tokens=np.array([[0, len(token), NONE, NONE] for token in tokens], np.int64),
         pairs=np.zeros(0, k.PAIR_TYPE),
         extras=np.zeros((0, 3), np.int64),
-        pool=np.zeros(size + size // 4, np.int32),
-        fresh=np.zeros(2 * size, np.int32),
+        pool=np.zeros(size + size // 8, np.int32),
+        fresh=np.zeros((2 * size, 2), np.int32),
         heap=np.zeros(0, np.int32),
         pending=np.zeros(0, np.int32),
         beside=np.full((len(tokens), 2), NONE, np.int32),
-        totals=np.array([0, 0, 0, 0, 0, 0, NONE], np.int64),
+        totals=np.array([0, 0, 0, 0, 0, 0, 0, NONE], np.int64),
         floor=np.array([-math.inf if rule[k.READS_TOTAL] == k.FREELY else math.inf]),
         rule=rule,
         waiting=nodes_of(rows.waiting).astype(np.int32),
@@ -114,7 +115,7 @@ def _start(rows: Sequences, tokens: Sequence[bytes], rule: k.Large) -> k.State:
     )
     k.lay_out(
         state,
-        np.require(rows.ids, np.int32, ["C", "W"]),
+        rows.ids,
         np.array(rows.lengths, np.int64),
         weight_of_row,
     )

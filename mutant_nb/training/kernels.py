@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import float64
+from numba import float64, int64, void
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -28,7 +28,7 @@ DISJOINT, WITHIN, ACROSS = range(3)
 # Columns of `tokens`. AS_LEFT and AS_RIGHT start chains of all pairs that hold the token.
 FREQUENCY, LENGTH, AS_LEFT, AS_RIGHT = range(4)
 # Entries of `totals`.
-TOKENS, PAIRS, HEAP, PENDING, POOL, STEP, UNDEFINED = range(7)
+TOKENS, PAIRS, HEAP, PENDING, POOL, STEP, FIRST_NEW, UNDEFINED = range(8)
 # Entries of `rule`, and the ways in which a score may depend on N.
 ADDRESS, MIN_COUNT, READS_TOKENS, READS_DISJOINT, READS_TOTAL = range(5)
 NOT_AT_ALL, FALLING, FREELY = range(3)
@@ -40,6 +40,8 @@ PAIR_TYPE = np.dtype(
     + [(name, "i4") for name in _SMALL_FIELDS.split()],
     align=True,
 )
+
+_AHEAD = 8  # entries of a list
 
 Small = NDArray[np.int32]
 Large = NDArray[np.int64]
@@ -53,7 +55,7 @@ class State(NamedTuple):
     pairs: Any
     extras: Large
     pool: Small
-    fresh: Small  # the nodes that got a new pair in this step
+    fresh: Small  # (node, pair) for the nodes that got a new pair in this step
     heap: Small
     pending: Small  # the pairs whose counts changed in this step
     #: For each token, the last pair that it made with a new token: on its left, and on its right.
@@ -76,6 +78,22 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), unpacked)
 
     return float64(address, arguments), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_: Any, array: Any, row: Any) -> Any:
+    """Ask for a row ahead of its use: most of a merge's time goes in waiting for memory."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        table = context.make_array(array)(context, builder, values[0])
+        offset = builder.mul(values[1], builder.extract_value(table.strides, 0))
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        address = builder.gep(builder.bitcast(table.data, pointer), [offset])
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [address, number(1), number(3), number(1)])
+
+    return void(array, int64), generate
 
 
 @inlined
@@ -112,20 +130,6 @@ def _tally(s: State, node: int, pair: int, sign: int) -> None:
         p.touched = s.totals[STEP]
         s.pending[s.totals[PENDING]] = pair
         s.totals[PENDING] += 1
-
-
-@inlined
-def _link(s: State, node: int, token: int) -> None:
-    """Count the pair that starts at a node, if there is one. One of its tokens is the new one."""
-    left = s.nodes[node, SYMBOL]
-    right = s.nodes[_next(s, node), SYMBOL] if left != NONE else NONE
-    if right != NONE:
-        other, side = (right, 1) if left == token else (left, 0)
-        pair = s.beside[other, side]
-        if pair == NONE or s.pairs[pair].left != left or s.pairs[pair].right != right:
-            pair = s.beside[other, side] = _new_pair(s, left, right)
-        s.nodes[node, PAIR] = pair
-        _tally(s, node, pair, 1)
 
 
 @inlined
@@ -262,14 +266,14 @@ def best_pair(s: State, left: int, right: int, merged: int) -> int:
 
 
 @in_place
-def lay_out(s: State, ids: Small, lengths: Large, weight_of_row: Large) -> None:
+def lay_out(s: State, ids: Any, lengths: Large, weight_of_row: Large) -> None:
     """Each row after a node of no token, and two more of those at the end."""
     node = source = 0
     for row in range(len(lengths)):
         weight = s.weights[weight_of_row[row]]
         s.nodes[node, SYMBOL] = s.nodes[node, PAIR] = NONE
         for _ in range(lengths[row]):
-            node, symbol, source = node + 1, ids[source], source + 1
+            node, symbol, source = node + 1, np.int32(ids[source]), source + 1
             s.nodes[node, SYMBOL], s.nodes[node, PAIR] = symbol, NONE
             s.nodes[node, WEIGHT] = weight_of_row[row]
             if symbol != NONE:
@@ -303,20 +307,17 @@ def count_pairs(s: State, slots: Large, start: int, stop: int) -> None:
 
 
 @inlined
-def _list(s: State, first_pair: int, count: int, everywhere: bool) -> None:
-    """List the nodes of the pairs from `first_pair` on: a counting sort of all, or the fresh."""
-    for index in range(count):
-        pair = s.nodes[index if everywhere else s.fresh[index], PAIR]
-        if pair != NONE:
-            s.pairs[pair].size += 1
+def _make_room(s: State, first_pair: int) -> None:
+    """Give each pair from this one on as much of the pool as its size, and empty its list."""
     for pair in range(first_pair, s.totals[PAIRS]):
         p = s.pairs[pair]
         p.start, s.totals[POOL], p.size = s.totals[POOL], s.totals[POOL] + p.size, 0
-    for index in range(count):
-        node = index if everywhere else s.fresh[index]
-        if s.nodes[node, PAIR] != NONE:
-            p = s.pairs[s.nodes[node, PAIR]]
-            s.pool[p.start + p.size], p.size = node, p.size + 1
+
+
+@inlined
+def _append(s: State, pair: int, node: int) -> None:
+    p = s.pairs[pair]
+    s.pool[p.start + p.size], p.size = node, p.size + 1
 
 
 @in_place
@@ -325,14 +326,49 @@ def list_nodes(s: State) -> None:
     s.totals[POOL] = 0
     for pair in range(s.totals[PAIRS]):
         s.pairs[pair].size = 0
-    _list(s, 0, len(s.nodes), True)
+    for node in range(len(s.nodes)):
+        if s.nodes[node, PAIR] != NONE:
+            s.pairs[s.nodes[node, PAIR]].size += 1
+    _make_room(s, 0)
+    for node in range(len(s.nodes)):
+        if s.nodes[node, PAIR] != NONE:
+            _append(s, s.nodes[node, PAIR], node)
+
+
+@inlined
+def _relink(s: State, node: int, token: int, used: int) -> int:
+    """Count the pair that now starts at a node, if any, and note it in `fresh`."""
+    left = s.nodes[node, SYMBOL]
+    right = s.nodes[_next(s, node), SYMBOL] if left != NONE else NONE
+    if right == NONE:
+        return used
+    other, side = (right, 1) if left == token else (left, 0)
+    pair = s.beside[other, side]
+    if pair < s.totals[FIRST_NEW] or s.pairs[pair].left != left or s.pairs[pair].right != right:
+        pair = s.beside[other, side] = _new_pair(s, left, right)
+    s.nodes[node, PAIR], s.fresh[used, 0], s.fresh[used, 1] = pair, node, pair
+    s.pairs[pair].size += 1
+    _tally(s, node, pair, 1)
+    return used + 1
+
+
+@inlined
+def _look_ahead(s: State, index: int, stop: int) -> None:
+    if index + 2 * _AHEAD < stop:
+        _prefetch(s.nodes, s.pool[index + 2 * _AHEAD] - 2)
+        _prefetch(s.nodes, s.pool[index + 2 * _AHEAD] + 3)
+    if index + _AHEAD < stop and s.nodes[s.pool[index + _AHEAD], PAIR] != NONE:
+        node = s.pool[index + _AHEAD]
+        _prefetch(s.pairs, s.nodes[_previous(s, node), PAIR])
+        _prefetch(s.pairs, s.nodes[_next(s, node), PAIR])
 
 
 @inlined
 def _merge_at(s: State, pair: int, token: int) -> tuple[int, int]:
     """Merge each occurrence. Returns their weight, and how many nodes in `fresh` have new pairs."""
-    merged, used, fresh = 0, 0, s.fresh
-    for index in range(s.pairs[pair].start, s.pairs[pair].start + s.pairs[pair].size):
+    merged, used, stop = 0, 0, s.pairs[pair].start + s.pairs[pair].size
+    for index in range(s.pairs[pair].start, stop):
+        _look_ahead(s, index, stop)
         node = s.pool[index]
         if s.nodes[node, PAIR] != pair:
             continue
@@ -350,19 +386,13 @@ def _merge_at(s: State, pair: int, token: int) -> tuple[int, int]:
             end = len(s.nodes)
             if node - end >= -len(s.marks) and s.marks[second - end] & (CUT_BEFORE | CUT_INSIDE):
                 s.marks[node - end] |= CUT_INSIDE
-            _link(s, before, token)
-            _link(s, node, token)
-            if not used or fresh[used - 1] != before:
-                fresh[used], used = before, used + 1
-            fresh[used], used = node, used + 1
+            used = _relink(s, node, token, _relink(s, before, token, used))
             merged += s.weights[row]
             whole = s.nodes[before, SYMBOL] == NONE and s.nodes[after, SYMBOL] == NONE
             if whole and row + 1 < len(s.offsets):  # it may now pair with its neighbours in lines
                 for gap in s.waiting[s.offsets[row] : s.offsets[row + 1]]:
                     s.nodes[gap, SYMBOL] = token
-                    _link(s, _previous(s, gap), token)
-                    _link(s, gap, token)
-                    fresh[used], fresh[used + 1], used = _previous(s, gap), gap, used + 2
+                    used = _relink(s, gap, token, _relink(s, _previous(s, gap), token, used))
             node = after
     return merged, used
 
@@ -384,12 +414,14 @@ def advance(s: State, pair: int, token: int) -> int:
             elif p.right == token:
                 s.beside[p.left, 0] = other
 
-    first_new = s.totals[PAIRS]
+    s.totals[FIRST_NEW] = 0 if known else s.totals[PAIRS]
     merged, used = _merge_at(s, pair, token)
     if known or s.totals[POOL] + used > len(s.pool):
         list_nodes(s)
     else:
-        _list(s, first_new, used, False)
+        _make_room(s, s.totals[FIRST_NEW])
+        for index in range(used):
+            _append(s, s.fresh[index, 1], s.fresh[index, 0])
     s.tokens[left, FREQUENCY] -= merged
     s.tokens[right, FREQUENCY] -= merged
     s.tokens[token, FREQUENCY] += merged

@@ -15,15 +15,17 @@ from mutant_nb.tokenizer.backend import Integers
 
 Merge = tuple[bytes, bytes]
 
+Ids = NDArray[np.int32 | np.uint8]  # the narrower while there are only bytes
+
 _SPACE = ord(" ")
-_BYTE_IDS = np.argsort(stock.BYTE_ORDER).astype(np.int32)
+_BYTE_IDS = np.argsort(stock.BYTE_ORDER).astype(np.uint8)
 
 
 @dataclass(frozen=True)
 class Sequences:
     """Weighted rows of token ids, laid end to end."""
 
-    ids: NDArray[np.int32]
+    ids: Ids
     lengths: Integers
     counts: Integers
     #: For the last len(gold_cuts) ids, which spell a lexicon: whether a morph starts there.
@@ -71,11 +73,11 @@ class Merges:
         """Each pre-token of a count table under the merges so far."""
         texts, weights = counts["pretoken"], counts["count"].to_numpy()
         parts = list(in_order(self._encoder(), batches(texts, SHARD_BYTES), local=True))
-        ids = np.concatenate([np.zeros(0, np.int32), *(ids for ids, _ in parts)])
+        ids = np.concatenate([np.zeros(0, np.uint8), *(ids for ids, _ in parts)])
         lengths = np.concatenate([np.zeros(0, np.int64), *(lengths for _, lengths in parts)])
         return Sequences(ids, lengths, weights)
 
-    def _encoder(self) -> Callable[[pl.Series], tuple[NDArray[np.int32], Integers]]:
+    def _encoder(self) -> Callable[[pl.Series], tuple[Ids, Integers]]:
         if not self.pairs:
             return _as_bytes
         from mutant_nb.training import words
@@ -86,15 +88,15 @@ class Merges:
         joins_a_space = np.zeros(256, bool)
         joins_a_space[[left[-1] for left, right in self.pairs if right[0] == _SPACE]] = True
 
-        def encode(texts: pl.Series) -> tuple[NDArray[np.int32], Integers]:
+        def encode(texts: pl.Series) -> tuple[Ids, Integers]:
             raw, rows = utf8(texts)
             data = np.frombuffer(raw, np.uint8)
             # Text may be cut where no merge reaches across, so each distinct word is encoded once.
             spaces = np.flatnonzero(data[1:] == _SPACE)
             ends = np.concatenate([rows, spaces[~joins_a_space[data[spaces]]] + 1])
             ends.sort(kind="stable")
-            word, starts, stops = words.distinct(data, ends)
-            ids, lengths = words.apply_merges(data, starts, stops, _BYTE_IDS, table)
+            word, spelled, bounds = words.distinct(data, ends)
+            ids, lengths = words.apply_merges(spelled, bounds, _BYTE_IDS, table)
             placed = np.cumsum(lengths[word])
             shift = np.repeat(np.cumsum(lengths)[word] - placed, lengths[word])
             row_ends = placed[np.searchsorted(ends, rows)]
@@ -103,6 +105,6 @@ class Merges:
         return encode
 
 
-def _as_bytes(texts: pl.Series) -> tuple[NDArray[np.int32], Integers]:
+def _as_bytes(texts: pl.Series) -> tuple[Ids, Integers]:
     data, ends = utf8(texts)
     return _BYTE_IDS[np.frombuffer(data, np.uint8)], np.diff(ends, prepend=0)

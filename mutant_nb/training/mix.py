@@ -10,13 +10,14 @@ import polars as pl
 from mutant_nb.corpus.corpus import Corpus, sample_share
 from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.corpus.scripts import main_scripts
+from mutant_nb.corpus.shards import compacted
 from mutant_nb.errors import SettingError
-from mutant_nb.training.counts import SCHEMA, compacted, counted, totals
+from mutant_nb.training.counts import SCHEMA, counted, totals
 from mutant_nb.training.memory import Sample, thinned
 
 # Weighted counts are whole numbers of this fraction of an occurrence, so their sums are exact.
 _PARTS = 1024
-_FOLD_ROWS = 2_000_000
+_FOLD_ROWS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Mix:
             kept = thinned(table, size, random) if size else table
             if dropped := dropped + table.height - kept.height:
                 self.thinning["pretokens_dropped"] = dropped
-            return compacted(kept)
+            return kept
 
         for language, part in counted(self.corpus, pattern, self.normalizer):
             if self.by_language or self.by_script:
@@ -90,7 +91,7 @@ class Mix:
             if (waiting := waiting + part.height) > max(_FOLD_ROWS, parts[0].height):
                 # Twice the room, so that a pre-token's count has time to build up.
                 table, waiting = folded(room and 2 * room), 0
-                parts.append(table)
+                parts.append(table.with_columns(compacted(table["pretoken"])))
         return folded(room)
 
 

@@ -42,7 +42,7 @@ def with_neighbours(lines: pl.DataFrame, pattern: str) -> Sequences:
     table = summed(pl.DataFrame({"pretoken": parts, "count": weights}))
     words = Merges().encode(table)
     word = parts.cast(pl.Enum(table["pretoken"])).to_physical().to_numpy()
-    one_byte = np.where(words.lengths == 1, words.ids[np.cumsum(words.lengths) - 1], -1)
+    one_byte = np.where(words.lengths == 1, words.ids[np.cumsum(words.lengths) - 1], np.int32(-1))
     rows = Sequences(one_byte.astype(np.int32)[word], lengths, lines["count"].to_numpy())
     return replace(
         words.followed_by(rows),

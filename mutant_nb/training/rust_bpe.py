@@ -21,7 +21,9 @@ def learn_merges(rows: Sequences, tokens: Sequence[bytes], wanted: int, stage: s
             "Over 2 GB of text could overflow the Rust trainer's counts. Pass engine='numba'."
         )
     first = 0x100 if len(tokens) == 256 else 0x10000  # the lower range takes half the bytes
-    points = np.insert(rows.ids + first, np.cumsum(rows.lengths), ord("\n")).astype("<u4")
+    points = np.insert(
+        rows.ids.astype(np.int32) + first, np.cumsum(rows.lengths), ord("\n")
+    ).astype("<u4")
     words = points.tobytes().decode("utf-32-le").split("\n")[:-1]
     table = pl.DataFrame({"word": words, "count": rows.counts}).filter(rows.lengths > 1)
     alphabet = "".join(map(chr, range(first, first + len(tokens))))

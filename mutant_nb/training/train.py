@@ -60,7 +60,11 @@ def train(
 def estimate_memory(corpus: Source, algorithm: str | None = None, **settings: Any) -> float:
     """The gigabytes that `train` would take on all of this text, if nothing were sampled."""
     recipe, _ = plan_training(settings.pop("recipe", None), settings | {"algorithm": algorithm})
-    size = training_text(as_corpus(corpus), recipe).size
+    return needed_memory(as_corpus(corpus), recipe)
+
+
+def needed_memory(corpus: Corpus, recipe: Recipe) -> float:
+    size = corpus.select(recipe.languages or corpus.languages).size
     return memory.estimate(size, _with_engine(size, recipe).memory_costs)
 
 

@@ -1,6 +1,11 @@
 """Compiled loops over pieces of text: finding the distinct ones, and applying merges to them."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import int64
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from mutant_nb.jit import compiled, inlined
@@ -13,45 +18,60 @@ Small = NDArray[np.int32]
 _NEVER = 1 << 62
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _eight_bytes(_: Any, data: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.gep(
+            context.make_array(data)(context, builder, values[0]).data, [values[1]]
+        )
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return int64(data, int64), generate
+
+
 @inlined
-def _equal(data: Bytes, first: int, second: int, length: int) -> bool:
-    differences = 0
-    for index in range(length):
-        differences |= data[first + index] ^ data[second + index]
-    return differences == 0
+def _chunk(data: Bytes, at: int, left: int) -> int:
+    """The next bytes as one number: eight, or as many as are left of the piece."""
+    if at + 8 <= len(data):
+        return int(_eight_bytes(data, at) << 8 * max(8 - left, 0))
+    value = 0
+    for index in range(min(left, 8)):
+        value |= int(np.int64(data[at + index]) << 8 * (index + max(8 - left, 0)))
+    return value
 
 
 @compiled
-def distinct(data: Bytes, ends: Integers) -> tuple[Small, Integers, Integers]:
-    """Each piece's number among the distinct ones, and where each of those starts and ends."""
+def distinct(data: Bytes, ends: Integers) -> tuple[Small, Bytes, Integers]:
+    """Each piece's number among the distinct ones; and those end to end, with their bounds."""
     size = 2
     while size < 1.25 * len(ends):
         size *= 2
-    slots, numbers = np.full(size, NONE, np.int32), np.empty(len(ends), np.int32)
-    spans, found, start = np.empty((len(ends), 3), np.int64), 0, 0
+    slots, numbers = np.zeros(size, np.int32), np.empty(len(ends), np.int32)
+    kept, bounds = np.empty(len(data), np.uint8), np.zeros(len(ends) + 1, np.int64)
+    found = start = 0
     for piece, end in enumerate(ends):
-        code = end - start
-        for index in range(start, end):
-            code = (code ^ data[index]) * 1099511628211  # FNV-1a
-        slot = (code ^ code >> 32) & (size - 1)
-        while slots[slot] != NONE:
-            first, last, theirs = (
-                spans[slots[slot], 0],
-                spans[slots[slot], 1],
-                spans[slots[slot], 2],
-            )
-            if (
-                theirs == code
-                and last - first == end - start
-                and _equal(data, first, start, end - start)
-            ):
-                break
+        code = length = end - start
+        for at in range(start, end, 8):
+            code = (code ^ _chunk(data, at, end - at)) * -7046029254386353131
+            code = (code ^ code >> 32) * -7046029254386353131
+        slot = (code >> 32) & (size - 1)
+        while slots[slot]:  # a number plus one
+            first, same = bounds[slots[slot] - 1], 0
+            if bounds[slots[slot]] - first == length:
+                while same < length and _chunk(kept, first + same, length - same) == _chunk(
+                    data, start + same, length - same
+                ):
+                    same += 8
+                if same >= length:
+                    break
             slot = (slot + 1) & (size - 1)
-        if slots[slot] == NONE:
-            spans[found, 0], spans[found, 1], spans[found, 2] = start, end, code
-            slots[slot], found = found, found + 1
-        numbers[piece], start = slots[slot], end
-    return numbers, spans[:found, 0].copy(), spans[:found, 1].copy()
+        if not slots[slot]:
+            for at in range(length):
+                kept[bounds[found] + at] = data[start + at]
+            bounds[found + 1], found = bounds[found] + length, found + 1
+            slots[slot] = found
+        numbers[piece], start = slots[slot] - 1, end
+    return numbers, kept[: bounds[found]], bounds[: found + 1]
 
 
 @compiled
@@ -76,10 +96,10 @@ def _rank(table: Integers, left: int, right: int) -> int:
 
 @compiled
 def apply_merges(
-    data: Bytes, starts: Integers, ends: Integers, byte_ids: Small, table: Integers
+    data: Bytes, bounds: Integers, byte_ids: Bytes, table: Integers
 ) -> tuple[Small, Integers]:
     """The ids of these short pieces end to end, and how many each has."""
-    lengths = ends - starts
+    starts, lengths = bounds[:-1], bounds[1:] - bounds[:-1]
     ids, ranks, used = np.empty(lengths.sum(), np.int32), np.empty(lengths.max(), np.int64), 0
     for piece in range(len(starts)):
         size = lengths[piece]

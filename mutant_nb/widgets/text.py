@@ -7,11 +7,12 @@ from pathlib import Path
 
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, sample_evenly, total_bytes
+from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_evenly
 from mutant_nb.corpus.datasets import HOLD_OUT_ONE_IN, hold_out, is_data_folder, open_data
 from mutant_nb.corpus.languages import CODE, language_name
 from mutant_nb.corpus.overlap import unseen
 from mutant_nb.corpus.read import ReadOptions, Source, as_corpus, read_corpus
+from mutant_nb.corpus.shards import total_bytes
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import CorpusError
 
@@ -64,9 +65,9 @@ def _sample(corpus: Corpus, part: str) -> Corpus:
     cut = pl.col("text").str.head(SAMPLE_BYTES).str.extract_all(part).explode().drop_nulls()
     cut = cut.str.strip_chars() if part == _SENTENCE else cut
     parts = {code: chosen.texts(code).to_frame().select(cut)["text"] for code in chosen.languages}
-    return _filled(sample_evenly(Corpus(parts, corpus.name), SAMPLE_BYTES))
+    return _filled(sample_evenly(corpus_of(parts, corpus.name), SAMPLE_BYTES))
 
 
 def _filled(corpus: Corpus) -> Corpus:
     texts = {code: corpus.texts(code) for code in corpus.languages}
-    return Corpus({code: kept for code, kept in texts.items() if len(kept)}, corpus.name)
+    return corpus_of({code: kept for code, kept in texts.items() if len(kept)}, corpus.name)
