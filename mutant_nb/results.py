@@ -107,22 +107,24 @@ def is_results_file(path: Path) -> bool:
         return False
 
 
+def to_csv(table: pl.DataFrame, digits: int | None = None) -> str:
+    guarded = table.with_columns(pl.col(pl.String).str.replace(_FORMULA_START, "'$1"))
+    return guarded.write_csv(float_precision=digits)
+
+
 def save_results(results: pl.DataFrame, path: PathLike) -> None:
     """Write a results table as `.csv` or `.parquet`, with its format version."""
     path = results_path(path)
     table = results.with_columns(format_version=FORMAT_VERSION)
     if path.suffix.lower() == ".csv":
-        guarded = table.with_columns(pl.col(pl.String).str.replace(_FORMULA_START, "'$1"))
-        update_file(path, guarded.write_csv())
+        update_file(path, to_csv(table))
     else:
         update_file(path, to_parquet(table))
 
 
 def save_summary(table: pl.DataFrame, path: Path, digits: int) -> None:
     """Write a small CSV that accompanies a results table, under the same format version."""
-    update_file(
-        path, table.with_columns(format_version=FORMAT_VERSION).write_csv(float_precision=digits)
-    )
+    update_file(path, to_csv(table.with_columns(format_version=FORMAT_VERSION), digits))
 
 
 def _check_filled(column: pl.Series) -> None:

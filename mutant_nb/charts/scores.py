@@ -35,7 +35,8 @@ def _scale(values: pl.Series) -> alt.Scale:
 
 
 def _digits(values: pl.Series) -> str:
-    return ",.0f" if max(values, default=0) >= 1000 else ".2f"
+    high = max(values, default=0)
+    return ",.0f" if high >= 1000 else ".2f" if high > 1 else ".3f"
 
 
 def _title(rows: pl.DataFrame, text: str, flag_mark: str) -> alt.Title:
@@ -101,7 +102,9 @@ def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerC
     rows = rows.with_columns(end=pl.max_horizontal("value", "high"))
     shown = rows["tokenizer"].to_list()
     title = style.axis_title(metric, f", {MACRO}" if several else "")
-    base = alt.Chart().encode(y=alt.Y("tokenizer:N", sort=shown, title=None))
+    base = alt.Chart().encode(
+        y=alt.Y("tokenizer:N", sort=shown, title=None, axis=alt.Axis(labelLimit=300))
+    )
     bars = base.mark_bar().encode(
         alt.X("value:Q", title=title),
         color=alt.Color("tokenizer:N", scale=style.marks(results, shown)[0], legend=None),
@@ -128,7 +131,7 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
     )
     shown = rows["tokenizer"].unique(maintain_order=True).to_list()
     base = alt.Chart().encode(
-        alt.X("tokenizer:N", sort=shown, title=None, axis=alt.Axis(orient="top", labelAngle=-30)),
+        alt.X("tokenizer:N", sort=shown, title=None, axis=alt.Axis(orient="top", labelAngle=-35)),
         alt.Y("label:N", title=None, axis=alt.Axis(labelLimit=260)),
         tooltip=_tooltip("value", "low", "high"),
     )

@@ -1,6 +1,8 @@
 """What the charts share: one colour and shape for a tokenizer, labels, and axis titles."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import count
 
 import altair as alt
@@ -11,11 +13,13 @@ from mutant_nb.metrics.formulas import METRICS
 
 WIDTH = 560
 ROW = 20
+LEGEND = alt.Legend(labelLimit=330, symbolOpacity=1)
 
-# Okabe and Ito's colours, then Paul Tol's muted ones: both suit colour-blind readers.
+# Okabe and Ito's colours, then Paul Tol's: both suit colour-blind readers.
 COLOURS = (
     *("#0072B2", "#D55E00", "#009E73", "#56B4E9", "#E69F00", "#CC79A7", "#000000"),
     *("#999933", "#882255", "#332288", "#888888", "#44AA99", "#AA4499", "#117733"),
+    *("#CC6677", "#DDCC77", "#661100", "#6699CC"),
 )
 SHAPES = ("circle", "square", "diamond", "triangle-up", "cross")
 # The usual tokenizers look the same in every chart, whatever else is in it.
@@ -23,13 +27,31 @@ _USUAL = (
     *("mutant-indic", "llama4", "mutant", "bpe_frequency", "unigram_lm"),
     *("llama3", "tekken", "xlm-r", "gpt2"),
 )
+_fixed: ContextVar[Mapping[str, int] | None] = ContextVar("slots", default=None)
 
 
-def slots(tokenizers: Iterable[str]) -> dict[str, int]:
-    names = list(dict.fromkeys(tokenizers))
-    taken = {name: _USUAL.index(name) for name in names if name in _USUAL}
-    free = (slot for slot in count() if slot not in taken.values())
-    return {name: taken[name] if name in taken else next(free) for name in names}
+def slots(tokenizers: Iterable[str]) -> Mapping[str, int]:
+    return _fixed.get() or shared_slots([tokenizers])
+
+
+def shared_slots(groups: Iterable[Iterable[str]]) -> dict[str, int]:
+    """One slot for each name, such that no two that appear in a group together share one."""
+    lists = [list(dict.fromkeys(group)) for group in groups]
+    taken = {name: _USUAL.index(name) for names in lists for name in names if name in _USUAL}
+    for name in (name for names in lists for name in names if name not in taken):
+        used = {taken.get(other) for names in lists if name in names for other in names}
+        taken[name] = next(slot for slot in count() if slot not in used)
+    return taken
+
+
+@contextmanager
+def using_slots(fixed: Mapping[str, int]) -> Iterator[None]:
+    """Charts made within this block take their colours from these slots."""
+    token = _fixed.set(fixed)
+    try:
+        yield
+    finally:
+        _fixed.reset(token)
 
 
 def marks(results: pl.DataFrame, shown: list[str]) -> tuple[alt.Scale, alt.Scale]:

@@ -24,6 +24,7 @@ from mutant_nb.progress import progress
 from mutant_nb.reports.experiment import listed, open_for_training, output_folder, training_bytes
 from mutant_nb.reports.markup import fragment
 from mutant_nb.reports.measure import run_measured
+from mutant_nb.reports.sets import save_mixes
 from mutant_nb.reports.study import TRAINING_CODE, StoredTallies, code_hash
 from mutant_nb.results import save_results, save_summary
 from mutant_nb.storage import PathLike, digest, to_json, to_parquet, update_file
@@ -139,6 +140,7 @@ def run_benchmark(
     )
     save_results(results, folder / "results.parquet")
     save_summary(table, folder / "costs.csv", digits=1)
+    save_mixes({tokenizer.name: text.languages for tokenizer in trained}, folder)
     return Benchmark(results, table, text.languages, opened.is_starter)
 
 

@@ -12,8 +12,9 @@ from mutant_nb.corpus.languages import language_name
 from mutant_nb.errors import SettingError, suggestion
 from mutant_nb.progress import progress
 from mutant_nb.reports.execute import Job, run_notebooks
-from mutant_nb.reports.pages import Page, render
+from mutant_nb.reports.pages import REFERENCE, Page, render
 from mutant_nb.reports.report import Report
+from mutant_nb.reports.sets import set_files
 from mutant_nb.reports.study import Request, code_hash, run_study
 from mutant_nb.storage import bundled, digest, to_json, update_file, write_file
 
@@ -77,7 +78,8 @@ def _check_notebooks(folder: Path) -> None:
 def _pages(report: Report) -> list[Page]:
     codes = sorted(report.results["language"].unique(), key=lambda c: language_name(c).lower())
     return [
-        Page("overview", "", "Overview"),
+        Page("overview", "", "Dashboard"),
+        Page("overview", REFERENCE, "Reference results"),
         *(Page("tokenizer", name, name) for name in report.tokenizers["tokenizer"]),
         *(Page("language", code, language_name(code)) for code in codes),
     ]
@@ -85,6 +87,8 @@ def _pages(report: Report) -> list[Page]:
 
 def _job(page: Page, notebooks: Path | None) -> Job:
     name = f"{page.notebook}.ipynb"
+    if not page.group and page.subject == REFERENCE:
+        return Job(bundled("notebooks", name), {"reference": "true"})
     source = notebooks / name if notebooks and (notebooks / name).exists() else None
     # The folder is relative to the executed notebook, so a report can be moved and shared.
     parameters = {"folder": ".."} | ({page.notebook: page.subject} if page.group else {})
@@ -101,11 +105,17 @@ def _key(page: Page, job: Job, report: Report) -> str:
         rows = rows.filter(pl.col("tokenizer").is_in(names))
         colours = slots(report.results["tokenizer"])
         facts += [report._described[page.subject], [colours[name] for name in names]]
+    elif page.subject == REFERENCE:
+        rows, facts = rows.clear(), _hashes(bundled("reports", "reference"))
     else:
-        facts += [report._summary["notices"], report._described]
+        facts += [report._summary["notices"], report._described, _hashes(report.folder)]
     shown = rows.select("tokenizer", "dataset", "language", "metric", "signature").write_csv()
     code = code_hash("metrics", "charts", "reports", "reports/templates")
     return digest(job.source.read_bytes(), shown, facts, code)
+
+
+def _hashes(folder: Path) -> list[object]:
+    return [(name, digest(path.read_bytes())) for path, (_, name) in set_files(folder).items()]
 
 
 def _stamp(page: Page, key: str, out: Path) -> list[str]:

@@ -27,7 +27,7 @@ def fragment(macro: str, *arguments: object) -> HTML:
 def table(frame: pl.DataFrame) -> HTML:
     """A whole DataFrame, with rounded numbers and none of Polars' quotes or types."""
     numeric = [dtype.is_numeric() for dtype in frame.dtypes]
-    rows = [list(map(_cell, row)) for row in frame.iter_rows()]
+    rows = [list(map(cell_text, row)) for row in frame.iter_rows()]
     return fragment("table", [name.replace("_", " ") for name in frame.columns], numeric, rows)
 
 
@@ -40,7 +40,7 @@ def segmentations(stored: Mapping[str, list[dict[str, Any]]]) -> HTML:
     return HTML(side_by_side(rows))  # type: ignore[no-untyped-call]
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     if value is None:
         return "–"
     if isinstance(value, bool):

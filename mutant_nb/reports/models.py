@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from IPython.display import HTML
 
 from mutant_nb import lm
 from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_evenly
@@ -15,6 +16,9 @@ from mutant_nb.lm.model import hardware
 from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, choose_preset
 from mutant_nb.lm.swap import gpt2_of_size
 from mutant_nb.reports.experiment import listed, open_for_training, output_folder, training_bytes
+from mutant_nb.reports.findings import BASELINE, BY_KIND
+from mutant_nb.reports.markup import fragment
+from mutant_nb.reports.sets import KINDS
 from mutant_nb.reports.study import trained_once
 from mutant_nb.results import save_results, signature
 from mutant_nb.storage import PathLike
@@ -22,7 +26,6 @@ from mutant_nb.tokenizer.load import load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.recipe import ALGORITHMS, PATCHES, shared_recipe
 
-BASELINE = "bpe_frequency"
 _SAMPLING: dict[str, dict[str, Any]] = {"dropout": {"dropout": 0.1}, "sampling": {"alpha": 1.0}}
 
 
@@ -46,6 +49,9 @@ class Setup:
         recipe = shared_recipe(source, vocab_size=size, **settings).fastest
         text = sample_evenly(self.train, training_bytes(megabytes))
         return trained_once(text, recipe, self.folder, name or source)
+
+    def heading(self, kind: str, results: pl.DataFrame) -> HTML:
+        return fragment("heading", KINDS[kind][0], list(BY_KIND[kind](results)), self.is_starter)
 
     def saved(self, tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
         results = pl.concat(tables).unique(maintain_order=True)
@@ -104,7 +110,6 @@ def run_proxy(
             tables.append(
                 lm.proxy_lm(made[source], setup.train, setup.validation, **shared, **sampling)
             )
-            setup.saved(tables)
         if "mutant" in made and made["mutant"].vocab_size == made[BASELINE].vocab_size:
             tables.append(lm.glitch_tokens(made["mutant"], made[BASELINE], setup.train, **shared))
     return setup.saved(tables)
@@ -196,3 +201,11 @@ def run_replacement(
             )
         ]
     )
+
+
+def run_inference(
+    setup: Setup, tokenizers: str | Iterable[str], preset: PresetLike = "big", passages: int = 3
+) -> pl.DataFrame:
+    results = lm.inference(listed(tokenizers, ()), setup.validation, preset, passages=passages)
+    save_results(results, setup.folder / "inference.parquet")
+    return results

@@ -19,11 +19,13 @@ from mutant_nb.storage import digest
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
 _CODE_STYLE = HtmlFormatter(nobackground=True).get_style_defs(".highlight")  # type: ignore[no-untyped-call]
 
+REFERENCE = "reference"
+
 
 @dataclass(frozen=True)
 class Page:
     notebook: str  # "overview", "language" or "tokenizer"
-    subject: str
+    subject: str  # for an overview: nothing, or REFERENCE
     title: str
 
     @property
@@ -32,11 +34,13 @@ class Page:
 
     @property
     def html(self) -> str:
-        return f"{self.group}/{_file_name(self.subject)}.html" if self.group else "index.html"
+        if self.group:
+            return f"{self.group}/{_file_name(self.subject)}.html"
+        return f"{self.subject or 'index'}.html"
 
     @property
     def executed(self) -> str:
-        name = f"{self.notebook}-{_file_name(self.subject)}" if self.group else self.notebook
+        name = f"{self.notebook}-{_file_name(self.subject)}" if self.subject else self.notebook
         return f"executed/{name}.ipynb"
 
 

@@ -28,7 +28,7 @@ class Report:
                 f"{folder}: holds no report. Write one with `mutant-nb report --out {folder}`."
             ) from None
         check_format(path, self._summary.get("format_version"), FORMAT_VERSION, ResultsError)
-        self._folder = folder
+        self.folder = folder
         self._described = {entry["name"]: entry for entry in self._summary["tokenizers"]}
         self.baseline: str = self._summary["baseline"]
         self.results = load_results(folder / "results.parquet")
@@ -81,7 +81,7 @@ class Report:
         return fragment("heading", title, lines, self._summary["starter"])
 
     def _detail(self, name: str, **keys: str) -> pl.DataFrame:
-        path = self._folder / "details" / f"{name}.parquet"
+        path = self.folder / "details" / f"{name}.parquet"
         return pl.scan_parquet(path, glob=False).filter(**keys).collect()
 
 

@@ -21,6 +21,7 @@ from mutant_nb.metrics.evaluate import Scoring, score
 from mutant_nb.metrics.leaderboard import leaderboard
 from mutant_nb.metrics.sample import check_aligned
 from mutant_nb.metrics.tally import Tallies, check_sizes, tally
+from mutant_nb.reports.sets import save_mixes
 from mutant_nb.results import save_results
 from mutant_nb.storage import digest, to_json, to_parquet, update_file, write_file, write_files
 from mutant_nb.tokenizer.baselines import PRETRAINED
@@ -89,6 +90,8 @@ def run_study(request: Request) -> None:
         comparisons = _comparisons(tokenizers, baseline, data.tests, results, count)
     save_results(results, request.out / "results.csv")
     save_results(results, request.out / "results.parquet")
+    mixes = {t.name: t.recipe.get("settings", {}).get("languages", []) for t in tokenizers}
+    save_mixes(mixes, request.out)
     tables = {"comparisons": comparisons, **_details(tokenizers, data.tests, count)}
     for name, table in tables.items():
         update_file(request.out / "details" / f"{name}.parquet", to_parquet(table))
