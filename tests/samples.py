@@ -41,3 +41,27 @@ def merges(tokenizer):
 
 def values(results, **keys):
     return dict(results.filter(**keys).select("metric", "value").rows())
+
+
+def saved_model(folder, kind, tied):
+    """A tiny model of a real architecture, over bytes and an end marker."""
+    import transformers
+
+    wrapped = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=byte_tokenizer()._model.library, eos_token="<end>"
+    )
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {} if kind == "gpt2" else {"intermediate_size": 32, "pad_token_id": 256}
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=264, bos_token_id=None, eos_token_id=256, tie_word_embeddings=tied, **sizes
+    )
+    transformers.set_seed(0)
+    network = transformers.AutoModelForCausalLM.from_config(config)
+    for weight in network.get_output_embeddings().parameters():
+        weight.data.normal_(std=0.1)
+    network.save_pretrained(folder)
+    wrapped.save_pretrained(folder)
+    return mn.lm.load_model(folder)
+
+
+MICRO = {"layers": 1, "width": 16, "heads": 2, "context": 16, "batch": 8}

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import byte_tokenizer
+from samples import MICRO, byte_tokenizer
 
 import mutant_nb as mn
 from mutant_nb.lm import fit as fitting
@@ -23,7 +23,6 @@ from mutant_nb.lm.swap import equivalent_steps, gpt2_of_size
 from mutant_nb.lm.windows import UNSCORED, stream
 from mutant_nb.results import SCHEMA
 
-MICRO = {"layers": 1, "width": 16, "heads": 2, "context": 16, "batch": 8}
 TEXT = {"en": ["A short line.", "A much longer line, " * 9], "hi": ["भारत एक देश है। " * 6, "क"]}
 SENTENCES = {"en": [f"The number {n} comes after {n - 1}." for n in range(300)]}
 

@@ -1,15 +1,18 @@
-"""The notebooks of the recipe, run through papermill on small data."""
+"""The notebooks that train for themselves, run through papermill on small data."""
 
 import json
+from pathlib import Path
 
 import papermill
 import polars as pl
 import pytest
+from samples import MICRO, byte_tokenizer, saved_model
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.reports import Survey
+from mutant_nb.reports import Survey, execute
 from mutant_nb.reports.ablations import ABLATIONS
+from mutant_nb.reports.dashboard import Dashboard
 from mutant_nb.storage import bundled
 
 
@@ -60,3 +63,89 @@ def test_ablations(data, tmp_path):
     )
     assert regex["low"] < regex["difference"] < regex["high"]
     assert mn.load(tmp_path / "trained" / "vocabulary-x1.25").vocab_size == 875
+
+
+@pytest.fixture(scope="module")
+def ran(data, tmp_path_factory):
+    """The notebooks that load torch or start other programs, on one kernel."""
+    out = tmp_path_factory.mktemp("sets")
+    byte_tokenizer().save(out / "bytes")
+    saved_model(out / "old", "gpt2", tied=True)
+    shared = {"data": str(data), "languages": "en,hi", "documents": 5, "megabytes": 0.02}
+    sizes = [MICRO | {"megabytes": 0.004, "width": width} for width in (16, 32)]
+    parameters = {
+        "proxy_lm": shared
+        | {"tokenizers": "mutant,bpe_frequency+dropout", "presets": sizes, "seeds": 2}
+        | {"vocab_size": 500},
+        "swap": shared
+        | {"preset": MICRO | {"steps": 25, "vocab_size": 300}, "algorithm": "length_penalized"}
+        | {"others": "", "reference": str(out / "bytes")},
+        "replacement": shared
+        | {"model": str(out / "old"), "vocab_size": 400, "steps": 3, "unfrozen_steps": 2}
+        | {"served": [str(out / "bytes")], "served_preset": MICRO, "served_languages": "hi"},
+        "speed": {"data": str(data), "jobs": "two_stages,evaluation", "vocab_size": 500}
+        | {"tokenizer": str(out / "bytes"), "gigabytes": 0.001, "large_vocab_size": 600}
+        | {"limits": "2"},
+    }
+    jobs = [
+        execute.Job(
+            bundled("notebooks", f"{name}.ipynb"),
+            given | {"out": str(out / name.replace("_", "-"))},
+        )
+        for name, given in parameters.items()
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(execute, "MAX_KERNELS", 1)
+        failures = [outcome.failure for _, outcome in execute.run_notebooks(jobs, out)]
+    assert failures == [None] * len(jobs)
+    return out
+
+
+def test_proxy_lm(ran):
+    results = mn.load_results(ran / "proxy-lm" / "results.parquet")
+    table = mn.over_seeds(results).filter(language="overall")
+    assert table.height == 3 * 2 and set(table["seeds"]) == {2}
+    assert set(results.filter(metric="glitch_tokens")["tokenizer"]) == {"mutant", "bpe_frequency"}
+
+
+def test_swap(ran):
+    final = mn.load_results(ran / "swap" / "results.parquet").filter(
+        metric="bpb", language="overall"
+    )
+    assert final["value"].n_unique() == final.height == 1 + 3 + 1 + 2
+
+
+def test_replacement(ran):
+    stages = mn.load_results(ran / "replacement" / "results.parquet").filter(
+        metric="bpb", language="hin_Deva"
+    )
+    assert stages["step"].to_list() == [None, None, 3, None, 3, 5]
+    assert mn.lm.load_model(ran / "replacement" / "model").tokenizer.vocab_size == 401
+
+
+def test_speed(ran):
+    race = pl.read_csv(ran / "speed" / "race.csv")
+    assert race.filter(job="two_stages")["tokens"].to_list() == [500] * 3
+    counted = race.filter(job="evaluation")
+    assert counted["tokens"].n_unique() == 1  # and each is one byte
+    assert counted["tokens"][0] == pytest.approx(counted["megabytes"][0] * 1e6, abs=100)
+    assert pl.read_csv(ran / "speed" / "sampling.csv")["difference"].item() == 0
+
+
+def test_the_dashboard_finds_these_sets(ran):
+    board = Dashboard(ran, None, "your")
+    assert [found.kind for found in board.sets.values()] == [
+        "proxy-lm",
+        "swap",
+        "replacement",
+        "inference",
+    ]
+    assert board.findings().data.count("<li>") == 3 + 1 + 2 + 1
+    assert board.result_sets().data.count("not yet run") == 2
+
+
+def test_every_notebook_is_run_by_some_test_and_has_no_outputs():
+    tests = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("test_*.py"))
+    for path in bundled("notebooks").rglob("*.ipynb"):
+        assert not any(cell.get("outputs") for cell in json.loads(path.read_bytes())["cells"])
+        assert path.parent.name == "learn" or f'"{path.stem}' in tests

@@ -12,11 +12,11 @@ import nbformat
 import papermill
 import polars as pl
 import pytest
-import vl_convert
 from samples import byte_tokenizer
 
 import mutant_nb as mn
 from mutant_nb.cli import main
+from mutant_nb.metrics.formulas import METRICS
 from mutant_nb.reports.pages import Page
 from mutant_nb.storage import bundled
 
@@ -68,17 +68,67 @@ def changed_by(root, *more):
 def test_pages_link_up_and_need_no_network(first):
     out = first / "out {a}"
     pages = list(out.rglob("*.html"))
-    assert len(pages) == len(list(out.glob("executed/*.ipynb"))) == 1 + 2 + 3
+    assert len(pages) == len(list(out.glob("executed/*.ipynb"))) == 2 + 2 + 3
     assert sorted(path.name for path in first.iterdir()) == ["data", "out {a}", "rival"]
     for page in pages:
         html = page.read_text(encoding="utf-8")
-        links = set(re.findall(r'(?:href|src)="([^"]+)"', html)) - {"data:,"}
+        links = set(re.findall(r'(?:href|src)="(?!data:)([^"]+)"', html))
         assert all((page.parent / link).is_file() for link in links)
         assert set(pages) <= {(page.parent / link).resolve() for link in links}
         assert "<script>alert" not in html
-        charts = re.findall(r'<script type="application/json">(.*?)</script>', html, re.S)
-        assert charts and all("role-mark" in vl_convert.vegalite_to_svg(c) for c in charts)
     assert HOSTILE in unescape((out / "index.html").read_text(encoding="utf-8"))
+
+
+def test_the_dashboard_in_a_browser_with_no_network(first, browser):
+    page, problems = browser.new_context(offline=True).new_page(), []
+    page.on("console", lambda line: line.type == "error" and problems.append(line.text))
+    for event in ("pageerror", "requestfailed", "dialog"):
+        page.on(event, problems.append)
+    page.goto((first / "out {a}" / "index.html").as_uri())
+    assert "not yet run" in page.inner_text("main") and HOSTILE in page.inner_text("main")
+    links = page.eval_on_selector_all("nav a[href$='.html']", "all => all.map(a => a.href)")
+    assert len(links) == 7
+    for link in sorted(links, key=lambda link: link.endswith("reference.html")):
+        page.evaluate("link => [...document.links].find(a => a.href == link).click()", link)
+        page.wait_for_url(lambda url, link=link: url == link)
+        page.wait_for_function(
+            "document.querySelector('.chart') && [...document.querySelectorAll('.chart')]"
+            ".every(chart => chart.querySelector('.role-mark > [aria-label]'))"
+        )
+
+    assert "not from your text" in page.inner_text("main")
+    board = page.locator("table.sortable").nth(1)
+
+    def column(index):
+        cells = board.locator(f"tbody td:nth-child({index})")
+        return cells.evaluate_all("all => all.map(cell => +cell.dataset.value)")
+
+    before = column(4)
+    board.get_by_text("Bytes per token").click()
+    assert column(4) == sorted(before) != before and len(before) >= 14
+    board.get_by_text("Bytes per token").click()
+    assert column(4) == sorted(before, reverse=True)
+
+    chart = page.locator(".chart").first
+
+    def across(name):
+        return chart.locator(
+            f".mark-symbol.role-mark [aria-label*='tokenizer: {name};']"
+        ).bounding_box()["x"]
+
+    for metric in ("fertility", "bytes_per_token"):  # GPT-2 is far behind on both
+        chart.locator("select").first.select_option(metric)
+        chart.get_by_text(METRICS[metric].title + " (").first.wait_for()
+        assert across("gpt2") < across("llama4")
+    for title, start in {
+        "CSV": "rank,tokenizer",
+        "Markdown": "| rank |",
+        "LaTeX": "\\begin",
+    }.items():
+        with page.expect_download() as download:
+            page.get_by_role("link", name=title, exact=True).first.click()
+        assert download.value.path().read_text(encoding="utf-8").startswith(start)
+    assert not problems
 
 
 def test_the_table_and_the_findings_are_what_evaluate_gives(first):

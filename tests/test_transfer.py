@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 import transformers
-from samples import byte_tokenizer
+from samples import saved_model
 
 import mutant_nb as mn
 from mutant_nb.corpus.questions import read_questions
@@ -78,24 +78,6 @@ def test_a_new_token_is_the_mean_of_the_old_ones_for_its_bytes(distilgpt2, their
             new[spelled.index(text.encode())], old[theirs.encode(text)].mean(0), atol=1e-6
         )
     assert torch.equal(new[moved.boundary], old[theirs.bos_token_id]) and len(old) == 50_257
-
-
-def saved_model(folder, kind, tied):
-    """A tiny model of a real architecture, over bytes and an end marker."""
-    wrapped = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=byte_tokenizer()._model.library, eos_token="<end>"
-    )
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    sizes |= {} if kind == "gpt2" else {"intermediate_size": 32, "pad_token_id": 256}
-    config = transformers.AutoConfig.for_model(
-        kind, vocab_size=264, bos_token_id=None, eos_token_id=256, tie_word_embeddings=tied, **sizes
-    )
-    network = transformers.AutoModelForCausalLM.from_config(config)
-    for weight in network.get_output_embeddings().parameters():
-        weight.data.normal_(std=0.1)
-    network.save_pretrained(folder)
-    wrapped.save_pretrained(folder)
-    return mn.lm.load_model(folder)
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def profile(results: pl.DataFrame, metrics: Iterable[str] = PROFILE) -> alt.Face
             .then(pl.lit("not measured"))
             .when(pl.col("scaled").is_null())
             .then(pl.lit("not ranked"))
-            .otherwise(pl.col("value").round(3).cast(pl.String)),
+            .otherwise(None),
         )
     )
     base = alt.Chart().encode(y=alt.Y("tokenizer:N", sort=shown, title=None))
@@ -145,7 +145,9 @@ def profile(results: pl.DataFrame, metrics: Iterable[str] = PROFILE) -> alt.Face
         "axis": alt.Axis(values=[0, 1], format="d"),
         "title": None,
     }
-    base = base.transform_calculate(end="datum.scaled || 0")
+    base = base.transform_calculate(
+        end="datum.scaled || 0", text="datum.text || format(datum.value, '.3f')"
+    )
     bars = base.mark_bar(opacity=0.85).encode(
         alt.X("end:Q", **across),
         color=alt.Color("tokenizer:N", scale=style.marks(results, shown)[0], legend=None),

@@ -25,17 +25,19 @@ def main_rows(results: pl.DataFrame, metric: str) -> pl.DataFrame:
     return rows.filter(dataset=sizes.sort(plain, "size", maintain_order=True)["dataset"][-1])
 
 
+def without_vocabulary(results: pl.DataFrame) -> list[str]:
+    """Entropy patches are as long as their threshold makes them, so they lead nothing."""
+    rows = results.filter(metric="active_fraction").filter(pl.col("n") > 0)
+    counted = rows.group_by("tokenizer").agg(pl.col("value").count())
+    return counted.filter(value=0)["tokenizer"].to_list()
+
+
 def scorecard(results: pl.DataFrame, metrics: list[str]) -> pl.DataFrame:
     """For each of these metrics that is there: `value`, `low`, `high`, `rank` and `note`.
 
     The bounds are the means of the languages' bounds, which errs on the wide side.
     """
-    active = (
-        results.filter(metric="active_fraction").group_by("tokenizer").agg(pl.col("value").max())
-    )
-    counted = active.drop_nulls()["tokenizer"].to_list()
-    # Patches are as long as their threshold makes them, so they lead nothing.
-    patches = [name for name in active["tokenizer"] if counted and name not in counted]
+    patches = without_vocabulary(results)
     cards = []
     for metric in (name for name in metrics if name in results["metric"]):
         rows = main_rows(results, metric)
@@ -64,6 +66,7 @@ def scorecard(results: pl.DataFrame, metrics: list[str]) -> pl.DataFrame:
 class Lead:
     metric: str
     dataset: str
+    languages: int
     leader: str
     value: float
     runner_up: str | None = None
@@ -79,7 +82,7 @@ def lead(results: pl.DataFrame, metric: str) -> Lead | None:
     if card.is_empty() or not (top := card.drop_nulls("rank").head(2).rows(named=True)):
         return None
     first, rows = top[0], main_rows(results, metric)
-    found = metric, first["dataset"], first["tokenizer"], first["value"]
+    found = metric, first["dataset"], first["languages"], first["tokenizer"], first["value"]
     if len(top) == 1:
         return Lead(*found)
     return Lead(*found, top[1]["tokenizer"], top[1]["value"], *_judged(rows, *top))

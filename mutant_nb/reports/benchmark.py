@@ -140,7 +140,7 @@ def run_benchmark(
     )
     save_results(results, folder / "results.parquet")
     save_summary(table, folder / "costs.csv", digits=1)
-    save_mixes({tokenizer.name: text.languages for tokenizer in trained}, folder)
+    save_mixes(trained, len(trained), folder)
     return Benchmark(results, table, text.languages, opened.is_starter)
 
 

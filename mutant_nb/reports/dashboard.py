@@ -11,7 +11,7 @@ from IPython.display import HTML, display
 from mutant_nb.charts import models, overview, style
 from mutant_nb.errors import check_name
 from mutant_nb.metrics.formulas import METRICS
-from mutant_nb.metrics.scorecard import Lead, lead, main_rows, scorecard
+from mutant_nb.metrics.scorecard import Lead, lead, main_rows, scorecard, without_vocabulary
 from mutant_nb.reports import concepts, findings
 from mutant_nb.reports.export import FORMATS, export
 from mutant_nb.reports.markup import cell_text, fragment, table
@@ -57,7 +57,7 @@ class Dashboard:
         cards: list[tuple[str, str, str, Lead | None, str]] = []
         for category, (metric, kinds) in CATEGORIES.items():
             sources = [s for s in self._firsts(kinds) if metric in s.results["metric"]]
-            leads = [(s.name, found) for s in sources if (found := lead(s.results, metric))]
+            leads = [(s.name, found) for s in sources if (found := lead(s.in_the_mix, metric))]
             title = style.axis_title(metric)
             cards += [
                 (category, title, f"{self._label} {name}", found, _MARGINS[found.resolved])
@@ -77,7 +77,7 @@ class Dashboard:
     def findings(self) -> HTML:
         found = {
             f"{KINDS[s.kind][0]} ({self._label} {s.name})": list(
-                findings.BY_KIND[s.kind](s.results)
+                findings.BY_KIND[s.kind](s.in_the_mix)
             )
             for s in self._firsts(KINDS)
         }
@@ -86,7 +86,7 @@ class Dashboard:
     def leaderboard(self, name: str = "report") -> pl.DataFrame:
         """A set's macro averages with their bounds, ranked by the first of them."""
         check_name("result set", name, self.sets)
-        card = scorecard(self.sets[name].results, _COLUMNS)
+        card = scorecard(self.sets[name].in_the_mix, _COLUMNS)
         notes = card.group_by("tokenizer", maintain_order=True).agg(
             pl.col("rank").first(), note=pl.col("note").drop_nulls().first()
         )
@@ -114,32 +114,32 @@ class Dashboard:
                     bounds = "" if low is None else f"{low:.3f} to {high:.3f}"
                     cells.append((row[metric], cell_text(row[metric]), bounds))
                 rows.append((cells, row["note"]))
-            datasets = {m: main_rows(found.results, m)["dataset"][0] for m in metrics}
             heads = [("Rank", ""), ("Tokenizer", "")]
-            heads += [
-                (METRICS[m].title, f"{METRICS[m].better} is better · {datasets[m]}")
-                for m in metrics
-            ]
+            for metric in metrics:
+                source = main_rows(found.in_the_mix, metric)
+                where = f"{source['language'].n_unique()} of {source['dataset'][0]}"
+                heads.append(
+                    (METRICS[metric].title, f"{METRICS[metric].better} is better · {where}")
+                )
             files = [
                 (title, f"{found.name}.{end}", quote(self.export(end, found.name)))
                 for end, title in FORMATS.items()
             ]
             self._show(found, fragment("leaderboard", heads, rows, files))
 
-    def each(
-        self, view: Callable[..., Any], *metrics: str, kinds: str | Iterable[str] = TEXT_KINDS
-    ) -> None:
-        """`view(results, metric)` for each metric, in the first set of each kind that has it."""
-        kinds = [kinds] if isinstance(kinds, str) else list(kinds)
-        for found in self._having(kinds, metrics):
+    def each(self, view: Callable[..., Any], *metrics: str, every_language: bool = False) -> None:
+        """`view(results, metric)` for each metric, in the report and in the benchmark."""
+        for found in self._having(TEXT_KINDS, metrics):
+            rows = found.results if every_language else found.in_the_mix
+            rows = rows.remove(pl.col("tokenizer").is_in(without_vocabulary(rows)))
             with style.using_slots(self._slots):
-                present = [metric for metric in metrics if metric in found.results["metric"]]
-                self._show(found, *(view(main_rows(found.results, m), m) for m in present))
+                present = [metric for metric in metrics if metric in rows["metric"]]
+                self._show(found, *(view(main_rows(rows, m), m) for m in present))
 
     def across(self, view: Callable[[pl.DataFrame], Any]) -> None:
         """A view of several metrics. An algorithm's BPB joins it from the proxy LM, marked."""
         for found in self._having(TEXT_KINDS, ["bytes_per_token"]):
-            results = found.results
+            results = found.in_the_mix
             for proxy in self._firsts(["proxy-lm"]):
                 rows = main_rows(proxy.results, "bpb").filter(
                     pl.col("tokenizer").is_in(results["tokenizer"].to_list())
@@ -188,9 +188,11 @@ class Dashboard:
         wanted = pl.col("metric").is_in(metrics := list(metrics)) & pl.col("value").is_not_null()
         found = [s for s in self._firsts(kinds) if s.results.filter(wanted).height]
         if not found:
-            needs = " (it needs parallel text)" * (metrics == ["premium"])
-            command = KINDS["report" if needs else list(kinds)[-1]][1]
-            display(fragment("not_yet_run", METRICS[metrics[0]].title + needs, command))  # type: ignore[no-untyped-call]
+            kind, what = list(kinds)[-1], METRICS[metrics[0]].title
+            if metrics == ["premium"]:
+                kind, what = "report", "Premium, which needs parallel text"
+            what = what if kind in TEXT_KINDS else KINDS[kind][0]
+            display(fragment("not_yet_run", what, KINDS[kind][1]))  # type: ignore[no-untyped-call]
         return found
 
     def _show(self, found: ResultSet, *views: Any) -> None:

@@ -27,7 +27,7 @@ MAX_KERNELS = 8  # each takes about 300 MB
 @dataclass(frozen=True)
 class Job:
     source: Path
-    parameters: Mapping[str, str]
+    parameters: Mapping[str, object]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,10 @@ def listed(given: str | Iterable[T], everything: Iterable[str]) -> list[str | T]
     items: Iterable[str | T] = given
     if isinstance(given, str):
         items = everything if given == "all" else given.replace(",", " ").split()
-    if not (found := list(dict.fromkeys(items))):
+    found: list[str | T] = []
+    for item in items:  # a preset may be a table, which cannot be hashed
+        found += [] if item in found else [item]
+    if not found:
         raise SettingError("Nothing was chosen. Give at least one name, or 'all'.")
     return found
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from mutant_nb.corpus.languages import language_name
-from mutant_nb.metrics.scorecard import lead, main_rows, scorecard
+from mutant_nb.metrics.scorecard import lead, main_rows, scorecard, without_vocabulary
 from mutant_nb.metrics.seeds import over_seeds, rank_agreement
 from mutant_nb.results import OVERALL, signed
 
@@ -25,7 +25,8 @@ def presets(results: pl.DataFrame) -> list[str]:
 def of_text(results: pl.DataFrame) -> Iterator[str]:
     if best := lead(results, "fertility"):
         rows = main_rows(results, "fertility").drop_nulls("value")
-        winners = rows.filter(~pl.col("flagged")).sort("value").unique("language", keep="first")
+        unfit = pl.col("flagged") | pl.col("tokenizer").is_in(without_vocabulary(results))
+        winners = rows.remove(unfit).sort("value").unique("language", keep="first")
         yield (
             f"{best.leader} needs the fewest tokens on {best.dataset}, {best.value:.2f} a word "
             "as a macro average, and is lowest in "
@@ -58,9 +59,9 @@ def of_proxies(results: pl.DataFrame) -> Iterator[str]:
     gap = pl.col("difference")
     for (dataset,), rows in table.group_by("dataset", maintain_order=True):
         groups = {
-            f"better than {BASELINE}": rows.filter("resolved", gap < 0),
-            f"worse than {BASELINE}": rows.filter("resolved", gap > 0),
-            "unresolved": rows.filter(~pl.col("resolved")),
+            f"Better than {BASELINE}": rows.filter("resolved", gap < 0),
+            f"Worse than {BASELINE}": rows.filter("resolved", gap > 0),
+            "Unresolved": rows.filter(~pl.col("resolved")),
         }
         parts = [
             f"{verdict}: "
@@ -68,7 +69,7 @@ def of_proxies(results: pl.DataFrame) -> Iterator[str]:
             for verdict, part in groups.items()
             if part.height
         ]
-        yield f"In bits per byte on {dataset}; {'; '.join(parts)}."
+        yield f"Overall bits per byte on {dataset}. {'. '.join(parts)}."
     sizes = presets(results)
     if len(sizes) > 1 and (rho := rank_agreement(results, *sizes[-2:])[1]) is not None:
         yield f"The rankings of {sizes[-2]} and {sizes[-1]} have a correlation of {rho:.2f}."

@@ -46,9 +46,9 @@ class Setup:
         """An algorithm trained on this text, or anything that `load` takes."""
         if source not in ALGORITHMS:
             return load(source)
-        recipe = shared_recipe(source, vocab_size=size, **settings).fastest
+        recipe = shared_recipe(source, vocab_size=size, **settings)
         text = sample_evenly(self.train, training_bytes(megabytes))
-        return trained_once(text, recipe, self.folder, name or source)
+        return trained_once(text, recipe.fastest(text.size), self.folder, name or source)
 
     def heading(self, kind: str, results: pl.DataFrame) -> HTML:
         return fragment("heading", KINDS[kind][0], list(BY_KIND[kind](results)), self.is_starter)

@@ -1,11 +1,16 @@
 """The sets of results that a dashboard draws on, and the commands that make them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
 
+from mutant_nb.errors import ResultsError
+from mutant_nb.metrics.formulas import TEXT_METRICS
 from mutant_nb.results import load_results, save_summary
+from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 _PAPERMILL = "papermill {notebook}.ipynb run.ipynb -p data DATA -p out OUT/{kind}"
 #: Each kind's title and command. Its results lie in a folder whose name starts with the kind.
@@ -23,6 +28,9 @@ KINDS = {
     "inference": ("Inference", _PAPERMILL.format(notebook="replacement", kind="replacement")),
 }
 _MIXES = "mixes.csv"
+_MIX_SCHEMA = pl.Schema(
+    {"tokenizer": pl.String(), "language": pl.String(), "trained_here": pl.Boolean()}
+)
 
 
 @dataclass(frozen=True)
@@ -30,8 +38,17 @@ class ResultSet:
     kind: str
     name: str
     results: pl.DataFrame
-    #: Columns `tokenizer` and `language`: what each was trained on, as far as that is known.
+    #: Columns `tokenizer`, `language` and `trained_here`, for those whose training text is known.
     mixes: pl.DataFrame
+
+    @cached_property
+    def in_the_mix(self) -> pl.DataFrame:
+        """The results without test languages that this run did not train on. In those, tokens
+        are mostly bytes, and their huge fertilities would decide any macro average."""
+        trained = self.mixes.filter("trained_here")["language"].to_list()
+        outside = pl.col("metric").is_in(list(TEXT_METRICS)) & ~pl.col("language").is_in(trained)
+        rows = self.results.filter(~outside)
+        return rows if "fertility" in rows["metric"] else self.results
 
 
 def set_files(folder: Path) -> dict[Path, tuple[str, str]]:
@@ -45,17 +62,27 @@ def set_files(folder: Path) -> dict[Path, tuple[str, str]]:
 
 
 def read_sets(folder: Path) -> list[ResultSet]:
-    sets = []
-    for path, (kind, name) in set_files(folder).items():
-        mixes = pl.Schema({"tokenizer": pl.String(), "language": pl.String()}).to_frame()
-        if (stored := path.with_name(_MIXES)).is_file():
-            mixes = pl.read_csv(stored.read_bytes(), infer_schema=False)
-            mixes = mixes.select(pl.col("tokenizer", "language").str.strip_prefix("'"))
-        sets.append(ResultSet(kind, name, load_results(path), mixes))
-    return sets
+    return [
+        ResultSet(kind, name, load_results(path), _read_mixes(path.with_name(_MIXES)))
+        for path, (kind, name) in set_files(folder).items()
+    ]
 
 
-def save_mixes(languages: dict[str, list[str]], folder: Path) -> None:
-    rows = [(name, code) for name, codes in languages.items() for code in codes]
-    table = pl.DataFrame(rows, {"tokenizer": str, "language": str}, orient="row")
-    save_summary(table, folder / _MIXES, digits=0)
+def _read_mixes(path: Path) -> pl.DataFrame:
+    if not path.is_file():
+        return _MIX_SCHEMA.to_frame()
+    try:
+        mixes = pl.read_csv(path.read_bytes(), schema_overrides=_MIX_SCHEMA).select(*_MIX_SCHEMA)
+    except pl.exceptions.PolarsError:
+        raise ResultsError(f"{path}: damaged. Remove it, or run that set again.") from None
+    return mixes.with_columns(pl.col(pl.String).str.strip_prefix("'"))
+
+
+def save_mixes(tokenizers: Sequence[Tokenizer], trained_here: int, folder: Path) -> None:
+    """Each tokenizer's training languages. The first `trained_here` were made in this run."""
+    rows = [
+        (tokenizer.name, code, number < trained_here)
+        for number, tokenizer in enumerate(tokenizers)
+        for code in tokenizer.recipe.get("settings", {}).get("languages", ())
+    ]
+    save_summary(pl.DataFrame(rows, _MIX_SCHEMA, orient="row"), folder / _MIXES, digits=0)

@@ -169,7 +169,7 @@ def _compile(algorithms: set[str]) -> None:
 def _run(function: str, job: dict[str, Any], scratch: Path) -> dict[str, Any]:
     """With a cache of its own, so that it reuses no stored counts."""
     own = Path(tempfile.mkdtemp(dir=scratch))
-    script, settings = Path(__file__).with_name("contenders.py"), job | {"out": str(own / "out")}
+    script, settings = Path(__file__).parents[1] / "contenders.py", job | {"out": str(own / "out")}
     cache = {"MUTANT_NB_CACHE": str(own)} if function.startswith("train") else {}
     try:
         run = run_measured(

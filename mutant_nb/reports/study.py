@@ -90,8 +90,7 @@ def run_study(request: Request) -> None:
         comparisons = _comparisons(tokenizers, baseline, data.tests, results, count)
     save_results(results, request.out / "results.csv")
     save_results(results, request.out / "results.parquet")
-    mixes = {t.name: t.recipe.get("settings", {}).get("languages", []) for t in tokenizers}
-    save_mixes(mixes, request.out)
+    save_mixes(tokenizers, len(trained), request.out)
     tables = {"comparisons": comparisons, **_details(tokenizers, data.tests, count)}
     for name, table in tables.items():
         update_file(request.out / "details" / f"{name}.parquet", to_parquet(table))
@@ -140,7 +139,7 @@ def _gather(request: Request) -> tuple[Data, list[Tokenizer], list[Tokenizer]]:
             raise TokenizerError("No tokenizer to evaluate. Name one with --tokenizer.")
         return data, [], rivals
     size = request.vocab_size or (STARTER_VOCAB_SIZE if data.is_starter else None)
-    chosen = [recipe.fastest for recipe in recipes(size)]
+    chosen = [recipe.fastest(data.train.size) for recipe in recipes(size)]
     return data, [trained_once(data.train, r, request.out, r.algorithm) for r in chosen], rivals
 
 

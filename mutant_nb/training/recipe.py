@@ -25,6 +25,7 @@ from mutant_nb.training.toml import beside, read_toml
 FORMAT_VERSION = 1
 # Stage 2 writes each token as a code point from U+10000, of which there are just over a million.
 MAX_VOCAB_SIZE = 1_000_000
+_REPAYS_COMPILING = 8_000_000
 PATCHES = "entropy_patches"
 
 _TEXT: dict[str, Any] = {"languages": (), "hold_out": ()}
@@ -107,10 +108,9 @@ class Recipe:
     def engines(self) -> list[str]:
         return _ENGINES.get(self.algorithm, ["numba"])
 
-    @property
-    def fastest(self) -> "Recipe":
-        """With the engine that gives the same tokenizer soonest."""
-        return self.changed(engine=self.engines[-1])
+    def fastest(self, size: int) -> "Recipe":
+        """With the engine that gives the same tokenizer soonest from this many bytes of text."""
+        return self.changed(engine=self.engines[-1]) if size > _REPAYS_COMPILING else self
 
     @property
     def memory_costs(self) -> tuple[int, int]:

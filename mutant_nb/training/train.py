@@ -182,7 +182,7 @@ def _with_engine(size: int, recipe: Recipe) -> Recipe:
     too_large = memory.estimate(size, first.memory_costs) > (limit or memory.default_limit())
     # The Rust trainer takes text and not counts, so it cannot weigh them, and counts in 32 bits.
     beyond = recipe.diet.is_weighted or size > MAX_SYMBOLS or too_large
-    return recipe.fastest if beyond else first
+    return recipe.changed(engine=recipe.engines[-1]) if beyond else first
 
 
 def _planned(size: int, asked: Recipe) -> Recipe:
