@@ -147,7 +147,7 @@ def tar_archive():
         ("r.toml", "vocab_sise = 300", "Did you mean 'vocab_size'"),
         ("r.toml", 'lexicon = "~nobody-at-all/x"', "no such file"),
         ("r.toml", "transition = " + "9" * 400, "too large"),
-        ("r.toml", "curate = {keep = 3}", "cannot be used"),
+        ("r.toml", "curate = {keep = 3}", "Unknown reason 3"),
         ("r.toml", "vocab_size = " + "9" * 5000, "not valid TOML"),
         ("t/recipe.json", '{"format_version": 1, "lexicon": 3}', "lexicon is 3"),
         ("t/recipe.json", '{"format_version": 1, "name": "\\ud800"}', "surrogate"),

@@ -88,6 +88,7 @@ class Run:
             rows = bpb_rows(replace(model, name=name), validation, self.preset.context, settings)
             steps = [
                 {"metric": "train_bpb", "value": value, "step": step, "n": self.preset.batch}
+                | {"tokenizer": name, "dataset": validation.name}
                 for step, value in enumerate(history if curve else [], 1)
             ]
             rows = rows.with_columns(step=pl.lit(len(history), pl.Int64))

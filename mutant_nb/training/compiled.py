@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from types import CellType, FunctionType
 from typing import Any
 
@@ -17,7 +18,14 @@ _SIGNATURE = numba.float64(*[numba.float64] * ARGUMENTS)
 
 def compile_score(function: Callable[..., float], parameters: Sequence[float]) -> Any:
     """A C function of a pair's statistics. Its `address` is valid while the result is kept."""
-    score, values = _jitted(function, {}), tuple(parameters)
+    # A user's function may read variables that have changed since, so only ours are kept.
+    ours = function.__module__ == PairStats.__module__
+    return (_compile if ours else _compile.__wrapped__)(function, tuple(parameters))
+
+
+@lru_cache(maxsize=32)
+def _compile(function: Callable[..., float], values: tuple[float, ...]) -> Any:
+    score = _jitted(function, {})
 
     def entry(
         c: float, u: float, v: float, n: float, length: float, same: float, apart: float, m: float
