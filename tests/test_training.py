@@ -5,7 +5,7 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import merges
-from twins import frequency_bpe, split
+from twins import FORMULAS, scored_bpe, split
 
 import mutant_nb as mn
 from mutant_nb.errors import TrainingError
@@ -29,9 +29,11 @@ def test_bpe_by_hand():
 @given(st.lists(st.text("aab क.\n", min_size=5, max_size=40).map("a{}".format), min_size=1))
 def test_both_stages_equal_a_recount(lines):
     rule = PRETOKENIZERS["llama4"]
-    first = frequency_bpe([p for line in lines for p in split(rule.pattern, line)], 4)
+    first = scored_bpe(
+        [p for line in lines for p in split(rule.pattern, line)], 4, *FORMULAS["bpe_frequency"]
+    )
     sentences = [p for line in lines for p in split(rule.sentences, line)]
-    expected = frequency_bpe(sentences, 14 - len(first), first)
+    expected = scored_bpe(sentences, 14, *FORMULAS["bpe_frequency"], start=first)
     ours = mn.train({"en": lines}, "mutant", 270, transition=260 / 270, max_words=99)
     assert merges(ours) == expected
 

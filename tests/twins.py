@@ -25,28 +25,6 @@ def merged(row, pair):
     return tuple(out)
 
 
-def frequency_bpe(pretokens, steps, start=()):
-    """Recount every pair at every step. Returns `start` and the new merges."""
-    rows = Counter(tuple(bytes([byte]) for byte in text.encode()) for text in pretokens)
-    ids = {bytes([byte]): index for index, byte in enumerate(BYTE_ORDER)}
-    merges = []
-    for step in range(len(start) + steps):
-        if step < len(start):
-            best = start[step]
-        else:
-            counts = Counter()
-            for row, weight in rows.items():
-                for pair in pairwise(row):
-                    counts[pair] += weight
-            if not counts:
-                break
-            best = min(counts, key=lambda pair: (-counts[pair], ids[pair[0]], ids[pair[1]]))
-        merges.append(best)
-        ids.setdefault(best[0] + best[1], len(ids))
-        rows = Counter({merged(row, best): weight for row, weight in rows.items()})
-    return merges
-
-
 def tokens_over_words(tokens):
     """For each word of the text that these tokens spell, how many of them overlap it."""
     owners = [index for index, token in enumerate(tokens) for _ in token]
@@ -108,12 +86,15 @@ def _alignments(lexicon):
     return {pair: sum(cast) / len(cast) for pair, cast in votes.items()}
 
 
-def scored_bpe(pretokens, steps, least, formula, morphs=()):
-    """Recount every statistic at every step, and merge the best pair."""
+def scored_bpe(pretokens, steps, least, formula, morphs=(), start=()):
+    """Recount every statistic at every step, and merge the best pair, after those of `start`."""
     rows = {_as_bytes(text): weight for text, weight in Counter(pretokens).items()}
     lexicon = [(_as_bytes("".join(m)), [*accumulate(len(p.encode()) for p in m)]) for m in morphs]
     ids = {bytes([byte]): index for index, byte in enumerate(BYTE_ORDER)}
-    merges = []
+    merges = list(start)
+    for pair in start:
+        ids.setdefault(pair[0] + pair[1], len(ids))
+        rows = {merged(row, pair): weight for row, weight in rows.items()}
     while len(merges) < steps:
         tokens, counts, apart = Counter(), Counter(), Counter()
         for row, weight in rows.items():

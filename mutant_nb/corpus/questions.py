@@ -11,6 +11,7 @@ from mutant_nb.corpus.decoding import SURROGATE, BadLines, read_text
 from mutant_nb.corpus.files import stem_of
 from mutant_nb.corpus.languages import label
 from mutant_nb.errors import CorpusError
+from mutant_nb.limits import parse_json
 from mutant_nb.storage import PathLike, bundled
 
 _FIELDS = {
@@ -38,8 +39,8 @@ def read_questions(source: PathLike | None) -> tuple[str, pl.DataFrame]:
     rows = []
     for number, line in enumerate(read_text(path, "utf-8", BadLines(path, False)).split("\n"), 1):
         try:
-            rows += [_question(json.loads(line), stem_of(path))] if line.strip() else []
-        except (ValueError, RecursionError) as error:
+            rows += [_question(parse_json(line), stem_of(path))] if line.strip() else []
+        except ValueError as error:
             cause = (
                 f"not valid JSON ({error.msg})"
                 if isinstance(error, json.JSONDecodeError)

@@ -10,11 +10,12 @@ from IPython.display import HTML
 
 from mutant_nb import lm
 from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_evenly
-from mutant_nb.corpus.datasets import Data
+from mutant_nb.corpus.datasets import Data, hold_out
 from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.lm.model import hardware
 from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, choose_preset
 from mutant_nb.lm.swap import gpt2_of_size
+from mutant_nb.lm.windows import shuffled
 from mutant_nb.reports.experiment import listed, open_for_training, output_folder, training_bytes
 from mutant_nb.reports.findings import BASELINE, BY_KIND
 from mutant_nb.reports.markup import fragment
@@ -66,6 +67,10 @@ def set_up(
     train, opened = open_for_training(data)
     train = train.select(choose_languages(listed(languages, train.languages), train.languages))
     folder = output_folder(out, kind, str(data), train.languages)
+    if kind == "swap":  # It sets validation BPB against train BPB, so both need text of one kind.
+        train, held = hold_out(train, train.languages)
+        chosen = {code: shuffled(held.select([code])).head(documents) for code in held.languages}
+        return Setup(train, corpus_of(chosen, held.name), folder, opened.is_starter)
     return Setup(train, _validation(opened, train.languages, documents), folder, opened.is_starter)
 
 

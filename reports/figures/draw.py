@@ -1,4 +1,4 @@
-"""Draw the README's figure from the reference results: `python reports/figures/draw.py`."""
+"""Draw the fertility figure from the reference results: `python reports/figures/draw.py`."""
 
 from pathlib import Path
 
