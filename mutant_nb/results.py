@@ -72,7 +72,7 @@ def settled(results: pl.DataFrame) -> pl.DataFrame:
     )
     if rows["seed"].is_null().all():
         return rows
-    run = pl.col("signature").str.replace(r"\|seed:\d+", "")
+    run = pl.col("signature").str.replace_all(r"\|(seed|hardware):[^|]*", "")
     single = pl.len() == 1
     return (
         rows.unique(maintain_order=True)

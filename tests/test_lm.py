@@ -189,9 +189,24 @@ def test_differences_over_seeds_by_hand():
     assert table["once"] == (7, None, False) and table["elsewhere"] == (None, None, False)
 
 
+def test_nothing_is_resolved_against_a_baseline_that_loses_text():
+    results = runs({"bpe_frequency": [1, 1, 1], "far": [5, 5, 5]})
+    results = results.with_columns(flagged=pl.col("tokenizer") == "bpe_frequency")
+    assert mn.over_seeds(results)["resolved"].to_list() == [None, False]
+
+
+def test_seeds_from_two_machines_are_one_result():
+    results = runs({"moved": [1, 2, 6], "stayed": [4, 4, 4]})
+    machine = ((pl.col("seed") == 0) & (pl.col("tokenizer") == "moved")).cast(pl.String)
+    board = mn.leaderboard(results.with_columns(pl.col("signature") + "|hardware:" + machine))
+    assert board.select("rank", "languages", "macro_bpb").rows() == [(1, 1, 3), (2, 1, 4)]
+
+
 def test_rank_agreement_by_hand():
     first, second = runs({"x": [1], "y": [2], "z": [3]}), runs({"x": [1], "y": [9], "z": [3]}, "b")
-    table, correlation = mn.rank_agreement(pl.concat([first, second]), "a", "b")
+    lossy = [runs({"lossy": [0]}, preset).with_columns(flagged=True) for preset in "ab"]
+    unlike = runs({"z": [0]}, training="y")
+    table, correlation = mn.rank_agreement(pl.concat([first, second, unlike, *lossy]), "a", "b")
     assert table["b rank"].to_list() == [1, 3, 2]
     assert correlation == pytest.approx(1 - 6 * 2 / (3 * 8))
 

@@ -13,7 +13,7 @@ import regex
 import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import TRICKY_TEXT
+from samples import TRICKY_TEXT, byte_tokenizer
 from twins import split
 
 import mutant_nb as mn
@@ -159,6 +159,28 @@ def test_a_killed_run_and_other_algorithms_reuse_the_counts(text, small_shards, 
     assert len(done) == len(set(done)) == sum(map(len, corpus._shards.values()))
     next(counts.cached("counts").iterdir()).write_bytes(b"damaged")
     assert mn.train(corpus, "bpe_frequency", 500, engine="numba").fingerprint == first.fingerprint
+
+
+def test_a_sample_does_not_hold_on_to_its_source():
+    """Run apart, where nothing else has freed memory for the sample to hide in."""
+    script = """
+import polars as pl, psutil
+from mutant_nb.corpus import corpus, shards
+shards.IN_MEMORY_BYTES = 0
+lines = pl.select(pl.int_range(20_000).cast(pl.String).str.pad_end(400)).to_series()
+text = corpus.Corpus(shards.gather(("text", lines + str(n)) for n in range(40)), "320 MB")
+before = psutil.Process().memory_info().rss
+samples = corpus.sample_share(text, 0.01, 0), corpus.sample_evenly(text, 3_000_000)
+print(psutil.Process().memory_info().rss - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 200e6
+
+
+def test_equal_documents_in_uneven_blocks_give_an_exact_total():
+    row = mn.evaluate([byte_tokenizer()], {"en": ["ten  bytes"] * 1500}, metrics="tokens").row(
+        0, named=True
+    )
+    assert (row["low"], row["high"]) == (pytest.approx(15_000), pytest.approx(15_000))
 
 
 def test_counts_equal_a_counter(text, small_shards):

@@ -4,10 +4,8 @@ import altair as alt
 import polars as pl
 
 from mutant_nb.charts import style
-from mutant_nb.metrics.seeds import RESOLVED, over_seeds, rank_agreement
+from mutant_nb.metrics.seeds import RESOLVED, SMOOTHING, over_seeds, rank_agreement, smoothed
 from mutant_nb.results import OVERALL, select_metric
-
-_SMOOTHING = 21  # steps
 
 
 def _colour(results: pl.DataFrame, shown: list[str], legend: bool) -> alt.Color:
@@ -85,19 +83,18 @@ def two_sizes(results: pl.DataFrame, first: str, second: str) -> alt.Chart:
 
 def curves(results: pl.DataFrame) -> alt.Chart:
     """Train BPB against step, smoothed."""
-    smooth = pl.col("value").rolling_mean(_SMOOTHING, center=True, min_samples=1)
     rows = select_metric(results, "train_bpb").sort("step", maintain_order=True)
     every = max(1, rows["step"].n_unique() // 150)
     rows = rows.select(
         "tokenizer",
         "step",
-        smooth.over("dataset", "tokenizer"),
+        smoothed.over("dataset", "tokenizer"),
         run=pl.col("dataset") + pl.col("tokenizer"),
     )
     shown = rows["tokenizer"].unique(maintain_order=True).to_list()
     title = alt.Title(
         "The same tokens and steps under each tokenizer",
-        subtitle=f"A centred mean of {_SMOOTHING} steps",
+        subtitle=f"A centred mean of {SMOOTHING} steps",
         anchor="start",
     )
     return (  # type: ignore[no-any-return]

@@ -10,7 +10,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from mutant_nb.corpus.languages import choose_languages
-from mutant_nb.corpus.shards import Shard, batches, byte_lengths, gather, no_text, total_bytes
+from mutant_nb.corpus.shards import (
+    Shard,
+    batches,
+    byte_lengths,
+    compacted,
+    gather,
+    no_text,
+    total_bytes,
+)
 from mutant_nb.storage import digest
 
 Mask = NDArray[np.bool_]
@@ -99,7 +107,7 @@ def text_fingerprint(corpus: Corpus, language: str) -> str:
 
 def filtered(corpus: Corpus, keep: Callable[[Shard], Mask]) -> Corpus:
     """The documents that a mask keeps. A language that loses all of them stays, empty."""
-    parts = ((code, shard.texts().filter(keep(shard))) for code, shard in shards(corpus))
+    parts = ((code, compacted(shard.texts().filter(keep(shard)))) for code, shard in shards(corpus))
     return replace(corpus, _shards={code: [] for code in corpus.languages} | gather(parts))
 
 
@@ -127,4 +135,5 @@ def sample_bytes(corpus: Corpus, language: str, size: int) -> pl.Series:
         rows = pl.DataFrame({"text": texts, "hash": shard.hashes, "length": byte_lengths(texts)})
         kept = pl.concat([kept, rows], how="diagonal").sort("hash", maintain_order=True)
         kept = kept.filter(lengths.cum_sum() - lengths < size)
+        kept = kept.with_columns(compacted(kept["text"]))
     return kept["text"] if kept.width else no_text()

@@ -54,6 +54,9 @@ class Bootstrap:
             if metric.denominator is not None:
                 below = sums(metric.denominator)
                 found[name] = found[name] / np.where(below > 0, below, np.nan)
+            elif name in found and tallies.height > MAX_BLOCKS:
+                # Blocks differ in size, but a total is over as many documents as there are.
+                found[name] *= tallies.height / sums(pl.repeat(1, pl.len()))
         return found
 
 

@@ -7,6 +7,11 @@ from mutant_nb.metrics.formulas import METRICS
 from mutant_nb.results import OVERALL, select_metric, signed
 
 RESOLVED = 2  # standard errors
+SMOOTHING = 21  # steps
+_BASIS = signed("text").fill_null("") + signed("training").fill_null("")
+
+#: A training curve's `value` under a centred mean.
+smoothed = pl.col("value").rolling_mean(SMOOTHING, center=True, min_samples=1)
 
 
 def over_seeds(
@@ -19,10 +24,9 @@ def over_seeds(
     """
     rows = select_metric(results, metric).unique(maintain_order=True)
     check_name("baseline", baseline, rows["tokenizer"].unique(maintain_order=True))
-    basis = signed("text").fill_null("") + signed("training").fill_null("")
     keys, value = ["dataset", "language", "basis"], pl.col("value")
     means = (
-        rows.with_columns(basis=basis)
+        rows.with_columns(basis=_BASIS)
         .group_by(*keys, "tokenizer", maintain_order=True)
         .agg(
             pl.col("flagged").any(),
@@ -31,7 +35,9 @@ def over_seeds(
             variance=value.var() / value.count(),
         )
     )
-    reference = means.filter(tokenizer=baseline).select(*keys, base="value", noise="variance")
+    reference = means.filter(tokenizer=baseline).select(
+        *keys, base="value", noise="variance", lossy="flagged"
+    )
     other = pl.col("tokenizer") != baseline
     difference, error = pl.col("difference"), pl.col("standard_error")
     return (
@@ -42,7 +48,9 @@ def over_seeds(
         )
         .with_columns(
             resolved=pl.when(other).then(
-                ((difference.abs() > RESOLVED * error) & ~pl.col("flagged")).fill_null(False)
+                (
+                    (difference.abs() > RESOLVED * error) & ~pl.col("flagged") & ~pl.col("lossy")
+                ).fill_null(False)
             )
         )
         .sort("dataset", pl.col("language") != OVERALL, "language", "value")
@@ -56,14 +64,19 @@ def over_seeds(
 def rank_agreement(
     results: pl.DataFrame, first: str, second: str, metric: str = "bpb"
 ) -> tuple[pl.DataFrame, float | None]:
-    """Each tokenizer's value and rank under two presets, and the ranks' Spearman correlation."""
+    """Each tokenizer's value and rank under two presets, and the ranks' Spearman correlation.
+
+    Tokenizers that lose text, or ran on other text than most, are left out.
+    """
     rows = select_metric(results, metric).filter(language=OVERALL)
     sides = []
     for preset in (first, second):
         check_name(
             "preset", preset, rows.select(signed("preset")).to_series().drop_nulls().unique()
         )
-        runs = rows.filter(signed("preset") == preset).group_by("tokenizer", maintain_order=True)
+        fair = rows.filter(signed("preset") == preset, ~pl.col("flagged"))
+        usual = fair.filter(_BASIS.eq(_BASIS.mode().min()))
+        runs = usual.group_by("tokenizer", maintain_order=True)
         sides.append(runs.agg(pl.col("value").mean().alias(preset)))
     higher = METRICS[metric].better == "higher"
     table = sides[0].join(sides[1], "tokenizer").sort(first, descending=higher)

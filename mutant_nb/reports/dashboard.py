@@ -85,7 +85,9 @@ class Dashboard:
 
     def leaderboard(self, name: str = "report") -> pl.DataFrame:
         """A set's macro averages with their bounds, ranked by the first of them."""
-        check_name("result set", name, self.sets)
+        check_name(
+            "report or benchmark", name, [n for n, s in self.sets.items() if s.kind in TEXT_KINDS]
+        )
         card = scorecard(self.sets[name].in_the_mix, _COLUMNS)
         notes = card.group_by("tokenizer", maintain_order=True).agg(
             pl.col("rank").first(), note=pl.col("note").drop_nulls().first()
@@ -159,9 +161,9 @@ class Dashboard:
         for found in self._having(["proxy-lm"], ["bpb"]):
             sizes, results = findings.presets(found.results), found.results
             with style.using_slots(self._slots):
-                views: list[Any] = [models.seed_differences(results)] * (
-                    results["tokenizer"].n_unique() > 1
-                )
+                views: list[Any] = [
+                    models.seed_differences(results, findings.baseline_of(results))
+                ] * (results["tokenizer"].n_unique() > 1)
                 views += [models.two_sizes(results, *sizes[-2:])] if len(sizes) > 1 else []
             if missing := [size for size in ("small", "big") if size not in sizes]:
                 command = f"{KINDS['proxy-lm'][1]} -p presets small,big"

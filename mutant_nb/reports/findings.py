@@ -22,6 +22,10 @@ def presets(results: pl.DataFrame) -> list[str]:
     )
 
 
+def baseline_of(results: pl.DataFrame) -> str:
+    return BASELINE if BASELINE in results["tokenizer"] else str(results["tokenizer"][0])
+
+
 def of_text(results: pl.DataFrame) -> Iterator[str]:
     if best := lead(results, "fertility"):
         rows = main_rows(results, "fertility").drop_nulls("value")
@@ -55,12 +59,13 @@ def of_text(results: pl.DataFrame) -> Iterator[str]:
 
 
 def of_proxies(results: pl.DataFrame) -> Iterator[str]:
-    table = over_seeds(results, BASELINE).filter(language=OVERALL).drop_nulls("difference")
+    baseline = baseline_of(results)
+    table = over_seeds(results, baseline).filter(language=OVERALL).drop_nulls("difference")
     gap = pl.col("difference")
     for (dataset,), rows in table.group_by("dataset", maintain_order=True):
         groups = {
-            f"Better than {BASELINE}": rows.filter("resolved", gap < 0),
-            f"Worse than {BASELINE}": rows.filter("resolved", gap > 0),
+            f"Better than {baseline}": rows.filter("resolved", gap < 0),
+            f"Worse than {baseline}": rows.filter("resolved", gap > 0),
             "Unresolved": rows.filter(~pl.col("resolved")),
         }
         parts = [
@@ -78,7 +83,10 @@ def of_proxies(results: pl.DataFrame) -> Iterator[str]:
 def of_swap(results: pl.DataFrame) -> Iterator[str]:
     final = results.filter(metric="bpb", language=OVERALL).sort("value")
     reference = results["baseline"].drop_nulls()[0]
-    (best, low), *_, (worst, high) = [*final.select("tokenizer", "value").rows()] * 2
+    fair = final.remove("flagged")
+    (best, low), *_, (worst, high) = (
+        2 * (fair if fair.height else final).select("tokenizer", "value").rows()
+    )
     yield (
         f"At equal compute, {reference} ends at "
         f"{final.filter(tokenizer=reference)['value'][0]:.3f} "

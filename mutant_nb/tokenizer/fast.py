@@ -75,8 +75,9 @@ class FastEncoder:
     def _agrees(self, texts: pl.Series, joined: bytes, ids: Integers, lengths: Integers) -> bool:
         points = np.frombuffer(joined.decode().encode("utf-32-le"), "<u4")
         new = np.unique(points[~self._seen.take(points)])
-        self._documents += len(texts)
-        chosen = np.arange(self._documents - len(texts), self._documents) % CHECK_ONE_IN == 0
+        first = self._documents  # another thread may move it on
+        self._documents = first + len(texts)
+        chosen = np.arange(first, first + len(texts)) % CHECK_ONE_IN == 0
         probes = pl.Series(["".join(map(_PROBE.format, map(chr, new)))])
         found = self._encode(_joined(probes), 1)
         expected = self._own(pl.concat([probes, texts.filter(chosen)]))[0]

@@ -39,7 +39,6 @@ def count_shard(shard: Shard, pattern: str, normalizer: str) -> pl.DataFrame:
 
 def counted(corpus: Corpus, pattern: str, normalizer: str) -> Iterator[tuple[str, pl.DataFrame]]:
     """Each shard's language and counts, in order. They are stored by the shard's content."""
-    trim_cache("counts", _STORE_BYTES)
     count, cut = partial(count_shard, pattern=pattern, normalizer=normalizer), 0
     paths = {shard: _stored_at(shard, pattern, normalizer) for _, shard in shards(corpus)}
     missing = {shard: None for shard, path in paths.items() if not (path and path.exists())}
@@ -58,6 +57,7 @@ def counted(corpus: Corpus, pattern: str, normalizer: str) -> Iterator[tuple[str
             cut += long
             yield language, table
             bar.update(shard.size)
+    trim_cache("counts", _STORE_BYTES)
     if cut:
         notify(f"Cut {cut:,} pre-tokens over 1 KB at a grapheme, for training only.")
 
