@@ -21,7 +21,7 @@ from mutant_nb.reports.findings import BASELINE, BY_KIND
 from mutant_nb.reports.markup import fragment
 from mutant_nb.reports.sets import KINDS
 from mutant_nb.reports.study import trained_once
-from mutant_nb.results import save_results, signature
+from mutant_nb.results import load_results, save_results, signature, signed
 from mutant_nb.storage import PathLike
 from mutant_nb.tokenizer.load import load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -94,11 +94,11 @@ def run_proxy(
 ) -> pl.DataFrame:
     """Proxy LMs of each preset, and glitch counts if `mutant` is among the tokenizers.
 
-    A name may end in `+dropout` or `+sampling`. `bpe_frequency` always takes part.
+    A name may end in `+dropout` or `+sampling`. `bpe_frequency` always takes part. What the
+    folder holds for these tokenizers under other presets is kept.
     """
     sizes = listed(presets, PROXIES)
-    for preset in sizes:
-        choose_preset(preset, PROXIES)
+    names = [choose_preset(preset, PROXIES).name for preset in sizes]
     entries = []
     for name in listed(
         [BASELINE, *listed(tokenizers, [name for name in ALGORITHMS if name != PATCHES])], ()
@@ -109,6 +109,9 @@ def run_proxy(
     # One normaliser for all, so that every model has the same text to predict.
     made = {s: setup.tokenizer(s, vocab_size, megabytes, normalizer="nfkc") for s, _ in entries}
     tables = []
+    if (stored := setup.folder / "results.parquet").exists():
+        same = signed("model").is_in([tokenizer.fingerprint for tokenizer in made.values()])
+        tables.append(load_results(stored).filter(same, ~signed("preset").is_in(names)))
     for preset in sizes:
         shared: dict[str, Any] = {"preset": preset, "seeds": seeds, "folder": setup.runs}
         for source, sampling in entries:
