@@ -99,15 +99,31 @@ def _submitted(
             running += (executor.submit(function, i) for i in islice(items, at_once - len(running)))
             if not running:
                 return
-            while not wait([running[0]], POLL_SECONDS).done or _given_up():
-                if _given_up():
-                    raise CancelledError
-            yield running.popleft().result()
+            yield result_of(running[0])
+            running.popleft()
     finally:
         for future in running:
             future.cancel()
 
 
-def _given_up() -> bool:
-    """Whether this thread works for a caller that has stopped, as after Ctrl-C."""
-    return (event := _abandoned.get()) is not None and event.is_set()
+def in_background(work: Callable[[], R]) -> Future[R]:
+    """Start work on a thread that does not hold up the end of the program."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def result_of(future: Future[R]) -> R:
+    """Wait, in a way that sees Ctrl-C, and gives up once the caller of this thread has."""
+    while True:
+        if (abandoned := _abandoned.get()) and abandoned.is_set():
+            raise CancelledError
+        if wait([future], POLL_SECONDS).done:
+            return future.result()

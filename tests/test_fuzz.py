@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -128,6 +129,6 @@ STRINGS = st.lists(st.sampled_from([*ESCAPES, *"a\0\x7f\u2028😀"]), max_size=4
 @given(STRINGS | st.sampled_from(["7", "null", "[]", '"a", "text": "b"']))
 def test_the_fast_path_agrees_with_python_or_stands_aside(value):
     lines = ['{"id": 1, "text": "\\ud83d\\ude00"}', f'{{"id": 2, "text": {value}}}']
-    assert read_uniform(lines[:1], ["id", "text"], {"text": "text"}).rows() == [("😀",)]
-    if (table := read_uniform(lines, ["id", "text"], {"text": "text"})) is not None:
+    assert read_uniform(pl.Series(lines[:1]), ["id", "text"], {"text": "text"}).rows() == [("😀",)]
+    if (table := read_uniform(pl.Series(lines), ["id", "text"], {"text": "text"})) is not None:
         assert table["text"].to_list() == [json.loads(line)["text"] for line in lines]

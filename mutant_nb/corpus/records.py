@@ -187,15 +187,15 @@ def is_json_lines(head: bytes) -> bool:
 
 
 def _json_table(text: str, by_line: bool, text_column: str | None, bad: BadLines) -> pl.DataFrame:
-    every = text.split("\n")
-    lines = [line for line in every if line and not line.isspace()]
+    every = pl.Series([text]).str.split("\n").explode()
+    lines = every.filter(every.str.contains(r"[^\s\x1c-\x1f]"))
     if len(lines) > 1 and isinstance(first := _parse(lines[0]), dict | str):
         by_line = True
         if isinstance(first, dict) and (table := _uniform(lines, first, text_column)) is not None:
             return table
     elif not isinstance(whole := _parse(text), Exception):
         return _from_document(whole, text_column, bad)
-    elif lines and not by_line:
+    elif len(lines) and not by_line:
         number = getattr(whole, "lineno", 1)
         raise CorpusError(
             f"{bad.path}, line {number}: not valid JSON ({_cause(whole)}). Mend it, or save it as "
@@ -213,7 +213,7 @@ def _json_table(text: str, by_line: bool, text_column: str | None, bad: BadLines
 
 
 def _uniform(
-    lines: list[str], first: dict[str, object], text_column: str | None
+    lines: pl.Series, first: dict[str, object], text_column: str | None
 ) -> pl.DataFrame | None:
     keys = list(first)
     if not (text := _find(keys, [text_column] if text_column else TEXT_COLUMNS)):

@@ -21,7 +21,7 @@ _MOST_KEYS = 30
 _GLANCE = 1_000
 
 
-def read_uniform(lines: list[str], keys: list[str], read: Mapping[str, str]) -> pl.DataFrame | None:
+def read_uniform(lines: pl.Series, keys: list[str], read: Mapping[str, str]) -> pl.DataFrame | None:
     """The string fields in `read`, under its names, or None unless each line has just `keys`."""
     if len(keys) > _MOST_KEYS or not all(re.fullmatch(r"[\w -]+", key, re.ASCII) for key in keys):
         return None
@@ -31,12 +31,11 @@ def read_uniform(lines: list[str], keys: list[str], read: Mapping[str, str]) -> 
     )
     shape = rf"^{_GAP}\{{{','.join(fields)}\}}{_GAP}$"
     try:
-        # A glance at some lines spares most files of another shape the copy of them all.
-        for part in (lines[:: len(lines) // _GLANCE + 1], lines):
-            series = pl.Series(part, dtype=pl.String)
-            if not series.str.contains(shape).all():
+        # A glance at some lines spares most files of another shape the search of them all.
+        for part in (lines.gather_every(len(lines) // _GLANCE + 1), lines):
+            if not part.str.contains(shape).all():
                 return None
-        records = series.str.json_decode(pl.Struct(dict.fromkeys(read.values(), pl.String)))
+        records = lines.str.json_decode(pl.Struct(dict.fromkeys(read.values(), pl.String)))
     except (pl.exceptions.PolarsError, UnicodeError):
         return None
     return pl.DataFrame({name: records.struct.field(key) for name, key in read.items()})

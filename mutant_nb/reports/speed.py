@@ -51,8 +51,8 @@ JOBS: dict[str, list[tuple[str, str, float, str]]] = {
         ("encode_batch_fast", "count_library", 0.25, ""),
     ],
     "evaluation_growth": [
-        (OURS, "count_ours", 1, ""),
-        (f"{OURS}, a tenth of the text", "count_ours", 0.1, ""),
+        (f"{OURS}, synthetic text", "count_ours", 5, ""),
+        (f"{OURS}, half the real text", "count_ours", 0.5, ""),
     ],
 }
 
@@ -141,6 +141,9 @@ class Bench:
         return tempfile.TemporaryDirectory(prefix=".", dir=self.folder)
 
     def _write(self, share: float, scratch: Path) -> int:
+        if share > 1:
+            write_synthetic(self.text, round(share * self.text.size), scratch / str(share))
+            return sum(path.stat().st_size for path in (scratch / str(share)).iterdir())
         text = sample_share(self.text, share, seed=0) if share < 1 else self.text
         for number, language in enumerate(text.languages):
             lines = text.texts(language).to_frame().write_ndjson()

@@ -14,6 +14,8 @@ from mutant_nb.errors import notify
 from mutant_nb.tokenizer.backend import Encoded, Integers
 
 CHECK_ONE_IN = 200  # documents
+# Its cache of words only grows, so after this much text it is built anew.
+_BYTES_AN_ENCODER = 64_000_000
 # A batch goes in as one text, with this noncharacter as a special token after each document.
 _END = "\ufdd0"
 # Two encoders most often differ on what class a rare character is in. These contexts show it.
@@ -32,7 +34,7 @@ class FastEncoder:
         self._library, self._own, self._ranks = library, own, o200k_ranks
         self._encoder: tuple[Any, int] | None = None
         self._usable, self._lock = True, threading.Lock()
-        self._seen, self._documents = np.zeros(0x110000, bool), 0
+        self._seen, self._documents, self._bytes = np.zeros(0x110000, bool), 0, 0
         self._seen[ord(_END)] = True
 
     def encode(self, texts: pl.Series) -> Encoded:
@@ -48,7 +50,10 @@ class FastEncoder:
     def _encode(self, joined: bytes, documents: int) -> Encoded | None:
         try:
             with self._lock:
+                if self._bytes > _BYTES_AN_ENCODER:
+                    self._encoder, self._bytes = None, 0
                 self._encoder = encoder, end = self._encoder or self._build()
+                self._bytes += len(joined)
                 # Of its calls, only this one lets other threads run and gives plain arrays.
                 ids = encoder.encode_batch_padded([joined], pad_id=0, parallel=True)[0][0]
         except BaseException as error:  # a pattern that it lacks; a Rust panic is no Exception

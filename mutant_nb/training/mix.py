@@ -1,6 +1,6 @@
 """A mix: the training text with a weight on each language, and on each script."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -31,6 +31,8 @@ class Mix:
     sample: Sample = field(default_factory=Sample)
     #: What `sample` has come to so far, for the recipe. Copies of a mix share it.
     thinning: dict[str, float] = field(default_factory=dict)
+    #: Called after each counting, when merging is about to leave all cores but one idle.
+    meanwhile: Callable[[], object] = tuple
     _scripts: dict[str, pl.Series] = field(default_factory=dict)
 
     @property
@@ -59,6 +61,7 @@ class Mix:
     def counts(self, pattern: str) -> pl.DataFrame:
         """Columns `pretoken` and `count`, under the weights, in no particular order."""
         table, count = self._gathered(pattern), pl.col("count")
+        self.meanwhile()
         if not self.by_language and not self.by_script:
             return table
         if self.by_script:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.morphology import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, SettingError, notify
-from mutant_nb.parallel import running_on
+from mutant_nb.parallel import in_background, result_of, running_on
 from mutant_nb.storage import PathLike, write_file
 from mutant_nb.tokenizer.backend import Backend, Segmenter
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
@@ -98,29 +99,38 @@ def run_recipe(corpus: Corpus, recipe: Recipe, name: str) -> Tokenizer:
         curate(corpus, **({} if isinstance(options, bool) else options))[0] if options else corpus
     )
     backend: Segmenter
+    remembered = cache(partial(in_background, partial(overlap.remember, corpus)))
     if recipe.algorithm == PATCHES:
         backend = train_patches(text, recipe)
     else:
-        recipe, backend, facts = _train_mixed(text, recipe)
+        recipe, backend, facts = _train_mixed(text, recipe, remembered)
         if (reached := backend.vocab_size) < recipe.vocab_size:
             notify(
                 f"{name} reached {reached:,} of the {recipe.vocab_size:,} tokens asked for: "
                 "it finds no more to learn in this text. Add text, or ask for fewer."
             )
         record |= {"vocab_size_asked": recipe.vocab_size, "vocab_size_reached": reached} | facts
-    overlap.remember(corpus)
+    result_of(remembered())
     stored = {"settings": recipe.settings(), "corpus_hash": corpus.fingerprint}
     return Tokenizer(backend, name, stored | record)
 
 
-def _train_mixed(corpus: Corpus, recipe: Recipe) -> tuple[Recipe, Backend, dict[str, Any]]:
+def _train_mixed(
+    corpus: Corpus, recipe: Recipe, meanwhile: Callable[[], object]
+) -> tuple[Recipe, Backend, dict[str, Any]]:
     """Weight the text and train. A tuned mix goes into the recipe, which then needs no dev set."""
     diet, facts = recipe.diet, dict[str, Any]()
     by_frequency = recipe.score.function is bpe_frequency
     sample = memory.fitted(
         diet.sample, diet.memory_gb or memory.default_limit(), recipe.memory_costs
     )
-    mix = Mix(corpus, recipe.normalizer, by_frequency and recipe.engine == "numba", sample=sample)
+    mix = Mix(
+        corpus,
+        recipe.normalizer,
+        by_frequency and recipe.engine == "numba",
+        sample=sample,
+        meanwhile=meanwhile,
+    )
     check_budgets(mix, diet.budgets)
     if diet.mix == "parity":
         # Stage 1 alone stands in for the algorithm: it is quicker, and ranks languages alike.
