@@ -135,9 +135,9 @@ def continue_pretraining(
 ) -> LanguageModel:
     """A copy of the model with its embeddings and head trained or, with `unfreeze`, all of it.
 
-    The text is drawn evenly from the languages. The learning rate is 3e-3, or 1e-4 unfrozen.
+    The text is drawn evenly from the languages. The learning rate is 3e-4, or 1e-4 unfrozen.
     """
-    rate = (1e-4 if unfreeze else 3e-3) if learning_rate is None else learning_rate
+    rate = (1e-4 if unfreeze else 3e-4) if learning_rate is None else learning_rate
     check_positive("learning_rate", rate, whole=False)
     for setting, value in {"steps": steps, "context": context, "batch": batch}.items():
         check_positive(setting, value)
