@@ -106,7 +106,7 @@ def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerC
         y=alt.Y("tokenizer:N", sort=shown, title=None, axis=alt.Axis(labelLimit=300))
     )
     bars = base.mark_bar().encode(
-        alt.X("value:Q", title=title),
+        alt.X("value:Q", title=title, axis=alt.Axis(tickCount=8)),
         color=alt.Color("tokenizer:N", scale=style.marks(results, shown)[0], legend=None),
         opacity=alt.when("datum.flagged").then(alt.value(0.2)).otherwise(alt.value(0.85)),
         tooltip=_tooltip("value", "low", "high"),

@@ -119,7 +119,7 @@ class Dashboard:
             heads = [("Rank", ""), ("Tokenizer", "")]
             for metric in metrics:
                 source = main_rows(found.in_the_mix, metric)
-                where = f"{source['language'].n_unique()} of {source['dataset'][0]}"
+                where = f"{source['dataset'][0]}, mean of {source['language'].n_unique()}"
                 heads.append(
                     (METRICS[metric].title, f"{METRICS[metric].better} is better · {where}")
                 )

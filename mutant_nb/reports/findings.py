@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from mutant_nb.corpus.languages import language_name
+from mutant_nb.corpus.languages import ENGLISH, language_name
 from mutant_nb.metrics.scorecard import lead, main_rows, scorecard, without_vocabulary
 from mutant_nb.metrics.seeds import over_seeds, rank_agreement
 from mutant_nb.results import OVERALL, signed
@@ -45,6 +45,14 @@ def of_text(results: pl.DataFrame) -> Iterator[str]:
             f"{language_name(worst['language'])} takes {worst['value']:.1f} times "
             "its English tokens."
         )
+        english = results.filter(dataset=best.dataset, metric="tokens", language=ENGLISH)
+        counts = dict(
+            english.remove(pl.col("tokenizer").is_in(without_vocabulary(results)))
+            .select("tokenizer", "value")
+            .rows()
+        )
+        if counts and (excess := counts[best.leader] / min(counts.values()) - 1) > 0.1:
+            yield f"That flatters it: it takes {excess:.0%} more English tokens than the best here."
     if "morph_f1" in results["metric"] and "bytes_per_token" in results["metric"]:
         card = scorecard(results, ["bytes_per_token", "morph_f1"]).drop_nulls("rank")
         wide = card.pivot("metric", index="tokenizer", values="value").drop_nulls()

@@ -94,7 +94,7 @@ class Trainer:
             settings["engine"] = "numba"
         self.tokenizer, busy = None, f"Training {algorithm}…"
         if not self._compiled and engines == ["numba"]:
-            busy += " The first time ever, this compiles for about 20 seconds."
+            busy += " The first time ever, this compiles for under a minute."
         with self.status.reporting(busy):
             self.tokenizer = train(self._corpus, algorithm, **settings)
             self._compiled |= self.tokenizer.recipe["settings"].get("engine") == "numba"
