@@ -1,6 +1,8 @@
 """Where work runs: on this machine's threads, or on an executor that the user gives."""
 
+import ctypes
 import os
+import platform
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -106,6 +108,12 @@ def _submitted(
             future.cancel()
 
 
+def release_freed() -> None:
+    """glibc keeps what a thread freed for that thread alone. Hand it back to the system."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def in_background(work: Callable[[], R]) -> Future[R]:
     """Start work on a thread that does not hold up the end of the program."""
     future: Future[R] = Future()
@@ -115,6 +123,7 @@ def in_background(work: Callable[[], R]) -> Future[R]:
             future.set_result(work())
         except BaseException as error:
             future.set_exception(error)
+        release_freed()
 
     threading.Thread(target=run, daemon=True).start()
     return future

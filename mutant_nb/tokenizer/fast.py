@@ -11,6 +11,7 @@ import tokenizers
 
 from mutant_nb.corpus.shards import batches
 from mutant_nb.errors import notify
+from mutant_nb.parallel import release_freed
 from mutant_nb.tokenizer.backend import Encoded, Integers
 
 CHECK_ONE_IN = 200  # documents
@@ -52,6 +53,7 @@ class FastEncoder:
             with self._lock:
                 if self._bytes > _BYTES_AN_ENCODER:
                     self._encoder, self._bytes = None, 0
+                    release_freed()
                 self._encoder = encoder, end = self._encoder or self._build()
                 self._bytes += len(joined)
                 # Of its calls, only this one lets other threads run and gives plain arrays.

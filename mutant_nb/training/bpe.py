@@ -6,9 +6,9 @@ from typing import Any
 
 import tokenizers
 
+from mutant_nb.parallel import release_freed
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import rust_bpe
-from mutant_nb.training.memory import release_freed
 from mutant_nb.training.merges import Merges, Sequences
 from mutant_nb.training.mix import Mix
 from mutant_nb.training.recipe import Recipe

@@ -102,7 +102,7 @@ def _start(rows: Sequences, tokens: Sequence[bytes], rule: k.Large) -> k.State:
         tokens=np.array([[0, len(token), NONE, NONE] for token in tokens], np.int64),
         pairs=np.zeros(0, k.PAIR_TYPE),
         extras=np.zeros((0, 3), np.int64),
-        pool=np.zeros(size + size // 8, np.int32),
+        pool=np.zeros(size + size // 16, np.int32),
         fresh=np.zeros((2 * size, 2), np.int32),
         heap=np.zeros(0, np.int32),
         pending=np.zeros(0, np.int32),

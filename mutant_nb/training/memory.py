@@ -1,7 +1,5 @@
 """The memory that training will take, and how its text is thinned to stay within a limit."""
 
-import ctypes
-import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -50,12 +48,6 @@ def make_sample(given: Any) -> Sample:
 
 def default_limit() -> float:
     return float(_USUAL_SHARE * psutil.virtual_memory().total / 1e9)
-
-
-def release_freed() -> None:
-    """glibc keeps what counting freed for the threads that freed it. Merging needs it now."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def estimate(size: int, costs: tuple[int, int]) -> float:
