@@ -63,6 +63,12 @@ def test_other_text_and_lost_text_never_lead():
     assert set(card["note"][2:]) == {"measured on other text or settings", "loses text in l0, l1"}
 
 
+def test_a_language_with_no_interval_leaves_the_average_with_none():
+    lone = results({"a": [9.0]}, language="lone", low=None, high=None)
+    card = scorecard(pl.concat([results({"a": [1.0]}), lone]), ["fertility"])
+    assert card.select("value", "low", "high").row(0) == (5.0, None, None)
+
+
 def test_the_profile_scales_toward_better_and_names_its_gaps():
     table = pl.concat(
         [

@@ -35,13 +35,15 @@ def without_vocabulary(results: pl.DataFrame) -> list[str]:
 def scorecard(results: pl.DataFrame, metrics: list[str]) -> pl.DataFrame:
     """For each of these metrics that is there: `value`, `low`, `high`, `rank` and `note`.
 
-    The bounds are the means of the languages' bounds, which errs on the wide side.
+    The bounds are the means of the languages' bounds, which errs on the wide side. They are null
+    if a language has none.
     """
     patches = without_vocabulary(results)
     cards = []
     for metric in (name for name in metrics if name in results["metric"]):
         rows = main_rows(results, metric)
-        bounds = settled(rows).group_by("tokenizer").agg(pl.col("low", "high").mean())
+        ends = pl.when(pl.col("low").is_not_null().all()).then(pl.col("low", "high").mean())
+        bounds = settled(rows).drop_nulls("value").group_by("tokenizer").agg(ends)
         note = pl.when(pl.col("tokenizer").is_in(patches)).then(pl.lit("has no vocabulary"))
         fair = pl.when(pl.col("note").is_null()).then("value")
         cards.append(
