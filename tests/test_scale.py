@@ -35,7 +35,7 @@ NEAR_THE_RULES = st.text("aAǅkि\u0301\u200d'sSſrELl1½ \t\n\r\xa0/.।,$😀
 
 def pieces(texts, pattern):
     data, ends, _ = pretokenize(pl.Series(texts, dtype=pl.String), pattern)
-    return shards.slices(data, ends - np.diff(ends, prepend=0), ends).to_list()
+    return shards.cut_at(data, ends).to_list()
 
 
 @pytest.mark.parametrize("pattern", scanner.RULES, ids=range(len(scanner.RULES)))

@@ -51,11 +51,16 @@ def slices(data: bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> p
     return spans.select(parts.cast(pl.String)).to_series()
 
 
+def cut_at(data: bytes, ends: NDArray[np.int64]) -> pl.Series:
+    """The inverse of `utf8`."""
+    return slices(data, ends - np.diff(ends, prepend=0), ends)
+
+
 def compacted(texts: pl.Series) -> pl.Series:
     """The same texts in bytes of their own: Polars' strings keep alive all that they came from."""
     parts = [no_text()]
     for data, ends in map(utf8, batches(texts, SHARD_BYTES)):
-        parts.append(slices(data, ends - np.diff(ends, prepend=0), ends))
+        parts.append(cut_at(data, ends))
     return pl.concat(parts).alias(texts.name)
 
 

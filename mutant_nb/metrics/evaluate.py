@@ -20,7 +20,7 @@ from mutant_nb.metrics.formulas import BOUNDARY_METRICS, METRICS, RENYI_ORDER, T
 from mutant_nb.metrics.sample import Sample, Tally, take_samples, warn_of_overlap
 from mutant_nb.metrics.tally import tally
 from mutant_nb.parallel import running_on
-from mutant_nb.tokenizer.load import distinct_names, load, load_all
+from mutant_nb.tokenizer.load import distinct_names, load, load_all, one_or_many
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 # Raise it when a metric's meaning changes, so that old and new figures are told apart.
@@ -101,8 +101,7 @@ def evaluate(
 
 def contestants(tokenizers: object, baseline: object) -> tuple[list[Tokenizer], Tokenizer | None]:
     """Load one tokenizer or several, and the baseline, which may be one of them by name."""
-    is_many = isinstance(tokenizers, Iterable) and not isinstance(tokenizers, str)
-    loaded = load_all(tokenizers if is_many else [tokenizers])  # type: ignore[arg-type]
+    loaded = load_all(one_or_many(tokenizers))
     if not loaded:
         raise TokenizerError("No tokenizer to evaluate. Give at least one that is available.")
     if baseline is None:

@@ -63,6 +63,12 @@ def load(source: object, *, name: str | None = None, pattern: str | None = None)
     raise TokenizerError(f"Cannot load {text!r}: no such baseline, file or folder. {problem}")
 
 
+def one_or_many(sources: object) -> list[object]:
+    if isinstance(sources, Iterable) and not isinstance(sources, str):
+        return list(sources)
+    return [sources]
+
+
 def load_all(sources: Iterable[object], also_valid: Iterable[str] = ()) -> list[Tokenizer]:
     """Load each source, passing over baselines that are not available here, with a notice.
 

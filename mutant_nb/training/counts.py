@@ -45,14 +45,13 @@ def counted(corpus: Corpus, pattern: str, normalizer: str) -> Iterator[tuple[str
     fresh = in_order(count, missing)
     with progress("Counting pre-tokens", corpus.size, "B") as bar:
         for language, shard in shards(corpus):
-            table, path = next(fresh) if shard in missing else None, paths[shard]
-            if table is None and path:
-                with contextlib.suppress(OSError, pl.exceptions.PolarsError):
-                    table = pl.read_ipc(path.read_bytes())
-                    path.touch()
-            if shard in missing or table is None:
-                table = count(shard) if table is None else table
-                _store(table, path)
+            path = paths[shard]
+            if shard in missing:
+                _store(table := next(fresh), path)
+            elif (stored := _load(path)) is not None:
+                table = stored
+            else:  # damaged, or trimmed since
+                _store(table := count(shard), path)
             table, long = _cut_long(table)
             cut += long
             yield language, table
@@ -66,6 +65,15 @@ def _stored_at(shard: Shard, pattern: str, normalizer: str) -> Path | None:
     if shard.size < _STORED_FROM_BYTES:
         return None
     return cached("counts", digest(COUNTS_VERSION, shard.hashes.tobytes(), pattern, normalizer))
+
+
+def _load(path: Path | None) -> pl.DataFrame | None:
+    table = None
+    if path:
+        with contextlib.suppress(OSError, pl.exceptions.PolarsError):
+            table = pl.read_ipc(path.read_bytes())
+            path.touch()
+    return table
 
 
 def _store(table: pl.DataFrame, path: Path | None) -> None:

@@ -11,7 +11,7 @@ from mutant_nb.corpus.curate import check_curation
 from mutant_nb.corpus.read import as_corpus
 from mutant_nb.corpus.scripts import script_name
 from mutant_nb.errors import SettingError, check_name
-from mutant_nb.training.memory import MIN_GB, Sample, make_sample
+from mutant_nb.training.memory import MIN_GB, Sample, default_limit, make_sample
 from mutant_nb.training.parity import check_dev
 
 DIET_SETTINGS = ("curate", "mix", "temperature", "dev", "budgets", "sample", "memory_gb")
@@ -31,6 +31,10 @@ class Diet:
     sample: Sample = field(default_factory=Sample)
     #: Not stored: what it does to the text is, as `sample`.
     memory_gb: float | None = None
+
+    @property
+    def memory_limit(self) -> float:
+        return self.memory_gb or default_limit()
 
     @property
     def is_weighted(self) -> bool:

@@ -9,7 +9,7 @@ import tokenizers
 
 from mutant_nb.corpus.corpus import shards
 from mutant_nb.corpus.scripts import main_scripts
-from mutant_nb.corpus.shards import batches, slices, total_bytes
+from mutant_nb.corpus.shards import batches, cut_at, total_bytes
 from mutant_nb.parallel import in_order
 from mutant_nb.progress import progress
 from mutant_nb.tokenizer import stock
@@ -47,7 +47,7 @@ def read_lattices(mix: Mix, pattern: str, trie: Integers) -> list[paths.Lattice]
     def read(job: tuple[str, pl.Series]) -> tuple[paths.Lattice, int]:
         language, texts = job
         data, ends, documents = pretokenize(normalized(texts, mix.normalizer), pattern)
-        parts = slices(data, ends - np.diff(ends, prepend=0), ends)
+        parts = cut_at(data, ends)
         rows = pl.DataFrame({"text": parts, "document": np.searchsorted(documents, ends)})
         if (parts.str.len_chars() > MAX_PRETOKEN_BYTES).any():
             cut = pl.col("text").str.extract_all(f"(?s).{{1,{MAX_PRETOKEN_BYTES}}}")

@@ -8,7 +8,7 @@ import polars as pl
 import regex
 
 from mutant_nb.corpus.gold import Gold
-from mutant_nb.corpus.shards import slices
+from mutant_nb.corpus.shards import cut_at
 from mutant_nb.tokenizer.splitting import pretokenize
 from mutant_nb.tokenizer.stock import make_normalizer
 from mutant_nb.training.counts import summed
@@ -37,7 +37,7 @@ def with_neighbours(lines: pl.DataFrame, pattern: str) -> Sequences:
     """
     data, ends, rows_end = pretokenize(lines["pretoken"], pattern)
     lengths = np.diff(np.searchsorted(ends, rows_end, "right"), prepend=0)
-    parts = slices(data, ends - np.diff(ends, prepend=0), ends)
+    parts = cut_at(data, ends)
     weights = np.repeat(lines["count"].to_numpy(), lengths)
     table = summed(pl.DataFrame({"pretoken": parts, "count": weights}))
     words = Merges().encode(table)

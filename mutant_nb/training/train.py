@@ -121,9 +121,7 @@ def _train_mixed(
     """Weight the text and train. A tuned mix goes into the recipe, which then needs no dev set."""
     diet, facts = recipe.diet, dict[str, Any]()
     by_frequency = recipe.score.function is bpe_frequency
-    sample = memory.fitted(
-        diet.sample, diet.memory_gb or memory.default_limit(), recipe.memory_costs
-    )
+    sample = memory.fitted(diet.sample, diet.memory_limit, recipe.memory_costs)
     mix = Mix(
         corpus,
         recipe.normalizer,
@@ -188,8 +186,8 @@ def _with_engine(size: int, recipe: Recipe) -> Recipe:
     """`auto` is a library's trainer wherever one can do the job within the memory limit."""
     if recipe.engine != "auto":
         return recipe
-    first, limit = recipe.changed(engine=recipe.engines[0]), recipe.diet.memory_gb
-    too_large = memory.estimate(size, first.memory_costs) > (limit or memory.default_limit())
+    first = recipe.changed(engine=recipe.engines[0])
+    too_large = memory.estimate(size, first.memory_costs) > recipe.diet.memory_limit
     # The Rust trainer takes text and not counts, so it cannot weigh them, and counts in 32 bits.
     beyond = recipe.diet.is_weighted or size > MAX_SYMBOLS or too_large
     return recipe.changed(engine=recipe.engines[-1]) if beyond else first
@@ -204,7 +202,7 @@ def _planned(size: int, asked: Recipe) -> Recipe:
             "several times faster, in less memory."
         )
     needed = memory.estimate(size, recipe.memory_costs)
-    limit = recipe.diet.memory_gb or memory.default_limit()
+    limit = recipe.diet.memory_limit
     if needed > limit and recipe.algorithm != PATCHES:
         notify(
             f"All of this text would take about {needed:,.1f} GB and the limit is {limit:.1f} "

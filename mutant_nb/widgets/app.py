@@ -8,7 +8,7 @@ import ipywidgets as w  # type: ignore[import-untyped]
 from mutant_nb.charts.cuts import Segmentation, side_by_side
 from mutant_nb.corpus.read import Source
 from mutant_nb.errors import SettingError, notify
-from mutant_nb.tokenizer.load import load, load_all
+from mutant_nb.tokenizer.load import load, load_all, one_or_many
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.widgets.costs import Costs
 from mutant_nb.widgets.shelf import Shelf, usual_rivals
@@ -116,6 +116,5 @@ def playground(
         raise SettingError(f"text must be a string; got {type(text).__name__}.")
     if tokenizers is None:
         tokenizers = usual_rivals()
-    is_many = isinstance(tokenizers, Iterable) and not isinstance(tokenizers, str)
-    sources = list(tokenizers) if is_many else [tokenizers]  # type: ignore[call-overload]
+    sources = one_or_many(tokenizers)
     return Playground(choose_texts(corpus, languages, test), load_all(sources), text)
