@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from mutant_nb import compat as compat
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.curate import curate
 from mutant_nb.corpus.gold import Gold
@@ -12,22 +13,27 @@ from mutant_nb.corpus.read import read_corpus
 from mutant_nb.errors import InputError, Notice
 from mutant_nb.metrics.audit import audit
 from mutant_nb.metrics.compare import compare
+from mutant_nb.metrics.counts import Counts, tally
 from mutant_nb.metrics.evaluate import evaluate
 from mutant_nb.metrics.leaderboard import leaderboard
+from mutant_nb.metrics.metric import Metric
 from mutant_nb.metrics.seeds import over_seeds, rank_agreement
 from mutant_nb.results import load_results, save_results
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.scores import PairStats
 from mutant_nb.training.stack import merge
+from mutant_nb.training.sweep import sweep
 from mutant_nb.training.train import estimate_memory, save_recipe, train
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Corpus",
+    "Counts",
     "Gold",
     "InputError",
+    "Metric",
     "Notice",
     "PairStats",
     "Tokenizer",
@@ -47,12 +53,14 @@ __all__ = [
     "read_morphology",
     "save_recipe",
     "save_results",
+    "sweep",
+    "tally",
     "train",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
     """These parts load Altair or torch, so they wait until they are used."""
-    if name in ("charts", "lm", "reports", "widgets"):
+    if name in ("charts", "experiments", "lm", "reports", "widgets"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

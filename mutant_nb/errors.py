@@ -3,8 +3,10 @@
 import difflib
 import importlib.util
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 
 class InputError(ValueError):
@@ -49,6 +51,29 @@ class Notice(UserWarning):
 
 def notify(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=3)
+
+
+@contextmanager
+def collected_notices() -> Iterator[list[str]]:
+    """Show the notices of this block as usual, but once each, and also keep them."""
+    messages: list[str] = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", Notice)
+        show = warnings.showwarning
+
+        def keep(message: Warning | str, *details: Any) -> None:
+            if str(message) not in messages:
+                if isinstance(message, Notice):
+                    messages.append(str(message))
+                show(message, *details)
+
+        warnings.showwarning = keep  # type: ignore[assignment]
+        yield messages
+
+
+def plural(number: int, noun: str, several: str = "") -> str:
+    """`1 language`, `1,200 languages`."""
+    return f"{number:,} {noun if number == 1 else several or noun + 's'}"
 
 
 def require(extra: str, *modules: str) -> None:

@@ -5,9 +5,9 @@ from pathlib import Path
 import polars as pl
 
 from mutant_nb.errors import ResultsError, check_format
-from mutant_nb.limits import parse_parquet
-from mutant_nb.spreadsheet import find_header, read_cells, typed
-from mutant_nb.storage import PathLike, to_parquet, update_file
+from mutant_nb.runtime.files import PathLike, to_parquet, update_file
+from mutant_nb.runtime.limits import parse_parquet
+from mutant_nb.runtime.spreadsheet import find_header, read_cells, typed
 
 FORMAT_VERSION = 1
 
@@ -29,9 +29,10 @@ SCHEMA = pl.Schema(
     }
 )
 
+KEY = ["tokenizer", "dataset", "language", "metric"]
 #: The language of a row that pools all languages. It never enters a macro average.
 OVERALL = "overall"
-_NEVER_EMPTY = ("tokenizer", "dataset", "language", "metric", "signature")
+_NEVER_EMPTY = (*KEY, "signature")
 
 # A spreadsheet runs a cell that starts like a formula; a leading quote keeps it text.
 _FORMULA_START = r"^([=+\-@\t\r'])"
@@ -59,16 +60,15 @@ def select_metric(results: pl.DataFrame, metric: str) -> pl.DataFrame:
     return rows
 
 
-def settled(results: pl.DataFrame) -> pl.DataFrame:
+def final_values(results: pl.DataFrame) -> pl.DataFrame:
     """One row for each language: a run's last step, and the mean over seeds."""
     if "seed" not in results.columns:  # a table from `compare`
         return results
-    keys = ["tokenizer", "dataset", "language", "metric"]
     step = pl.col("step").fill_null(0)
     rows = results.filter(
         (pl.col("language") != OVERALL)
         | (pl.col("language") == OVERALL).all().over("dataset", "metric"),
-        step == step.max().over(*keys, "seed"),
+        step == step.max().over(*KEY, "seed"),
     )
     if rows["seed"].is_null().all():
         return rows
@@ -77,7 +77,7 @@ def settled(results: pl.DataFrame) -> pl.DataFrame:
     return (
         rows.unique(maintain_order=True)
         .with_columns(run=pl.when(pl.col("seed").is_null()).then("signature").otherwise(run))
-        .group_by(*keys, "run", maintain_order=True)
+        .group_by(*KEY, "run", maintain_order=True)
         .agg(
             pl.col("value").mean(),
             pl.when(single).then(pl.col("low", "high", "seed").first()),
@@ -107,9 +107,9 @@ def is_results_file(path: Path) -> bool:
         return False
 
 
-def to_csv(table: pl.DataFrame, digits: int | None = None) -> str:
+def to_csv(table: pl.DataFrame, digits: int | None = None, header: bool = True) -> str:
     guarded = table.with_columns(pl.col(pl.String).str.replace(_FORMULA_START, "'$1"))
-    return guarded.write_csv(float_precision=digits)
+    return guarded.write_csv(float_precision=digits, include_header=header)
 
 
 def save_results(results: pl.DataFrame, path: PathLike) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import papermill
 
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 
 RELEASE = Path(__file__).parent / "fixtures" / "release-1"
 

@@ -5,7 +5,7 @@ import json
 from hypothesis import strategies as st
 
 import mutant_nb as mn
-from mutant_nb.tokenizer import stock
+from mutant_nb.tokenizer import assemble
 
 AWKWARD = [
     "क्\u200cष और क्\u200dष",
@@ -29,14 +29,14 @@ ANY_TEXT = st.one_of(st.text(), TRICKY_TEXT)
 
 def byte_tokenizer(name="bytes", *merges):
     """One token a byte, plus these merges, written as `Ġ` strings."""
-    alphabet = [stock.to_symbols(bytes([byte])) for byte in stock.BYTE_ORDER]
+    alphabet = [assemble.to_symbols(bytes([byte])) for byte in assemble.BYTE_ORDER]
     vocabulary = alphabet + [left + right for left, right in merges]
-    return mn.load(stock.byte_bpe(vocabulary, merges, None), name=name)
+    return mn.load(assemble.byte_bpe(vocabulary, merges, None), name=name)
 
 
 def merges(tokenizer):
-    model = json.loads(tokenizer._backend.files()["tokenizer.json"])["model"]
-    return [tuple(map(stock.from_symbols, pair)) for pair in model["merges"]]
+    model = json.loads(tokenizer.segmenter.files()["tokenizer.json"])["model"]
+    return [tuple(map(assemble.from_symbols, pair)) for pair in model["merges"]]
 
 
 def values(results, **keys):
@@ -48,7 +48,7 @@ def saved_model(folder, kind, tied):
     import transformers
 
     wrapped = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=byte_tokenizer()._model.library, eos_token="<end>"
+        tokenizer_object=byte_tokenizer().segmenter.library, eos_token="<end>"
     )
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {} if kind == "gpt2" else {"intermediate_size": 32, "pad_token_id": 256}

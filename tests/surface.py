@@ -12,7 +12,7 @@ import json
 import typing
 
 from mutant_nb import cli
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 
 WHOLE = ["", ".charts", ".lm", ".widgets", ".reports"]
 DEEP = {

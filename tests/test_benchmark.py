@@ -5,7 +5,7 @@ import pytest
 
 import mutant_nb as mn
 from mutant_nb.reports import run_benchmark
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 
 
 def test_the_notebook_trains_and_reports(tmp_path):

@@ -34,7 +34,7 @@ def test_lists_with_faults(tmp_path):
         gold(tmp_path, "ab\ta+b\ncd\nef\te+f")
     with pytest.raises(mn.InputError, match="no word with morphs that spell it"):
         gold(tmp_path, "ab\t12\n")
-    with pytest.warns(mn.Notice, match="left out 1 entries"):
+    with pytest.warns(mn.Notice, match="left out 1 entry "):
         assert len(gold(tmp_path, "ab\ta+b\nran\trun+ed")) == 1
 
 

@@ -5,16 +5,16 @@ import io
 import polars as pl
 import pytest
 from markdown_it import MarkdownIt
+from mutant_nb.metrics.scorecard import lead, scorecard
+from mutant_nb.reports.sets import ResultSet
 
 import mutant_nb as mn
 from mutant_nb.charts import style
-from mutant_nb.metrics.formulas import METRICS
-from mutant_nb.metrics.scorecard import lead, scorecard
+from mutant_nb.metrics.catalogue import METRICS
 from mutant_nb.reports import concepts
 from mutant_nb.reports.export import export
-from mutant_nb.reports.sets import ResultSet
 from mutant_nb.results import SCHEMA
-from mutant_nb.training.recipe import ALGORITHMS
+from mutant_nb.training.algorithms import ALGORITHMS
 
 
 def results(values, metric="fertility", reach=0.1, text="same", **more):

@@ -13,7 +13,7 @@ from samples import MICRO, byte_tokenizer, saved_model
 
 import mutant_nb as mn
 from mutant_nb import cli
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

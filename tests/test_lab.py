@@ -11,9 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from mutant_nb import commands
-from mutant_nb.cli import main
-from mutant_nb.storage import bundled
+from mutant_nb.cli import commands, main
+from mutant_nb.runtime.files import bundled
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mutant_nb.reports import execute
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 
 LESSONS = sorted(bundled("notebooks", "learn").glob("*.ipynb"))
 PLAYGROUND = bundled("notebooks", "playground.ipynb")

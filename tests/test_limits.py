@@ -17,11 +17,11 @@ from test_formats import STORED
 from test_reading import write
 
 import mutant_nb as mn
-from mutant_nb import limits
 from mutant_nb.corpus import decoding, records
 from mutant_nb.corpus.decoding import DamagedArchiveError, open_bytes, zstd
-from mutant_nb.tokenizer import load as loading
-from mutant_nb.training.recipe import read_recipe
+from mutant_nb.runtime import limits
+from mutant_nb.tokenizer.formats import model as loading
+from mutant_nb.training.toml import read_recipe
 
 COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress, zstd.compress]
 

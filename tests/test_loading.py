@@ -60,7 +60,7 @@ def test_a_copy_of_llamas_rank_file_is_recognised(outside, tmp_path):
 
 def test_settings_that_would_change_counts_are_ignored(trained, tmp_path):
     text = "the quick brown fox jumps over the function"
-    live = tokenizers.Tokenizer.from_buffer(trained["mutant"]._backend.files()["tokenizer.json"])
+    live = tokenizers.Tokenizer.from_buffer(trained["mutant"].segmenter.files()["tokenizer.json"])
     live.enable_truncation(3)
     live.enable_padding(length=50)
     live.model.dropout = 1.0

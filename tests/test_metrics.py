@@ -99,7 +99,7 @@ def test_renyi_efficiency_agrees_with_tokenization_scorer(trained, order):
     ids = [[str(index) for index in tokenizer.encode(line)] for line in lines]
     metric = "shannon_efficiency" if order == 1 else "renyi_efficiency"
     expected = tokenization_scorer.score(ids, metric=metric, power=order, vocab=1500)
-    found = mn.evaluate(mn.load(tokenizer._backend.library), {"mr": lines}, renyi_order=order)
+    found = mn.evaluate(mn.load(tokenizer.segmenter.library), {"mr": lines}, renyi_order=order)
     assert values(found)["renyi_efficiency"] == pytest.approx(expected, rel=1e-9)
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import papermill
 import polars as pl
 import pytest
+from mutant_nb.reports.ablations import ABLATIONS
+from mutant_nb.reports.dashboard import Dashboard
 from samples import MICRO, byte_tokenizer, saved_model
 
 import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.reports import Survey, execute
-from mutant_nb.reports.ablations import ABLATIONS
-from mutant_nb.reports.dashboard import Dashboard
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 
 
 @pytest.fixture(scope="module")

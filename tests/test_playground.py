@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import mutant_nb as mn
 from mutant_nb.tokenizer import baselines
-from mutant_nb.tokenizer.replay import MergeList
-from mutant_nb.training.recipe import ALGORITHMS
+from mutant_nb.tokenizer.encode.replay import MergeList
+from mutant_nb.training.algorithms import ALGORITHMS
 from mutant_nb.widgets.app import LANGUAGES, MERGES, TOKENS
 from mutant_nb.widgets.shelf import usual_rivals
 from mutant_nb.widgets.text import choose_texts
@@ -84,7 +84,8 @@ def test_users_text_stays_text(raw):
 def test_every_algorithm_trains_with_a_slider_for_each_number(small_text):
     app = mn.widgets.playground([], {"hi": small_text.texts("hi").head(60)}, text="भारत")
     app.trainer.settings["vocab_size"].value = 300
-    for algorithm, defaults in ALGORITHMS.items():
+    for algorithm, record in ALGORITHMS.items():
+        defaults = record.settings
         app.trainer.algorithm.value = algorithm
         assert "".join(drawn(app.tokens.value)) == "भारत", app.trainer.status.widget.value
         used = app.tokenizer.recipe["settings"]
@@ -145,7 +146,7 @@ def two_stage():
 @settings(max_examples=60)
 @given(st.text("ab कि\n", max_size=30), st.integers(0, 24))
 def test_a_replay_is_the_library_with_only_the_first_merges(two_stage, text, step):
-    model = json.loads(two_stage._backend.files()["tokenizer.json"])
+    model = json.loads(two_stage.segmenter.files()["tokenizer.json"])
     del model["model"]["merges"][step:]
     expected = tokenizers.Tokenizer.from_str(json.dumps(model)).encode(text).ids
     merges = MergeList(two_stage)

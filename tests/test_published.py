@@ -12,7 +12,7 @@ from samples import AWKWARD, values
 
 import mutant_nb as mn
 from mutant_nb.corpus.languages import label, scheduled_and_english
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 from mutant_nb.training.train import plan_training, training_text
 
 

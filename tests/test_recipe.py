@@ -14,7 +14,7 @@ from samples import TRICKY_TEXT, byte_tokenizer, merges
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.tokenizer.trie import build_trie, code_points
+from mutant_nb.tokenizer.encode.trie import build_trie, code_points
 from mutant_nb.training import counts, paths
 from mutant_nb.training.merges import Merges
 
@@ -131,13 +131,13 @@ def test_parity_refuses_test_text(tmp_path, name):
 
 def test_a_recipe_file_reproduces_the_folder(three_scripts, tmp_path):
     three_scripts.to_polars().write_parquet(tmp_path / "text.parquet")
-    diet = {
+    data = {
         "curate": {"keep": ["duplicate"]},
         "temperature": 3,
         "budgets": {"Latin": 1, "Tamil": 1},
     }
     first = mn.train(
-        three_scripts, "mutant_plus", 1200, name="ours", special_tokens=["<s>"], **diet
+        three_scripts, "mutant_plus", 1200, name="ours", special_tokens=["<s>"], **data
     )
     first.save(tmp_path / "first")
     mn.save_recipe(first, tmp_path / "recipe.toml")
@@ -233,9 +233,9 @@ def test_savings_within_one_document_are_discounted():
 @given(st.data())
 def test_mutant_plus_encodes_in_the_fewest_tokens(trained, small_text, data):
     tokenizer = trained["mutant_plus"]
-    pieces = tokenizer._backend.library.get_vocab()
+    pieces = tokenizer.segmenter.library.get_vocab()
     line = data.draw(st.sampled_from(small_text.texts("en").to_list()))[:150]
-    expected = sum(fewest(part, pieces) for part in tokenizer._backend.pretokens(line))
+    expected = sum(fewest(part, pieces) for part in tokenizer.segmenter.pretokens(line))
     assert len(tokenizer.encode(line)) == expected
 
 
@@ -244,7 +244,7 @@ def test_encoding_each_word_once_changes_nothing(trained, texts):
     table = pl.DataFrame({"pretoken": texts, "count": 1})
     for name in ("bpe_frequency", "mutant"):
         model = Merges().extended(merges(trained[name]), 10_000, bool)
-        rows = [row.ids for row in model.to_stock(None).encode_batch(texts)]
+        rows = [row.ids for row in model.to_library(None).encode_batch(texts)]
         found = model.encode(table)
         assert found.ids.tolist() == [index for row in rows for index in row]
         assert found.lengths.tolist() == list(map(len, rows))

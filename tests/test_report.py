@@ -16,9 +16,9 @@ from samples import byte_tokenizer
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.metrics.formulas import METRICS
+from mutant_nb.metrics.catalogue import METRICS
 from mutant_nb.reports.pages import Page
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 
 HOSTILE = "../<script>alert(1)</script>{{x}}"
 

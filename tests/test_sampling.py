@@ -7,11 +7,12 @@ from samples import ANY_TEXT, AWKWARD, byte_tokenizer, values
 from twins import entropy_patches
 
 import mutant_nb as mn
-from mutant_nb.tokenizer import stock
+from mutant_nb.tokenizer import assemble
+from mutant_nb.tokenizer.assemble import BYTE_ORDER
 
 CHANCES = {"a": 0.3, "b": 0.2, "c": 0.1, "ab": 0.15, "bc": 0.2, "abc": 0.02}
 PIECES = [(piece, math.log(p)) for piece, p in CHANCES.items()]
-UNIGRAM = mn.load(stock.character_unigram(PIECES, r"\S+|\s+", "none", []))
+UNIGRAM = mn.load(assemble.character_unigram(PIECES, r"\S+|\s+", "none", []))
 DRAWS = 20_000
 
 
@@ -52,7 +53,7 @@ def test_the_extremes_are_the_plain_and_the_byte_encoding(trained, text):
     for name in ("bpe_frequency", "super_bpe", "boundless_bpe"):
         tokenizer = trained[name]
         assert tokenizer.sample(text, dropout=0) == tokenizer.encode(text)
-        assert [stock.BYTE_ORDER[i] for i in tokenizer.sample(text, dropout=1)] == [*text.encode()]
+        assert [BYTE_ORDER[i] for i in tokenizer.sample(text, dropout=1)] == [*text.encode()]
     assert trained["unigram_lm"].sample(text, k_best=1) == trained["unigram_lm"].encode(text)
 
 

@@ -91,7 +91,7 @@ def test_special_tokens_have_ids_that_no_text_reaches(trained):
         special = range(tokenizer.vocab_size - len(SPECIAL), tokenizer.vocab_size)
         assert [tokenizer.decode([index]) for index in special] == SPECIAL
         assert not set(special) & set(tokenizer.encode(" ".join(SPECIAL * 2)))
-        assert json.loads(tokenizer._backend.files()["tokenizer.json"])["added_tokens"] == []
+        assert json.loads(tokenizer.segmenter.files()["tokenizer.json"])["added_tokens"] == []
 
 
 def test_a_failed_save_leaves_the_old_folder_whole(trained, tmp_path, monkeypatch):

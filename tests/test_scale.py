@@ -20,13 +20,16 @@ import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.corpus import decoding, shards
 from mutant_nb.corpus.synthetic import write_synthetic
-from mutant_nb.metrics import tally
-from mutant_nb.parallel import on_scheduler
-from mutant_nb.tokenizer import fast, scanner, stock
+from mutant_nb.metrics import documents
+from mutant_nb.runtime.parallel import on_scheduler
+from mutant_nb.tokenizer import assemble
+from mutant_nb.tokenizer.encode import fast, scanner
+from mutant_nb.tokenizer.encode.splitting import normalized, pretokenize
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
-from mutant_nb.tokenizer.splitting import normalized, pretokenize
-from mutant_nb.training import counts, engine, memory, mix
+from mutant_nb.training import counts, memory
+from mutant_nb.training.engines import engine
 from mutant_nb.training.merges import Merges
+from mutant_nb.training.mix import weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*also occur in the training", "ignore:Cut")
 
@@ -59,7 +62,7 @@ def test_the_scanner_on_dense_random_text_and_real_text(pattern, small_text):
 def test_normalising_equals_the_tokenizers_own_for_every_character(form):
     points = [*range(0xD800), *range(0xE000, 0x20000), *range(0x2F800, 0x2FA20)]
     texts = [f"क{chr(point)}\u093c\u0301" for point in points] + ["ে" + "া", "\U00011935\U00011930"]
-    own = stock.make_normalizer(form).normalize_str
+    own = assemble.make_normalizer(form).normalize_str
     assert normalized(pl.Series(texts), form).to_list() == list(map(own, texts))
 
 
@@ -70,7 +73,7 @@ def test_rows_are_encoded_as_the_library_does(rows, data):
         known = st.sampled_from([b"a", b"b", b" ", *list(merges.tokens)[256:]])
         merges = merges.extended([(data.draw(known), data.draw(known))], 999, bool)
     found = merges.encode(pl.DataFrame({"pretoken": rows, "count": 1}))
-    expected = [row.ids for row in merges.to_stock(None).encode_batch(rows)]
+    expected = [row.ids for row in merges.to_library(None).encode_batch(rows)]
     assert [part.tolist() for part in np.split(found.ids, found.lengths.cumsum()[:-1])] == expected
 
 
@@ -91,7 +94,7 @@ def small_shards(monkeypatch, tmp_path):
     monkeypatch.setattr(shards, "IN_MEMORY_BYTES", 10_000)
     monkeypatch.setattr(shards, "BATCH_BYTES", 1500)
     monkeypatch.setattr(counts, "_STORED_FROM_BYTES", 0)
-    monkeypatch.setattr(mix, "_FOLD_ROWS", 500)
+    monkeypatch.setattr(weights, "_FOLD_ROWS", 500)
 
 
 def everything(text, **executor):
@@ -157,7 +160,7 @@ def test_a_killed_run_and_other_algorithms_reuse_the_counts(text, small_shards, 
     first = mn.train(corpus, "bpe_frequency", 500, engine="numba")
     mn.train(corpus, "length_penalized", 400, mix="temperature")
     assert len(done) == len(set(done)) == sum(map(len, corpus._shards.values()))
-    next(counts.cached("counts").iterdir()).write_bytes(b"damaged")
+    next(counts.cache.cached("work").iterdir()).write_bytes(b"damaged")
     assert mn.train(corpus, "bpe_frequency", 500, engine="numba").fingerprint == first.fingerprint
 
 
@@ -186,7 +189,7 @@ def test_equal_documents_in_uneven_blocks_give_an_exact_total():
 def test_counts_equal_a_counter(text, small_shards):
     pattern = PRETOKENIZERS["llama4"].pattern
     expected = Counter(part for line in text["text"] for part in split(pattern, line))
-    assert dict(mix.Mix(mn.read_corpus(text), "none", True).counts(pattern).rows()) == expected
+    assert dict(weights.Mix(mn.read_corpus(text), "none", True).counts(pattern).rows()) == expected
 
 
 def test_thinning_keeps_the_common_and_the_expected_counts():
@@ -239,21 +242,21 @@ FEW = ["tokens", "fertility", "renyi_efficiency", "unknown_rate"]
 def test_the_fast_encoder_counts_as_the_library_does(name, outside, small_text, monkeypatch):
     tokenizer = outside(name)
     slow = mn.evaluate([tokenizer], small_text)
-    monkeypatch.setattr(tally, "_BULK_BYTES", 0)
+    monkeypatch.setattr(documents, "BULK_BYTES", 0)
     narrow = mn.evaluate([tokenizer], small_text, metrics=FEW)
     assert narrow.equals(slow.filter(pl.col("metric").is_in(FEW)))
-    assert tokenizer._model._fast._usable and tokenizer._model._fast._encoder
+    assert tokenizer.segmenter._fast._usable and tokenizer.segmenter._fast._encoder
     for text in ("a<|endoftext|> ", "a\ufdd0b"):
-        ids, lengths = tokenizer._model.encode_in_bulk(pl.Series(["", text]))
+        ids, lengths = tokenizer.segmenter.encode_in_bulk(pl.Series(["", text]))
         assert ids.tolist() == tokenizer.encode(text) and lengths.tolist() == [0, len(ids)]
 
 
 def test_a_fast_encoder_that_differs_on_one_rare_character_is_dropped(trained):
     """Here the fast one lacks the normaliser, and only the 58th document shows it."""
-    backend = trained["bpe_frequency"]._model
+    backend = trained["bpe_frequency"].segmenter
     other = tokenizers.Tokenizer.from_str(backend.library.to_str())
-    other.normalizer = stock.make_normalizer("nfc")
-    backend = mn.load(other)._model
+    other.normalizer = assemble.make_normalizer("nfc")
+    backend = mn.load(other).segmenter
     encoder = fast.FastEncoder(other, backend.encode_flat)
     texts = pl.Series(["plain text"] * 57 + ["\u0958"])
     encoder.encode(texts.head(57))

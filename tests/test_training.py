@@ -11,7 +11,7 @@ import mutant_nb as mn
 from mutant_nb.errors import TrainingError
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training.counts import cut_at_graphemes
-from mutant_nb.training.native import run_trainer
+from mutant_nb.training.engines.native import run_trainer
 
 ALGORITHMS = ["bpe_frequency", "mutant", "unigram_lm"]
 short_is_fine = pytest.mark.filterwarnings("ignore:.*tokens asked for")

@@ -70,7 +70,7 @@ def test_its_own_tokenizer_leaves_the_logits_unchanged(distilgpt2):
 def test_a_new_token_is_the_mean_of_the_old_ones_for_its_bytes(distilgpt2, theirs, trained):
     moved = mn.lm.replace_tokenizer(distilgpt2, trained["mutant"])
     old, new = (m.network.get_input_embeddings().weight for m in (distilgpt2, moved))
-    spelled = trained["mutant"]._model.token_bytes
+    spelled = trained["mutant"].segmenter.token_bytes
     whole = [t.decode() for t in spelled if t.decode(errors="ignore").encode() == t]
     assert sum(len(theirs.encode(text)) > 1 for text in whole) > 500
     for text in whole:
@@ -87,10 +87,10 @@ def test_a_new_token_is_the_mean_of_the_old_ones_for_its_bytes(distilgpt2, their
 def test_move_train_save_and_generate(kind, tied, name, trained, tmp_path):
     old, tokenizer = saved_model(tmp_path / "old", kind, tied), trained[name]
     moved = mn.lm.replace_tokenizer(old, tokenizer)
-    index = max(range(1400), key=lambda i: len(tokenizer._model.token_bytes[i]))
+    index = max(range(1400), key=lambda i: len(tokenizer.segmenter.token_bytes[i]))
     parts = [
-        old.tokenizer._model.token_bytes.index(bytes([b]))
-        for b in tokenizer._model.token_bytes[index]
+        old.tokenizer.segmenter.token_bytes.index(bytes([b]))
+        for b in tokenizer.segmenter.token_bytes[index]
     ]
     heads = (model.network.get_output_embeddings().parameters() for model in (old, moved))
     for before, after in zip(*heads, strict=True):

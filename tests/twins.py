@@ -6,7 +6,7 @@ from itertools import accumulate, groupby, pairwise
 
 from tokenizers import Regex, pre_tokenizers
 
-from mutant_nb.tokenizer.stock import BYTE_ORDER
+from mutant_nb.tokenizer.assemble import BYTE_ORDER
 
 
 def split(pattern, text):

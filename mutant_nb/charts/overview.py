@@ -1,4 +1,4 @@
-"""Several metrics at once: the trade-off map, the profile, and premium in and out of the mix."""
+"""Several metrics at once: the trade-off map and the profile."""
 
 import json
 from collections.abc import Iterable
@@ -8,104 +8,88 @@ import altair as alt
 import polars as pl
 
 from mutant_nb.charts import style
-from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.errors import ResultsError, check_name
-from mutant_nb.metrics.formulas import METRICS
-from mutant_nb.metrics.scorecard import main_rows, scorecard
+from mutant_nb.metrics.averages import averaged
+from mutant_nb.metrics.catalogue import metric_of
+from mutant_nb.metrics.leaderboard import leaderboard, without_vocabulary
+from mutant_nb.results import final_values, signed
 
 AXES = (
     *("bytes_per_token", "morph_f1", "premium", "bpb", "identifier_f1", "renyi_efficiency"),
     *("fertility", "word_split_rate", "gini", "active_fraction"),
 )
 PROFILE = AXES[:6]
-_HEIGHT = 400
 
 
 def _card(results: pl.DataFrame, metrics: Iterable[str]) -> pl.DataFrame:
-    for metric in (names := list(metrics)):
-        check_name("metric", metric, METRICS)
-    if (card := scorecard(results, names)).is_empty():
+    """For each of these metrics that is there: each tokenizer's macro average, and any `note`."""
+    cards, names = [], list(metrics)
+    for metric in names:
+        found = metric_of(results, metric)
+        if (rows := averaged(final_values(results.filter(metric=metric)), [])).height:
+            dataset = ", ".join(rows["dataset"].unique(maintain_order=True))
+            board = leaderboard(rows.with_columns(dataset=pl.lit(dataset)), metric)
+            title = style.title_of(metric, rows)
+            facts = {"metric": metric, "title": title, "better": found.better}
+            board = board.select("tokenizer", "dataset", "note", value=f"macro_{metric}")
+            cards.append(board.with_columns(pl.lit(v).alias(key) for key, v in facts.items()))
+    if not cards:
         raise ResultsError(f"These results hold none of: {', '.join(names)}.")
-    return card
+    patches = pl.col("tokenizer").is_in(without_vocabulary(results))
+    note = pl.coalesce("note", pl.when(patches).then(pl.lit("has no vocabulary")))
+    return pl.concat(cards).with_columns(note=note)
 
 
 def trade_off(results: pl.DataFrame, x: str | None = None, y: str | None = None) -> alt.LayerChart:
     """A point for each tokenizer, on two macro averages that the reader can change."""
-    card = _card(results, dict.fromkeys([*filter(None, (x, y)), *AXES]))
-    datasets = dict(card.select("metric", "dataset").unique(maintain_order=True).rows())
-    metrics, shown = list(datasets), card["tokenizer"].unique(maintain_order=True).to_list()
+    own = results.filter(signed("metric").is_not_null())["metric"]
+    card = _card(results, dict.fromkeys([*filter(None, (x, y)), *AXES, *own]))
+    axes = card.unique("metric", keep="first", maintain_order=True)
+    metrics, shown = axes["metric"].to_list(), card["tokenizer"].unique(maintain_order=True)
     others = [name for name in metrics if name != (x or metrics[0])] or metrics
     values = card.pivot("metric", index="tokenizer", values="value")
     notes = card.group_by("tokenizer").agg(note=pl.col("note").drop_nulls().first())
-    titles = json.dumps({m: f"{style.axis_title(m)} · {datasets[m]}" for m in metrics})
-    lower = json.dumps({m: METRICS[m].better == "lower" for m in metrics})
-    menus, axes = [], dict[str, Any]()
+    lower = json.dumps(dict(axes.select("metric", pl.col("better") == "lower").rows()))
+    title = pl.format("{} ({} is better) · {}", "title", "better", "dataset")
+    titles = json.dumps(dict(axes.select("metric", title).rows()))
+    menus, scales = [], dict[str, Any]()
     for side, first in {"x": x or metrics[0], "y": y or others[0]}.items():
         check_name("metric in these results", first, metrics)
-        labels = [METRICS[m].title for m in metrics]
-        menu = alt.binding_select(options=metrics, labels=labels, name=f"{side} axis ")
+        menu = alt.binding_select(options=metrics, labels=list(axes["title"]), name=f"{side} axis ")
         menus.append(alt.param(name=f"{side}_metric", value=first, bind=menu))
         reverse = alt.ExprRef(f"{lower}[{side}_metric]")
-        axes[side] = {"scale": alt.Scale(zero=False, padding=30, reverse=reverse), "title": None}
-    colours, shapes = style.marks(results, shown)
+        scales[side] = {"scale": alt.Scale(zero=False, padding=30, reverse=reverse), "title": None}
+    colours, shapes = style.marks(results, shown.to_list())
+    # Names stand in a column, in their points' order, so that no two can overlap.
     base = (
         alt.Chart()
         .transform_calculate(x="datum[x_metric]", y="datum[y_metric]")
         .transform_filter("isValid(datum.x) && isValid(datum.y)")
+        .transform_calculate(up=f"{lower}[y_metric] ? datum.y : -datum.y")
+        .transform_window(place="row_number()", sort=[alt.SortField("up")])
     )
-    placed = base.encode(alt.X("x:Q", **axes["x"]), alt.Y("y:Q", **axes["y"]))
+    row, edge = alt.ExprRef(f"(datum.place - 0.5) * height / {len(shown)}"), alt.ExprRef("width")
+    colour = alt.Color("tokenizer:N", scale=colours, legend=None)
+    placed = base.encode(alt.X("x:Q", **scales["x"]), alt.Y("y:Q", **scales["y"]), colour)
     points = placed.mark_point(filled=True, size=110).encode(
-        color=alt.Color("tokenizer:N", scale=colours, title=None, legend=style.LEGEND),
-        shape=alt.Shape("tokenizer:N", scale=shapes, title=None),
+        shape=alt.Shape("tokenizer:N", scale=shapes, legend=None),
         opacity=alt.when("datum.note").then(alt.value(0.25)).otherwise(alt.value(0.9)),
-        tooltip=[
-            "tokenizer:N",
-            *(alt.Tooltip(f"{side}:Q", format=".3f") for side in "xy"),
-            "note:N",
-        ],
+        tooltip=["tokenizer:N", *(alt.Tooltip(f"{s}:Q", format=".3f") for s in "xy"), "note:N"],
     )
-    # Only a point with no close neighbour is named; the legend and the tooltip name the rest.
-    everyone = json.dumps(values.drop("tokenizer").to_dict(as_series=False))
-    near = [
-        f"abs(datum.other_{side}[datum.index] - datum.{side}) "
-        f"<= {share} * span(extent(datum.other_{side}))"
-        for side, share in {"x": 0.16, "y": 0.045}.items()
-    ]
-    names = (
-        placed.transform_calculate(
-            other_x=f"{everyone}[x_metric]",
-            other_y=f"{everyone}[y_metric]",
-            index=f"sequence({len(shown)})",
-        )
-        .transform_flatten(["index"])
-        .transform_filter(" && ".join(near))
-        .transform_aggregate(crowd="count()", groupby=["tokenizer", "x", "y"])
-        .transform_filter("datum.crowd == 1")
-        .mark_text(dy=-12)
-        .encode(text="tokenizer:N")
-    )
+    lines = placed.mark_rule(x2=edge, y2=row, opacity=0.3)
+    names = base.mark_text(x=edge, y=row, dx=4, align="left").encode(text="tokenizer:N")
     rule = base.transform_filter("!datum.note").mark_rule(strokeDash=[4, 4], color="#888888")
     medians = (
-        rule.encode(alt.X("median(x):Q", **axes["x"])),
-        rule.encode(alt.Y("median(y):Q", **axes["y"])),
+        rule.encode(alt.X("median(x):Q", **scales["x"])),
+        rule.encode(alt.Y("median(y):Q", **scales["y"])),
     )
-    once = alt.Chart(alt.InlineData(values=[{}]))
-    places: dict[str, Any] = {
-        "x": {"x": style.WIDTH / 2, "y": _HEIGHT + 32},
-        "y": {"x": -48, "y": _HEIGHT / 2, "angle": 270},
-    }
-    captions = [
-        once.mark_text(
-            text=alt.ExprRef(f"{titles}[{side}_metric] + ' →'"), fontWeight="bold", **place
-        )
-        for side, place in places.items()
-    ]
-    subtitle = "Better is up and to the right. Dashed: medians. Faint: not ranked."
+    heading = alt.ExprRef(f"['Across: ' + {titles}[x_metric], 'Up: ' + {titles}[y_metric]]")
+    subtitle = "Macro averages. Better is up and to the right. Dashed: medians. Faint: not ranked."
     return alt.LayerChart(
         data=style.inline(values.join(notes, "tokenizer", maintain_order="left")),
-        layer=[*medians, points.add_params(*menus), names, *captions],
-        title=alt.Title("Trade-offs, as macro averages", subtitle=subtitle, anchor="start"),
-    ).properties(width=style.WIDTH, height=_HEIGHT)
+        layer=[*medians, lines, points.add_params(*menus), names],
+        title=alt.Title(text=heading, subtitle=subtitle, anchor="start"),
+    ).properties(width=style.WIDTH, height=max(400, 14 * len(shown)))
 
 
 def profile(results: pl.DataFrame, metrics: Iterable[str] = PROFILE) -> alt.FacetChart:
@@ -113,14 +97,15 @@ def profile(results: pl.DataFrame, metrics: Iterable[str] = PROFILE) -> alt.Face
     card = _card(results, metrics := list(metrics))
     datasets = dict(card.select("metric", "dataset").rows())
     fair = pl.col("value").filter(pl.col("note").is_null())
-    lower = pl.col("metric").is_in([name for name in metrics if METRICS[name].better == "lower"])
+    lower = pl.col("better") == "lower"
     gain = pl.when(lower).then(fair.max() - pl.col("value")).otherwise(pl.col("value") - fair.min())
     scaled = pl.when(pl.col("note").is_null()).then((gain / (fair.max() - fair.min())).fill_nan(1))
     card = card.with_columns(scaled=scaled.over("metric"))
     order = card.group_by("tokenizer").agg(pl.col("scaled").mean().fill_null(-1))
     shown = order.sort("scaled", "tokenizer", descending=True)["tokenizer"].to_list()
     headers = {
-        name: f"{METRICS[name].title}|" + datasets.get(name, "not yet run").replace(" · ", "|")
+        name: f"{style.title_of(name, results)}|"
+        + datasets.get(name, "not yet run").replace(" · ", "|")
         for name in metrics
     }
     rows = (
@@ -165,61 +150,4 @@ def profile(results: pl.DataFrame, metrics: Iterable[str] = PROFILE) -> alt.Face
         .properties(width=115, height=alt.Step(style.ROW))
         .facet(column=alt.Column("axis:N", sort=list(headers.values()), header=header), spacing=14)
         .properties(title=alt.Title(title, subtitle="Numbers are macro averages.", anchor="start"))
-    )
-
-
-def premium_by_mix(results: pl.DataFrame, mixes: pl.DataFrame) -> alt.FacetChart:
-    """Macro-average premium in the languages that each tokenizer was trained on, and in the rest.
-
-    `mixes` has the columns `tokenizer` and `language`. Tokenizers that it lacks are left out.
-    """
-    known = main_rows(results, "premium").filter(
-        pl.col("tokenizer").is_in(mixes["tokenizer"].to_list())
-    )
-    english = results.filter(metric="tokens", language=ENGLISH).select(
-        "tokenizer", "dataset", english="value"
-    )
-    inside = mixes.select("tokenizer", "language", side=pl.lit("In the mix"))
-    rows = (
-        known.filter(pl.col("language") != ENGLISH)
-        .join(inside, ["tokenizer", "language"], "left")
-        .group_by("tokenizer", "dataset", pl.col("side").fill_null("Out of the mix"))
-        .agg(pl.col("value").mean(), languages=pl.len())
-        .join(english, ["tokenizer", "dataset"], "left")
-        .sort("side", "value")
-    )
-    shown = rows["tokenizer"].unique(maintain_order=True).to_list()
-    base = (
-        alt.Chart()
-        .transform_calculate(
-            row="datum.tokenizer + (datum.english ? ' (' + format(datum.english, ',d') + ')' : '')",
-            text="format(datum.value, '.2f') + ' in ' + datum.languages",
-        )
-        .encode(
-            alt.X(
-                "value:Q",
-                title=style.axis_title("premium"),
-                scale=alt.Scale(domain=[0, 1.3 * max(rows["value"], default=1)]),
-            ),
-            alt.Y(
-                "row:N",
-                sort=alt.EncodingSortField("value", "min"),
-                title=None,
-                axis=alt.Axis(labelLimit=260),
-            ),
-        )
-    )
-    colour = alt.Color("tokenizer:N", scale=style.marks(results, shown)[0], legend=None)
-    layers = [
-        base.mark_bar(opacity=0.85).encode(colour),
-        base.mark_text(align="left", dx=3).encode(text="text:N"),
-    ]
-    subtitle = (
-        "Macro averages, in so many languages. In brackets: the English tokens that they rest on."
-    )
-    return (
-        alt.LayerChart(data=style.inline(rows), layer=layers)
-        .properties(width=290, height=alt.Step(style.ROW))
-        .facet(column=alt.Column("side:N", title=None))
-        .properties(title=alt.Title("Premium", subtitle=subtitle, anchor="start"))
     )

@@ -8,17 +8,18 @@ import polars as pl
 
 from mutant_nb.charts import style
 from mutant_nb.errors import check_name
+from mutant_nb.metrics.catalogue import metric_of
 from mutant_nb.metrics.compare import MACRO
-from mutant_nb.metrics.formulas import METRICS
-from mutant_nb.results import select_metric, settled
+from mutant_nb.metrics.leaderboard import with_averaged
+from mutant_nb.results import final_values, select_metric
 
 _FIELDS = ("tokenizer", "label", "value", "low", "high", "flagged")
 _LOSES_TEXT = "loses over 1% of the text, not ranked"
 
 
 def _rows(results: pl.DataFrame, metric: str) -> pl.DataFrame:
-    check_name("metric", metric, METRICS)
-    return style.with_labels(settled(select_metric(results, metric))).drop_nulls("value")
+    metric_of(results, metric)
+    return style.with_labels(final_values(select_metric(results, metric))).drop_nulls("value")
 
 
 def _tooltip(*numbers: str) -> list[alt.Tooltip]:
@@ -74,7 +75,7 @@ def by_language(
         color=alt.Color("tokenizer:N", scale=colours, title=None),
     )
     scale = _scale(rows["value"])
-    title = style.axis_title(metric, ", log scale" if "type" in scale.to_dict() else "")
+    title = style.axis_title(metric, ", log scale" if "type" in scale.to_dict() else "", results)
     intervals = _intervals(rows, base, alt.X("low:Q", scale=scale, title=title))
     points = base.mark_point(filled=True, size=60).encode(
         alt.X("value:Q", scale=scale, title=title),
@@ -82,26 +83,28 @@ def by_language(
         opacity=alt.when("datum.flagged").then(alt.value(0.25)).otherwise(alt.value(0.9)),
         tooltip=_tooltip("value", "low", "high"),
     )
-    heading = _title(rows, f"{METRICS[metric].title}, by language", "Faint")
+    heading = _title(rows, f"{style.title_of(metric, results)}, by language", "Faint")
     return _layer(rows, heading, *intervals, points)
 
 
 def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
     """Bars, best first: with intervals for one language, the macro average for several."""
-    rows = _rows(results, metric).select(_FIELDS)
+    rows = with_averaged(_rows(results, metric).with_columns(dataset=pl.lit("")))
     several = rows["label"].n_unique() > 1
+    title = style.axis_title(metric, f", {MACRO}" if several else "", rows.filter("averaged"))
     if several:
         rows = rows.group_by("tokenizer", maintain_order=True).agg(
-            pl.col("value").mean(),
+            pl.col("value").filter("averaged").mean(),
             pl.col("flagged").any(),
             label=pl.lit(MACRO),
             low=None,
             high=None,
         )
-    rows = rows.sort("flagged", "value", descending=[False, METRICS[metric].better == "higher"])
-    rows = rows.with_columns(end=pl.max_horizontal("value", "high"))
+    rows = rows.sort(
+        "flagged", "value", descending=[False, metric_of(results, metric).better == "higher"]
+    )
+    rows = rows.select(_FIELDS).with_columns(end=pl.max_horizontal("value", "high"))
     shown = rows["tokenizer"].to_list()
-    title = style.axis_title(metric, f", {MACRO}" if several else "")
     base = alt.Chart().encode(
         y=alt.Y("tokenizer:N", sort=shown, title=None, axis=alt.Axis(labelLimit=300))
     )
@@ -115,7 +118,7 @@ def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerC
     numbers = base.mark_text(align="left", dx=4).encode(
         alt.X("end:Q", title=title), text=alt.Text("value:Q", format=_digits(rows["value"]))
     )
-    heading = _title(rows, f"{METRICS[metric].title}, by tokenizer", "Faint")
+    heading = _title(rows, f"{style.title_of(metric, results)}, by tokenizer", "Faint")
     return _layer(rows, heading, bars, *intervals, numbers)
 
 
@@ -123,7 +126,7 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
     """Every language against every tokenizer, shaded by the distance from its row's best."""
     rows = _rows(results, metric).select(_FIELDS)
     fair = pl.col("value").filter(~pl.col("flagged"))
-    lower = METRICS[metric].better == "lower"
+    lower = metric_of(results, metric).better == "lower"
     best = (fair.min() if lower else fair.max()).over("label")
     ratio = pl.col("value") / best if lower else best / pl.col("value")
     rows = rows.with_columns(
@@ -146,7 +149,7 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
     numbers = base.mark_text(fontWeight=alt.ExprRef("datum.best ? 'bold' : 'normal'")).encode(
         text=alt.Text("value:Q", format=_digits(rows["value"]))
     )
-    heading = _title(rows, style.axis_title(metric, ", the best in bold"), "Grey")
+    heading = _title(rows, style.axis_title(metric, ", the best in bold", results), "Grey")
     return _layer(rows, heading, cells, numbers, width=alt.Step(62 if len(shown) < 12 else 44))
 
 
@@ -168,7 +171,7 @@ def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart
         y=alt.Y("label:N", sort=rows["label"].to_list(), title=None, axis=alt.Axis(grid=True)),
         color=alt.Color("outcome:N", scale=colours, title=None, legend=alt.Legend(labelLimit=300)),
     )
-    title = style.axis_title(metric, ": difference")
+    title = style.axis_title(metric, ": difference", comparison)
     intervals = _intervals(rows, base, alt.X("low:Q", title=title))
     points = base.mark_point(filled=True, opacity=1).encode(
         alt.X("difference:Q", title=title), tooltip=_tooltip("difference", "low", "high")

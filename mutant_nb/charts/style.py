@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
+from typing import Any
 
 import altair as alt
 import polars as pl
 
 from mutant_nb.corpus.languages import language_name
-from mutant_nb.metrics.formulas import METRICS
+from mutant_nb.metrics.catalogue import METRICS, described, metric_of
 
+# The newest kind that JupyterLab draws by itself, with no network. Our charts need nothing newer.
+CHART_MIME = "application/vnd.vegalite.v5+json"
 WIDTH = 560
 ROW = 20
 LEGEND = alt.Legend(labelLimit=330, symbolOpacity=1)
@@ -63,20 +66,40 @@ def marks(results: pl.DataFrame, shown: list[str]) -> tuple[alt.Scale, alt.Scale
     )
 
 
-def axis_title(metric: str, qualifier: str = "") -> str:
-    return f"{METRICS[metric].title}{qualifier} ({METRICS[metric].better} is better)"
+def axis_title(metric: str, qualifier: str = "", results: pl.DataFrame | None = None) -> str:
+    """A metric of the user's own is known only by its `results`."""
+    found = METRICS[metric] if results is None else metric_of(results, metric)
+    return f"{title_of(metric, results)}{qualifier} ({found.better} is better)"
+
+
+def title_of(metric: str, results: pl.DataFrame | None) -> str:
+    if results is None:
+        return METRICS[metric].title
+    titles = described(results.filter(metric=metric))["title"].unique()
+    return str(titles[0]) if len(titles) == 1 else metric_of(results, metric).title
 
 
 def with_labels(rows: pl.DataFrame) -> pl.DataFrame:
-    """Add `label`: the language's name, and its dataset where the language is in several."""
+    """Add `label`: the language's name, with its dataset and its unit where those could mislead."""
     names = {code: language_name(code) for code in rows["language"].unique()}
     name = pl.col("language").replace_strict(names, return_dtype=pl.String)
     # A qualified name, such as "unimorph (inferred)", must go wherever its figures do.
     qualified = pl.col("dataset").str.ends_with(")")
     repeated = qualified | (pl.struct("dataset", "language").n_unique().over(name) > 1)
-    return rows.with_columns(
-        label=pl.when(repeated).then(name + " · " + pl.col("dataset")).otherwise(name)
-    )
+    label = pl.when(repeated).then(name + " · " + pl.col("dataset")).otherwise(name)
+    unit = described(rows)["unit"] if "metric" in rows.columns else ""
+    return rows.with_columns(label=label + pl.lit(unit).replace("character", ", per character"))
+
+
+def draw_offline() -> None:
+    """Altair's default renderer fetches its scripts from the web."""
+
+    def render(spec: dict[str, Any], **_: object) -> dict[str, object]:
+        spec = {key: value for key, value in spec.items() if key != "$schema"}
+        return {CHART_MIME: spec, "text/plain": "<a chart: run the cell, or trust the notebook>"}
+
+    alt.renderers.register("mutant-nb", render)
+    alt.renderers.enable("mutant-nb")
 
 
 def inline(rows: pl.DataFrame) -> alt.InlineData:

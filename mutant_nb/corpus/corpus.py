@@ -19,7 +19,8 @@ from mutant_nb.corpus.shards import (
     no_text,
     total_bytes,
 )
-from mutant_nb.storage import digest
+from mutant_nb.errors import plural
+from mutant_nb.runtime.files import digest
 
 Mask = NDArray[np.bool_]
 
@@ -73,7 +74,8 @@ class Corpus:
         return sum(shard.documents for _, shard in shards(self))
 
     def __repr__(self) -> str:
-        return f"<Corpus {self.name!r}: {len(self):,} documents in {', '.join(self.languages)}>"
+        size = plural(len(self), "document")
+        return f"<Corpus {self.name!r}: {size} in {', '.join(self.languages)}>"
 
 
 def corpus_of(documents: Mapping[str, pl.Series], name: str) -> Corpus:

@@ -16,8 +16,8 @@ from mutant_nb.corpus.languages import CODE
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.shards import compacted, gather, total_bytes
 from mutant_nb.errors import CorpusError, SettingError, check_name, notify
-from mutant_nb.parallel import in_order, running_on
-from mutant_nb.progress import progress
+from mutant_nb.runtime.parallel import in_order, running_on
+from mutant_nb.runtime.progress import progress
 
 # A line gets the first of these that applies.
 REASONS = (

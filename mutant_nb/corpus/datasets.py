@@ -14,7 +14,7 @@ from mutant_nb.corpus.read import ReadOptions, build_corpus, read_corpus, read_f
 from mutant_nb.corpus.sources import fetched_folder
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import CorpusError, notify
-from mutant_nb.storage import PathLike
+from mutant_nb.runtime.files import PathLike
 
 # Stored recipes name the languages held out and rely on this rule: it must not change.
 HOLD_OUT_ONE_IN = 10
@@ -24,7 +24,8 @@ HOLD_OUT_ONE_IN = 10
 class Data:
     train: Corpus | None
     tests: list[Corpus]
-    is_starter: bool
+    #: None for the starter.
+    folder: Path | None
 
 
 def hold_out(corpus: Corpus, languages: Sequence[str]) -> tuple[Corpus, Corpus]:
@@ -82,7 +83,7 @@ def open_data(folder: PathLike | None, languages: list[str] | None, options: Rea
         raise CorpusError(
             f"{folder}: nothing to test on. Add documents, or files under test/ or parallel/<set>/."
         )
-    return Data(train or None, tests, is_starter=not folder)
+    return Data(train or None, tests, folder)
 
 
 @cache

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from mutant_nb.errors import CorpusError, SettingError, notify
-from mutant_nb.limits import MAX_READ_DOCUMENT_BYTES, LimitError, check_expansion
+from mutant_nb.runtime.limits import MAX_READ_DOCUMENT_BYTES, LimitError, check_expansion
 
 if sys.version_info >= (3, 14):
     from compression import zstd as zstd

@@ -20,8 +20,8 @@ from mutant_nb.corpus.languages import choose_languages, language_code
 from mutant_nb.corpus.sources import DataSet, RemoteFile, fetched_folder, read_manifest
 from mutant_nb.corpus.wikipedia import sample_articles
 from mutant_nb.errors import SettingError, check_name, notify
-from mutant_nb.progress import progress
-from mutant_nb.storage import PathLike, digest, update_file, write_file
+from mutant_nb.runtime.files import PathLike, digest, update_file, write_file
+from mutant_nb.runtime.progress import progress
 
 _UNFINISHED = ".unfinished"  # hidden, so that no reader takes it for text
 _FAILURES_A_HOST = 3  # in a row; after that its other files wait for the next run

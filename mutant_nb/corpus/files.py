@@ -7,9 +7,9 @@ from pathlib import Path
 
 from mutant_nb.corpus.decoding import COMPRESSED, read_bytes
 from mutant_nb.corpus.languages import CODE, choose_languages, label, language_code
-from mutant_nb.errors import CorpusError, notify
+from mutant_nb.errors import CorpusError, notify, plural
 from mutant_nb.results import is_results_file
-from mutant_nb.storage import PathLike
+from mutant_nb.runtime.files import OUTPUT_MARK, PathLike
 
 TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet"}
 # Not .ml or .pl: `train.ml` is Malayalam far more often than OCaml.
@@ -73,7 +73,8 @@ def find_files(roots: Iterable[Path]) -> dict[Path, str]:
         left_out = [p for p in visible if {kind_of(p), stem_of(p).lower()} & _NOT_CORPUS]
         if left_out:
             names = ", ".join(path.name for path in left_out[:5])
-            notify(f"{root}: left out {len(left_out)} files that are not corpus text ({names}).")
+            files = plural(len(left_out), "file that is", "files that are")
+            notify(f"{root}: left out {files} not corpus text ({names}).")
         kept = sorted(set(visible) - set(left_out), key=lambda path: path.parts)
         if not kept:
             raise CorpusError(f"{root}: no text files in this folder. Check the path.")
@@ -106,7 +107,8 @@ def _is_our_output(path: Path) -> bool:
         return path.suffix.lower() in (".csv", ".parquet") and is_results_file(path)
     models = ("tokenizer.json", "tokenizer.model", "patches.json")
     is_tokenizer = (path / "recipe.json").exists() and any((path / m).exists() for m in models)
-    return is_tokenizer or (path / ".cache" / "tallies").is_dir()
+    # The first release left no mark, but kept its tallies in the folder.
+    return is_tokenizer or (path / OUTPUT_MARK).exists() or (path / ".cache" / "tallies").is_dir()
 
 
 def is_source_code(path: Path) -> bool:

@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 import polars as pl
 
-from mutant_nb.storage import digest
+from mutant_nb.errors import plural
+from mutant_nb.runtime.files import digest
 
 SCHEMA = pl.Schema(
     {
@@ -50,4 +51,4 @@ class Gold:
         return self._entries.height
 
     def __repr__(self) -> str:
-        return f"<Gold {self.name!r}: {len(self):,} words in {', '.join(self.languages)}>"
+        return f"<Gold {self.name!r}: {plural(len(self), 'word')} in {', '.join(self.languages)}>"

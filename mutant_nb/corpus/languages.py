@@ -9,7 +9,7 @@ from babel import Locale, localedata
 from babel.core import get_global
 
 from mutant_nb.errors import SettingError, suggestion
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 
 CODE = "code"
 ENGLISH = "eng_Latn"

@@ -12,8 +12,8 @@ from mutant_nb.corpus.decoding import BadLines, check_encoding, read_text
 from mutant_nb.corpus.files import as_paths, find_files
 from mutant_nb.corpus.gold import SCHEMA, Gold
 from mutant_nb.corpus.languages import choose_languages
-from mutant_nb.errors import CorpusError, check_name, notify
-from mutant_nb.storage import PathLike, bundled
+from mutant_nb.errors import CorpusError, check_name, notify, plural
+from mutant_nb.runtime.files import PathLike, bundled
 
 STARTER = "starter (model-labelled)"
 INFERRED = " (inferred)"
@@ -119,7 +119,8 @@ def _segmented(table: list[list[str]], path: Path) -> list[list[str]]:
     entries = max(map(spelled, _SEPARATORS), key=len)
     has_header = bool(entries) and "".join(entries[0]) != table[0][0]
     if entries and (dropped := len(table) - len(entries) - has_header):
-        notify(f"{path}: left out {dropped:,} entries whose morphs do not spell their word.")
+        count = plural(dropped, "entry", "entries")
+        notify(f"{path}: left out {count} whose morphs do not spell the word.")
     return entries
 
 

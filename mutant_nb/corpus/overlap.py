@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from mutant_nb.corpus.corpus import Corpus, Mask, filtered, shards
 from mutant_nb.corpus.shards import Shard, document_hashes
-from mutant_nb.parallel import in_order
-from mutant_nb.storage import cached, digest, staged
+from mutant_nb.runtime.cache import cached
+from mutant_nb.runtime.files import digest, staged
+from mutant_nb.runtime.parallel import in_order
 
 Hashes = NDArray[np.uint64]
 

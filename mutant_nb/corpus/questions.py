@@ -11,8 +11,8 @@ from mutant_nb.corpus.decoding import SURROGATE, BadLines, read_text
 from mutant_nb.corpus.files import stem_of
 from mutant_nb.corpus.languages import label
 from mutant_nb.errors import CorpusError
-from mutant_nb.limits import parse_json
-from mutant_nb.storage import PathLike, bundled
+from mutant_nb.runtime.files import PathLike, bundled
+from mutant_nb.runtime.limits import parse_json
 
 _FIELDS = {
     "question": ("question", "context", "prompt", "query"),

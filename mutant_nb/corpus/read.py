@@ -31,9 +31,9 @@ from mutant_nb.corpus.languages import CODE, ENGLISH, label
 from mutant_nb.corpus.shards import byte_lengths, gather
 from mutant_nb.corpus.starter import starter_training_text
 from mutant_nb.errors import CorpusError, notify
-from mutant_nb.parallel import in_order
-from mutant_nb.progress import progress
-from mutant_nb.storage import PathLike
+from mutant_nb.runtime.files import PathLike
+from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.progress import progress
 
 Source = PathLike | Iterable[PathLike] | pl.DataFrame | Mapping[str, Iterable[str]] | Corpus
 

@@ -12,8 +12,8 @@ import polars as pl
 from mutant_nb.corpus.decoding import SURROGATE, BadLines, read_bytes
 from mutant_nb.corpus.languages import language_code
 from mutant_nb.corpus.uniform import read_uniform
-from mutant_nb.errors import CorpusError
-from mutant_nb.limits import MAX_READ_DOCUMENT_BYTES, parse_json, parse_parquet
+from mutant_nb.errors import CorpusError, plural
+from mutant_nb.runtime.limits import MAX_READ_DOCUMENT_BYTES, parse_json, parse_parquet
 
 TEXT_COLUMNS = ("text", "sentence", "content", "document", "body", "paragraph", "article")
 LANGUAGE_COLUMNS = ("language", "lang")
@@ -126,7 +126,7 @@ def from_delimited(text: str, tabs: bool, text_column: str | None, bad: BadLines
         elif not "".join(row).strip() or row == header:
             continue
         elif len(row) <= position or "".join(row[len(header) :]).strip():
-            cause = f"{len(row)} fields where the header has {len(header)}"
+            cause = f"{plural(len(row), 'field')} where the header has {len(header)}"
             bad.report(number, cause, f"Put text that holds {delimiter!r} in double quotes.")
         else:
             named = language is not None and language_position < len(row)

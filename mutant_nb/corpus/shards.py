@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mutant_nb.storage import cached
+from mutant_nb.runtime.cache import cached
 
 BATCH_BYTES = 500_000  # small enough for native code to return, and see Ctrl-C, within a second
 SHARD_BYTES = 8_000_000

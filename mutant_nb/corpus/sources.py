@@ -9,7 +9,7 @@ from typing import Any
 import platformdirs
 
 from mutant_nb.corpus.languages import label
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 
 MANIFEST = bundled("data", "sources.toml")
 

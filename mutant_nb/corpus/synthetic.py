@@ -7,8 +7,8 @@ import numpy as np
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.shards import SHARD_BYTES, slices
-from mutant_nb.progress import progress
-from mutant_nb.storage import staged
+from mutant_nb.runtime.files import staged
+from mutant_nb.runtime.progress import progress
 
 MOST_WORDS = 8  # in one run of real text
 #: Of the joints between runs. At 10 GB, that is about as many words as Heaps' law predicts.

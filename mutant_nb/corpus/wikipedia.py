@@ -8,7 +8,7 @@ from pathlib import Path
 import requests
 
 from mutant_nb.corpus.download import FetchError, download
-from mutant_nb.storage import write_file
+from mutant_nb.runtime.files import write_file
 
 PAGE_ROWS = 100  # the most that the viewer gives
 

@@ -6,7 +6,7 @@ from mutant_nb.corpus.questions import read_questions
 from mutant_nb.lm.likelihood import MAX_CONTEXT, document_nats, loss_of_text
 from mutant_nb.lm.model import LanguageModel, ModelSource, load_model
 from mutant_nb.lm.rows import measured
-from mutant_nb.storage import PathLike, digest
+from mutant_nb.runtime.files import PathLike, digest
 
 
 def multiple_choice(

@@ -13,8 +13,8 @@ import torch
 from mutant_nb.errors import TrainingError, notify
 from mutant_nb.lm.model import LanguageModel
 from mutant_nb.lm.windows import UNSCORED, losses
-from mutant_nb.progress import progress
-from mutant_nb.storage import staged
+from mutant_nb.runtime.files import staged
+from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.backend import Integers
 
 CHECKPOINT_SECONDS = 60
@@ -78,7 +78,7 @@ def fit(model: LanguageModel, ids: Integers, schedule: Schedule, checkpoint: Pat
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
     history = _resume(checkpoint, model, optimizer)
     sizes = np.zeros(model.network.get_input_embeddings().num_embeddings)
-    spelled = list(map(len, model.tokenizer._model.token_bytes))[: len(sizes)]
+    spelled = model.tokenizer.vocabulary["bytes"].bin.size().head(len(sizes))
     sizes[: len(spelled)] = spelled
     saved = time.monotonic()
     with progress(f"Training {model.name}", steps - len(history), "step") as bar:

@@ -13,8 +13,8 @@ from mutant_nb.lm.pretrain import Run, runs_folder
 from mutant_nb.lm.proxy import EXPERIMENT, budgeted, seed_list
 from mutant_nb.lm.rows import as_results
 from mutant_nb.metrics.bootstrap import Floats
-from mutant_nb.metrics.evaluate import contestants
-from mutant_nb.storage import PathLike
+from mutant_nb.metrics.counts import contestants
+from mutant_nb.runtime.files import PathLike
 from mutant_nb.tokenizer.backend import Integers
 
 NEAREST = (10, 50, 100, 200, 400)

@@ -15,9 +15,9 @@ from mutant_nb.lm.presets import check_positive
 from mutant_nb.lm.rows import measured
 from mutant_nb.lm.windows import UNSCORED, losses, stream
 from mutant_nb.metrics.bootstrap import Floats
-from mutant_nb.metrics.sample import warn_of_overlap
-from mutant_nb.metrics.tally import check_sizes, lost_bytes
-from mutant_nb.progress import progress
+from mutant_nb.metrics.checks import warn_of_overlap
+from mutant_nb.metrics.documents import check_sizes, lost_bytes
+from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.backend import Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -54,7 +54,7 @@ def bpb_rows(
 
 def loss_of_text(tokenizer: Tokenizer, texts: pl.Series) -> pl.DataFrame:
     """Each document's bytes, and those that the tokenizer loses: a model pays nothing for them."""
-    backend = tokenizer._backend
+    backend = tokenizer.segmenter
     lost = [lost_bytes(backend, b, backend.normalize(b), backend.cut(b)) for b in batches(texts)]
     return pl.DataFrame({"bytes": byte_lengths(texts), "lost_bytes": np.concatenate([[], *lost])})
 

@@ -14,10 +14,10 @@ import transformers
 
 from mutant_nb.errors import ModelError
 from mutant_nb.lm.presets import Preset
-from mutant_nb.storage import PathLike, digest
+from mutant_nb.runtime.files import PathLike, check_folder, digest
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load
-from mutant_nb.tokenizer.tokenizer import Tokenizer, check_folder
+from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 DUMMY_TOKENS = 16  # rows that no text uses, for finding glitch tokens
 
@@ -86,9 +86,10 @@ def marker_ids(config: Any) -> dict[str, int]:
 
 
 def copy_library(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
-    if not isinstance(tokenizer._model, HuggingFaceBackend):
-        raise ModelError(f"{tokenizer.name} is a SentencePiece model. Load its tokenizer.json.")
-    return tokenizers.Tokenizer.from_str(tokenizer._model.library.to_str())
+    if not isinstance(tokenizer.segmenter, HuggingFaceBackend):
+        kind = "is a SentencePiece model" if tokenizer.vocab_size else "has no vocabulary"
+        raise ModelError(f"{tokenizer.name} {kind}. Load a tokenizer.json.")
+    return tokenizers.Tokenizer.from_str(tokenizer.segmenter.library.to_str())
 
 
 def device() -> Any:
@@ -109,7 +110,7 @@ def hardware() -> str:
 def new_model(tokenizer: Tokenizer, preset: Preset, seed: int) -> LanguageModel:
     """An untrained GPT-2 with tied embeddings. After the tokenizer's ids come a boundary and the
     dummies, so the tokenizer needs no special token."""
-    boundary = len(tokenizer._model.token_bytes)
+    boundary = tokenizer.vocabulary.height
     config = transformers.GPT2Config(
         vocab_size=boundary + 1 + DUMMY_TOKENS,
         n_positions=preset.context,

@@ -9,7 +9,7 @@ import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.overlap import unseen
-from mutant_nb.errors import CorpusError, notify
+from mutant_nb.errors import CorpusError, notify, plural
 from mutant_nb.lm.fit import Schedule, fit
 from mutant_nb.lm.likelihood import bpb_rows
 from mutant_nb.lm.model import LanguageModel, hardware, new_model
@@ -17,8 +17,9 @@ from mutant_nb.lm.presets import Preset
 from mutant_nb.lm.rows import as_results
 from mutant_nb.lm.windows import shuffled, stream
 from mutant_nb.results import load_results, save_results
-from mutant_nb.storage import PathLike, cached, digest
-from mutant_nb.tokenizer.tokenizer import Tokenizer, check_folder
+from mutant_nb.runtime.cache import cached
+from mutant_nb.runtime.files import PathLike, check_folder, digest
+from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 # Raise it when the loop or the model changes, so that old runs are neither resumed nor ranked.
 TRAINING_VERSION = 1
@@ -36,7 +37,7 @@ def held_out(validation: Corpus, text: Corpus) -> Corpus:
     if not kept:
         raise CorpusError(f"{validation.name}: all of it is in the training text. Give other text.")
     if seen := len(validation) - len(kept):
-        notify(f"Left out {seen:,} documents of {validation.name} that are in the training text.")
+        notify(f"Left out {plural(seen, 'document')} of {validation.name}, as trained on.")
     return kept
 
 

@@ -10,9 +10,9 @@ from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import SettingError, notify
 from mutant_nb.lm.presets import PROXIES, Preset, PresetLike, check_positive, choose_preset
 from mutant_nb.lm.pretrain import Run, held_out, runs_folder
-from mutant_nb.metrics.evaluate import contestants
-from mutant_nb.progress import progress
-from mutant_nb.storage import PathLike
+from mutant_nb.metrics.counts import contestants
+from mutant_nb.runtime.files import PathLike
+from mutant_nb.runtime.progress import progress
 
 EXPERIMENT = "proxy LM"
 

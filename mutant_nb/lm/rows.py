@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
-from mutant_nb.metrics.bootstrap import Bootstrap, interval
-from mutant_nb.metrics.evaluate import DEFINITIONS_VERSION
-from mutant_nb.metrics.formulas import MAX_UNKNOWN_RATE, METRICS
+from mutant_nb.metrics.bootstrap import Bootstrap
+from mutant_nb.metrics.catalogue import DEFINITIONS_VERSION, MAX_UNKNOWN_RATE, METRICS
+from mutant_nb.metrics.scoring import RESAMPLED, with_bounds
 from mutant_nb.results import OVERALL, SCHEMA, signature
-from mutant_nb.storage import digest
+from mutant_nb.runtime.files import digest
 
 
 def as_results(rows: Iterable[Mapping[str, object]], **settings: object) -> pl.DataFrame:
@@ -39,9 +39,11 @@ def measured(
         rows = [
             shared
             | {"metric": key, "value": table.select(metric.expression).item()}
-            | dict(zip(("low", "high"), interval(replicates.get(key)), strict=True))
             | {"flagged": flags[language]}
             for key, metric in chosen.items()
         ]
-        parts.append(as_results(rows, text=hashes[language], **settings))
+        drawn = [pl.Series(replicates[key]) if replicates else None for key in chosen]
+        scores = as_results(rows, text=hashes[language], **settings)
+        scores = with_bounds(scores.with_columns(resampled=pl.Series(drawn, dtype=RESAMPLED)))
+        parts.append(scores.drop("resampled"))
     return pl.concat(parts)

@@ -14,9 +14,9 @@ from mutant_nb.lm.likelihood import loss_of_text
 from mutant_nb.lm.model import LanguageModel, hardware, new_model
 from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, check_positive, choose_preset
 from mutant_nb.lm.rows import measured
-from mutant_nb.metrics.evaluate import contestants
-from mutant_nb.progress import progress
-from mutant_nb.storage import digest
+from mutant_nb.metrics.counts import contestants
+from mutant_nb.runtime.files import digest
+from mutant_nb.runtime.progress import progress
 
 METRICS = ("first_token_ms", "tokens_per_second", "bytes_per_second")
 PROMPT_DOCUMENTS = 4  # then the model writes the next one

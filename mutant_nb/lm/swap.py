@@ -11,11 +11,11 @@ from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.lm.presets import SWAPS, PresetLike, check_positive, choose_preset
 from mutant_nb.lm.pretrain import Run, held_out, runs_folder
 from mutant_nb.lm.proxy import seed_list
-from mutant_nb.metrics.evaluate import contestants
+from mutant_nb.metrics.counts import contestants
 from mutant_nb.metrics.seeds import smoothed
-from mutant_nb.progress import progress
 from mutant_nb.results import OVERALL
-from mutant_nb.storage import PathLike
+from mutant_nb.runtime.files import PathLike
+from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.load import distinct_names, load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -80,7 +80,7 @@ def gpt2_of_size(size: int) -> Tokenizer:
     whole = load("gpt2")
     if size >= whole.vocab_size:
         return whole
-    stored = json.loads(whole._backend.files()["tokenizer.json"])
+    stored = json.loads(whole.segmenter.files()["tokenizer.json"])
     model, stored["added_tokens"] = stored["model"], []
     model["vocab"] = {token: index for token, index in model["vocab"].items() if index < size}
     model["merges"] = model["merges"][: max(0, size - 256)]

@@ -16,7 +16,7 @@ from mutant_nb.lm.presets import check_positive
 from mutant_nb.lm.pretrain import TRAINING_VERSION, runs_folder
 from mutant_nb.lm.proxy import seed_list
 from mutant_nb.lm.windows import shuffled, stream
-from mutant_nb.storage import PathLike, digest
+from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.tokenizer.backend import flatten
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -72,16 +72,16 @@ def _with_markers(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[s
         library.post_processor = TemplateProcessing([text, "$A"], special_tokens=[(text, index)])
     elif library.encode("").ids:
         library.post_processor = None
-    return Tokenizer(load(library)._backend, new.name, new.recipe), ids
+    return Tokenizer(load(library).segmenter, new.name, new.recipe), ids
 
 
 def old_spellings(old: Tokenizer, new: Tokenizer) -> tuple[list[list[int]], np.ndarray]:
     """For each new id, the old ids that spell its bytes; and whether it is one shared token."""
-    before, after = old._model.token_bytes, new._model.token_bytes
+    before, after = (tokenizer.vocabulary["bytes"].to_list() for tokenizer in (old, new))
     # Later ids win, so a piece of text is preferred to the fallback byte that spells the same.
     by_bytes = {token: index for index, token in enumerate(before) if token}
     by_name, names = copy_library(old).get_vocab(), copy_library(new)
-    encoded = old._model.encode([token.decode(errors="ignore") for token in after])
+    encoded = old.encode_batch(token.decode(errors="ignore") for token in after).to_list()
     parts = []
     for index, (token, ids) in enumerate(zip(after, encoded, strict=True)):
         namesake = by_name.get(names.id_to_token(index))

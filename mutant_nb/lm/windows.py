@@ -38,7 +38,7 @@ def stream(
         if sampling:
             rows = tokenizer.sample(batch, **sampling | {"seed": sampling["seed"] << 32 | index})
         else:
-            rows = tokenizer._model.encode(batch.to_list())
+            rows = tokenizer.encode_batch(batch).to_list()
         starts = np.cumsum([0, *map(len, rows)])[:-1]
         parts.append(np.insert(flatten(rows), starts, boundary))
         if (total := total + len(parts[-1])) > enough:

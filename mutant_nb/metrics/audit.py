@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -12,9 +13,9 @@ from mutant_nb.corpus.corpus import streamed
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.corpus.shards import total_bytes
-from mutant_nb.metrics.tally import check_sizes
-from mutant_nb.progress import progress
-from mutant_nb.tokenizer.backend import BYTE_PIECE, Backend, flatten
+from mutant_nb.metrics.documents import check_sizes
+from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer.backend import BYTE_PIECE, Backend
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load
 
@@ -58,8 +59,9 @@ class Audit:
 
 def audit(tokenizer: object, corpus: Source | None = None) -> Audit:
     """Classify every token. With a corpus, also count its uses there and mark the `unused`."""
-    backend = load(tokenizer)._model
-    spelled = backend.token_bytes
+    loaded = load(tokenizer)
+    spelled = loaded.vocabulary["bytes"].to_list()
+    backend = cast(Backend, loaded.segmenter)  # anything else has no vocabulary
     whole = pl.Series([token.decode(errors="ignore") for token in spelled])
     table = pl.DataFrame(
         {
@@ -78,7 +80,8 @@ def audit(tokenizer: object, corpus: Source | None = None) -> Audit:
     counts = np.zeros(len(spelled), np.int64)
     with progress("Counting tokens", corpus.size, "B") as bar:
         for batch in streamed(corpus):
-            counts += np.bincount(flatten(backend.encode(batch.to_list())), minlength=len(counts))
+            ids = loaded.encode_batch(batch).explode().drop_nulls()
+            counts += np.bincount(ids, minlength=len(counts))
             bar.update(total_bytes(batch))
     unused = pl.Series(counts == 0)
     return Audit(table.with_columns(pl.col("unreachable") & unused, count=counts, unused=unused))

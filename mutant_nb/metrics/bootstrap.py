@@ -10,9 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from mutant_nb.errors import SettingError
-from mutant_nb.metrics.formulas import Metric
+from mutant_nb.metrics.metric import Metric
 
-CONFIDENCE = 0.95
 # Beyond this many, documents are dealt at random into blocks and the blocks are resampled.
 MAX_BLOCKS = 1_024
 
@@ -36,12 +35,17 @@ class Bootstrap:
 
         Tables of one length and `stream` get the same resamples, which pairs them.
         """
-        if tallies.height < 2 or not self.resamples:
+        if tallies.is_empty() or not self.resamples:
             return {}
         block, weights = _draw(tallies.height, self.resamples, self.seed, stream)
 
-        def sums(column: pl.Expr) -> Floats:
-            values = tallies.select(column.cast(pl.Float64)).to_series().to_numpy()
+        def sums(term: pl.Expr) -> Floats:
+            values = tallies.select(term.cast(pl.Float64).fill_null(0)).to_series().to_numpy()
+            if len(values) != tallies.height:
+                raise SettingError(
+                    f"A metric's parts must give a number for each document, but {term} does not. "
+                    "Leave out .sum(), or pass the whole expression as statistic=."
+                )
             # Not `@`: its threads would go on spinning, on cores that the encoder needs.
             return np.asarray(
                 np.einsum("rb,b", weights, np.bincount(block, values, weights.shape[1]))
@@ -49,12 +53,12 @@ class Bootstrap:
 
         found = {}
         for name, metric in metrics.items():
-            if metric.numerator is not None:
-                found[name] = sums(metric.numerator)
-            if metric.denominator is not None:
-                below = sums(metric.denominator)
-                found[name] = found[name] / np.where(below > 0, below, np.nan)
-            elif name in found and tallies.height > MAX_BLOCKS:
+            if metric.statistic is not None:
+                continue
+            found[name], *below = map(sums, metric.terms)
+            if below:
+                found[name] = found[name] / np.where(below[0] > 0, below[0], np.nan)
+            elif tallies.height > MAX_BLOCKS:
                 # Blocks differ in size, but a total is over as many documents as there are.
                 found[name] *= tallies.height / sums(pl.repeat(1, pl.len()))
         return found
@@ -80,11 +84,3 @@ def _block_weights(resamples: int, seed: int, blocks: int) -> Floats:
 
 def _weights(random: np.random.Generator, blocks: int, resamples: int) -> Floats:
     return random.multinomial(blocks, np.full(blocks, 1 / blocks), resamples).astype(np.float64)
-
-
-def interval(replicates: Floats | None) -> tuple[float | None, float | None]:
-    if replicates is None or np.isnan(replicates).all():
-        return None, None
-    tail = (1 - CONFIDENCE) / 2
-    low, high = np.nanquantile(replicates, [tail, 1 - tail])
-    return float(low), float(high)

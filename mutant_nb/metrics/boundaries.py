@@ -1,56 +1,25 @@
 """Morph F1 and identifier F1: a tokenizer's cuts in a bare word, against the gold ones."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import corpus_of
-from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.identifiers import DELIMITERS
-from mutant_nb.corpus.overlap import count_seen
 from mutant_nb.corpus.shards import batches, byte_lengths
-from mutant_nb.errors import notify
-from mutant_nb.metrics.sample import Sample
-from mutant_nb.metrics.tally import lost_bytes
-from mutant_nb.progress import progress
-from mutant_nb.storage import digest
+from mutant_nb.metrics.documents import lost_bytes
 from mutant_nb.tokenizer.backend import Segmenter, ink
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 
-def gold_samples(tokenizers: Sequence[Tokenizer], gold: Gold) -> Iterator[list[Sample]]:
-    """For each list of words, a sample from each tokenizer. A word is a document."""
-    lists = gold.to_polars().partition_by("dataset", "language", as_dict=True)
-    words = corpus_of({"words": gold.to_polars()["word"]}, gold.name)
-    for tokenizer in tokenizers:
-        lexicon = tokenizer.recipe.get("lexicon", {}).get("words_hash")
-        if lexicon and (seen := count_seen(words, lexicon)):
-            notify(
-                f"{seen:,} of {len(gold):,} test words are in the lexicon of {tokenizer.name}, "
-                "which flatters the result. Train with lexicon.without(test)."
-            )
-    with progress("Scoring boundaries", len(gold) * len(tokenizers), "word") as bar:
-        for (dataset, language), entries in lists.items():
-            corpus = corpus_of({language: entries["word"]}, dataset)
-            text_hash, samples = digest(entries["morphs"].to_list()), []
-            for tokenizer in tokenizers:
-                tallies = tally_boundaries(tokenizer, entries, gold.kind == "identifier")
-                samples.append(Sample(tokenizer, corpus, language, text_hash, tallies))
-                bar.update(entries.height)
-            yield samples
-
-
 def tally_boundaries(
     tokenizer: Tokenizer, entries: pl.DataFrame, identifiers: bool
-) -> pl.DataFrame:
+) -> dict[str, pl.DataFrame]:
     """For each word: the cuts made, the gold cuts, and those in both."""
     parts, start = [], 0
     for words in batches(entries["word"]):
         morphs = entries["morphs"].slice(start, len(words))
-        parts.append(_tally_batch(tokenizer._backend, words, morphs, identifiers))
+        parts.append(_tally_batch(tokenizer.segmenter, words, morphs, identifiers))
         start += len(words)
-    return pl.concat(parts)
+    return {"boundaries": pl.concat(parts)}
 
 
 def _tally_batch(

@@ -1,58 +1,32 @@
 """`compare`: two tokenizers on the same documents, resampled together."""
 
-from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
-from statistics import fmean
-from typing import Any
 
-import numpy as np
 import polars as pl
 
-from mutant_nb import results
-from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.gold import Gold
-from mutant_nb.corpus.read import Source
-from mutant_nb.metrics.bootstrap import Bootstrap, Floats, interval
-from mutant_nb.metrics.evaluate import Scoring, as_test, beside, measure, metric_names, samples_of
-from mutant_nb.metrics.formulas import METRICS
-from mutant_nb.metrics.sample import Sample, Tally, warn_of_overlap
-from mutant_nb.metrics.tally import tally
-from mutant_nb.parallel import running_on
-from mutant_nb.storage import digest
+from mutant_nb.metrics.averages import averaged, bounds, macro_average
+from mutant_nb.metrics.bootstrap import Bootstrap
+from mutant_nb.metrics.catalogue import Chosen, choose
+from mutant_nb.metrics.counts import Tests, as_tests
+from mutant_nb.metrics.evaluate import score_tests
+from mutant_nb.results import signed
+from mutant_nb.runtime.files import digest
+from mutant_nb.runtime.parallel import running_on
 from mutant_nb.tokenizer.load import distinct_names, load
-from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 MACRO = "macro average"
 DEFAULT_METRICS = ("fertility", "bytes_per_token", "nsl")
-
-SCHEMA = pl.Schema(
-    {
-        **dict.fromkeys(["tokenizer", "baseline", "dataset", "language", "metric"], pl.String()),
-        **dict.fromkeys(["value", "baseline_value", "difference", "low", "high"], pl.Float64()),
-        "n": pl.Int64(),
-        "flagged": pl.Boolean(),
-        "winner": pl.String(),
-        "signature": pl.String(),
-    }
-)
-
-
-@dataclass(frozen=True)
-class _Difference:
-    values: tuple[float | None, float | None]
-    replicates: Floats | None
-    flagged: tuple[bool, bool]
-    documents: int
-    signature: str
+COLUMNS = """tokenizer baseline dataset language metric value baseline_value difference low high n
+flagged winner signature""".split()
 
 
 def compare(
     tokenizer: object,
     baseline: object,
-    corpus: Source | Gold,
+    corpus: Tests,
     *,
-    metrics: Iterable[str] | None = None,
+    metrics: Chosen | None = None,
     resamples: int = 1000,
     seed: int = 0,
     executor: Executor | None = None,
@@ -62,86 +36,71 @@ def compare(
     `low` and `high` bound the difference. `winner` is null where that interval holds zero, and is
     never a tokenizer that loses text. The macro difference in `nsl` is minus the reduction.
     """
-    usual = [f"{corpus.kind}_f1"] if isinstance(corpus, Gold) else DEFAULT_METRICS
-    scoring = Scoring(metric_names(metrics) or usual, Bootstrap(resamples, seed))
+    asked, bootstrap = choose(metrics), Bootstrap(resamples, seed)
     first, second = distinct_names([load(tokenizer), load(baseline)])
-    if isinstance(test := as_test(corpus), Corpus):
-        warn_of_overlap([first, second], test)
+    tests = as_tests(corpus)
+    usual = ([f"{t.kind}_f1"] if isinstance(t, Gold) else DEFAULT_METRICS for t in tests)
+    asked = asked or choose([name for names in usual for name in names])
     with running_on(executor):
-        return paired(first, second, test, scoring)
+        scores = score_tests([first, second], tests, second, asked, bootstrap, warn=False)
+    return comparison(scores, first.name, second.name)
 
 
-def paired(
-    first: Tokenizer,
-    second: Tokenizer,
-    corpus: Corpus | Gold,
-    scoring: Scoring,
-    count: Tally = tally,
-) -> pl.DataFrame:
-    metrics = scoring.chosen(corpus, has_baseline=True)
-    found: dict[tuple[str, str], dict[str, _Difference]] = {}
-    for ours, theirs in samples_of([first, second], corpus, metrics, count):
-        for name, difference in _differences(ours, theirs, metrics, scoring):
-            found.setdefault((ours.corpus.name, name), {})[ours.language] = difference
-    rows = []
-    for (dataset, name), by_language in found.items():
-        cells = dict(sorted(by_language.items()))
-        defined = [cell for cell in cells.values() if None not in cell.values]
-        if len(defined) > 1:
-            cells[MACRO] = _macro(defined)
-        rows += [
-            {"dataset": dataset, "language": language, **_row(first, second, name, cell)}
-            for language, cell in cells.items()
-        ]
-    return pl.DataFrame(rows, schema=SCHEMA)
+def paired(scores: pl.DataFrame, against: pl.DataFrame) -> pl.DataFrame:
+    """The one paired test: each row of `scores` less the matching row of `against`.
 
-
-def _differences(
-    ours: Sample, theirs: Sample, metrics: Sequence[str], scoring: Scoring
-) -> Iterator[tuple[str, _Difference]]:
-    sides = [beside(ours, theirs), beside(theirs, theirs)]
-    chosen = {name: METRICS[name] for name in metrics}
-    a, b = (measure(side, metrics, scoring) for side in sides)
-    drawn_a, drawn_b = (scoring.bootstrap.replicates(s.tallies, chosen, s.stream) for s in sides)
-    shared = (ours.flagged, theirs.flagged), ours.tallies.height
-    for name in metrics:
-        replicates = drawn_a[name] - drawn_b[name] if name in drawn_a else None
-        signature = scoring.signature(name, ours, theirs)
-        yield name, _Difference((a[name], b[name]), replicates, *shared, signature)
-
-
-def _macro(cells: list[_Difference]) -> _Difference:
-    drawn = [cell.replicates for cell in cells if cell.replicates is not None]
-    first, second = (fmean(cell.values[side] or 0 for cell in cells) for side in (0, 1))
-    settings = results.read_signature(cells[0].signature)
-    texts = [results.read_signature(cell.signature)["text"] for cell in cells]
-    return _Difference(
-        (first, second),
-        np.mean(drawn, axis=0) if len(drawn) == len(cells) else None,
-        (any(cell.flagged[0] for cell in cells), any(cell.flagged[1] for cell in cells)),
-        sum(cell.documents for cell in cells),
-        results.signature(**settings | {"text": digest(texts)}),
+    It subtracts resample from resample. The lead is real, and has a `winner`, if the middle 95% of
+    those differences, `low` to `high`, leaves out zero, and the leader does not lose text.
+    """
+    keys = ["dataset", "language", "metric", "unit"]
+    theirs = against.select(
+        *keys, baseline="tokenizer", baseline_value="value", drawn="resampled", lossy="flagged"
+    )
+    rows = scores.drop("baseline", strict=False).join(theirs, keys, maintain_order="left")
+    gaps = pl.when(pl.col("low").is_not_null()).then(pl.col("resampled") - pl.col("drawn"))
+    real = (pl.col("low") > 0) | (pl.col("high") < 0)
+    ahead = (pl.col("high") < 0) == (pl.col("better") == "lower")
+    winner = pl.when(real, ahead, ~pl.col("flagged")).then("tokenizer")
+    return (
+        rows.with_columns(difference=pl.col("value") - pl.col("baseline_value"), **bounds(gaps))
+        .with_columns(
+            winner=winner.when(real, ~ahead, ~pl.col("lossy")).then("baseline"),
+            flagged=pl.col("flagged") | pl.col("lossy"),
+        )
+        .drop("resampled", "drawn", "lossy")
     )
 
 
-def _row(first: Tokenizer, second: Tokenizer, metric: str, cell: _Difference) -> dict[str, Any]:
-    a, b = cell.values
-    low, high = interval(cell.replicates)
-    winner = None
-    if low is not None and high is not None and not low <= 0 <= high:
-        side = 0 if (high < 0) == (METRICS[metric].better == "lower") else 1
-        winner = None if cell.flagged[side] else (first, second)[side].name
-    return {
-        "tokenizer": first.name,
-        "baseline": second.name,
-        "metric": metric,
-        "value": a,
-        "baseline_value": b,
-        "difference": None if a is None or b is None else a - b,
-        "low": low,
-        "high": high,
-        "n": cell.documents,
-        "flagged": any(cell.flagged),
-        "winner": winner,
-        "signature": cell.signature,
-    }
+def comparison(scores: pl.DataFrame, first: str, second: str) -> pl.DataFrame:
+    """The table of `compare`, from scores: each dataset's languages, and then their average."""
+    tables, pair = [], scores.filter(pl.col("tokenizer").is_in([first, second]))
+    for _, rows in pair.group_by("dataset", "metric", maintain_order=True):
+        rows = rows.sort("language", maintain_order=True)
+        defined = rows.filter(pl.col("value").is_not_null().all().over("language"))
+        if defined["language"].n_unique() > 1:
+            rows = pl.concat([rows, _signed_average(defined)], how="diagonal_relaxed")
+        theirs = rows.filter(tokenizer=second)
+        plain = pl.col("signature").str.replace(r"\|baseline:[^|]*", "")
+        model = theirs.select(signed("model").first()).item()
+        tables.append(
+            paired(rows.filter(tokenizer=first), theirs)
+            .with_columns(plain.str.replace("|order:", f"|baseline:{model}|order:", literal=True))
+            .select(COLUMNS)
+        )
+    return pl.concat(tables)
+
+
+def _signed_average(rows: pl.DataFrame) -> pl.DataFrame:
+    """Where words and characters are both there, each has an average of its own."""
+    rows = averaged(rows, [])
+    text = signed("text").implode().map_elements(lambda texts: digest(list(texts)), pl.String)
+    signatures = rows.group_by("tokenizer", "unit").agg(pl.col("signature").first(), text=text)
+    apart = (pl.col("unit") != "") & (pl.col("unit").n_unique() > 1)
+    return (
+        macro_average(rows)
+        .join(signatures, ["tokenizer", "unit"], maintain_order="left")
+        .with_columns(
+            pl.col("signature").str.replace("text:[^|]*", "text:" + pl.col("text")),
+            language=pl.when(apart).then(pl.lit(f"{MACRO}, per character")).otherwise("language"),
+        )
+    )

@@ -2,34 +2,55 @@
 
 import polars as pl
 
-from mutant_nb.errors import ResultsError, check_name
-from mutant_nb.metrics.formulas import METRICS
-from mutant_nb.results import select_metric, settled, signed
+from mutant_nb.corpus.languages import ENGLISH
+from mutant_nb.errors import ResultsError
+from mutant_nb.metrics.catalogue import described, metric_of
+from mutant_nb.results import final_values, select_metric, signed
 
 _KEYS = ["dataset", "tokenizer"]
 #: The entries of a signature that two tokenizers must share to be ranked together.
-SHARED = ("version", "text", "english", "baseline", "order", "training", "preset", "context")
+SHARED = "version text english baseline order metric training preset context".split()
+_AVERAGED = pl.when("averaged").then("value")
+
+
+def with_averaged(results: pl.DataFrame) -> pl.DataFrame:
+    """`described`, with whether a row enters its dataset's one average of its metric.
+
+    English is left out of its own premium, and characters wherever there are also words.
+    """
+    usual = (pl.col("unit") == "") & (
+        (pl.col("metric") != "premium") | (pl.col("language") != ENGLISH)
+    )
+    return described(results).with_columns(averaged=usual | ~usual.any().over("dataset", "metric"))
+
+
+def without_vocabulary(results: pl.DataFrame) -> list[str]:
+    """Entropy patches are as long as their threshold makes them, so they lead nothing."""
+    rows = results.filter(pl.col("n") > 0, ~pl.col("flagged"), metric="active_fraction")
+    counted = rows.group_by("tokenizer").agg(pl.col("value").count())
+    return counted.filter(value=0)["tokenizer"].to_list()
 
 
 def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFrame:
     """One row for each dataset and tokenizer, ranked by `metric` (fertility, if it is there).
 
     Each `macro_` column is an unweighted mean over languages, and `reduction` is that of
-    1 - `nsl`. A tokenizer has no rank, and a `note` that says why, if it loses text in any
-    language or was measured on other text or settings than the rest.
+    1 - `nsl`. Scripts without spaces get `_per_character` columns, and are not averaged with
+    words. A tokenizer has no rank, and a `note` that says why, if it loses text in any language or
+    was measured on other text or settings than the rest.
     """
     present = results["metric"].unique(maintain_order=True).to_list()
     metric = metric or ("fertility" if "fertility" in present or not present else present[0])
-    check_name("metric", metric, METRICS)
-    results = settled(results)
+    higher = metric_of(results, metric).better == "higher"
+    results = with_averaged(final_values(results))
     results = results.unique([*_KEYS, "language", "metric", "signature"], maintain_order=True)
     _check_names(results)
 
     basis = pl.concat_str("language", *(signed(key).fill_null("") for key in SHARED))
     ranked = select_metric(results, metric).group_by(_KEYS, maintain_order=True)
     board = ranked.agg(
-        languages=pl.col("value").count().cast(pl.Int64),
-        score=pl.col("value").mean(),
+        languages=_AVERAGED.count().cast(pl.Int64),
+        score=_AVERAGED.mean(),
         lost=pl.col("language").filter("flagged").sort().str.join(", "),
         basis=basis.sort().str.join("|"),
     )
@@ -42,14 +63,17 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
         .when(pl.col("basis") != usual)
         .then(pl.lit("measured on other text or settings"))
     )
-    higher = METRICS[metric].better == "higher"
     fair = pl.when(pl.col("note").is_null()).then("score")
     board = board.with_columns(
         rank=fair.rank("min", descending=higher).over("dataset").cast(pl.Int64)
     )
 
     names = [metric, *(name for name in present if name != metric)]
-    means = {f"macro_{n}": pl.col("value").filter(pl.col("metric") == n).mean() for n in names}
+    means = {f"macro_{n}": _AVERAGED.filter(pl.col("metric") == n).mean() for n in names}
+    for name in results.filter(~pl.col("averaged"), unit="character")["metric"].unique().sort():
+        means[f"macro_{name}_per_character"] = (
+            pl.col("value").filter(metric=name, unit="character").mean()
+        )
     if "morph_f1" in present:
         f1, words = (pl.col(c).filter(pl.col("metric") == "morph_f1") for c in ("value", "n"))
         means["word_weighted_morph_f1"] = ((f1 * words).sum() / words.sum()).fill_nan(None)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from mutant_nb.errors import check_name
-from mutant_nb.metrics.formulas import METRICS
+from mutant_nb.metrics.catalogue import metric_of
 from mutant_nb.results import OVERALL, select_metric, signed
 
 RESOLVED = 2  # standard errors
@@ -78,7 +78,7 @@ def rank_agreement(
         usual = fair.filter(_BASIS.eq(_BASIS.mode().min()))
         runs = usual.group_by("tokenizer", maintain_order=True)
         sides.append(runs.agg(pl.col("value").mean().alias(preset)))
-    higher = METRICS[metric].better == "higher"
+    higher = metric_of(results, metric).better == "higher"
     table = sides[0].join(sides[1], "tokenizer").sort(first, descending=higher)
     ranks = [pl.col(p).rank("min", descending=higher).alias(f"{p} rank") for p in (first, second)]
     correlation = table.select(pl.corr(first, second, method="spearman").fill_nan(None)).item()

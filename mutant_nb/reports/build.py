@@ -1,130 +1,206 @@
-"""`mutant-nb report`: measure, run the notebooks whose inputs changed, and write the pages."""
+"""`mutant-nb report`: train, count, run the notebooks in their order, and write the pages."""
 
-import json
-from dataclasses import dataclass
+import difflib
+import os
+from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
 import polars as pl
-import vl_convert
 
-from mutant_nb.charts.style import slots
 from mutant_nb.corpus.languages import language_name
-from mutant_nb.errors import SettingError, suggestion
-from mutant_nb.progress import progress
-from mutant_nb.reports.execute import Job, run_notebooks
-from mutant_nb.reports.pages import REFERENCE, Page, render
-from mutant_nb.reports.report import Report
-from mutant_nb.reports.sets import set_files
-from mutant_nb.reports.study import Request, code_hash, run_study
-from mutant_nb.storage import bundled, digest, to_json, update_file, write_file
+from mutant_nb.errors import SettingError, TrainingError, collected_notices, notify
+from mutant_nb.metrics.averages import averaged, macro_average
+from mutant_nb.metrics.catalogue import METRICS
+from mutant_nb.metrics.counts import count_all
+from mutant_nb.metrics.scoring import score
+from mutant_nb.reports.details import StoredReport, save_details, scores_path
+from mutant_nb.reports.execute import Kernels
+from mutant_nb.reports.pages import REFERENCE, Page
+from mutant_nb.reports.request import Plan, Request, choose_baseline, plan
+from mutant_nb.reports.runs import AVERAGES, MIXES, run_files, save_averages, save_mixes
+from mutant_nb.reports.site import write_site
+from mutant_nb.reports.steps import Step, Steps, declared_parameters
+from mutant_nb.results import SCHEMA, save_results
+from mutant_nb.runtime import cache
+from mutant_nb.runtime.files import (
+    bundled,
+    check_folder,
+    digest,
+    file_name,
+    output_folder,
+    to_parquet,
+    update_file,
+)
+from mutant_nb.tokenizer.load import distinct_names, load
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training.reuse import TRAINING_CODE
+
+_TRAINED_TOGETHER_BYTES = 20_000_000  # on more, a trainer takes the machine's memory for its own
+_HERE = {"folder": ".."}
 
 
-@dataclass(frozen=True)
-class Built:
-    ran: int
-    unchanged: int
-    failures: dict[Page, str]
+def build_report(request: Request, pages: bool = True) -> Steps:
+    """Without `pages`, only the training notebooks run, and the package's definitions score."""
+    check_folder(request.out)
+    steps = Steps(request.out)
+    with closing(Kernels(request.out / "executed")) as kernels:
+        with collected_notices() as notices:
+            sources, extras = _notebooks(request.notebooks)
+            planned = plan(request)
+            (output_folder(request.out) / "executed").mkdir(exist_ok=True)
+            trained = _train(request, planned, sources["train"], steps, kernels)
+            named = {t.name: t for t in distinct_names([*trained, *planned.rivals])}
+            tokenizers = list(named.values())
+            baseline = choose_baseline(request.baseline, tokenizers, len(trained))
+            counts = count_all(tokenizers, planned.tests, baseline, cached=True)
+        facts = {"starter": not planned.data.folder, "baseline": baseline.name, "notices": notices}
+        save_details(request.out, counts, tokenizers, len(trained), planned.data.tests, **facts)
+        cache.trim()
+        del counts, named, tokenizers, baseline, trained, planned
+        report = StoredReport(request.out)
+        later = _score(report, sources["language"] if pages else None, steps, kernels)
+        if any(scores_path(request.out, code).exists() for code in report.sources["language"]):
+            _save_results(report)
+            later += _average(report, sources["tokenizer"] if pages else None, steps, kernels)
+            later = [*_overviews(report, sources["overview"]), *later, *_extras(report, extras)]
+            steps.run(later if pages else [], kernels, "Drawing the dashboard")
+    if pages:
+        write_site(steps)
+    return steps
 
 
-def build_report(request: Request, notebooks: Path | None = None) -> Built:
-    """`notebooks` is a folder whose notebooks replace the bundled ones of the same name."""
-    if notebooks:
-        _check_notebooks(notebooks)
-    run_study(request)
-    out, report = request.out, Report(request.out)
-    pages = _pages(report)
-    jobs = {page: _job(page, notebooks) for page in pages}
-    keys = {page: _key(page, jobs[page], report) for page in pages}
-
-    stamps_path = out / ".cache" / "notebooks.json"
-    stamps = _read_stamps(stamps_path)
-    stale = [page for page in pages if stamps.get(page.html) != _stamp(page, keys[page], out)]
-    failures = {}
-    (out / "executed").mkdir(exist_ok=True)
-    with progress("Running notebooks", len(stale), "notebook") as bar:
-        for index, outcome in run_notebooks([jobs[page] for page in stale], out / "executed"):
-            page = stale[index]
-            write_file(out / page.executed, outcome.notebook)
-            if outcome.failure:
-                failures[page] = outcome.failure
-            stamps[page.html] = _stamp(page, "failed" if outcome.failure else keys[page], out)
-            write_file(stamps_path, to_json(stamps))
-            bar.update()
-
-    update_file(out / "assets" / "vega.js", vl_convert.javascript_bundle())  # type: ignore[call-arg]
-    for page in pages:
-        notebook = (out / page.executed).read_bytes()
-        update_file(out / page.html, render(page, notebook, pages, failures))
-    # Pages of an earlier run would show results that the table no longer holds.
-    for name in set(stamps) - {page.html for page in pages}:
-        kind, subject, *_ = stamps.pop(name)
-        gone = Page(kind, subject, title="")
-        for path in (out / gone.html, out / gone.executed):
-            if gone.notebook in ("language", "tokenizer"):
-                path.unlink(missing_ok=True)
-    update_file(stamps_path, to_json(stamps))
-    return Built(len(stale), len(pages) - len(stale), failures)
+def _notebooks(folder: Path | None) -> tuple[dict[str, Path], list[Path]]:
+    """The notebook to use for each bundled name, and the user's notebooks with new names."""
+    usual = {path.stem: path for path in bundled("notebooks").glob("*.ipynb")}
+    own = {path.stem: path for path in sorted(folder.glob("[!.]*.ipynb"))} if folder else {}
+    if folder and not own:
+        raise SettingError(f"{folder}: holds no notebook. `mutant-nb lab` writes some to edit.")
+    for name in sorted(own.keys() - usual.keys()):
+        for near in difflib.get_close_matches(name.lower(), usual, 1, 0.8):
+            notify(f"{own[name].name} gets a page of its own. To replace {near}.ipynb, name it so.")
+    return usual | own, [path for name, path in own.items() if name not in usual]
 
 
-def _check_notebooks(folder: Path) -> None:
-    found = sorted(path.name for path in folder.glob("*.ipynb"))
-    usual = [f"{name}.ipynb" for name in ("overview", "language", "tokenizer")]
-    if not set(found) & set(usual):
-        raise SettingError(
-            f"{folder}: holds no report notebook. {suggestion(found[0] if found else '', usual)}"
-        )
+def _train(
+    request: Request, planned: Plan, source: Path, steps: Steps, kernels: Kernels
+) -> list[Tokenizer]:
+    text, folder, training = planned.data.train, planned.data.folder, []
+    if text is None:
+        return []
+    if folder and (folder := folder.resolve()).drive == request.out.resolve().drive:
+        folder = Path(os.path.relpath(folder, (request.out / "executed").resolve()))
+    reading = {"languages": request.languages, **asdict(request.options)}
+    shared = {"data": str(folder or ""), "reading": reading, "scheduler": request.scheduler or ""}
+    for recipe in planned.recipes:
+        name = recipe.name
+        settings = {key: recipe.values.get(key) for key in ("vocab_size", "normalizer", "engine")}
+        parameters = shared | settings | {"algorithm": name, "out": f"../trained/{name}"}
+        inputs = [text.fingerprint, settings, cache.code_hash(*TRAINING_CODE)]
+        product = request.out / "trained" / name
+        training.append(Step(Page("train", name, name), source, parameters, inputs, product))
+    with closing(Kernels(request.out / "executed", 1)) as alone:
+        together = text.size < _TRAINED_TOGETHER_BYTES
+        steps.run(training, kernels if together else alone, "Training", local=True)
+    for page, cause in steps.failures.items():
+        raise TrainingError(f"{request.out / page.executed} failed: {cause}")
+    for message in (message for step in training for message in steps.notices(step.page)):
+        notify(message)
+    return [load(step.product) for step in training]
 
 
-def _pages(report: Report) -> list[Page]:
-    codes = sorted(report.results["language"].unique(), key=lambda c: language_name(c).lower())
-    return [
-        Page("overview", "", "Dashboard"),
-        Page("overview", REFERENCE, "Reference results"),
-        *(Page("tokenizer", name, name) for name in report.tokenizers["tokenizer"]),
-        *(Page("language", code, language_name(code)) for code in codes),
-    ]
+def _shown(report: StoredReport, *inputs: object) -> list[object]:
+    """With what every page depends on."""
+    code = cache.code_hash("metrics", "charts", "reports", "compat")
+    return [code, report.is_starter, report.baseline, report.tokenizers.rows(), *inputs]
 
 
-def _job(page: Page, notebooks: Path | None) -> Job:
-    name = f"{page.notebook}.ipynb"
-    if not page.group and page.subject == REFERENCE:
-        return Job(bundled("notebooks", name), {"reference": "true"})
-    source = notebooks / name if notebooks and (notebooks / name).exists() else None
-    # The folder is relative to the executed notebook, so a report can be moved and shared.
-    parameters = {"folder": ".."} | ({page.notebook: page.subject} if page.group else {})
-    return Job(source or bundled("notebooks", name), parameters)
+def _score(report: StoredReport, source: Path | None, steps: Steps, kernels: Kernels) -> list[Step]:
+    """Write each language's scores. Returns the steps that can run only once there are results.
+
+    A notebook of the first release shows results and makes none. It also needs running text.
+    """
+    computes = source and "scores_file" in declared_parameters(source)
+    now, later = [], []
+    for (code,), counted in report.sources.group_by("language", maintain_order=True):
+        page, path = Page("language", code, language_name(code)), scores_path(report.folder, code)
+        parameters, inputs = _HERE | {"language": code}, _shown(report, counted.rows())
+        if source and (computes or "text" not in counted["kind"]):
+            notebook = source if computes else bundled("notebooks", "language.ipynb")
+            now.append(Step(page, notebook, parameters, inputs, path, "scores_file"))
+        else:
+            update_file(path, to_parquet(score(report.counts(code))))
+            later += [Step(page, source, parameters, inputs)] if source else []
+    steps.run(now, kernels, "Scoring each language")
+    return later
 
 
-def _key(page: Page, job: Job, report: Report) -> str:
-    """A hash of all that a page shows. A row's signature covers its text and tokenizer."""
-    rows, facts = report.results, [report._summary["starter"], report.baseline]
-    if page.notebook == "language":
-        rows = rows.filter(language=page.subject)
-    elif page.notebook == "tokenizer":
-        names = [page.subject, report.baseline]
-        rows = rows.filter(pl.col("tokenizer").is_in(names))
-        colours = slots(report.results["tokenizer"])
-        facts += [report._described[page.subject], [colours[name] for name in names]]
-    elif page.subject == REFERENCE:
-        rows, facts = rows.clear(), _hashes(bundled("reports", "reference"))
-    else:
-        facts += [report._summary["notices"], report._described, _hashes(report.folder)]
-    shown = rows.select("tokenizer", "dataset", "language", "metric", "signature").write_csv()
-    code = code_hash("metrics", "charts", "reports", "reports/templates")
-    return digest(job.source.read_bytes(), shown, facts, code)
+def _save_results(report: StoredReport) -> None:
+    place = pl.col("metric").replace_strict(
+        {n: i for i, n in enumerate(METRICS)}, default=len(METRICS)
+    )
+    rows = report.scores.sort(pl.struct(*list(SCHEMA)[:3]).rle_id(), place, maintain_order=True)
+    for name in ("results.csv", "results.parquet"):
+        save_results(rows.select(*SCHEMA), report.folder / name)
+    mixes = (
+        (name, code, trained)
+        for name, _, trained in report.tokenizers.rows()
+        for code in report.settings(name).get("languages", ())
+    )
+    save_mixes(report.folder, mixes)
+
+
+def _average(
+    report: StoredReport, source: Path | None, steps: Steps, kernels: Kernels
+) -> list[Step]:
+    """Write the averages over languages. Returns the steps that only show them."""
+    computes = source and "averages_file" in declared_parameters(source)
+    results, tokenizers = digest((report.folder / "results.csv").read_bytes()), []
+    for name in report.tokenizers["tokenizer"] if source else ():
+        inputs = _shown(report, results, report.settings(name), report.trained_on)
+        path = report.folder / "details" / "averages" / f"{file_name(name)}.parquet"
+        makes = (path, "averages_file") if computes else ()
+        page, parameters = Page("tokenizer", name, name), _HERE | {"tokenizer": name}
+        tokenizers.append(Step(page, source or Path(), parameters, inputs, *makes))
+    steps.run(tokenizers if computes else [], kernels, "Averaging each tokenizer")
+    # A tokenizer whose notebook made no averages keeps its place, by the package's definition.
+    made = [s.product for s in tokenizers if s.product and s.product.exists()]
+    parts = [pl.read_parquet(path.read_bytes()) for path in made]
+    rest = report.scores.remove(pl.col("tokenizer").is_in([part["tokenizer"][0] for part in parts]))
+    parts.append(macro_average(averaged(rest, report.trained_on)))
+    save_averages(report.folder, pl.concat(parts, how="diagonal_relaxed"))
+    return [] if computes else tokenizers
 
 
 def _hashes(folder: Path) -> list[object]:
-    return [(name, digest(path.read_bytes())) for path, (_, name) in set_files(folder).items()]
+    files = run_files(folder)
+    paths = [path.with_name(name) for path in files for name in (path.name, AVERAGES, MIXES)]
+    return [*files.values(), *(digest(path.read_bytes()) for path in paths if path.is_file())]
 
 
-def _stamp(page: Page, key: str, out: Path) -> list[str]:
-    path = out / page.executed
-    return [page.notebook, page.subject, key, digest(path.read_bytes()) if path.exists() else ""]
+def _overviews(report: StoredReport, source: Path) -> list[Step]:
+    own = _shown(report, report.summary["notices"], _hashes(report.folder))
+    reference = [own[0], _hashes(bundled("reports", "reference"))]
+    page, usual = (
+        Page("overview", REFERENCE, "Reference results"),
+        bundled("notebooks", source.name),
+    )
+    return [
+        Step(Page("overview", "", "Dashboard"), source, _HERE, own),
+        Step(page, usual, {"reference": True}, reference),
+    ]
 
 
-def _read_stamps(path: Path) -> dict[str, list[str]]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}
+def _extras(report: StoredReport, sources: list[Path]) -> list[Step]:
+    """A notebook with the parameter `language` or `tokenizer` runs once for each."""
+    steps, inputs = [], _shown(report, _hashes(report.folder))
+    for source in sources:
+        declared = declared_parameters(source)
+        key = next((key for key in ("language", "tokenizer") if key in declared), None)
+        for subject in report.sources[key].unique(maintain_order=True) if key else [""]:
+            shown = language_name(subject) if key == "language" else subject
+            title = f"{source.stem}: {shown}" if key else source.stem
+            page = Page("more", f"{source.stem} {subject}".strip(), title)
+            given = _HERE | {str(key): subject}
+            steps.append(Step(page, source, {k: given[k] for k in given if k in declared}, inputs))
+    return steps

@@ -18,10 +18,16 @@ import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
-from mutant_nb.parallel import given_executor, in_order
-from mutant_nb.progress import POLL_SECONDS
+from mutant_nb.runtime.parallel import given_executor, in_order
+from mutant_nb.runtime.progress import POLL_SECONDS, RELAY, progress
 
 MAX_KERNELS = 8  # each takes about 300 MB
+_KERNEL_OPTIONS = [
+    "--HistoryManager.enabled=False",
+    # Any notebook's charts must draw offline. They are checked once, when they are shown.
+    "--IPKernelApp.exec_lines=__import__('mutant_nb.charts')",
+    "--IPKernelApp.exec_lines=__import__('altair').utils.schemapi.disable_debug_mode()",
+]
 
 
 @dataclass(frozen=True)
@@ -36,45 +42,49 @@ class Outcome:
     failure: str | None
 
 
-def run_notebooks(jobs: Sequence[Job], folder: Path) -> Iterator[tuple[int, Outcome]]:
-    """Each job's index and outcome, as it ends. The kernels work in `folder`."""
-    if given_executor():  # its workers must see the notebooks and the folder at the same paths
-        placed = [Job(job.source.absolute(), job.parameters) for job in jobs]
-        yield from enumerate(in_order(partial(_run_alone, folder.absolute()), placed))
-        return
-    runner = _Runner(folder)
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_KERNELS))
-    try:
-        futures = {pool.submit(runner.run, job): index for index, job in enumerate(jobs)}
-        while futures:
-            for future in wait(futures, POLL_SECONDS, FIRST_COMPLETED).done:
-                yield futures.pop(future), future.result()
-    finally:
-        runner.stop()
-        pool.shutdown(cancel_futures=True)
-        runner.close()
-
-
 def _run_alone(folder: Path, job: Job) -> Outcome:
-    with contextlib.closing(_Runner(folder)) as runner:
-        return runner.run(job)
+    with contextlib.closing(Kernels(folder, 1)) as kernels:
+        return kernels._run(job)
 
 
-class _Runner:
+class Kernels:
     """Importing takes a kernel far longer than a notebook does, so each thread keeps its kernel.
 
     Its variables are cleared between notebooks, and it is replaced after a failure.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, at_once: int = 0) -> None:
         logging.getLogger("papermill").setLevel(logging.CRITICAL)
         self._folder = folder
+        self._pool = ThreadPoolExecutor(at_once or min(os.cpu_count() or 1, MAX_KERNELS))
         self._scratch = tempfile.TemporaryDirectory(prefix="mutant-nb-")
+        self._relay = Path(self._scratch.name, "progress")
         self._kernels: dict[int, KernelManager] = {}
         self._starting = threading.Lock()  # two kernels starting at once could pick the same port
         self._stopped = False
 
-    def run(self, job: Job) -> Outcome:
+    def run(
+        self, jobs: Sequence[Job], doing: str = "Running notebooks", local: bool = False
+    ) -> Iterator[tuple[int, Outcome]]:
+        """Each job's index and outcome, as it ends."""
+        self._relay.touch()
+        with progress(doing, len(jobs), "notebook") as bar, self._relay.open("rb") as relayed:
+            if given_executor() and not local:  # its workers must see the same paths
+                placed = [Job(job.source.absolute(), job.parameters) for job in jobs]
+                run = partial(_run_alone, self._folder.absolute())
+                for ended in enumerate(in_order(run, placed)):
+                    yield ended
+                    bar.update()
+                return
+            futures = {self._pool.submit(self._run, job): n for n, job in enumerate(jobs)}
+            while futures:
+                done = wait(futures, POLL_SECONDS, FIRST_COMPLETED).done
+                yield from ((futures.pop(future), future.result()) for future in done)
+                if drawn := relayed.read().decode(errors="ignore"):
+                    bar.set_postfix_str(drawn.rpartition("\r")[2].strip(), refresh=False)
+                bar.update(len(done))
+
+    def _run(self, job: Job) -> Outcome:
         thread = threading.get_ident()
         # papermill takes braces in a path for a template, so it never sees the user's paths.
         output, failure = Path(self._scratch.name, f"{thread}.ipynb"), None
@@ -110,8 +120,8 @@ class _Runner:
                 )
                 kernel.start_kernel(
                     cwd=str(self._folder),
-                    extra_arguments=["--HistoryManager.enabled=False"],
-                    env=os.environ | {"PYTHONSAFEPATH": "1"},
+                    extra_arguments=_KERNEL_OPTIONS,
+                    env=os.environ | {"PYTHONSAFEPATH": "1", RELAY: str(self._relay)},
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                 )
@@ -131,7 +141,7 @@ class _Runner:
         if kernel:
             kernel.shutdown_kernel(now=True)
 
-    def stop(self) -> None:
+    def close(self) -> None:
         """End the kernels' processes, which makes their notebooks return."""
         with self._starting:
             self._stopped = True
@@ -139,8 +149,7 @@ class _Runner:
                 if pid := getattr(kernel.provisioner, "pid", None):
                     with contextlib.suppress(OSError):
                         os.kill(pid, signal.SIGTERM)
-
-    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
         for thread in list(self._kernels):
             self._end(thread)
         self._scratch.cleanup()

@@ -1,14 +1,11 @@
 """HTML for notebooks and pages. Users' text is always escaped."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jinja2
 import polars as pl
 from IPython.display import HTML
-
-from mutant_nb.charts.cuts import Segmentation, side_by_side
-from mutant_nb.tokenizer.graphemes import Cluster
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mutant_nb.reports"),
@@ -24,20 +21,31 @@ def fragment(macro: str, *arguments: object) -> HTML:
     return HTML(str(getattr(module, macro)(*arguments)))  # type: ignore[no-untyped-call]
 
 
-def table(frame: pl.DataFrame) -> HTML:
+def table(frame: pl.DataFrame, as_named: bool = False) -> HTML:
     """A whole DataFrame, with rounded numbers and none of Polars' quotes or types."""
     numeric = [dtype.is_numeric() for dtype in frame.dtypes]
     rows = [list(map(cell_text, row)) for row in frame.iter_rows()]
-    return fragment("table", [name.replace("_", " ") for name in frame.columns], numeric, rows)
+    names = [name if as_named else name.replace("_", " ") for name in frame.columns]
+    return fragment("table", names, numeric, rows)
 
 
-def segmentations(stored: Mapping[str, list[dict[str, Any]]]) -> HTML:
-    """The examples in a report's summary, side by side."""
-    rows = {
-        label: Segmentation.from_clusters([Cluster(**cluster) for cluster in found])
-        for label, found in stored.items()
-    }
-    return HTML(side_by_side(rows))  # type: ignore[no-untyped-call]
+def heading(title: str, *lines: str, starter: bool = False) -> HTML:
+    """A page's title, with a warning if its figures come from the starter data."""
+    return fragment("heading", title, lines, starter)
+
+
+def say(*sentences: str, label: str = "") -> HTML:
+    """A paragraph for each sentence that is not empty, under a small label."""
+    return fragment("say", label, list(filter(None, sentences)))
+
+
+def not_run(what: str, command: str) -> HTML:
+    return fragment("not_run", what, command)
+
+
+def cards(entries: Iterable[Mapping[str, str]]) -> HTML:
+    """Each has a `title`, a `leader`, a `value`, a `next`, a `verdict` and a `basis`."""
+    return fragment("cards", entries)
 
 
 def cell_text(value: object) -> str:

@@ -2,48 +2,47 @@
 
 import ast
 import os
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import altair as alt
 from IPython.core.getipython import get_ipython
 
+from mutant_nb.charts.style import draw_offline
 from mutant_nb.errors import check_name
-from mutant_nb.reports.report import Report
-from mutant_nb.reports.study import Request, run_study
-from mutant_nb.storage import PathLike, cached, digest
+from mutant_nb.reports.details import StoredReport
+from mutant_nb.runtime.cache import cached
+from mutant_nb.runtime.files import PathLike, bundled, digest
 
-# The newest kind that JupyterLab draws by itself, with no network. Our charts need nothing newer.
-CHART_MIME = "application/vnd.vegalite.v5+json"
+REFERENCE_FOLDER = bundled("reports", "reference")
 
 
 def check_parameters(*names: str) -> None:
-    """Refuse a parameter that papermill injected and the notebook lacks; papermill only warns."""
+    """Refuse a parameter that papermill injected and the notebook lacks; papermill only warns.
+
+    The valid names are those of the parameters cell, which comes just before papermill's own.
+    """
     shell = get_ipython()
-    cells = shell.user_ns["In"] if shell else []
-    for cell in cells:
-        if cell.startswith("# Parameters\n"):
-            for node in ast.walk(ast.parse(cell)):
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    check_name("notebook parameter", node.id, names)
+    for declared, injected in pairwise(shell.user_ns["In"] if shell else []):
+        if injected.startswith("# Parameters\n") and (names or declared):
+            for name in _assigned(injected):
+                check_name("notebook parameter", name, names or _assigned(declared))
 
 
-def open_report(folder: PathLike = "") -> Report:
+def _assigned(cell: str) -> list[str]:
+    nodes = ast.walk(ast.parse(cell))
+    return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+
+
+def load_report(folder: PathLike = "") -> StoredReport:
     """Open what `mutant-nb report` wrote. With no folder, measure the default data now."""
     draw_offline()
+    alt.data_transformers.disable_max_rows()  # a report may have hundreds of languages
     if folder != "":
-        return Report(Path(str(folder)).expanduser())
+        return StoredReport(Path(str(folder)).expanduser())
+    from mutant_nb.reports.build import build_report  # loads papermill
+    from mutant_nb.reports.request import Request
+
     out = cached("reports", digest(os.environ.get("MUTANT_NB_DATA", "")))
-    run_study(Request(out))
-    return Report(out)
-
-
-def draw_offline() -> None:
-    """Altair's default renderer fetches its scripts from the web."""
-
-    def render(spec: dict[str, Any], **_: object) -> dict[str, object]:
-        spec = {key: value for key, value in spec.items() if key != "$schema"}
-        return {CHART_MIME: spec, "text/plain": "<a chart: run the cell, or trust the notebook>"}
-
-    alt.renderers.register("mutant-nb", render)
-    alt.renderers.enable("mutant-nb")
+    build_report(Request(out), pages=False)
+    return StoredReport(out)

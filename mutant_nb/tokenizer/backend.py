@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 BLANK = r"[ \t\n\r\x0b\x0c]"
 BLANK_BYTES = b" \t\n\r\x0b\x0c"
 SPACE_MARKER = "▁"
+BULK_BYTES = 3_000_000  # of text, from which a faster encoder repays setting it up
 BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 Integers = NDArray[np.int64]
@@ -77,6 +78,11 @@ class Backend(Segmenter):
     @property
     @abstractmethod
     def unknown_id(self) -> int | None: ...
+
+    @property
+    @abstractmethod
+    def control_ids(self) -> list[int]:
+        """The ids that the model itself marks as no text, the unknown one among them."""
 
     @property
     @abstractmethod

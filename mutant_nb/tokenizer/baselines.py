@@ -6,7 +6,7 @@ import importlib.util
 from pathlib import Path
 
 from mutant_nb.errors import TokenizerError, UnavailableError
-from mutant_nb.storage import bundled
+from mutant_nb.runtime.files import bundled
 
 PRETRAINED = "mutant-indic"
 HUB_BASELINES = {

@@ -13,6 +13,7 @@ import polars as pl
 import tokenizers
 
 from mutant_nb.errors import TokenizerError
+from mutant_nb.tokenizer.assemble import from_symbols, to_symbols, utf8_lengths
 from mutant_nb.tokenizer.backend import (
     BLANK_BYTES,
     BYTE_PIECE,
@@ -22,8 +23,7 @@ from mutant_nb.tokenizer.backend import (
     Integers,
     flatten,
 )
-from mutant_nb.tokenizer.fast import FastEncoder
-from mutant_nb.tokenizer.stock import from_symbols, to_symbols, utf8_lengths
+from mutant_nb.tokenizer.encode.fast import FastEncoder
 
 
 def _steps(component: Any) -> list[dict[str, Any]]:
@@ -112,6 +112,12 @@ class HuggingFaceBackend(Backend):
         if token := self._model.get("unk_token"):
             return self.library.token_to_id(token)  # type: ignore[no-any-return]
         return self._model.get("unk_id")
+
+    @property
+    def control_ids(self) -> list[int]:
+        added = self.library.get_added_tokens_decoder()
+        unknown = [] if self.unknown_id is None else [self.unknown_id]
+        return [index for index, token in added.items() if token.special] + unknown
 
     @cached_property
     def token_bytes(self) -> list[bytes]:

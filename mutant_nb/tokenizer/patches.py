@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from mutant_nb.errors import TokenizerError, check_format
-from mutant_nb.limits import parse_json
+from mutant_nb.runtime.limits import parse_json
 from mutant_nb.tokenizer.backend import BLANK_BYTES, Cuts, Integers, Segmenter
 
 FILE_NAME = "patches.json"
@@ -70,7 +70,7 @@ class PatchBackend(Segmenter):
 
     def _ends(self, texts: pl.Series) -> tuple[Integers, Integers, Integers]:
         """All bytes in a row, where each patch ends, and where each document does."""
-        from mutant_nb.tokenizer.kernels import patch_ends
+        from mutant_nb.tokenizer.encode.kernels import patch_ends
 
         data, contexts = byte_contexts(texts, self._limits["order"])
         surprising = np.zeros(len(data), bool)

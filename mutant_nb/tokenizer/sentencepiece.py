@@ -22,6 +22,10 @@ class SentencePieceBackend(Backend):
     def unknown_id(self) -> int:
         return int(self.library.unk_id())
 
+    @property
+    def control_ids(self) -> list[int]:
+        return [*filter(self.library.is_control, range(self.vocab_size)), self.unknown_id]
+
     @cached_property
     def token_bytes(self) -> list[bytes]:
         pieces: list[str] = self.library.id_to_piece(list(range(self.vocab_size)))

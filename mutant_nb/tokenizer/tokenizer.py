@@ -1,4 +1,4 @@
-"""The Tokenizer type, and the folder that it is saved as."""
+"""The Tokenizer type."""
 
 import operator
 from collections.abc import Iterable, Mapping
@@ -6,24 +6,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from mutant_nb.corpus.decoding import SURROGATE
+from mutant_nb.corpus.shards import batches, total_bytes
 from mutant_nb.errors import SettingError, TokenizerError
-from mutant_nb.storage import PathLike, digest, to_json, write_files
-from mutant_nb.tokenizer.backend import Backend, Segmenter
+from mutant_nb.runtime.files import PathLike, digest
+from mutant_nb.tokenizer.backend import BULK_BYTES, Backend, Segmenter
+from mutant_nb.tokenizer.formats.folder import write_folder
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 
 if TYPE_CHECKING:
-    from mutant_nb.tokenizer.sampling import Sampler
-
-FORMAT_VERSION = 1
-
-_ROLES = {
-    "bos_token": ("<|begin_of_text|>", "<s>", "<bos>", "<|bos|>", "[BOS]"),
-    "eos_token": ("<|end_of_text|>", "<|endoftext|>", "</s>", "<eos>", "<|eos|>", "[EOS]"),
-    "pad_token": ("<|pad|>", "<pad>", "[PAD]"),
-}
+    from mutant_nb.tokenizer.encode.sampling import Sampler
 
 
 class Tokenizer:
@@ -33,30 +28,57 @@ class Tokenizer:
         self, backend: Segmenter, name: str, recipe: Mapping[str, Any] | None = None
     ) -> None:
         check_tokenizer_name(name)
-        self._backend = backend
+        #: What cuts the text. It is for this package's own use, and may change.
+        self.segmenter = backend
         self.name = name
         #: How it was trained, as in `recipe.json`; empty if it was trained elsewhere.
         self.recipe = dict(recipe or {})
 
     @property
     def _model(self) -> Backend:
-        if not isinstance(self._backend, Backend):
+        if not isinstance(self.segmenter, Backend):
             raise TokenizerError(f"{self.name} has no vocabulary, so no ids. Use tokens(text).")
-        return self._backend
+        return self.segmenter
 
     @property
     def vocab_size(self) -> int:
         """The number of ids; 0 for entropy patches, which have none."""
-        return self._backend.vocab_size if isinstance(self._backend, Backend) else 0
+        return self.segmenter.vocab_size if isinstance(self.segmenter, Backend) else 0
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the model, whatever its name."""
-        return digest(*self._backend.files().values())
+        return digest(*self.segmenter.files().values())
+
+    @cached_property
+    def vocabulary(self) -> pl.DataFrame:
+        """A row for each `id`: the `bytes` that it spells, and whether it is `special`.
+
+        Markers such as `Ġ` and `▁` are spaces here, and the unknown token spells nothing.
+        """
+        spelled = pl.Series("bytes", self._model.token_bytes, pl.Binary)
+        named = [t.encode() for t in self.recipe.get("settings", {}).get("special_tokens", [])]
+        table = spelled.to_frame().select(pl.int_range(pl.len()).alias("id"), "bytes")
+        control = pl.col("id").is_in(self._model.control_ids)
+        return table.with_columns(special=control | pl.col("bytes").is_in(named))
 
     def encode(self, text: str) -> list[int]:
         """The ids of `text`. No special token is added, and none is recognised."""
         return self._model.encode([_checked(text)])[0]
+
+    def encode_batch(self, texts: Iterable[str]) -> pl.Series:
+        """`encode` for many texts, on all cores: a list of ids for each."""
+        series = _checked_all(texts)
+        bulk = total_bytes(series) >= BULK_BYTES
+        encode = self._model.encode_in_bulk if bulk else self._model.encode_flat
+        parts = [pl.Series("ids", [], pl.List(pl.Int64))]
+        for ids, lengths in map(encode, batches(series)):
+            owned = pl.DataFrame({"text": np.repeat(np.arange(len(lengths)), lengths), "ids": ids})
+            rows = pl.DataFrame({"text": np.arange(len(lengths))}).join(
+                owned.group_by("text").agg("ids"), "text", "left", maintain_order="left"
+            )
+            parts.append(rows["ids"].fill_null([]))
+        return pl.concat(parts)
 
     def decode(self, ids: Iterable[int]) -> str:
         ids = list(map(operator.index, ids))
@@ -70,7 +92,7 @@ class Tokenizer:
 
     def tokens(self, text: str) -> list[bytes]:
         """What each token of `text` spells: `▁` and `Ġ` as a space, an unknown token as `b""`."""
-        return self._backend.spell(_checked(text))
+        return self.segmenter.spell(_checked(text))
 
     def sample(
         self,
@@ -86,14 +108,12 @@ class Tokenizer:
         BPE skips each merge with probability `dropout` (0.1). Unigram draws a path in proportion
         to its probability to the power `alpha` (1), from all paths or from the `k_best`.
         """
-        texts = [text] if isinstance(text, str) else list(text)
-        series = pl.Series(list(map(_checked, texts)), dtype=pl.String)
-        rows = self._sampler.sample(series, seed, dropout, alpha, k_best)
+        rows = self._sampler.sample(_checked_all(text), seed, dropout, alpha, k_best)
         return rows[0] if isinstance(text, str) else rows
 
     @cached_property
     def _sampler(self) -> "Sampler":
-        from mutant_nb.tokenizer.sampling import Sampler
+        from mutant_nb.tokenizer.encode.sampling import Sampler
 
         if not isinstance(self._model, HuggingFaceBackend):
             raise TokenizerError(f"Cannot sample from {self.name}. Load its tokenizer.json.")
@@ -101,29 +121,7 @@ class Tokenizer:
 
     def save(self, folder: PathLike) -> None:
         """Write a folder that `load`, `tokenizers` and `transformers` all open."""
-        folder = Path(folder).expanduser()
-        check_folder(folder)
-        recipe = {"format_version": FORMAT_VERSION, "name": self.name} | self.recipe
-        files: dict[str, str | bytes] = {**self._backend.files(), "recipe.json": to_json(recipe)}
-        if "tokenizer.json" in files:
-            files["tokenizer_config.json"] = to_json(self._transformers_config())
-        elif (folder / "tokenizer.json").exists():
-            raise TokenizerError(
-                f"{folder}: holds a tokenizer.json, which would hide this model. "
-                "Save to another folder."
-            )
-        write_files({folder / name: content for name, content in files.items()})
-
-    def _transformers_config(self) -> dict[str, object]:
-        special = self.recipe.get("settings", {}).get("special_tokens", [])
-        roles = {role: t for role, usual in _ROLES.items() for t in special if t in usual}
-        return {
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            "split_special_tokens": True,
-            "clean_up_tokenization_spaces": False,
-            **roles,
-            "additional_special_tokens": [t for t in special if t not in roles.values()],
-        }
+        write_folder(Path(folder).expanduser(), self.segmenter.files(), self.name, self.recipe)
 
     def __repr__(self) -> str:
         size = f"{self.vocab_size:,} tokens" if self.vocab_size else "no vocabulary"
@@ -138,13 +136,13 @@ def _checked(text: object) -> str:
     return text
 
 
+def _checked_all(texts: Iterable[str]) -> pl.Series:
+    if isinstance(texts, pl.Series) and texts.dtype == pl.String and not texts.has_nulls():
+        return texts
+    given = [texts] if isinstance(texts, str) else texts
+    return pl.Series(list(map(_checked, given)), dtype=pl.String)
+
+
 def check_tokenizer_name(name: object) -> None:
     if not isinstance(name, str) or not name.strip():
         raise SettingError(f"A tokenizer's name must be text that is not blank; got {name!r}.")
-
-
-def check_folder(folder: Path) -> None:
-    """Refuse an output folder that a file is in the way of."""
-    for path in (folder, *folder.parents):
-        if path.is_file():
-            raise SettingError(f"{path}: a file, where a folder is needed. Choose another path.")

@@ -2,45 +2,45 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
-import tokenizers
+import polars as pl
 
-from mutant_nb.parallel import release_freed
+from mutant_nb.runtime import cache
+from mutant_nb.runtime.files import digest
+from mutant_nb.runtime.parallel import release_freed
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
-from mutant_nb.training import rust_bpe
+from mutant_nb.training.engines import rust_bpe
 from mutant_nb.training.merges import Merges, Sequences
-from mutant_nb.training.mix import Mix
-from mutant_nb.training.recipe import Recipe
+from mutant_nb.training.mix.weights import Mix
+from mutant_nb.training.recipe import Recipe, Trained
 from mutant_nb.training.rows import with_lexicon, with_neighbours
 
 _WORD = re.compile(r"[\S\x1c-\x1f]+")  # Python alone takes these four controls for whitespace
 
 
-def train_bpe(mix: Mix, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
-    """The tokenizer, and facts about its training for `recipe.json`."""
-    rule, size = PRETOKENIZERS[recipe.pretokenizer], 256 + recipe.room
-    grower, facts = Grower(recipe), dict[str, Any]()
-
-    if recipe.algorithm == "boundless_bpe":
-        pattern = rule.lines
-        lines = mix.for_stage_2().counts(pattern)
-        merges = grower.grow(Merges(), with_neighbours(lines, rule.pattern), size, "Merging")
-        facts["approximation"] = "as plain BPE, a merge of whole words can also fire inside a word"
-    else:
-        pattern = rule.pattern
-        words = Merges().encode(mix.counts(pattern))
-        if recipe.lexicon:
-            words = with_lexicon(words, recipe.lexicon, pattern, recipe.normalizer)
-        merges = grower.grow(Merges(), words, recipe.switch, "Learning subwords")
-        del words
-    if "transition" in recipe.settings():
-        facts["stage_1_size"] = len(merges.tokens)
+def train_bpe(mix: Mix, recipe: Recipe) -> Trained:
+    rule, grower = PRETOKENIZERS[recipe.pretokenizer], Grower(recipe)
+    pattern = rule.pattern
+    merges = grower.stage_1(mix, pattern, recipe.switch)
+    facts = {"stage_1_size": len(merges.tokens)} if "transition" in recipe.values else {}
     if recipe.transition < 1:
-        pattern = rule.lines if recipe.algorithm == "super_bpe" else rule.sentences
+        pattern = getattr(rule, recipe.algorithm.within)
         sentences = merges.encode(mix.for_stage_2().counts(pattern))
-        merges = grower.grow(merges, sentences, size, "Learning multi-word tokens")
-    return merges.to_stock(pattern, recipe.normalizer, recipe.special_tokens), facts
+        merges = grower.grow(merges, sentences, 256 + recipe.room, "Learning multi-word tokens")
+    return _model(merges, pattern, recipe), facts
+
+
+def train_boundless(mix: Mix, recipe: Recipe) -> Trained:
+    rule = PRETOKENIZERS[recipe.pretokenizer]
+    rows = with_neighbours(mix.for_stage_2().counts(rule.lines), rule.pattern)
+    merges = Grower(recipe).grow(Merges(), rows, 256 + recipe.room, "Merging")
+    limit = "as plain BPE, a merge of whole words can also fire inside a word"
+    return _model(merges, rule.lines, recipe), {"approximation": limit}
+
+
+def _model(merges: Merges, pattern: str, recipe: Recipe) -> HuggingFaceBackend:
+    return HuggingFaceBackend(merges.to_library(pattern, recipe.normalizer, recipe.special_tokens))
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,40 @@ class Grower:
         special = text in self.recipe.special_tokens
         return not special and len(_WORD.findall(text)) <= self.recipe.max_words
 
+    def stage_1(self, mix: Mix, pattern: str, size: int) -> Merges:
+        """A BPE's first merges are the smaller BPE, so a sweep cuts them from a longer run."""
+        recipe, counts = self.recipe, mix.counts(pattern)
+        key = self._key(counts) if mix.shares_stage_1 and not recipe.is_custom else None
+        if key and (stored := cache.recall(key)) and 256 < size <= int(stored["size"]):
+            return Merges().extended(pl.read_ipc(stored["merges"]).rows(), size, self.allows)
+        words = Merges().encode(counts)
+        del counts
+        if recipe.lexicon:
+            words = with_lexicon(words, recipe.lexicon, pattern, recipe.normalizer)
+        merges = self.grow(Merges(), words, size, "Learning subwords")
+        if key and merges.pairs:
+            pairs = pl.DataFrame(merges.pairs, orient="row").write_ipc(None).getvalue()
+            cache.keep(key, {"size": b"%d" % size, "merges": pairs})
+        return merges
+
+    def _key(self, counts: pl.DataFrame) -> str:
+        """All that decides stage 1's merges. Both engines learn the same."""
+        recipe, score = self.recipe, self.recipe.score
+        return digest(
+            cache.code_hash("training"),
+            counts.hash_rows().sort().to_numpy().tobytes(),
+            [score.function.__name__, score.min_count, *map(recipe.values.get, score.parameters)],
+            recipe.lexicon and [recipe.lexicon.fingerprint, recipe.pretokenizer, recipe.normalizer],
+            [recipe.special_tokens, recipe.max_words],
+        )
+
     def grow(self, start: Merges, rows: Sequences, size: int, stage: str) -> Merges:
         recipe, tokens = self.recipe, list(start.tokens)
         if (wanted := size - len(tokens)) <= 0:
             return start
         release_freed()
         if recipe.engine == "numba":
-            from mutant_nb.training import engine
+            from mutant_nb.training.engines import engine
 
             values = [recipe.values[name] for name in recipe.score.parameters]
             stream = engine.learn_merges(rows, tokens, recipe.score, values, wanted, stage)

@@ -1,9 +1,7 @@
 """Count first, learn from the counts: text becomes a table of pre-tokens, a shard at a time."""
 
-import contextlib
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,25 +9,25 @@ import regex
 
 from mutant_nb.corpus.corpus import Corpus, shards
 from mutant_nb.corpus.shards import Shard, slices
-from mutant_nb.errors import notify
-from mutant_nb.parallel import in_order
-from mutant_nb.progress import progress
-from mutant_nb.storage import cached, digest, staged, trim_cache
-from mutant_nb.tokenizer.splitting import normalized, pretokenize
+from mutant_nb.errors import notify, plural
+from mutant_nb.runtime import cache
+from mutant_nb.runtime.files import digest
+from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer.encode.splitting import normalized, pretokenize
 
 # Training time grows with the square of a pre-token's length.
 MAX_PRETOKEN_BYTES = 1024
 # Raise it when counting changes, so that stored counts are not reused.
 COUNTS_VERSION = 1
 _STORED_FROM_BYTES = 200_000  # less is counted faster than it is read back
-_STORE_BYTES = 20_000_000_000
 
 _GRAPHEME = regex.compile(r"\X")
 SCHEMA = pl.Schema({"pretoken": pl.String(), "count": pl.Int64()})
 
 
 def count_shard(shard: Shard, pattern: str, normalizer: str) -> pl.DataFrame:
-    from mutant_nb.training.words import distinct
+    from mutant_nb.training.engines.words import distinct
 
     data, ends, _ = pretokenize(normalized(shard.texts(), normalizer), pattern)
     numbers, spelled, bounds = distinct(np.frombuffer(data, np.uint8), ends)
@@ -38,48 +36,30 @@ def count_shard(shard: Shard, pattern: str, normalizer: str) -> pl.DataFrame:
 
 
 def counted(corpus: Corpus, pattern: str, normalizer: str) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Each shard's language and counts, in order. They are stored by the shard's content."""
+    """Each shard's language and counts, in order. They are cached by the shard's content."""
     count, cut = partial(count_shard, pattern=pattern, normalizer=normalizer), 0
-    paths = {shard: _stored_at(shard, pattern, normalizer) for _, shard in shards(corpus)}
-    missing = {shard: None for shard, path in paths.items() if not (path and path.exists())}
+    keys = {
+        shard: digest("counts", COUNTS_VERSION, shard.hashes.tobytes(), pattern, normalizer)
+        for _, shard in shards(corpus)
+        if shard.size >= _STORED_FROM_BYTES
+    }
+    missing = {s: None for _, s in shards(corpus) if not (s in keys and cache.holds(keys[s]))}
     fresh = in_order(count, missing)
     with progress("Counting pre-tokens", corpus.size, "B") as bar:
         for language, shard in shards(corpus):
-            path = paths[shard]
-            if shard in missing:
-                _store(table := next(fresh), path)
-            elif (stored := _load(path)) is not None:
-                table = stored
-            else:  # damaged, or trimmed since
-                _store(table := count(shard), path)
+            if shard not in missing and (stored := cache.recall(keys[shard])):
+                table = pl.read_ipc(stored["counts"])
+            else:
+                table = next(fresh) if shard in missing else count(shard)
+                if shard in keys:
+                    cache.keep(keys[shard], {"counts": table.write_ipc(None).getvalue()})
             table, long = _cut_long(table)
             cut += long
             yield language, table
             bar.update(shard.size)
-    trim_cache("counts", _STORE_BYTES)
+    cache.trim()
     if cut:
-        notify(f"Cut {cut:,} pre-tokens over 1 KB at a grapheme, for training only.")
-
-
-def _stored_at(shard: Shard, pattern: str, normalizer: str) -> Path | None:
-    if shard.size < _STORED_FROM_BYTES:
-        return None
-    return cached("counts", digest(COUNTS_VERSION, shard.hashes.tobytes(), pattern, normalizer))
-
-
-def _load(path: Path | None) -> pl.DataFrame | None:
-    table = None
-    if path:
-        with contextlib.suppress(OSError, pl.exceptions.PolarsError):
-            table = pl.read_ipc(path.read_bytes())
-            path.touch()
-    return table
-
-
-def _store(table: pl.DataFrame, path: Path | None) -> None:
-    if path:  # a full or read-only cache costs the next run its head start, and no more
-        with contextlib.suppress(OSError), staged(path) as temporary, temporary.open("wb") as file:
-            table.write_ipc(file, compression="uncompressed")
+        notify(f"Cut {plural(cut, 'pre-token')} over 1 KB at a grapheme, for training only.")
 
 
 def totals(table: pl.DataFrame) -> pl.DataFrame:

@@ -3,14 +3,15 @@
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, streamed
-from mutant_nb.progress import progress
+from mutant_nb.corpus.corpus import streamed
+from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.patches import PatchBackend, byte_contexts
-from mutant_nb.training.recipe import Recipe
+from mutant_nb.training.mix.weights import Mix
+from mutant_nb.training.recipe import Recipe, Trained
 
 
-def train_patches(corpus: Corpus, recipe: Recipe) -> PatchBackend:
-    settings, count = recipe.values, pl.col("count")
+def train_patches(mix: Mix, recipe: Recipe) -> Trained:
+    corpus, settings, count = mix.corpus, recipe.values, pl.col("count")
     parts: list[pl.DataFrame] = []
     with progress("Counting bytes", corpus.size, "B") as bar:
         for batch in streamed(corpus):
@@ -31,4 +32,4 @@ def train_patches(corpus: Corpus, recipe: Recipe) -> PatchBackend:
         model["context"].to_numpy(),
         (model["bits"] > settings["threshold"]).to_numpy(),
         *(settings[name] for name in ("order", "min_length", "max_length")),
-    )
+    ), {}

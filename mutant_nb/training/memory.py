@@ -16,17 +16,11 @@ MIN_GB = 1.0
 _USUAL_SHARE = 0.75  # of the machine's memory
 #: Peak bytes for each byte of distinct pre-tokens, and for each byte of text in stage 2.
 #: Measured on Indic text, English and code, and rounded up.
-COSTS = {
-    "numba": (36, 26),
-    "tokenizers": (80, 40),
-    "sentencepiece": (60, 0),
-    "mutant_plus": (36, 30),
-    "boundless_bpe": (36, 40),
-}
+ENGINE_COSTS = {"numba": (36, 26), "tokenizers": (80, 40), "sentencepiece": (60, 0)}
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleSizes:
     """How much of the text training looks at. A recipe records it, to repeat on any machine."""
 
     #: The most bytes of distinct pre-tokens. Beyond them, rare ones are dropped.
@@ -36,14 +30,14 @@ class Sample:
     seed: int = 0
 
 
-def make_sample(given: Any) -> Sample:
+def make_sample_sizes(given: Any) -> SampleSizes:
     if not isinstance(given, Mapping):
         raise SettingError(f"sample must be a table such as {{'seed': 1}}; got {given!r}.")
     for name, value in given.items():
-        check_name("entry of sample", name, vars(Sample()))
+        check_name("entry of sample", name, vars(SampleSizes()))
         if type(value) is not int or value < (0 if name == "seed" else 1000):
             raise SettingError(f"sample's {name} must be a whole number, and sizes at least 1,000.")
-    return Sample(**given)
+    return SampleSizes(**given)
 
 
 def default_limit() -> float:
@@ -57,10 +51,10 @@ def estimate(size: int, costs: tuple[int, int]) -> float:
     return float(BASE_BYTES + max(costs[0] * distinct, costs[1] * size)) / 1e9
 
 
-def fitted(sample: Sample, gigabytes: float, costs: tuple[int, int]) -> Sample:
+def fitted(sample: SampleSizes, gigabytes: float, costs: tuple[int, int]) -> SampleSizes:
     """The sample with its sizes, where it has none, set to the most that the limit allows."""
     room = gigabytes * 1e9 - BASE_BYTES
-    return Sample(
+    return SampleSizes(
         sample.pretoken_bytes or int(room / costs[0]),
         sample.stage_2_bytes or int(room / max(costs[1], 1)),
         sample.seed,

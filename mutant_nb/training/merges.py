@@ -9,8 +9,8 @@ import tokenizers
 from numpy.typing import NDArray
 
 from mutant_nb.corpus.shards import SHARD_BYTES, batches, utf8
-from mutant_nb.parallel import in_order
-from mutant_nb.tokenizer import stock
+from mutant_nb.runtime.parallel import in_order
+from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backend import Integers
 
 Merge = tuple[bytes, bytes]
@@ -18,7 +18,7 @@ Merge = tuple[bytes, bytes]
 Ids = NDArray[np.int32 | np.uint8]  # the narrower while there are only bytes
 
 _SPACE = ord(" ")
-_BYTE_IDS = np.argsort(stock.BYTE_ORDER).astype(np.uint8)
+_BYTE_IDS = np.argsort(assemble.BYTE_ORDER).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Merges:
     pairs: list[Merge] = field(default_factory=list)
     #: In order of id. Two merges that spell the same bytes share one.
     tokens: dict[bytes, None] = field(
-        default_factory=lambda: dict.fromkeys(bytes([byte]) for byte in stock.BYTE_ORDER)
+        default_factory=lambda: dict.fromkeys(bytes([byte]) for byte in assemble.BYTE_ORDER)
     )
 
     def extended(
@@ -62,12 +62,12 @@ class Merges:
                     break
         return Merges(list(pairs), tokens)
 
-    def to_stock(
+    def to_library(
         self, pattern: str | None, normalizer: str = "none", special_tokens: Sequence[str] = ()
     ) -> tokenizers.Tokenizer:
-        spelled = {token: stock.to_symbols(token) for token in self.tokens}
+        spelled = {token: assemble.to_symbols(token) for token in self.tokens}
         pairs = [(spelled[left], spelled[right]) for left, right in self.pairs]
-        return stock.byte_bpe([*spelled.values(), *special_tokens], pairs, pattern, normalizer)
+        return assemble.byte_bpe([*spelled.values(), *special_tokens], pairs, pattern, normalizer)
 
     def encode(self, counts: pl.DataFrame) -> Sequences:
         """Each pre-token of a count table under the merges so far."""
@@ -80,7 +80,7 @@ class Merges:
     def _encoder(self) -> Callable[[pl.Series], tuple[Ids, Integers]]:
         if not self.pairs:
             return _as_bytes
-        from mutant_nb.training import words
+        from mutant_nb.training.engines import words
 
         number = {token: index for index, token in enumerate(self.tokens)}
         merges = np.array([(number[u], number[v], number[u + v]) for u, v in self.pairs])

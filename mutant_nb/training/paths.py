@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mutant_nb.jit import compiled
+from mutant_nb.runtime.jit import compiled
 from mutant_nb.tokenizer.backend import Integers
-from mutant_nb.tokenizer.trie import NONE, ROOT, follow
+from mutant_nb.tokenizer.encode.trie import NONE, ROOT, follow
 
 Floats = NDArray[np.float64]
 _FAR = 1 << 30

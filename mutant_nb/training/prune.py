@@ -1,33 +1,32 @@
 """`mutant_plus`: learn too many tokens, keep those that save most, encode in the fewest."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
-import tokenizers
 
 from mutant_nb.corpus.corpus import shards
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.corpus.shards import batches, cut_at, total_bytes
-from mutant_nb.parallel import in_order
-from mutant_nb.progress import progress
-from mutant_nb.tokenizer import stock
+from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backend import Integers
+from mutant_nb.tokenizer.encode.splitting import normalized, pretokenize
+from mutant_nb.tokenizer.encode.trie import build_trie, code_points
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
-from mutant_nb.tokenizer.splitting import normalized, pretokenize
-from mutant_nb.tokenizer.trie import build_trie, code_points
 from mutant_nb.training import paths
 from mutant_nb.training.bpe import Grower
 from mutant_nb.training.counts import MAX_PRETOKEN_BYTES
 from mutant_nb.training.merges import Merges
-from mutant_nb.training.mix import Mix
-from mutant_nb.training.recipe import Recipe
+from mutant_nb.training.mix.weights import Mix
+from mutant_nb.training.recipe import Recipe, Trained
 
 _LATTICE_BYTES = 2_000_000  # of text in one
 
 
-def train_pruned(mix: Mix, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
+def train_pruned(mix: Mix, recipe: Recipe) -> Trained:
     pattern, text = PRETOKENIZERS[recipe.pretokenizer].sentences, mix.for_stage_2()
     pieces = found = candidates(mix, text, recipe)
     if len(found) > recipe.room:
@@ -37,8 +36,8 @@ def train_pruned(mix: Mix, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[s
         )
     # With equal scores, Unigram's likeliest path is the one with the fewest tokens.
     scored = [(piece, -1.0) for piece in pieces]
-    model = stock.character_unigram(scored, pattern, recipe.normalizer, recipe.special_tokens)
-    return model, {"candidates": len(found)}
+    model = assemble.character_unigram(scored, pattern, recipe.normalizer, recipe.special_tokens)
+    return HuggingFaceBackend(model), {"candidates": len(found)}
 
 
 def read_lattices(mix: Mix, pattern: str, trie: Integers) -> list[paths.Lattice]:

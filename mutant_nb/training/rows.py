@@ -9,8 +9,8 @@ import regex
 
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.shards import cut_at
-from mutant_nb.tokenizer.splitting import pretokenize
-from mutant_nb.tokenizer.stock import make_normalizer
+from mutant_nb.tokenizer.assemble import make_normalizer
+from mutant_nb.tokenizer.encode.splitting import pretokenize
 from mutant_nb.training.counts import summed
 from mutant_nb.training.merges import Merges, Sequences
 

@@ -7,12 +7,12 @@ from typing import Any
 import tokenizers
 
 from mutant_nb.errors import TokenizerError
+from mutant_nb.tokenizer.assemble import from_symbols
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load
-from mutant_nb.tokenizer.stock import from_symbols
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.merges import Merges
-from mutant_nb.training.recipe import MAX_VOCAB_SIZE
+from mutant_nb.training.settings import MAX_VOCAB_SIZE
 
 
 def merge(tokenizers: Iterable[object], *, name: str = "merged") -> Tokenizer:
@@ -45,7 +45,7 @@ def merge(tokenizers: Iterable[object], *, name: str = "merged") -> Tokenizer:
 
 
 def _stored(tokenizer: Tokenizer) -> dict[str, Any]:
-    backend = tokenizer._backend
+    backend = tokenizer.segmenter
     if isinstance(backend, HuggingFaceBackend) and backend.byte_level:
         stored: dict[str, Any] = json.loads(backend.files()["tokenizer.json"])
         if stored["model"]["type"] == "BPE" and not stored["model"]["ignore_merges"]:
@@ -56,6 +56,6 @@ def _stored(tokenizer: Tokenizer) -> dict[str, Any]:
 
 
 def _like(first: dict[str, Any], merges: Merges, special: list[str]) -> HuggingFaceBackend:
-    stacked = json.loads(merges.to_stock(None, special_tokens=special).to_str())
+    stacked = json.loads(merges.to_library(None, special_tokens=special).to_str())
     stacked |= {key: first[key] for key in ("normalizer", "pre_tokenizer")}
     return HuggingFaceBackend(tokenizers.Tokenizer.from_str(json.dumps(stacked)))

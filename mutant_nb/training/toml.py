@@ -1,21 +1,57 @@
-"""A recipe's file as a table, within the limits on its size and nesting."""
+"""A recipe as a TOML file, within the limits on its size and nesting."""
 
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mutant_nb.corpus.decoding import BadLines, open_bytes, read_text
-from mutant_nb.errors import CorpusError, SettingError
-from mutant_nb.limits import MAX_NESTING, MAX_RECIPE_BYTES, LimitError, check_nesting
+import tomli_w
 
+from mutant_nb.corpus.decoding import BadLines, open_bytes, read_text
+from mutant_nb.corpus.read import read_corpus
+from mutant_nb.errors import CorpusError, InputError, SettingError, check_format
+from mutant_nb.runtime.limits import MAX_NESTING, MAX_RECIPE_BYTES, LimitError, check_nesting
+from mutant_nb.training.settings import as_lexicon, make_recipe
+
+FORMAT_VERSION = 1
 # The parser needs memory quadratic in the parts of a dotted key, so these are counted before it.
 _PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_PART})[ \t]*+){{{MAX_NESTING}}}")
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def to_toml(settings: Mapping[str, Any]) -> str:
+    return tomli_w.dumps({"format_version": FORMAT_VERSION, **settings})
+
+
+def read_recipe(path: Path) -> dict[str, Any]:
+    """The settings in a TOML recipe, with `name` if it has one."""
+    settings = _read_table(path)
+    check_format(path, settings.pop("format_version", 1), FORMAT_VERSION, SettingError)
+    for name in ("name", "algorithm", "lexicon", "dev"):
+        value = settings.get(name, name)
+        if not isinstance(value, str) or not value.strip():
+            raise SettingError(f"{path}: {name} must be text in quotes; got {value!r}.")
+    try:
+        if "lexicon" in settings:
+            settings["lexicon"] = as_lexicon(_relative_to(path, settings["lexicon"]))
+        if "dev" in settings:
+            settings["dev"] = read_corpus(_relative_to(path, settings["dev"]))
+        make_recipe({name: value for name, value in settings.items() if name != "name"})
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except (OverflowError, TypeError) as error:
+        raise SettingError(f"{path}: a value cannot be used ({error}). Mend it.") from None
+    return settings
+
+
+def _relative_to(recipe: Path, named: str) -> Path:
+    """A path written in a recipe is relative to the recipe, and not to the caller."""
+    return recipe.parent / os.path.expanduser(named)  # noqa: PTH111 - never raises
+
+
+def _read_table(path: Path) -> dict[str, Any]:
     text = _text(path)
     try:
         if _DEEP_KEY.search(text):
@@ -27,11 +63,6 @@ def read_toml(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise SettingError(f"{path}: not valid TOML ({error}). {_fix(text, error)}") from None
     return table
-
-
-def beside(recipe: Path, named: str) -> Path:
-    """A path written in a recipe, which is relative to the recipe and not to the caller."""
-    return recipe.parent / os.path.expanduser(named)  # noqa: PTH111 - never raises
 
 
 def _text(path: Path) -> str:

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from mutant_nb.corpus import overlap
 from mutant_nb.corpus.corpus import Corpus, corpus_of
@@ -15,21 +15,20 @@ from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.morphology import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, SettingError, notify
-from mutant_nb.parallel import in_background, result_of, running_on
-from mutant_nb.storage import PathLike, write_file
+from mutant_nb.runtime.files import PathLike, write_file
+from mutant_nb.runtime.parallel import in_background, result_of, running_on
 from mutant_nb.tokenizer.backend import Backend, Segmenter
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
 from mutant_nb.training import memory
-from mutant_nb.training.align import align, check_budgets
-from mutant_nb.training.bpe import train_bpe
-from mutant_nb.training.markov import train_patches
-from mutant_nb.training.mix import Mix, explicit_shares, temperature_shares
-from mutant_nb.training.parity import parity_shares
-from mutant_nb.training.recipe import ALGORITHMS, PATCHES, Recipe, make_recipe, read_recipe, to_toml
-from mutant_nb.training.rust_bpe import MAX_SYMBOLS
+from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.training.engines.rust_bpe import MAX_SYMBOLS
+from mutant_nb.training.mix.align import align, check_budgets
+from mutant_nb.training.mix.parity import parity_shares
+from mutant_nb.training.mix.weights import Mix, explicit_shares, temperature_shares
+from mutant_nb.training.recipe import Recipe
 from mutant_nb.training.scores import bpe_frequency
-from mutant_nb.training.unigram import train_unigram
+from mutant_nb.training.settings import make_recipe
+from mutant_nb.training.toml import read_recipe, to_toml
 
 # From here on, the Rust trainer takes a minute or more.
 _LARGE_BYTES = 50_000_000
@@ -75,7 +74,7 @@ def plan_training(path: PathLike | None, settings: dict[str, Any]) -> tuple[Reci
     merged |= {key: value for key, value in settings.items() if value is not None}
     name = merged.pop("name", None)
     recipe = make_recipe(merged)
-    check_tokenizer_name(name := recipe.algorithm if name is None else name)
+    check_tokenizer_name(name := recipe.name if name is None else name)
     return recipe, name
 
 
@@ -90,20 +89,19 @@ def training_text(corpus: Corpus, recipe: Recipe) -> Corpus:
     return corpus
 
 
-def run_recipe(corpus: Corpus, recipe: Recipe, name: str) -> Tokenizer:
+def run_recipe(
+    corpus: Corpus, recipe: Recipe, name: str, shares_stage_1: bool = False
+) -> Tokenizer:
     corpus = training_text(corpus, recipe)
     recipe = _planned(corpus.size, recipe).changed(languages=tuple(corpus.languages))
     record = _provenance(recipe, name)
-    options = recipe.diet.curate
+    options = recipe.data.curate
     text = (
         curate(corpus, **({} if isinstance(options, bool) else options))[0] if options else corpus
     )
-    backend: Segmenter
     remembered = cache(partial(in_background, partial(overlap.remember, corpus)))
-    if recipe.algorithm == PATCHES:
-        backend = train_patches(text, recipe)
-    else:
-        recipe, backend, facts = _train_mixed(text, recipe, remembered)
+    recipe, backend, facts = _train_mixed(text, recipe, remembered, shares_stage_1)
+    if isinstance(backend, Backend):
         if (reached := backend.vocab_size) < recipe.vocab_size:
             notify(
                 f"{name} reached {reached:,} of the {recipe.vocab_size:,} tokens asked for: "
@@ -116,58 +114,53 @@ def run_recipe(corpus: Corpus, recipe: Recipe, name: str) -> Tokenizer:
 
 
 def _train_mixed(
-    corpus: Corpus, recipe: Recipe, meanwhile: Callable[[], object]
-) -> tuple[Recipe, Backend, dict[str, Any]]:
+    corpus: Corpus, recipe: Recipe, meanwhile: Callable[[], object], shares_stage_1: bool
+) -> tuple[Recipe, Segmenter, dict[str, Any]]:
     """Weight the text and train. A tuned mix goes into the recipe, which then needs no dev set."""
-    diet, facts = recipe.diet, dict[str, Any]()
+    data, facts = recipe.data, dict[str, Any]()
     by_frequency = recipe.score.function is bpe_frequency
-    sample = memory.fitted(diet.sample, diet.memory_limit, recipe.memory_costs)
+    sample = memory.fitted(data.sample, data.memory_limit, recipe.memory_costs)
     mix = Mix(
         corpus,
         recipe.normalizer,
         by_frequency and recipe.engine == "numba",
         sample=sample,
         meanwhile=meanwhile,
+        shares_stage_1=shares_stage_1,
     )
-    check_budgets(mix, diet.budgets)
-    if diet.mix == "parity":
+    check_budgets(mix, data.budgets)
+    if data.mix == "parity":
         # Stage 1 alone stands in for the algorithm: it is quicker, and ranks languages alike.
         shared = {key: getattr(recipe, key) for key in ("vocab_size", "pretokenizer", "normalizer")}
         plain = make_recipe({"algorithm": "bpe_frequency", "engine": "numba", **shared})
-        shares = parity_shares(replace(mix, any_unit=True), diet.dev, lambda m: _fit(m, plain)[0])
-        facts["mix_tuned"] = {"for": "parity", "dev_hash": diet.dev and diet.dev.fingerprint}
-        recipe = replace(recipe, diet=(diet := replace(diet, mix=shares, dev=None)))
-    if diet.mix == "temperature":
-        mix = mix.with_shares(temperature_shares(mix.sizes, diet.temperature))
-    elif not isinstance(diet.mix, str):
-        mix = mix.with_shares(explicit_shares(mix.sizes, diet.mix))
-    if diet.budgets:
+        shares = parity_shares(replace(mix, any_unit=True), data.dev, lambda m: _fit(m, plain)[0])
+        facts["mix_tuned"] = {"for": "parity", "dev_hash": data.dev and data.dev.fingerprint}
+        recipe = replace(recipe, data=(data := replace(data, mix=shares, dev=None)))
+    if data.mix == "temperature":
+        mix = mix.with_shares(temperature_shares(mix.sizes, data.temperature))
+    elif not isinstance(data.mix, str):
+        mix = mix.with_shares(explicit_shares(mix.sizes, data.mix))
+    backend: Segmenter
+    if data.budgets:
 
         def fit(weighted: Mix) -> tuple[tuple[Backend, dict[str, Any]], list[bytes]]:
             backend, found = _fit(weighted, recipe)
             return (backend, found), backend.token_bytes
 
-        (backend, found), mix, facts["script_shares"] = align(mix, diet.budgets, fit)
+        (backend, found), mix, facts["script_shares"] = align(mix, data.budgets, fit)
         facts["script_weights"] = dict(mix.by_script)
     else:
-        backend, found = _fit(mix, recipe)
+        backend, found = recipe.algorithm.train(mix, recipe)
     if mix.thinning:
-        recipe, facts["sampled"] = replace(recipe, diet=replace(diet, sample=sample)), mix.thinning
+        recipe, facts["sampled"] = replace(recipe, data=replace(data, sample=sample)), mix.thinning
         done = ", ".join(f"{what} {value:,}" for what, value in mix.thinning.items())
         notify(f"The text was sampled ({done}). The recipe records how, under 'sample'.")
     return recipe, backend, found | facts
 
 
 def _fit(mix: Mix, recipe: Recipe) -> tuple[Backend, dict[str, Any]]:
-    if recipe.algorithm == "mutant_plus":
-        from mutant_nb.training.prune import train_pruned
-
-        model, facts = train_pruned(mix, recipe)
-    else:
-        model, facts = (train_unigram if recipe.algorithm == "unigram_lm" else train_bpe)(
-            mix, recipe
-        )
-    return HuggingFaceBackend(model), facts
+    """For mixes and budgets, which only an algorithm with a vocabulary takes."""
+    return cast(tuple[Backend, dict[str, Any]], recipe.algorithm.train(mix, recipe))
 
 
 def save_recipe(tokenizer: Tokenizer, path: PathLike) -> None:
@@ -186,11 +179,11 @@ def _with_engine(size: int, recipe: Recipe) -> Recipe:
     """`auto` is a library's trainer wherever one can do the job within the memory limit."""
     if recipe.engine != "auto":
         return recipe
-    first = recipe.changed(engine=recipe.engines[0])
-    too_large = memory.estimate(size, first.memory_costs) > recipe.diet.memory_limit
+    first = recipe.changed(engine=recipe.algorithm.engines[0])
+    too_large = memory.estimate(size, first.memory_costs) > recipe.data.memory_limit
     # The Rust trainer takes text and not counts, so it cannot weigh them, and counts in 32 bits.
-    beyond = recipe.diet.is_weighted or size > MAX_SYMBOLS or too_large
-    return recipe.changed(engine=recipe.engines[-1]) if beyond else first
+    beyond = recipe.data.is_weighted or size > MAX_SYMBOLS or too_large
+    return recipe.changed(engine=recipe.algorithm.engines[-1]) if beyond else first
 
 
 def _planned(size: int, asked: Recipe) -> Recipe:
@@ -202,8 +195,8 @@ def _planned(size: int, asked: Recipe) -> Recipe:
             "several times faster, in less memory."
         )
     needed = memory.estimate(size, recipe.memory_costs)
-    limit = recipe.diet.memory_limit
-    if needed > limit and recipe.algorithm != PATCHES:
+    limit = recipe.data.memory_limit
+    if needed > limit and recipe.algorithm.has_vocabulary:
         notify(
             f"All of this text would take about {needed:,.1f} GB and the limit is {limit:.1f} "
             "(memory_gb), so it will be sampled as far as need be."

@@ -2,17 +2,16 @@
 
 import re
 from itertools import islice
-from typing import Any
 
 import polars as pl
-import tokenizers
 
-from mutant_nb.tokenizer import stock
+from mutant_nb.tokenizer import assemble
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, summed
-from mutant_nb.training.mix import Mix
-from mutant_nb.training.native import run_trainer
-from mutant_nb.training.recipe import Recipe
+from mutant_nb.training.engines.native import run_trainer
+from mutant_nb.training.mix.weights import Mix
+from mutant_nb.training.recipe import Recipe, Trained
 
 # SentencePiece drops or rewrites these, or its table format does.
 _UNSAFE = re.compile("[\\s\0\u2581\u2585\ufeff]")
@@ -20,16 +19,17 @@ _PROGRESS = re.compile(r"EM sub_iter=\d+ size=(\d+)")
 _SEEDS_PER_TOKEN = 3
 
 
-def train_unigram(mix: Mix, recipe: Recipe) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
+def train_unigram(mix: Mix, recipe: Recipe) -> Trained:
     pattern = PRETOKENIZERS[recipe.pretokenizer].pattern
     counts = _cut_reserved(mix.counts(pattern), recipe)
     pieces = _learn_pieces(counts, recipe.room) if recipe.room else []
-    return stock.character_unigram(pieces, pattern, recipe.normalizer, recipe.special_tokens), {}
+    model = assemble.character_unigram(pieces, pattern, recipe.normalizer, recipe.special_tokens)
+    return HuggingFaceBackend(model), {}
 
 
 def _cut_reserved(counts: pl.DataFrame, recipe: Recipe) -> pl.DataFrame:
     """Cut where the saved tokenizer will, so that no learned piece spells a reserved one."""
-    split = stock.reserved_split(recipe.special_tokens).pre_tokenize_str
+    split = assemble.reserved_split(recipe.special_tokens).pre_tokenize_str
     suspect = pl.col("pretoken").str.contains_any(["<0x", *recipe.reserved])
     parts = [(p, n) for text, n in counts.filter(suspect).iter_rows() for p, _ in split(text)]
     cut = pl.DataFrame(parts, schema=counts.schema, orient="row")

@@ -12,9 +12,9 @@ import polars as pl
 from mutant_nb.charts.cuts import Segmentation
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.languages import language_name
-from mutant_nb.errors import CorpusError
+from mutant_nb.errors import CorpusError, plural
+from mutant_nb.metrics.documents import word_pattern
 from mutant_nb.metrics.evaluate import evaluate
-from mutant_nb.metrics.tally import word_pattern
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.widgets.status import note
 from mutant_nb.widgets.text import Texts
@@ -120,7 +120,7 @@ class Costs:
         self._texts = table["text"].head(SENTENCES).to_list()
         self.heading.value = note(
             f"{language_name(language)} under {name}: the costliest {len(self._texts)} of "
-            f"{table.height:,} sentences, by tokens beyond the average for as many words."
+            f"{plural(table.height, 'sentence')}, by tokens beyond the average for as many words."
         )
         for view, (text, tokens, words, excess) in zip(self.sentences, table.rows(), strict=False):
             figures = f"<b>{excess:+.1f}</b> · tokens: {tokens:,} · words: {words:,}"

@@ -6,8 +6,8 @@ from html import escape
 import ipywidgets as w  # type: ignore[import-untyped]
 
 from mutant_nb.charts.cuts import Segmentation, spelled
+from mutant_nb.tokenizer.encode.replay import MergeList, Replay
 from mutant_nb.tokenizer.graphemes import clusters
-from mutant_nb.tokenizer.replay import MergeList, Replay
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.widgets.status import note
 

@@ -8,7 +8,7 @@ import ipywidgets as w  # type: ignore[import-untyped]
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.training.recipe import ALGORITHMS, make_recipe
+from mutant_nb.training.algorithms import ALGORITHMS
 from mutant_nb.training.train import train
 from mutant_nb.widgets.status import Status
 
@@ -35,9 +35,9 @@ _LOOK = {"style": {"description_width": "6.5em"}}
 
 
 def _slider(algorithm: str, name: str, value: float) -> Any:
-    usual = ALGORITHMS[algorithm][name]
+    usual = ALGORITHMS[algorithm].settings[name]
     low, high, step = _RANGES.get(name, (0, 4 * usual, usual / 10))
-    if (algorithm, name) == ("entropy_patches", "smoothing"):
+    if name == "smoothing" and not ALGORITHMS[algorithm].has_vocabulary:
         low, high, step = _PATCH_SMOOTHING
     kind, step = (w.IntSlider, max(1, step)) if isinstance(usual, int) else (w.FloatSlider, step)
     return kind(
@@ -61,7 +61,7 @@ class Trainer:
 
     def _lay_out(self) -> None:
         algorithm, old = self.algorithm.value, self.settings
-        defaults, self.settings = ALGORITHMS[algorithm], {}
+        defaults, self.settings = ALGORITHMS[algorithm].settings, {}
         if "pretokenizer" in defaults:
             self.settings["pretokenizer"] = w.Dropdown(
                 options=list(PRETOKENIZERS),
@@ -88,12 +88,14 @@ class Trainer:
     def train(self, _: object = None) -> None:
         algorithm = self.algorithm.value
         settings = {name: control.value for name, control in self.settings.items()}
-        engines = make_recipe({"algorithm": algorithm}).engines if "vocab_size" in settings else []
+        engines = (
+            ALGORITHMS[algorithm].engines if "engine" in ALGORITHMS[algorithm].settings else ()
+        )
         # Both engines learn the same merges. Ours is quicker, but not worth a wait to compile.
         if self._compiled and "numba" in engines:
             settings["engine"] = "numba"
         self.tokenizer, busy = None, f"Training {algorithm}…"
-        if not self._compiled and engines == ["numba"]:
+        if not self._compiled and engines == ("numba",):
             busy += " The first time ever, this compiles for under a minute."
         with self.status.reporting(busy):
             self.tokenizer = train(self._corpus, algorithm, **settings)
@@ -102,7 +104,7 @@ class Trainer:
 
     def label(self) -> str:
         """The algorithm, its size, and whichever other settings are not its defaults."""
-        usual = ALGORITHMS[self.algorithm.value]
+        usual = ALGORITHMS[self.algorithm.value].settings
         changed = [
             f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
             for name, control in self.settings.items()

@@ -1,0 +1,143 @@
+"""The `mutant-nb` command: argument parsing only."""
+
+import argparse
+import difflib
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tqdm import tqdm
+
+from mutant_nb import __version__
+from mutant_nb.cli import commands
+from mutant_nb.errors import InputError, Notice, TrainingError
+from mutant_nb.runtime.parallel import on_scheduler
+
+
+class _Parser(argparse.ArgumentParser):
+    def parse_known_args(  # type: ignore[override]
+        self, args: Sequence[str] | None = None, namespace: None = None
+    ) -> tuple[argparse.Namespace, list[str]]:
+        """Name the nearest flag before complaining that a required one is missing."""
+        flags = self._option_string_actions
+        for word in args or ():
+            flag = word.partition("=")[0]
+            if flag.startswith("--") and flag not in flags and self.get_default("run"):
+                for nearest in difflib.get_close_matches(flag, flags, n=1):
+                    self.error(f"unknown option {flag}. Did you mean {nearest}?")
+        return super().parse_known_args(args, namespace)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="mutant-nb", description="Design and judge multilingual tokenizers.")
+    parser.add_argument("--version", action="version", version=__version__)
+    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def bare_command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(run=getattr(commands, name))
+        return sub
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = bare_command(name, summary)
+        add = sub.add_argument_group("reading text").add_argument
+        add("--language", action="append", metavar="CODE", help="only this one; repeatable")
+        add("--text-column", metavar="NAME", help="the column of a table that holds the text")
+        add("--encoding", default="utf-8", help="of text files (default: utf-8)")
+        add("--skip-bad-lines", action="store_true", help="skip and count unreadable lines")
+        sub.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to work on")
+        return sub
+
+    many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
+    add = command("report", "Train, evaluate, and write linked pages.").add_argument
+    add("--data", type=Path, metavar="DIR", help="default: $MUTANT_NB_DATA, fetched, starter")
+    add("--out", type=Path, metavar="DIR", default=Path("reports/latest"), help="%(default)s")
+    add("--tokenizer", **many, default=[], help="an algorithm to train, or a rival to load")
+    add("--baseline", metavar="NAME", help="what the others are compared with (default: llama4)")
+    add("--vocab-size", type=int, metavar="N", help="default: 32768, or 16384 on the starter")
+    add("--notebooks", type=Path, metavar="DIR", help="your own report notebooks, changed or new")
+
+    add = command("train", "Train a tokenizer and save it as a folder.").add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="files, folders, or a data folder")
+    add("--out", type=Path, metavar="DIR", required=True)
+    add("--recipe", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
+    add("--algorithm", metavar="NAME", help="default: mutant")
+    add("--vocab-size", type=int, metavar="N", help="default: 32768")
+    add("--pretokenizer", metavar="NAME", help="llama4, indic, gpt2, whitespace or space_prefix")
+    add("--normalizer", metavar="NAME", help="none, nfc, nfd or nfkc")
+    add("--transition", type=float, metavar="SHARE", help="where stage 2 starts (default: 0.9)")
+    add("--special-token", action="append", metavar="TEXT", help="repeatable")
+    add("--curate", action="store_const", const=True, help="drop junk and duplicates first")
+    add("--mix", metavar="NAME", help="proportional, temperature or parity; shares go in a recipe")
+    add("--dev", type=Path, metavar="PATH", help="parallel text to tune --mix parity on")
+    add("--lexicon", type=Path, metavar="PATH", help="words and their morphs, for morpheme_bpe")
+    add("--engine", metavar="NAME", help="auto, tokenizers or numba")
+    add("--memory-gb", type=float, metavar="N", help="default: three quarters of the machine's")
+    add("--name", help="its name in results (default: the folder's)")
+
+    add = command("evaluate", "Score tokenizers on text.").add_argument
+    add("path", type=Path, metavar="PATH", help="a file, a folder, or a data folder")
+    add("--tokenizer", **many, required=True, help="a baseline, a path or a hub id")
+    add("--baseline", metavar="NAME", help="adds nsl against this tokenizer")
+    add("--metric", **many, help="default: all that apply")
+    add("--out", type=Path, metavar="FILE", help=".csv or .parquet; default: the terminal")
+
+    add = bare_command("fetch", "Download public text to train and test on.").add_argument
+    sets = "flores200, sigmorphon2022, unimorph or wikipedia (default: all)"
+    add("sets", nargs="*", metavar="SET", help=sets)
+    add("--data", type=Path, metavar="DIR", help="the data folder to fill")
+    add("--language", action="append", metavar="CODE", help="only this one; repeatable")
+    size = "of Wikipedia, for each language (default: %(default)s)"
+    add("--megabytes", type=float, default=10, metavar="N", help=size)
+
+    lab = bare_command("lab", "Copy the playground and the lessons, and open JupyterLab on them.")
+    lab.usage = "%(prog)s [-h] [DIR] [-- JUPYTER_OPTION...]"
+    lab.epilog = "Options after -- go to Jupyter: mutant-nb lab -- --no-browser --port 8890"
+    where = "default: %(default)s; notebooks that are there already are kept"
+    lab.add_argument(
+        "folder", nargs="?", type=Path, default=Path("mutant-nb-lab"), metavar="DIR", help=where
+    )
+    return parser
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    if arguments[:1] != ["lab"]:
+        return parser.parse_args(arguments)
+    # argparse would take the first word after `--` for DIR.
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options, unknown = parser.parse_known_args(arguments[:end])
+    if unknown:
+        parser.error(f"unknown option {unknown[0]}. Put Jupyter's options after `--`.")
+    options.jupyter = arguments[end + 1 :]
+    return options
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Indic names, on a terminal without them
+    options = _parse(list(sys.argv[1:] if arguments is None else arguments))
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", Notice)
+        warnings.showwarning = lambda message, *_: tqdm.write(f"notice: {message}", sys.stderr)
+        try:
+            with on_scheduler(getattr(options, "scheduler", None)):
+                return int(options.run(options))
+        except InputError as error:
+            status, message = 2, f"error: {error}"
+        except TrainingError as error:
+            status, message = 1, f"error: {error}"
+        except OSError as error:
+            status, message = 1, f"error: {error}. Check the disk and the path, then run it again."
+        except MemoryError:
+            status, message = 1, "error: out of memory. Lower --memory-gb, or give less text."
+        except KeyboardInterrupt:
+            status, message = 130, "Stopped. Finished work is kept."
+    print(message, file=sys.stderr)
+    return status

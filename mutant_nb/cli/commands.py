@@ -1,0 +1,134 @@
+"""What each command does with its parsed arguments. Each returns the exit status."""
+
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+import polars as pl
+
+from mutant_nb.cli.lab import copy_notebooks, open_lab
+from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.datasets import is_data_folder, open_data
+from mutant_nb.corpus.read import ReadOptions, read_corpus
+from mutant_nb.errors import CorpusError, plural
+from mutant_nb.metrics.catalogue import choose
+from mutant_nb.metrics.counts import contestants
+from mutant_nb.metrics.evaluate import evaluate as score
+from mutant_nb.results import results_path, save_results
+from mutant_nb.runtime.files import check_folder
+from mutant_nb.training.train import needed_memory, plan_training, run_recipe
+
+_TERMINAL_METRICS = ("tokens", "fertility", "bytes_per_token", "nsl", "premium", "unknown_rate")
+
+
+def _read_options(options: Namespace) -> ReadOptions:
+    return ReadOptions(options.text_column, options.encoding, options.skip_bad_lines)
+
+
+def _read(paths: list[Path], options: Namespace) -> Corpus:
+    return read_corpus(paths, options.language, **asdict(_read_options(options)))
+
+
+def report(options: Namespace) -> int:
+    from mutant_nb.reports.build import build_report
+    from mutant_nb.reports.request import Request
+
+    request = Request(
+        options.out,
+        options.data,
+        options.tokenizer,
+        options.language,
+        options.vocab_size,
+        options.baseline,
+        _read_options(options),
+        options.notebooks,
+        options.scheduler,
+    )
+    built = build_report(request)
+    for page, cause in built.failures.items():
+        print(f"error: {options.out / page.executed} failed: {cause}", file=sys.stderr)
+    print(f"Ran {plural(built.ran, 'notebook')}; up to date: {len(built.pages) - built.ran}.")
+    print(f"Report: {options.out / 'index.html'}")
+    return 1 if built.failures else 0
+
+
+def train(options: Namespace) -> int:
+    names = "algorithm vocab_size pretokenizer normalizer transition engine memory_gb name"
+    settings = {name: getattr(options, name) for name in f"{names} lexicon curate mix dev".split()}
+    settings |= {"special_tokens": options.special_token, "languages": options.language}
+    recipe, name = plan_training(options.recipe, settings)
+    check_folder(options.out)
+    paths = options.paths
+    if len(paths) == 1 and is_data_folder(paths[0]) and not recipe.hold_out:
+        # Leave out what `evaluate` and `report` will test on.
+        corpus = open_data(paths[0], options.language, _read_options(options)).train
+        if corpus is None:
+            raise CorpusError(f"{paths[0] / 'train'}: no text in these languages. Choose others.")
+    else:
+        corpus = _read(
+            [path / "train" if is_data_folder(path) else path for path in paths], options
+        )
+    print(f"Training {name}; estimated memory {needed_memory(corpus, recipe):.1f} GB", flush=True)
+    tokenizer = run_recipe(corpus, recipe, name)
+    tokenizer.save(options.out)
+    print(f"Saved {tokenizer.vocab_size:,} tokens to {options.out}")
+    return 0
+
+
+def evaluate(options: Namespace) -> int:
+    out = options.out and results_path(options.out)
+    choose(options.metric)
+    tokenizers, baseline = contestants(options.tokenizer, options.baseline)
+    if is_data_folder(options.path):
+        tests = open_data(options.path, options.language, _read_options(options)).tests
+    else:
+        tests = [_read([options.path], options)]
+    results = score(tokenizers, tests, baseline=baseline, metrics=options.metric)
+    if out:
+        save_results(results, out)
+        print(f"Wrote {plural(results.height, 'result')} to {out}")
+    else:
+        print(_wide(results, options.metric))
+    return 0
+
+
+def fetch(options: Namespace) -> int:
+    from mutant_nb.corpus.fetch import fetch
+
+    folder = fetch(options.sets, options.data, options.language, options.megabytes)
+    print(f"The data is in {folder}")
+    return 0
+
+
+def lab(options: Namespace) -> int:
+    folder = options.folder.expanduser()
+    for path in copy_notebooks(folder):
+        print(f"Kept your {path}. Delete it to get the original back.")
+    print(f"Opening JupyterLab in {folder}", flush=True)
+    return open_lab(folder, options.jupyter)
+
+
+def _wide(results: pl.DataFrame, metrics: list[str] | None) -> str:
+    """A row for each language and tokenizer, for the terminal."""
+    keys = ["dataset", "language", "tokenizer", "flagged"]
+    table = (
+        results.filter(pl.col("metric").is_in(metrics or _TERMINAL_METRICS))
+        .pivot("metric", index=keys, values="value")
+        .sort(keys[:-2], maintain_order=True)
+        .with_columns(pl.selectors.by_name("tokens", require_all=False).cast(pl.Int64))
+        .with_columns(note=pl.when("flagged").then(pl.lit("loses text")).otherwise(pl.lit("")))
+        .drop("flagged")
+    )
+    with pl.Config(
+        tbl_formatting="NOTHING",
+        tbl_hide_column_data_types=True,
+        tbl_hide_dataframe_shape=True,
+        tbl_cell_numeric_alignment="RIGHT",
+        tbl_rows=-1,
+        tbl_cols=-1,
+        tbl_width_chars=-1,
+        fmt_str_lengths=60,
+        float_precision=3,
+    ):
+        return str(table)

@@ -1,0 +1,22 @@
+"""What the notebooks that train for themselves start from: text, samples and output folders."""
+
+from mutant_nb.corpus.corpus import sample_evenly, sample_share
+from mutant_nb.corpus.scripts import scripts_of_language
+from mutant_nb.corpus.synthetic import write_synthetic
+from mutant_nb.errors import require
+from mutant_nb.experiments.inputs import (
+    listed,
+    papers_languages,
+    results_folder,
+    sample_each,
+    training_bytes,
+)
+from mutant_nb.experiments.lesson import open_lesson
+from mutant_nb.experiments.survey import Survey
+from mutant_nb.results import save_summary
+from mutant_nb.runtime.files import bundled
+from mutant_nb.runtime.measure import run_measured
+from mutant_nb.runtime.parallel import on_scheduler
+from mutant_nb.runtime.progress import progress
+from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.training.settings import find_algorithm

@@ -1,0 +1,72 @@
+"""What the notebooks that train for themselves do first."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mutant_nb.charts.style import draw_offline
+from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_bytes
+from mutant_nb.corpus.datasets import Data, open_data
+from mutant_nb.corpus.languages import CODE, scheduled_and_english
+from mutant_nb.corpus.read import ReadOptions
+from mutant_nb.errors import CorpusError, SettingError, check_name
+from mutant_nb.runtime.cache import cached
+from mutant_nb.runtime.files import PathLike, digest, output_folder
+
+T = TypeVar("T")
+
+
+def listed(given: str | Iterable[T], everything: Collection[str], kind: str = "") -> list[str | T]:
+    """A list, from one or from what papermill can pass: `all`, or names parted by commas.
+
+    With a `kind`, each name must be among `everything`.
+    """
+    items: Iterable[str | T] = given
+    if isinstance(given, str):
+        items = everything if given == "all" else given.replace(",", " ").split()
+    found: list[str | T] = []
+    for item in items:  # a preset may be a table, which cannot be hashed
+        if kind:
+            check_name(kind, item, everything)
+        found += [] if item in found else [item]
+    if not found:
+        raise SettingError("Nothing was chosen. Give at least one name, or 'all'.")
+    return found
+
+
+def training_bytes(megabytes: float) -> int:
+    if not isinstance(megabytes, int | float) or not 0 < megabytes < 1e9:
+        raise SettingError(f"megabytes must be a number above 0; got {megabytes!r}.")
+    return round(megabytes * 1e6)
+
+
+def results_folder(out: PathLike, *identity: object) -> Path:
+    """`out`, or else a folder in the cache for this experiment."""
+    folder = Path(str(out)).expanduser() if out else cached("experiments", digest(*identity))
+    return output_folder(folder)
+
+
+def open_for_training(
+    data: PathLike, languages: list[str] | None = None, **reading: Any
+) -> tuple[Corpus, Data]:
+    draw_offline()
+    opened = open_data(data, languages, ReadOptions(**reading))
+    if opened.train is None:
+        raise CorpusError(f"{data}: no training text. Put it under train/.")
+    return opened.train, opened
+
+
+def sample_each(text: Corpus, share: float) -> Corpus:
+    """This share of each language. A larger sample holds every smaller one."""
+    kept = {code: sample_bytes(text, code, round(share * n)) for code, n in text.sizes.items()}
+    return corpus_of(kept, text.name)
+
+
+def papers_languages(text: Corpus, tests: list[Corpus]) -> tuple[Corpus, Corpus]:
+    """The scheduled languages in any script, English and code, or all if it has no Indian one;
+    and the test set that has most of them."""
+    stems = {code[:4] for code in scheduled_and_english()}
+    found = [code for code in text.languages if code[:4] in stems or code == CODE]
+    text = text.select(found) if len(found) > 2 else text
+    test = max(tests, key=lambda t: len(set(t.languages) & set(text.languages)))
+    return text, test.select(set(test.languages) & set(text.languages))

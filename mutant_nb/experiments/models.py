@@ -1,0 +1,73 @@
+"""What the language-model notebooks start from: their text, tokenizers and output folder."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_evenly
+from mutant_nb.corpus.datasets import Data, hold_out
+from mutant_nb.corpus.languages import choose_languages
+from mutant_nb.experiments.inputs import listed, open_for_training, results_folder, training_bytes
+from mutant_nb.lm.windows import shuffled
+from mutant_nb.results import save_results
+from mutant_nb.runtime.files import PathLike
+from mutant_nb.tokenizer.load import load_all
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.training.reuse import trained_once
+from mutant_nb.training.settings import make_recipe, shared_settings
+
+
+@dataclass(frozen=True)
+class Setup:
+    train: Corpus
+    validation: Corpus
+    folder: Path
+    is_starter: bool
+
+    @property
+    def runs(self) -> Path:
+        return self.folder / ".cache" / "models"
+
+    def tokenizer(
+        self, source: str, size: int, megabytes: float, name: str = "", **settings: str
+    ) -> Tokenizer:
+        """An algorithm trained on this text, or anything that `load` takes."""
+        if source not in ALGORITHMS:
+            return load_all([source], also_valid=ALGORITHMS, skip=False)[0]
+        recipe = make_recipe(shared_settings(source, vocab_size=size, **settings))
+        text = sample_evenly(self.train, training_bytes(megabytes))
+        tokenizer, _ = trained_once(text, recipe, name or source)
+        tokenizer.save(self.folder / "trained" / tokenizer.name)
+        return tokenizer
+
+    def saved(self, tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        results = pl.concat(tables).unique(maintain_order=True)
+        save_results(results, self.folder / "results.parquet")
+        return results
+
+
+def set_up(
+    kind: str, data: PathLike, languages: str | Iterable[str], documents: int, out: PathLike
+) -> Setup:
+    """The training text in these languages, and the first `documents` of each one's test text."""
+    train, opened = open_for_training(data)
+    train = train.select(choose_languages(listed(languages, train.languages), train.languages))
+    folder = results_folder(out, kind, str(data), train.languages)
+    if kind == "swap":  # It sets validation BPB against train BPB, so both need text of one kind.
+        train, held = hold_out(train, train.languages)
+        chosen = {code: shuffled(held.select([code])).head(documents) for code in held.languages}
+        return Setup(train, corpus_of(chosen, held.name), folder, not opened.folder)
+    return Setup(train, _validation(opened, train.languages, documents), folder, not opened.folder)
+
+
+def _validation(data: Data, languages: list[str], documents: int) -> Corpus:
+    texts: dict[str, pl.Series] = {}
+    used = []
+    for test in data.tests:
+        if new := [code for code in test.languages if code in languages and code not in texts]:
+            texts |= {code: test.texts(code).head(documents) for code in new}
+            used.append(test.name)
+    return corpus_of(texts, "+".join(used))

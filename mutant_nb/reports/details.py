@@ -1,0 +1,171 @@
+"""A report's `details/`: the counts that its notebooks read, and the scores that they write."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import altair as alt
+import polars as pl
+import regex
+from IPython.display import HTML
+
+from mutant_nb.charts import style
+from mutant_nb.charts.cuts import Segmentation, side_by_side
+from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.languages import choose_languages, language_name
+from mutant_nb.errors import ResultsError, check_format, check_name
+from mutant_nb.metrics.counts import Counts
+from mutant_nb.metrics.scoring import score
+from mutant_nb.reports.migration import counts_of_format_1
+from mutant_nb.results import load_results
+from mutant_nb.runtime.files import file_name, to_json, to_parquet, update_file
+from mutant_nb.tokenizer.graphemes import Cluster, clusters
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+
+FORMAT_VERSION = 2
+EXAMPLE_GRAPHEMES = 110
+_COUNTS = ("tallies", "token_counts", "boundaries", "sources")  # the files of `Counts`, in order
+
+
+def save_details(
+    folder: Path,
+    counts: Counts,
+    tokenizers: Sequence[Tokenizer],
+    trained: int,
+    tests: Sequence[Corpus],
+    **facts: object,
+) -> None:
+    """The first `trained` of the tokenizers were made for this report."""
+    for name, table in zip(_COUNTS, vars(counts).values(), strict=True):
+        update_file(folder / "details" / f"{name}.parquet", to_parquet(table))
+    entries = [
+        {"name": t.name, "vocab_size": t.vocab_size, "trained": n < trained, "recipe": t.recipe}
+        for n, t in enumerate(tokenizers)
+    ]
+    summary = {"format_version": FORMAT_VERSION, **facts, "tokenizers": entries}
+    summary["examples"] = _examples(tokenizers, tests)
+    update_file(folder / "details" / "report.json", to_json(summary))
+    (folder / "details" / "comparisons.parquet").unlink(missing_ok=True)  # of format 1
+
+
+def _examples(tokenizers: Sequence[Tokenizer], tests: Sequence[Corpus]) -> dict[str, object]:
+    """For each language, the start of its median document as each tokenizer cuts it."""
+    examples: dict[str, object] = {}
+    for test in tests:
+        for language in test.languages:
+            texts = test.texts(language)
+            if language in examples or texts.is_empty():
+                continue
+            median = texts[texts.str.len_bytes().arg_sort()[len(texts) // 2]]
+            text = "".join(regex.findall(r"\X", median[:2000])[:EXAMPLE_GRAPHEMES])
+            examples[language] = {
+                t.name: [asdict(cluster) for cluster in clusters(t.tokens(text))]
+                for t in tokenizers
+            }
+    return examples
+
+
+def scores_path(folder: Path, language: str) -> Path:
+    return folder / "details" / "scores" / f"{file_name(language)}.parquet"
+
+
+class StoredReport:
+    """Open one with `load_report`."""
+
+    language_name = staticmethod(language_name)
+
+    def __init__(self, folder: Path) -> None:
+        path = folder / "details" / "report.json"
+        try:
+            self.summary: dict[str, Any] = json.loads(path.read_bytes())
+        except (OSError, ValueError):
+            raise ResultsError(
+                f"{folder}: holds no report. Write one with `mutant-nb report --out {folder}`."
+            ) from None
+        check_format(path, self.summary.get("format_version"), FORMAT_VERSION, ResultsError)
+        self.folder = folder
+        self.baseline: str = self.summary["baseline"]
+        self.is_starter: bool = self.summary["starter"]
+        self._entries = {entry["name"]: entry for entry in self.summary["tokenizers"]}
+
+    @property
+    def tokenizers(self) -> pl.DataFrame:
+        """Each tokenizer's size, and whether this report trained it."""
+        return pl.DataFrame(
+            {"tokenizer": name, "vocab_size": entry["vocab_size"], "trained_here": entry["trained"]}
+            for name, entry in self._entries.items()
+        )
+
+    def settings(self, tokenizer: str) -> dict[str, Any]:
+        """How a tokenizer was trained; empty if it comes from elsewhere."""
+        check_name("tokenizer", tokenizer, self._entries)
+        return dict(self._entries[tokenizer]["recipe"].get("settings", {}))
+
+    @property
+    def trained_on(self) -> list[str]:
+        """The languages that this report trained its tokenizers on."""
+        own = (self.settings(name) for name, entry in self._entries.items() if entry["trained"])
+        return sorted({code for settings in own for code in settings.get("languages", ())})
+
+    @property
+    def colours(self) -> alt.Scale:
+        """Each tokenizer has the same one on every page."""
+        return style.marks(self.tokenizers, list(self._entries))[0]
+
+    @cached_property
+    def results(self) -> pl.DataFrame:
+        return load_results(self.folder / "results.parquet")
+
+    @cached_property
+    def _tables(self) -> list[pl.LazyFrame]:
+        def scan(name: str) -> pl.LazyFrame:
+            return pl.scan_parquet(self.folder / "details" / f"{name}.parquet", glob=False)
+
+        if self.summary["format_version"] == 1:
+            tallies, used = (scan(name).collect() for name in _COUNTS[:2])
+            counts = counts_of_format_1(tallies, used, self.results, self.tokenizers, self.baseline)
+            return [table.lazy() for table in vars(counts).values()]
+        return list(map(scan, _COUNTS))
+
+    @cached_property
+    def sources(self) -> pl.DataFrame:
+        return self._tables[-1].collect()
+
+    def language_code(self, name: object) -> str:
+        # papermill reads `-p language nan` as a number.
+        return choose_languages(str(name), self.sources["language"].unique().sort())[0]
+
+    def counts(self, language: object = None, tokenizer: str | None = None) -> Counts:
+        """What `tally` gave, for all languages and tokenizers or for one."""
+        keys = {"language": language and self.language_code(language), "tokenizer": tokenizer}
+        wanted = {key: value for key, value in keys.items() if value is not None}
+        return Counts(*(table.filter(True, **wanted).collect() for table in self._tables))
+
+    @cached_property
+    def scores(self) -> pl.DataFrame:
+        """What `language.ipynb` computed for each language, in the order of the test sets."""
+        if self.summary["format_version"] == 1:
+            found = score(self.counts())
+        else:
+            paths = (scores_path(self.folder, code) for code in self.sources["language"].unique())
+            parts = [pl.read_parquet(path.read_bytes()) for path in paths if path.is_file()]
+            found = pl.concat(parts, how="diagonal_relaxed")
+        order = [
+            pl.col(key).cast(pl.Enum(self.sources[key].unique(maintain_order=True)))
+            for key in ("dataset", "tokenizer")
+        ]
+        return found.sort(*order, "language", maintain_order=True)
+
+    def examples(self, language: str | None = None, tokenizer: str | None = None) -> HTML:
+        """One language's example under each tokenizer, or one tokenizer's in each language."""
+        stored = self.summary["examples"]
+        named = sorted((language_name(code), code) for code in stored)
+        rows = stored.get(language, {}) if language else {n: stored[c][tokenizer] for n, c in named}
+        cuts = {
+            label: Segmentation.from_clusters([Cluster(**cluster) for cluster in found])
+            for label, found in rows.items()
+        }
+        return HTML(side_by_side(cuts))  # type: ignore[no-untyped-call]

@@ -1,0 +1,122 @@
+"""The runs that a dashboard draws on: a report, and the experiments in its folder."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import altair as alt
+import polars as pl
+
+from mutant_nb.charts import style
+from mutant_nb.errors import ResultsError, check_format
+from mutant_nb.metrics.averages import averaged, macro_average
+from mutant_nb.metrics.catalogue import described
+from mutant_nb.metrics.scoring import RESAMPLED
+from mutant_nb.results import FORMAT_VERSION, SCHEMA, load_results, save_results, save_summary
+from mutant_nb.runtime.files import to_parquet, update_file
+
+_PAPERMILL = "papermill {notebook}.ipynb run.ipynb -p data DATA -p out OUT/{kind}"
+#: Each kind's title and command. Its results lie in a folder whose name starts with the kind.
+KINDS = {
+    "report": ("Report", "mutant-nb report --data DATA --out OUT"),
+    **{
+        kind: (title, _PAPERMILL.format(notebook=kind.replace("-", "_"), kind=kind))
+        for kind, title in {
+            "benchmark": "Algorithm benchmark",
+            "proxy-lm": "Proxy LM",
+            "swap": "GPT-2 swap",
+            "replacement": "Tokenizer replacement",
+        }.items()
+    },
+    "inference": ("Serving speed", _PAPERMILL.format(notebook="replacement", kind="replacement")),
+}
+AVERAGES, MIXES = "averages.parquet", "mixes.csv"
+_MIX_SCHEMA = pl.Schema(
+    {"tokenizer": pl.String(), "language": pl.String(), "trained_here": pl.Boolean()}
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    kind: str
+    name: str
+    results: pl.DataFrame
+    #: Columns `tokenizer`, `language` and `trained_here`, for those whose training text is known.
+    mixes: pl.DataFrame
+    _folder: Path
+    _slots: Mapping[str, int]
+
+    @property
+    def title(self) -> str:
+        usual = KINDS[self.kind][0]
+        return usual if self.name.partition("/")[0] in KINDS else f"{usual} ({self.name})"
+
+    @property
+    def trained_on(self) -> list[str]:
+        return self.mixes.filter("trained_here")["language"].unique().sort().to_list()
+
+    @cached_property
+    def averages(self) -> pl.DataFrame:
+        """What the run's notebooks stored. The first release stored none, and no resamples."""
+        if not (path := self._folder / AVERAGES).is_file():
+            rows = described(self.results).with_columns(resampled=pl.lit(None, RESAMPLED))
+            return macro_average(averaged(rows, self.trained_on))
+        table = pl.read_parquet(path.read_bytes())
+        check_format(path, table["format_version"].max(), FORMAT_VERSION, ResultsError)
+        return table.drop("format_version").cast({"resampled": RESAMPLED})
+
+    @property
+    def marks(self) -> tuple[alt.Scale, alt.Scale]:
+        """Colours and shapes, which a tokenizer keeps from run to run."""
+        with style.using_slots(self._slots):
+            names = self.results["tokenizer"].unique(maintain_order=True).to_list()
+            return style.marks(self.results, names)
+
+
+def run_files(folder: Path) -> dict[Path, tuple[str, str]]:
+    """Each results file under a report's folder, with its kind and name."""
+    found = {folder / f"{stem}.parquet": ("report", "report") for stem in ("results", "report")}
+    for kind in list(KINDS)[1:]:
+        for inner in sorted(folder.glob(f"{kind}*")):
+            found[inner / "results.parquet"] = kind, inner.name
+            found[inner / "inference.parquet"] = "inference", f"{inner.name}/inference"
+    return {path: names for path, names in found.items() if path.is_file()}
+
+
+def load_runs(folder: Path) -> list[Run]:
+    files = run_files(folder)
+    tables = {path: load_results(path) for path in files}
+    slots = style.shared_slots(table["tokenizer"] for table in tables.values())
+    return [
+        Run(*files[path], table, _read_mixes(path.with_name(MIXES)), path.parent, slots)
+        for path, table in tables.items()
+    ]
+
+
+def _read_mixes(path: Path) -> pl.DataFrame:
+    if not path.is_file():
+        return _MIX_SCHEMA.to_frame()
+    try:
+        mixes = pl.read_csv(path.read_bytes(), schema_overrides=_MIX_SCHEMA).select(*_MIX_SCHEMA)
+    except pl.exceptions.PolarsError:
+        raise ResultsError(f"{path}: damaged. Remove it, or run that set again.") from None
+    return mixes.with_columns(pl.col(pl.String).str.strip_prefix("'"))
+
+
+def save_mixes(folder: Path, rows: Iterable[tuple[str, str, bool]]) -> None:
+    save_summary(pl.DataFrame(list(rows), _MIX_SCHEMA, orient="row"), folder / MIXES, digits=0)
+
+
+def save_averages(folder: Path, averages: pl.DataFrame) -> None:
+    update_file(folder / AVERAGES, to_parquet(averages.with_columns(format_version=FORMAT_VERSION)))
+
+
+def save_run(
+    folder: Path, scores: pl.DataFrame, averages: pl.DataFrame, trained_on: Iterable[str]
+) -> None:
+    """Write what a dashboard needs of tokenizers that were all trained on these languages."""
+    save_results(scores.select(*SCHEMA, pl.col("^vocab_size$")), folder / "results.parquet")
+    save_averages(folder, averages)
+    names = scores["tokenizer"].unique(maintain_order=True)
+    save_mixes(folder, ((name, code, True) for code in trained_on for name in names))

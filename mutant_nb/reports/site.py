@@ -1,0 +1,38 @@
+"""Write a report's pages, and take away those of an earlier run."""
+
+import polars as pl
+import vl_convert
+
+from mutant_nb.reports.pages import GROUPS, REFERENCE, Page, render
+from mutant_nb.reports.runs import load_runs
+from mutant_nb.reports.steps import STAMP, Steps, read_notebook
+from mutant_nb.results import save_results
+from mutant_nb.runtime.files import bundled, update_file
+
+
+def write_site(steps: Steps) -> None:
+    out, dashboard = steps.out, Page("overview", "", "Dashboard")
+    failures = dict(steps.failures)
+    if dashboard not in steps.pages:
+        failures[dashboard] = "No language was scored, so it has nothing to show."
+    pages = list(dict.fromkeys([dashboard, *steps.pages]))
+    pages.sort(key=lambda page: page.title.lower() if page.kind == "language" else "")
+    update_file(out / "assets" / "vega.js", vl_convert.javascript_bundle())  # type: ignore[call-arg]
+    runs = load_runs(bundled("reports", REFERENCE))
+    tables = [run.results.with_columns(run=pl.lit(run.name)) for run in runs]
+    save_results(pl.concat(tables, how="diagonal"), out / f"{REFERENCE}.csv")
+    for page in pages:
+        cells = read_notebook(out / page.executed)["cells"] if page in steps.pages else []
+        update_file(out / page.html, render(page, cells, pages, failures))
+    # Pages of an earlier run would show results that the table no longer holds.
+    for path in set(out.glob("executed/*-*.ipynb")) - {out / page.executed for page in pages}:
+        kind, name = path.stem.split("-", 1)
+        metadata = read_notebook(path)["metadata"]
+        released = metadata.get("papermill", {}).get("parameters", {}).get("folder") == ".."
+        if GROUPS.get(kind) and (STAMP in metadata or released):
+            product = {"language": "scores", "tokenizer": "averages"}.get(kind, "")
+            stale = [path, out / GROUPS[kind] / f"{name}.html"]
+            for gone in [*stale, out / "details" / product / f"{name}.parquet"][
+                : 2 + bool(product)
+            ]:
+                gone.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Files, the cache, executors, progress and compilation."""

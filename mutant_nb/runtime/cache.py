@@ -1,0 +1,71 @@
+"""The one cache of finished work. An entry is found by a hash of all that it was made from."""
+
+import os
+import zipfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from mutant_nb.runtime.files import digest, staged
+
+MAX_BYTES = 20_000_000_000
+
+Files = Mapping[str, bytes]
+
+
+def cached(*parts: str) -> Path:
+    """A path in the user's cache, which is always safe to delete."""
+    root = os.environ.get("MUTANT_NB_CACHE") or platformdirs.user_cache_dir("mutant-nb")
+    return Path(root).joinpath(*parts)
+
+
+@cache
+def code_hash(*parts: str) -> str:
+    """A hash of these parts of the package, so that an upgrade redoes what they made."""
+    package = Path(__file__).parents[1]
+    paths = sorted(path for part in parts for path in (package / part).rglob("*"))
+    return digest(*(path.read_bytes() for path in paths if path.suffix in (".py", ".html")))
+
+
+def holds(key: str) -> bool:
+    return cached("work", key).is_file()
+
+
+def recall(key: str) -> Files | None:
+    """An entry's files. An entry is a zip archive, whose checksums make a damaged one a miss."""
+    with suppress(Exception), zipfile.ZipFile(path := cached("work", key)) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+        with suppress(OSError):
+            path.touch()
+        return files if archive.comment == digest(*files).encode() else None
+    return None
+
+
+def keep(key: str, files: Files) -> None:
+    """A full or read-only cache costs the next run its head start, and no more."""
+    with (
+        suppress(OSError),
+        staged(cached("work", key)) as temporary,
+        zipfile.ZipFile(temporary, "w") as archive,
+    ):
+        archive.comment = digest(*files).encode()  # no checksum covers the list of names
+        for name, content in files.items():
+            archive.writestr(name, content)
+
+
+def once(key: str, make: Callable[[], Files]) -> Files:
+    if (files := recall(key)) is None:
+        keep(key, files := make())
+    return files
+
+
+def trim() -> None:
+    """Remove the entries that were used longest ago, down to `MAX_BYTES`."""
+    with suppress(OSError):
+        entries, room = [(path.stat(), path) for path in cached("work").iterdir()], MAX_BYTES
+        for facts, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+            if (room := room - facts.st_size) < 0:
+                path.unlink()

@@ -1,0 +1,100 @@
+"""Assemble plain `tokenizers` objects, which need no code of ours to run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
+
+NORMALIZERS = ("none", "nfc", "nfd", "nfkc")
+UNKNOWN = "<unk>"
+BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
+
+# ByteLevel writes a printable byte as itself and the others as U+0100 onwards, and its trainer
+# numbers them in that order. Position in this list is a byte's id in every BPE that we train.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_OTHERS = sorted(set(range(256)) - set(_PRINTABLE))
+BYTE_ORDER = _PRINTABLE + _OTHERS
+_TO_SYMBOL = {byte: 0x100 + index for index, byte in enumerate(_OTHERS)}
+_FROM_SYMBOL = {symbol: byte for byte, symbol in _TO_SYMBOL.items()}
+
+
+def to_symbols(token: bytes) -> str:
+    """A token as a byte-level vocabulary spells it: `b" a"` is `Ġa`."""
+    return token.decode("latin-1").translate(_TO_SYMBOL)
+
+
+def from_symbols(token: str) -> bytes:
+    try:
+        return token.translate(_FROM_SYMBOL).encode("latin-1")
+    except UnicodeEncodeError:  # a special token, which is stored as it reads
+        return token.encode()
+
+
+def utf8_lengths(points: NDArray[np.integer]) -> NDArray[np.int64]:
+    return np.searchsorted([0x80, 0x800, 0x10000], points, side="right") + 1
+
+
+def make_normalizer(name: str) -> normalizers.Normalizer | None:
+    return None if name == "none" else getattr(normalizers, name.upper())()
+
+
+def byte_bpe(
+    vocabulary: Sequence[str],
+    merges: Sequence[tuple[str, str]],
+    pattern: str | None,
+    normalizer: str = "none",
+    ignore_merges: bool = False,
+) -> tokenizers.Tokenizer:
+    """A byte-level BPE. With no pattern, the whole text is one pre-token."""
+    ids = {token: index for index, token in enumerate(vocabulary)}
+    tokenizer = tokenizers.Tokenizer(models.BPE(ids, list(merges), ignore_merges=ignore_merges))
+    tokenizer.normalizer = make_normalizer(normalizer)
+    steps = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
+    # Left on, ByteLevel's own regex would cut Indic words at every vowel sign.
+    steps.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
+
+
+def reserved_split(special_tokens: Sequence[str]) -> pre_tokenizers.Split:
+    """Cuts after the first character of any text that spells a reserved Unigram piece.
+
+    Unigram matches every piece against the text, so a literal `<0x41>` would decode to `A`.
+    """
+
+    def escaped(text: str) -> str:
+        return "".join(f"\\{char}" if char in r"\^$.|?*+()[]{}" else char for char in text)
+
+    starts = [f"{escaped(t[0])}(?={escaped(t[1:])})" for t in unigram_reserved(special_tokens)]
+    return pre_tokenizers.Split(Regex("|".join(["<(?=0x..>)", *starts])), "merged_with_previous")
+
+
+def unigram_reserved(special_tokens: Sequence[str]) -> list[str]:
+    """The pieces of a Unigram model that no text encodes to, besides the 256 bytes."""
+    return list(dict.fromkeys([UNKNOWN, *special_tokens]))
+
+
+def character_unigram(
+    pieces: Sequence[tuple[str, float]],
+    pattern: str,
+    normalizer: str,
+    special_tokens: Sequence[str],
+) -> tokenizers.Tokenizer:
+    """Unigram over characters, with byte fallback: `tokenizers` 1.0 has no byte-level one."""
+    floor = min((score for _, score in pieces), default=-1.0)
+    reserved = [(piece, floor) for piece in unigram_reserved(special_tokens)]
+    vocabulary = [*((piece, floor) for piece in BYTE_PIECES), *pieces, *reserved]
+    unknown = len(vocabulary) - len(reserved)
+    tokenizer = tokenizers.Tokenizer(models.Unigram(vocabulary, unknown, byte_fallback=True))
+    tokenizer.normalizer = make_normalizer(normalizer)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(pattern), "isolated"),
+            reserved_split(special_tokens),
+        ]
+    )
+    tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    return tokenizer

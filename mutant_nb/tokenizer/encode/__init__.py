@@ -1,0 +1,1 @@
+"""Compiled and random ways to cut and encode text."""

@@ -1,0 +1,1 @@
+"""Tokenizers as files and folders."""

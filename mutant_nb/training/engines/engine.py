@@ -1,0 +1,152 @@
+"""The merge engine: exact greedy merging of weighted rows, under any score."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mutant_nb.errors import CorpusError, SettingError
+from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer.encode.trie import NONE
+from mutant_nb.training.engines import kernels as k
+from mutant_nb.training.engines.compiled import compile_score
+from mutant_nb.training.merges import Merge, Sequences
+from mutant_nb.training.scores import Score, bpe_frequency, fields_read
+
+MAX_NODES = 2**31 - 1  # positions are 32-bit; counts are 64-bit
+_LEAST_HEAP = 20_000  # pairs let into the heap when it runs empty or is crowded
+_NODES_A_CALL = 250_000  # so that Python sees Ctrl-C between calls
+
+
+def learn_merges(
+    rows: Sequences,
+    tokens: Sequence[bytes],
+    score: Score,
+    parameters: Sequence[float],
+    expected: int,
+    stage: str,
+) -> Iterator[Merge]:
+    """The best merge at each step, for as long as the caller asks and a pair can be merged."""
+    is_frequency = score.function is bpe_frequency
+    native = None if is_frequency else compile_score(score.function, parameters)
+    state = _start(rows, tokens, _rule(score, native.address if native else 0))
+    del rows
+    spelled, ids = list(tokens), {token: index for index, token in enumerate(tokens)}
+    pair, crowded = k.best_pair(state, NONE, NONE, NONE), 0
+    with progress(stage, expected, "token") as bar:
+        while True:
+            while (pair == NONE and state.floor[0] > -math.inf) or state.totals[k.HEAP] > crowded:
+                pair = _move_floor(state)
+                crowded = 4 * max(_LEAST_HEAP, state.totals[k.HEAP])
+            if (undefined := state.totals[k.UNDEFINED]) != NONE:
+                left, right = (spelled[state.pairs[side][undefined]] for side in ("left", "right"))
+                raise SettingError(
+                    f"The score {score.function.__name__} is NaN for {left!r} + {right!r} (count "
+                    f"{state.pairs['count'][undefined]}). Return -math.inf to pass over a pair."
+                )
+            if pair == NONE:
+                return
+            best = state.pairs[pair]
+            left, right = spelled[best["left"]], spelled[best["right"]]
+            yield left, right
+            token = ids.setdefault(left + right, len(spelled))
+            if token == len(spelled):
+                spelled.append(left + right)
+            # Every new pair holds the new token, on one side or the other.
+            state = _with_room(state, len(spelled), 2 * len(spelled))
+            pair = k.advance(state, pair, token)
+            bar.update(bar.n < expected)
+
+
+def _rule(score: Score, address: int) -> k.Large:
+    read = fields_read(score.function)
+    rule = np.zeros(5, np.int64)
+    rule[k.ADDRESS], rule[k.MIN_COUNT] = address, score.min_count
+    rule[k.READS_TOKENS] = bool(read & {"left", "right", "ratio"})
+    rule[k.READS_DISJOINT] = "disjoint" in read
+    if read & {"total", "ratio"}:
+        rule[k.READS_TOTAL] = k.FALLING if score.falls_with_total else k.FREELY
+    return rule
+
+
+def _move_floor(state: k.State) -> int:
+    """Leave just the leading pairs in the heap. Most pairs are too rare ever to lead."""
+    scores = state.pairs["score"][: state.totals[k.PAIRS]]
+    place = len(scores) - max(_LEAST_HEAP, len(scores) // 50)
+    state.floor[0] = np.partition(scores, place)[place] if place > 0 else -math.inf
+    k.rescore_all(state)
+    return k.best_pair(state, NONE, NONE, NONE)
+
+
+def _start(rows: Sequences, tokens: Sequence[bytes], rule: k.Large) -> k.State:
+    if (size := len(rows.ids) + len(rows.lengths) + 2) > MAX_NODES:
+        raise CorpusError("Over 2 GB of distinct pre-tokens do not fit. Set a lower memory_gb.")
+    ends = np.cumsum(rows.lengths)
+
+    def nodes_of(places: k.Large) -> k.Large:
+        return places + np.searchsorted(ends, places, "right") + 1
+
+    # Few weights are distinct, so they stay in the cache. Rows that others wait for need their own.
+    weights, weight_of_row = (
+        (rows.counts, np.arange(len(ends)))
+        if len(rows.waiting)
+        else np.unique(rows.counts, return_inverse=True)
+    )
+    lexicon = nodes_of(np.arange(len(rows.ids) - len(rows.gold_cuts), len(rows.ids)))
+    marks = np.zeros(size - lexicon.min(initial=size), np.uint8)
+    marks[lexicon[rows.gold_cuts] - size] = k.CUT_BEFORE
+    state = k.State(
+        nodes=np.zeros((size, 3), np.int32),
+        weights=np.array(weights, np.int64),
+        marks=marks,
+        tokens=np.array([[0, len(token), NONE, NONE] for token in tokens], np.int64),
+        pairs=np.zeros(0, k.PAIR_TYPE),
+        extras=np.zeros((0, 3), np.int64),
+        pool=np.zeros(size + size // 16, np.int32),
+        fresh=np.zeros((2 * size, 2), np.int32),
+        heap=np.zeros(0, np.int32),
+        pending=np.zeros(0, np.int32),
+        pair_with=np.full((len(tokens), 2), NONE, np.int32),
+        totals=np.array([0, 0, 0, 0, 0, 0, 0, NONE], np.int64),
+        floor=np.array([-math.inf if rule[k.READS_TOTAL] == k.FREELY else math.inf]),
+        rule=rule,
+        waiting=nodes_of(rows.waiting).astype(np.int32),
+        offsets=np.array(rows.offsets, np.int64),
+    )
+    k.lay_out(
+        state,
+        rows.ids,
+        np.array(rows.lengths, np.int64),
+        weight_of_row,
+    )
+    slots = np.zeros((0, 2), np.int64)
+    for start in range(0, size - 1, _NODES_A_CALL):
+        stop = min(start + _NODES_A_CALL, size - 1)
+        state = _with_room(state, len(tokens), stop - start)
+        most = min(int(state.totals[k.PAIRS]) + stop - start, len(tokens) ** 2)
+        if len(slots) < 1.3 * most:
+            slots = np.full((2 << most.bit_length(), 2), NONE, np.int64)
+            k.index_pairs(state, slots)
+        k.count_pairs(state, slots, start, stop)
+    k.list_nodes(state)
+    return state
+
+
+def _with_room(state: k.State, tokens: int, new_pairs: int) -> k.State:
+    """The same state, grown if need be: the kernels never allocate."""
+    if tokens > len(state.tokens):
+        state = state._replace(
+            tokens=np.concatenate([state.tokens, np.tile([0, 0, NONE, NONE], (tokens, 1))]),
+            pair_with=np.full((len(state.tokens) + tokens, 2), NONE, np.int32),
+        )
+    used = int(state.totals[k.PAIRS])
+    if used + new_pairs > len(state.pairs):
+        # Zeros take no memory until they are written to, so room is cheap and copying is not.
+        size, grown = max(2 * (used + new_pairs), len(state.nodes) // 4), {}
+        for name in ("pairs", "extras", "heap", "pending"):
+            old = getattr(state, name)
+            grown[name] = np.zeros((size, *old.shape[1:]), old.dtype)
+            if name != "extras" or len(state.marks) or state.rule[k.READS_DISJOINT]:
+                grown[name][:used] = old[:used]
+        state = state._replace(**grown)
+    return state

@@ -1,0 +1,1 @@
+"""What a trainer is fed: weights on languages and scripts."""

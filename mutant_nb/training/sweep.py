@@ -1,0 +1,116 @@
+"""`sweep`: train and evaluate a table of variants."""
+
+import re
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.errors import InputError, SettingError
+from mutant_nb.metrics.bootstrap import Bootstrap
+from mutant_nb.metrics.catalogue import Chosen, choose
+from mutant_nb.metrics.counts import Tests, as_tests
+from mutant_nb.metrics.evaluate import metrics_for, score_tests
+from mutant_nb.results import SCHEMA
+from mutant_nb.runtime import cache
+from mutant_nb.runtime.files import PathLike, check_folder, file_name
+from mutant_nb.runtime.parallel import running_on
+from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer.load import distinct_names, load
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training.recipe import Recipe
+from mutant_nb.training.reuse import trained_once
+from mutant_nb.training.settings import shared_settings
+from mutant_nb.training.train import plan_training
+
+_SIZE = {"tokenizer": pl.String, "vocab_size": pl.Int64}
+_COST = {"seconds": pl.Float64, "peak_megabytes": pl.Int64}
+
+
+def sweep(
+    corpus: Source,
+    test: Tests,
+    variants: Mapping[str, Any] | pl.DataFrame,
+    *,
+    baseline: object = None,
+    metrics: Chosen | None = None,
+    out: PathLike | None = None,
+    timed: bool = False,
+    resampled: bool = False,
+    executor: Executor | None = None,
+    **settings: Any,
+) -> pl.DataFrame:
+    """Train each variant and `evaluate` it. The results also have the `vocab_size` reached.
+
+    >>> sweep(corpus, test, {"small": {"vocab_size": 8192}, "early": {"transition": 0.6}})
+
+    `variants` maps a name to settings of `train`, or is a DataFrame with a column `name`. A variant
+    may have a `corpus` of its own, or be anything that `load` takes. `settings` go to every
+    variant whose algorithm has them. `baseline` may name a variant. Finished work and stage 1 are
+    reused through the cache. `out` saves each tokenizer under `trained/`.
+
+    `timed` trains each variant in a process of its own, and adds `seconds` and `peak_megabytes`.
+    `resampled` keeps the columns that `mutant_nb.metrics` needs to average and pair the results.
+    """
+    asked, plans = choose(metrics), _plans(variants, settings)
+    folder = Path(out).expanduser() / "trained" if out else None
+    if folder:
+        check_folder(folder)
+    named = isinstance(baseline, str) and baseline in plans
+    outside = [] if named or baseline is None else [load(baseline)]
+    text, tests = as_corpus(corpus), as_tests(test)
+    metrics_for(tests, baseline, asked)
+    made = {name: plan for name, (plan, _) in plans.items() if isinstance(plan, Tokenizer)}
+    recipes = {name: plan for name, (plan, _) in plans.items() if isinstance(plan, Recipe)}
+    costs = {}
+    with running_on(executor):
+        with progress("Training", len(recipes), "variant") as bar:
+            # The longest stage 1 goes first, so that the others can be cut from it.
+            for name in sorted(recipes, key=lambda name: -recipes[name].switch):
+                own = text if plans[name][1] is None else as_corpus(plans[name][1])
+                made[name], costs[name] = trained_once(own, recipes[name], name, timed)
+                if folder:
+                    is_plain = re.fullmatch(r"\w[\w ,.+-]{0,60}\w", name)
+                    made[name].save(folder / (name if is_plain else file_name(name)))
+                bar.update()
+        everyone = distinct_names([*map(made.__getitem__, plans), *outside])
+        reference = everyone[-1] if outside else made[str(baseline)] if named else None
+        ours = everyone[: len(plans)]
+        scores = score_tests(ours, tests, reference, asked, Bootstrap(), cached=True)
+    cache.trim()
+    facts = [
+        {"tokenizer": t.name, "vocab_size": t.vocab_size or None, **costs.get(name, {})}
+        for name, t in zip(plans, ours, strict=True)
+    ]
+    table = pl.DataFrame(facts, _SIZE | _COST if timed else _SIZE)
+    scores = scores if resampled else scores.select(SCHEMA.names())
+    return scores.join(table, "tokenizer", maintain_order="left")
+
+
+def _plans(variants: Any, shared: dict[str, Any]) -> dict[str, tuple[Recipe | Tokenizer, Any]]:
+    """Each variant's checked recipe or its tokenizer, with any text of its own."""
+    if isinstance(variants, pl.DataFrame) and "name" in variants.columns:
+        if variants["name"].is_duplicated().any():
+            raise SettingError("Two variants have the same name. Give each its own.")
+        variants = {row.pop("name"): row for row in variants.rows(named=True)}
+    if not isinstance(variants, Mapping) or not variants:
+        raise SettingError(
+            'Give variants as in {"small": {"vocab_size": 8192}}, with at least one.'
+        )
+    plans: dict[str, tuple[Recipe | Tokenizer, Any]] = {}
+    for name, variant in variants.items():
+        try:
+            if not isinstance(variant, Mapping):
+                plans[name] = load(variant, name=name), None
+                continue
+            own = {key: value for key, value in variant.items() if value is not None}
+            usual = {"algorithm": None} | shared | {key: own[key] for key in {"algorithm"} & {*own}}
+            given = shared_settings(**usual) | own | {"name": name}
+            text, path = given.pop("corpus", None), given.pop("recipe", None)
+            plans[name] = plan_training(path, given)[0], text
+        except InputError as error:
+            raise type(error)(f"Variant {name!r}: {error}") from None
+    return plans
