@@ -1,10 +1,13 @@
 """Run a notebook of today's, or of the first release."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 
+import nbformat
 import papermill
 
+from mutant_nb.reports.execute import Kernels
 from mutant_nb.runtime.files import bundled
 
 RELEASE = Path(__file__).parent / "fixtures" / "release-1"
@@ -17,3 +20,34 @@ def notebook(name, released=False):
 def outputs(name, released=False, /, **parameters):
     cells = papermill.execute_notebook(notebook(name, released), None, parameters).cells
     return json.dumps([cell.get("outputs") for cell in cells], ensure_ascii=False)
+
+
+def on_one_kernel(jobs, folder):
+    """The outcome of each job, by its notebook's name."""
+    with closing(Kernels(folder, 1)) as kernels:
+        return {jobs[index].source.stem: outcome for index, outcome in kernels.run(jobs)}
+
+
+def shown(outcome):
+    assert outcome.failure is None
+    cells = json.loads(outcome.notebook)["cells"]
+    return [output for cell in cells for output in cell.get("outputs", [])]
+
+
+def edited(name, folder, *replacements, more=""):
+    """A copy of a notebook in `folder`, with its code changed and perhaps a cell added."""
+    copy = nbformat.read(notebook(name), as_version=4)
+    for old, new in replacements:
+        [cell] = (c for c in copy.cells if c.cell_type == "code" and old in c.source)
+        cell.source = cell.source.replace(old, new)
+    copy.cells += [nbformat.v4.new_code_cell(more)] if more else []
+    folder.mkdir(exist_ok=True)
+    nbformat.write(copy, folder / f"{name}.ipynb")
+    return folder
+
+
+def write_lines(root, files):
+    for name, lines in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text("\n".join(lines), encoding="utf-8")
+    return root

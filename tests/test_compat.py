@@ -94,3 +94,31 @@ def test_released_notebooks_make_a_whole_report_with_the_released_values(stored)
     }
     for name, heading in pages.items():
         assert heading in (stored / name).read_text(encoding="utf-8")
+
+
+def test_a_users_score_and_premiums(tmp_path):
+    files = {"train/en.txt": "ab ab ab", "train/fr.txt": "cd cd", "parallel/set/en.txt": "ab"}
+    files |= {"parallel/set/fr.txt": "cdcd", "parallel/set/de.txt": "xyz"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    def mine(pair):
+        return pair.count
+
+    benchmark = mn.reports.run_benchmark([mine, "bpe_frequency"], 258, "whitespace", tmp_path)
+    assert benchmark.premiums.rows() == [
+        ("set", name, 2, 3, 1) for name in ("mine", "bpe_frequency")
+    ]
+    assert benchmark.summary["bytes_per_token"].to_list() == [2, 2]
+    assert benchmark.costs["peak_megabytes"][1] > 20
+    with pytest.raises(mn.InputError, match="Did you mean 'super_bpe'"):
+        mn.reports.run_benchmark("bpe_frequency super-bpee", data="missing")
+
+
+def test_released_paths_import():
+    import mutant_nb.reports.lesson
+    from mutant_nb.metrics.formulas import Metric
+
+    assert Metric is mn.Metric
+    assert mutant_nb.reports.lesson.open_lesson is mn.experiments.open_lesson

@@ -1,95 +1,123 @@
-"""What the dashboard computes, on tables small enough to check by hand."""
+"""Averages, the paired test and the exports, on tables small enough to check by hand."""
 
 import io
 
+import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from mutant_nb.metrics.scorecard import lead, scorecard
-from mutant_nb.reports.sets import ResultSet
+from samples import byte_tokenizer
 
 import mutant_nb as mn
 from mutant_nb.charts import style
-from mutant_nb.metrics.catalogue import METRICS
-from mutant_nb.reports import concepts
-from mutant_nb.reports.export import export
+from mutant_nb.metrics import averaged, described, macro_average, paired
+from mutant_nb.metrics.scoring import RESAMPLED, with_bounds
+from mutant_nb.reports import export
 from mutant_nb.results import SCHEMA
-from mutant_nb.training.algorithms import ALGORITHMS
+
+BYTES, MERGED = byte_tokenizer(), byte_tokenizer("merged", ("a", "b"))
 
 
-def results(values, metric="fertility", reach=0.1, text="same", **more):
+def results(values, metric="fertility", text="same", **more):
     rows = [
         {"tokenizer": name, "dataset": "set", "language": f"l{index}", "metric": metric}
-        | {"value": value, "low": value - reach, "high": value + reach, "n": 9, "flagged": False}
-        | {"signature": f"text:{text}|model:{name}", **more}
+        | {"value": value, "n": 9, "flagged": False, "signature": f"text:{text}|model:{name}"}
+        | more
         for name, by_language in values.items()
         for index, value in enumerate(by_language)
     ]
     return pl.DataFrame(rows, schema=SCHEMA)
 
 
-@pytest.mark.parametrize(
-    ("second", "resolved", "judged_by"),
-    [
-        ([2.3], True, "intervals"),
-        ([2.1], False, "intervals"),
-        ([2.05, 2.04, 2.06, 2.05, 2.05], True, "languages"),  # 0.05 ± 0.003
-        ([2.5, 1.6, 2.4, 1.7, 2.05], False, "languages"),  # 0.05 ± 0.18
-    ],
-)
-def test_whether_a_margin_is_noise(second, resolved, judged_by):
-    found = lead(results({"b": second, "a": [2.0] * len(second)}), "fertility")
-    assert (found.leader, found.runner_up) == ("a", "b")
-    assert (found.resolved, found.judged_by) == (resolved, judged_by)
+def scores(name, draws, **more):
+    """A language for each list of resampled values."""
+    rows = described(results({name: [float(np.mean(found)) for found in draws]}, **more))
+    return with_bounds(rows.with_columns(resampled=pl.Series(draws, dtype=RESAMPLED)))
 
 
-def test_a_margin_between_models_is_judged_by_their_seeds():
-    runs = [results({"a": [1.0 + s], "b": [2.0 + s]}, "bpb", 0.001, seed=s) for s in range(3)]
-    found = lead(pl.concat(runs), "bpb")
-    assert (found.value, found.behind, found.resolved, found.judged_by) == (2, 3, False, "seeds")
+@given(st.integers(0, 999), st.integers(1, 4), st.floats(-1, 1))
+def test_the_paired_test_equals_numpy(seed, languages, shift):
+    a, b = np.random.default_rng(seed).normal(size=(2, languages, 50)) * 0.3
+    first, second = (
+        macro_average(scores("a", (a + shift).tolist())),
+        macro_average(scores("b", b.tolist())),
+    )
+    found = paired(first, second).row(0, named=True)
+    low, high = np.quantile((a + shift - b).mean(axis=0), [0.025, 0.975])
+    assert (found["low"], found["high"]) == pytest.approx((low, high))
+    assert found["winner"] == ("a" if high < 0 else "b" if low > 0 else None)
 
 
-def test_other_text_and_lost_text_never_lead():
-    table = pl.concat(
+def test_a_lead_is_real_even_where_the_two_intervals_overlap():
+    first, second = scores("a", [[1.0, 2.0, 3.0]]), scores("b", [[1.1, 2.1, 3.1]])
+    assert first["high"].item() > second["low"].item()
+    assert paired(first, second)["winner"].item() == "a"
+    assert paired(first.with_columns(flagged=True), second)["winner"].item() is None
+
+
+def test_a_language_with_one_document_leaves_the_average_its_interval():
+    lone = scores("a", [[9.0] * 41], language="lone", n=1)
+    both = macro_average(pl.concat([scores("a", [list(map(float, range(41)))]), lone]))
+    assert both["value", "low", "high"].row(0) == pytest.approx((14.5, 5, 24))
+    assert macro_average(lone)["low"].item() is None
+    compared = mn.compare(MERGED, BYTES, {"en": ["ab", "ab c"] * 9, "hi": ["ab"]}, metrics="nsl")
+    assert compared["winner"].to_list() == ["merged", None, "merged"]
+
+
+def test_which_rows_enter_an_average():
+    rows = pl.concat(
         [
-            results({"a": [3.0, 5.0], "b": [6.0, 6.0]}),
-            results({"elsewhere": [1.0, 1.0]}, text="other"),
-            results({"lossy": [1.0, 1.0]}, flagged=True),
+            results({"a": [1.0]}),
+            results({"a": [2.0, 3.0, 4.0]}, dataset="held-out (2024)"),
+            results({"a": [5.0]}, "morph_f1", dataset="stems (inferred)"),
+            results({"a": [6.0]}, "morph_f1", language="l1"),
+            results({"a": [7.0]}, "identifier_f1", language="code"),
+            results({"a": [1.0]}, "premium", language="eng_Latn"),
         ]
     )
-    card = scorecard(table, ["fertility", "morph_f1"])
-    assert card.select("tokenizer", "rank", "value").rows()[:2] == [("a", 1, 4.0), ("b", 2, 6.0)]
-    assert card.row(0, named=True)["low"] == pytest.approx(3.9)
-    assert set(card["note"][2:]) == {"measured on other text or settings", "loses text in l0, l1"}
+    assert averaged(rows, ["l0", "l1"])["value"].to_list() == [1, 3, 6, 7]
 
 
-def test_a_language_with_no_interval_leaves_the_average_with_none():
-    lone = results({"a": [9.0]}, language="lone", low=None, high=None)
-    card = scorecard(pl.concat([results({"a": [1.0]}), lone]), ["fertility"])
-    assert card.select("value", "low", "high").row(0) == (5.0, None, None)
+def test_characters_are_never_averaged_with_words():
+    text = {"fr": ["ab ab"] * 2, "th": ["กข"] * 2}  # 5 bytes in 2 words; 6 bytes in 2 characters
+    found = mn.evaluate([BYTES, MERGED], text)
+    board = mn.leaderboard(found).filter(tokenizer="bytes")
+    columns = ["languages", "macro_fertility", "macro_fertility_per_character", "macro_tokens"]
+    assert board[columns].row(0) == (1, 2.5, 3, 11)
+    compared = mn.compare(MERGED, BYTES, text, metrics="fertility")
+    assert compared["language", "difference"].rows()[2:] == [
+        ("macro average", -1),
+        ("macro average, per character", 0),
+    ]
+    assert [row["value"] for row in mn.charts.by_tokenizer(found).data.values] == [1.5, 2.5]
+    assert "Thai, per character" in mn.charts.by_language(found).to_json()
+    thai = mn.charts.by_tokenizer(found.filter(language="tha_Thai")).to_json()
+    assert "Tokens per character" in thai and "per word" not in thai
+
+
+def test_english_is_left_out_of_its_own_premium():
+    found = mn.evaluate(BYTES, {"en": ["a"], "hi": ["क"], "fr": ["ab"]}, metrics="premium")
+    assert mn.leaderboard(found)["macro_premium"].item() == 2.5
 
 
 def test_the_profile_scales_toward_better_and_names_its_gaps():
+    values = {"a": [1.0], "b": [2.0], "c": [5.0]}
     table = pl.concat(
         [
-            results({"a": [1.0], "b": [2.0], "c": [5.0]}, metric)
-            for metric in ("premium", "morph_f1")
+            *(results(values, metric) for metric in ("premium", "morph_f1")),
+            results({"elsewhere": [0.0]}, "premium", text="other"),
+            results({"lossy": [0.0]}, "premium", flagged=True),
         ]
     )
-    rows = pl.DataFrame(mn.charts.profile(table).data.values).filter(tokenizer="b")
+    everyone = pl.DataFrame(mn.charts.profile(table).data.values, infer_schema_length=None)
+    assert set(everyone.filter(text="not ranked")["tokenizer"]) == {"elsewhere", "lossy"}
+    rows = everyone.filter(tokenizer="b")
     scaled = {axis.split("|")[0]: value for axis, value in rows.select("axis", "scaled").rows()}
     assert scaled["Morph F1"] == 0.25 and scaled["Tokens per English token"] == 0.75
     gaps = rows.filter(text="not measured")["axis"]
     assert len(gaps) == 4 and gaps.str.ends_with("not yet run").all()
-
-
-def test_macro_averages_keep_to_the_languages_trained_on():
-    mixes = pl.DataFrame(
-        {"tokenizer": ["a", "b"], "language": ["l0", "l1"], "trained_here": [True, False]}
-    )
-    table = results({"a": [1.0, 9.0]})
-    assert ResultSet("report", "", table, mixes).in_the_mix["value"].to_list() == [1.0]
-    assert ResultSet("report", "", table, mixes[1:]).in_the_mix.equals(table)
 
 
 def test_a_tokenizer_keeps_its_colour_across_sets():
@@ -101,14 +129,10 @@ def test_a_tokenizer_keeps_its_colour_across_sets():
 
 def test_exports_keep_names_as_text():
     name = "=a_b|<i>&%\\x"
-    table = pl.DataFrame({"tokenizer": [name], "nsl": [0.5]})
-    assert pl.read_csv(io.StringIO(export(table, "csv"))).row(0) == (f"'{name}", 0.5)
-    html = MarkdownIt().enable("table").render(export(table, "md"))
+    csv = export.whole(export.as_csv(pl.DataFrame({"=tokenizer": [name], "nsl": [0.5]})))
+    assert pl.read_csv(io.StringIO(csv)).to_dicts() == [{"'=tokenizer": f"'{name}", "nsl": 0.5}]
+    table = ["Rank", "Tokenizer"], [["1", name]]
+    html = MarkdownIt().enable("table").render(export.whole(export.as_markdown(*table)))
     assert "<td>=a_b|&lt;i&gt;&amp;%\\x</td>" in html
-    escaped = r"=a\_b\textbar{}\textless{}i\textgreater{}\&\%\textbackslash{}x & 0.500 \\"
-    assert export(table, "tex").splitlines()[3] == escaped
-
-
-def test_every_algorithm_and_metric_is_explained():
-    assert concepts.algorithms()["algorithm"].to_list() == list(ALGORITHMS)
-    assert concepts.metrics()["formula"].n_unique() == len(METRICS)
+    escaped = r"=a\_\allowbreak{}b\textbar{}\textless{}i\textgreater{}\&\%\textbackslash{}x"
+    assert escaped in export.whole(export.as_latex(*table))

@@ -3,11 +3,8 @@ from pathlib import Path
 
 import mutant_nb
 
-LAYERS = [
-    *("errors", "progress", "jit", "storage", "parallel", "limits", "spreadsheet", "results"),
-    *("corpus", "tokenizer", "metrics", "training", "lm", "charts", "widgets", "reports"),
-    *("lab", "commands", "__init__", "cli", "__main__", "contenders"),
-]
+LAYERS = """errors runtime results corpus tokenizer metrics training lm charts widgets reports
+experiments compat __init__ cli __main__""".split()
 
 
 def imported(path):
@@ -28,3 +25,16 @@ def test_a_part_imports_only_from_those_above_it():
             if package == "mutant_nb" and LAYERS.index(part.replace("version", "init")) > own:
                 upward.append(f"{path.relative_to(root)} imports {name}")
     assert not upward
+
+
+def test_only_the_tokenizer_reads_its_own_private_parts():
+    root = Path(mutant_nb.__file__).parent
+    reaching = [
+        f"{path.relative_to(root)}:{node.lineno}"
+        for path in root.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Attribute)
+        and node.attr in ("_backend", "_model")
+        and ast.unparse(node.value) != "self"
+    ]
+    assert not reaching

@@ -3,8 +3,9 @@
 import json
 
 import pytest
+from notebook_runs import notebook, on_one_kernel, shown
 
-from mutant_nb.reports import execute
+from mutant_nb.reports.execute import Job
 from mutant_nb.runtime.files import bundled
 
 LESSONS = sorted(bundled("notebooks", "learn").glob("*.ipynb"))
@@ -21,37 +22,29 @@ EXPECTED = {
 }
 
 
-@pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+@pytest.fixture(scope="module", params=[False, True], ids=["today", "released"])
+def outcomes(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lessons")
     (folder / "hi.txt").write_text("एक दो तीन", encoding="utf-8")
-    jobs = [execute.Job(path, {}) for path in LESSONS]
-    jobs.append(execute.Job(PLAYGROUND, {"corpus": "hi.txt", "rivals": []}))
+    jobs = [Job(notebook(f"learn/{path.stem}", request.param), {}) for path in LESSONS]
+    jobs.append(Job(notebook("playground", request.param), {"corpus": "hi.txt", "rivals": []}))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(execute, "MAX_KERNELS", 1)
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("TQDM_DISABLE", "1")
-        return {jobs[n].source: outcome for n, outcome in execute.run_notebooks(jobs, folder)}
-
-
-def outputs(outcome):
-    assert outcome.failure is None
-    return [
-        out for cell in json.loads(outcome.notebook)["cells"] for out in cell.get("outputs", [])
-    ]
+        return on_one_kernel(jobs, folder)
 
 
 @pytest.mark.parametrize("number", EXPECTED)
 def test_lesson(number, outcomes):
     [path] = [path for path in LESSONS if path.name.startswith(number)]
-    shown = json.dumps(outputs(outcomes[path]), ensure_ascii=False)
-    assert [text for text in EXPECTED[number] if text not in shown] == []
-    assert '"stderr"' not in shown and "<script" not in shown
+    text = json.dumps(shown(outcomes[path.stem]), ensure_ascii=False)
+    assert [part for part in EXPECTED[number] if part not in text] == []
+    assert '"stderr"' not in text and "<script" not in text
     source = path.read_text(encoding="utf-8")
     assert "## Exercise" in source and "### Answer" in source
     assert f"learn/{path.name}" in PLAYGROUND.read_text(encoding="utf-8")
 
 
 def test_playground(outcomes):
-    [output] = outputs(outcomes[PLAYGROUND])
+    [output] = shown(outcomes["playground"])
     assert "application/vnd.jupyter.widget-view+json" in output["data"]

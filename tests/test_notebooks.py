@@ -1,18 +1,19 @@
-"""The notebooks that train for themselves, run through papermill on small data."""
+"""Every notebook, as it is today and as it was released, run through papermill on small data."""
 
 import json
-from pathlib import Path
+import shutil
+from statistics import fmean
 
-import papermill
 import polars as pl
 import pytest
-from mutant_nb.reports.ablations import ABLATIONS
-from mutant_nb.reports.dashboard import Dashboard
+import tokenizers
+from notebook_runs import RELEASE, notebook, on_one_kernel, shown
 from samples import MICRO, byte_tokenizer, saved_model
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.reports import Survey, execute
+from mutant_nb.experiments import Survey
+from mutant_nb.reports.execute import Job
 from mutant_nb.runtime.files import bundled
 
 
@@ -28,52 +29,16 @@ def data(tmp_path_factory):
     return root
 
 
-def outputs(name, **parameters):
-    cells = papermill.execute_notebook(
-        bundled("notebooks", f"{name}.ipynb"), None, parameters
-    ).cells
-    return json.dumps([cell.get("outputs") for cell in cells], ensure_ascii=False)
-
-
-def test_corpus(data):
-    shown = outputs("corpus", data=str(data))
-    assert "&lt;p&gt;नमस्ते&lt;/p&gt;" in shown and "<p>नमस्ते" not in shown
-    survey = Survey(data)
-    assert survey.overlap.filter(pl.col("trained_on") > 0).rows() == [("test", "hin_Deva", 20, 1)]
-    assert survey.scripts.filter(language="tel_Telu")["script"][0] == "Telugu"
-
-
-def test_recipe_saves_what_its_file_reproduces(data, tmp_path):
-    outputs("recipe", data=str(data), out=str(tmp_path / "a"), vocab_size=900, mix="temperature")
-    recipe = tmp_path / "a" / "recipe.toml"
-    assert main(["train", str(data), "--recipe", str(recipe), "--out", str(tmp_path / "b")]) == 0
-    for path in (tmp_path / "b").iterdir():
-        assert path.read_bytes() == (tmp_path / "a" / path.name).read_bytes()
-
-
-def test_ablations(data, tmp_path):
-    shown = outputs("ablations", data=str(data), out=str(tmp_path), vocab_size=700, megabytes=0.03)
-    summary = pl.read_csv(tmp_path / "summary.csv")
-    assert set(summary["ablation"]) == set(ABLATIONS) and "3.890" in shown
-    results = mn.load_results(tmp_path / "results.parquet").filter(metric="fertility")
-    means = dict(results.group_by("tokenizer").agg(pl.col("value").mean()).rows())
-    regex = summary.filter(variant="regex-gpt2").row(0, named=True)
-    assert regex["difference"] == pytest.approx(
-        means["regex-gpt2"] - means["stage-1-only"], abs=1e-4
-    )
-    assert regex["low"] < regex["difference"] < regex["high"]
-    assert mn.load(tmp_path / "trained" / "vocabulary-x1.25").vocab_size == 875
-
-
-@pytest.fixture(scope="module")
-def ran(data, tmp_path_factory):
-    """The notebooks that load torch or start other programs, on one kernel."""
-    out = tmp_path_factory.mktemp("sets")
-    byte_tokenizer().save(out / "bytes")
-    saved_model(out / "old", "gpt2", tied=True)
+def parameters(data, out):
+    """For each notebook outside `learn/`. One that is missing here fails every test."""
     shared = {"data": str(data), "languages": "en,hi", "documents": 5, "megabytes": 0.02}
     sizes = [MICRO | {"megabytes": 0.004, "width": width} for width in (16, 32)]
-    parameters = {
+    writing = {
+        "recipe": {"data": str(data), "vocab_size": 900, "mix": "temperature"},
+        "train": {"data": str(data), "vocab_size": 500, "reading": {"languages": ["hi"]}},
+        "ablations": {"data": str(data), "vocab_size": 700, "megabytes": 0.03},
+        "benchmark": {"algorithms": "morpheme_bpe, entropy_patches", "vocab_size": 600}
+        | {"pretokenizer": "whitespace", "megabytes": 0.2},
         "proxy_lm": shared
         | {"tokenizers": "mutant,bpe_frequency+dropout", "presets": sizes, "seeds": 2}
         | {"vocab_size": 500},
@@ -87,18 +52,88 @@ def ran(data, tmp_path_factory):
         | {"tokenizer": str(out / "bytes"), "gigabytes": 0.001, "large_vocab_size": 600}
         | {"limits": "2"},
     }
+    return {
+        **{
+            name: given | {"out": str(out / name.replace("_", "-"))}
+            for name, given in writing.items()
+        },
+        "corpus": {"data": str(data)},
+        "playground": {"corpus": str(data / "test"), "rivals": []},
+        # The overview comes last, so that it finds what the others wrote.
+        **{name: {"folder": str(out)} for name in ("language", "tokenizer", "overview")},
+    }
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["today", "released"])
+def outcomes(request, data, tmp_path_factory):
+    out = shutil.copytree(RELEASE / "report", tmp_path_factory.mktemp("runs") / "report")
+    byte_tokenizer().save(out / "bytes")
+    saved_model(out / "old", "gpt2", tied=True)
+    given = parameters(data, out)
+    paths = notebook("any", request.param).parent.glob("*.ipynb")
     jobs = [
-        execute.Job(
-            bundled("notebooks", f"{name}.ipynb"),
-            given | {"out": str(out / name.replace("_", "-"))},
-        )
-        for name, given in parameters.items()
+        Job(path, given[path.stem]) for path in sorted(paths, key=lambda p: [*given].index(p.stem))
     ]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(execute, "MAX_KERNELS", 1)
-        failures = [outcome.failure for _, outcome in execute.run_notebooks(jobs, out)]
-    assert failures == [None] * len(jobs)
-    return out
+    found = on_one_kernel(jobs, out)
+    assert {name: o.failure for name, o in found.items() if o.failure} == {}
+    return out, {name: json.dumps(shown(o), ensure_ascii=False) for name, o in found.items()}
+
+
+@pytest.fixture
+def ran(outcomes):
+    return outcomes[0]
+
+
+@pytest.fixture
+def outputs(outcomes):
+    return outcomes[1]
+
+
+def test_corpus(data, outputs):
+    assert "&lt;p&gt;नमस्ते&lt;/p&gt;" in outputs["corpus"] and "<p>नमस्ते" not in outputs["corpus"]
+    survey = Survey(data)
+    assert survey.overlap.filter(pl.col("trained_on") > 0).rows() == [("test", "hin_Deva", 20, 1)]
+    assert survey.scripts.filter(language="tel_Telu")["script"][0] == "Telugu"
+
+
+def test_recipe_saves_what_its_file_reproduces(data, ran, tmp_path):
+    recipe = ran / "recipe" / "recipe.toml"
+    assert main(["train", str(data), "--recipe", str(recipe), "--out", str(tmp_path)]) == 0
+    for path in tmp_path.iterdir():
+        assert path.read_bytes() == (ran / "recipe" / path.name).read_bytes()
+
+
+def test_ablations(data, ran, outputs):
+    def fertility(name):
+        """By the library and `str.split`, with no code of ours."""
+        path = ran / "ablations" / "trained" / name / "tokenizer.json"
+        encode = tokenizers.Tokenizer.from_file(str(path)).encode
+        texts = [p.read_text(encoding="utf-8").split("\n") for p in (data / "test").iterdir()]
+        return fmean(
+            sum(len(encode(line)) for line in lines) / sum(len(line.split()) for line in lines)
+            for lines in texts
+        )
+
+    summary = pl.read_csv(ran / "ablations" / "summary.csv")
+    assert summary["ablation"].n_unique() == 8 and "3.890" in outputs["ablations"]
+    for row in summary.filter(pl.col("variant").is_in(["regex-gpt2", "transition-60"])).rows(
+        named=True
+    ):
+        expected = fertility(row["variant"]) - fertility(row["reference"])
+        assert row["difference"] == pytest.approx(expected, abs=1e-4)
+        assert row["low"] < expected < row["high"]
+    assert summary.filter(variant="vocabulary-x1.25")["vocab_size"].item() == 875
+
+
+def test_benchmark(ran, outputs):
+    assert "model-labelled" in outputs["benchmark"]
+    assert outputs["benchmark"].count("vnd.vegalite") == 3
+    results = mn.load_results(ran / "benchmark" / "results.parquet")
+    assert {"bytes_per_token", "morph_f1", "identifier_f1"} <= set(results["metric"])
+    assert set(results["tokenizer"]) == {"morpheme_bpe", "entropy_patches"}
+    stored = mn.load(ran / "benchmark" / "trained" / "morpheme_bpe").recipe
+    assert (stored["settings"]["pretokenizer"], stored["vocab_size_reached"]) == ("whitespace", 600)
+    assert "model-labelled" in stored["lexicon"]["name"]
 
 
 def test_proxy_lm(ran):
@@ -132,20 +167,17 @@ def test_speed(ran):
     assert pl.read_csv(ran / "speed" / "sampling.csv")["difference"].item() == 0
 
 
-def test_the_dashboard_finds_these_sets(ran):
-    board = Dashboard(ran, None, "your")
-    assert [found.kind for found in board.sets.values()] == [
-        "proxy-lm",
-        "swap",
-        "replacement",
-        "inference",
-    ]
-    assert board.findings().data.count("<li>") == 3 + 1 + 2 + 1
-    assert board.result_sets().data.count("not yet run") == 2
+def test_the_dashboard_shows_these_runs(ran, outputs):
+    kinds = [run.kind for run in mn.reports.load_runs(ran)]
+    assert kinds == ["report", "benchmark", "proxy-lm", "swap", "replacement", "inference"]
+    assert (
+        "not run" not in outputs["overview"].lower() and "has no vocabulary" in outputs["overview"]
+    )
+    bits = mn.load_results(ran / "proxy-lm" / "results.parquet")
+    bits = bits.filter(metric="bpb", language="overall", tokenizer="mutant")
+    assert f">{bits['value'][:2].mean():.3f}<" in outputs["overview"]  # two seeds of the first size
 
 
-def test_every_notebook_is_run_by_some_test_and_has_no_outputs():
-    tests = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("test_*.py"))
+def test_notebooks_are_committed_without_outputs():
     for path in bundled("notebooks").rglob("*.ipynb"):
         assert not any(cell.get("outputs") for cell in json.loads(path.read_bytes())["cells"])
-        assert path.parent.name == "learn" or f'"{path.stem}' in tests

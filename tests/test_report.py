@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import re
 import shutil
@@ -6,17 +7,19 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from html import unescape
 
 import nbformat
 import papermill
 import polars as pl
 import pytest
-from samples import byte_tokenizer
+from notebook_runs import edited, write_lines
+from polars.testing import assert_frame_equal
+from samples import byte_tokenizer, values
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.metrics.catalogue import METRICS
 from mutant_nb.reports.pages import Page
 from mutant_nb.runtime.files import bundled
 
@@ -34,9 +37,7 @@ def first(tmp_path_factory):
         "parallel/set/hi.txt": ["यह एक वाक्य है।", "भारत एक देश है।", "नमस्ते"],
         "parallel/set/en.txt": ["This is a sentence.", "India is a country.", "Hello"],
     }
-    for name, lines in files.items():
-        (root / "data" / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / "data" / name).write_text("\n".join(lines), encoding="utf-8")
+    write_lines(root / "data", files)
     byte_tokenizer(HOSTILE).save(root / "rival")
     assert report(root) == 0
     return root
@@ -68,7 +69,7 @@ def changed_by(root, *more):
 def test_pages_link_up_and_need_no_network(first):
     out = first / "out {a}"
     pages = list(out.rglob("*.html"))
-    assert len(pages) == len(list(out.glob("executed/*.ipynb"))) == 2 + 2 + 3
+    assert len(pages) == len(list(out.glob("executed/*.ipynb"))) == 2 + 2 + 4 + 1
     assert sorted(path.name for path in first.iterdir()) == ["data", "out {a}", "rival"]
     for page in pages:
         html = page.read_text(encoding="utf-8")
@@ -77,58 +78,6 @@ def test_pages_link_up_and_need_no_network(first):
         assert set(pages) <= {(page.parent / link).resolve() for link in links}
         assert "<script>alert" not in html
     assert HOSTILE in unescape((out / "index.html").read_text(encoding="utf-8"))
-
-
-def test_the_dashboard_in_a_browser_with_no_network(first, browser):
-    page, problems = browser.new_context(offline=True).new_page(), []
-    page.on("console", lambda line: line.type == "error" and problems.append(line.text))
-    for event in ("pageerror", "requestfailed", "dialog"):
-        page.on(event, problems.append)
-    page.goto((first / "out {a}" / "index.html").as_uri())
-    assert "not yet run" in page.inner_text("main") and HOSTILE in page.inner_text("main")
-    links = page.eval_on_selector_all("nav a[href$='.html']", "all => all.map(a => a.href)")
-    assert len(links) == 7
-    for link in sorted(links, key=lambda link: link.endswith("reference.html")):
-        page.evaluate("link => [...document.links].find(a => a.href == link).click()", link)
-        page.wait_for_url(lambda url, link=link: url == link)
-        page.wait_for_function(
-            "document.querySelector('.chart') && [...document.querySelectorAll('.chart')]"
-            ".every(chart => chart.querySelector('.role-mark > [aria-label]'))"
-        )
-
-    assert "not from your text" in page.inner_text("main")
-    board = page.locator("table.sortable").nth(1)
-
-    def column(index):
-        cells = board.locator(f"tbody td:nth-child({index})")
-        return cells.evaluate_all("all => all.map(cell => +cell.dataset.value)")
-
-    before = column(4)
-    board.get_by_text("Bytes per token").click()
-    assert column(4) == sorted(before) != before and len(before) >= 14
-    board.get_by_text("Bytes per token").click()
-    assert column(4) == sorted(before, reverse=True)
-
-    chart = page.locator(".chart").first
-
-    def across(name):
-        return chart.locator(
-            f".mark-symbol.role-mark [aria-label*='tokenizer: {name};']"
-        ).bounding_box()["x"]
-
-    for metric in ("fertility", "bytes_per_token"):  # GPT-2 is far behind on both
-        chart.locator("select").first.select_option(metric)
-        chart.get_by_text(METRICS[metric].title + " (").first.wait_for()
-        assert across("gpt2") < across("llama4")
-    for title, start in {
-        "CSV": "rank,tokenizer",
-        "Markdown": "| rank |",
-        "LaTeX": "\\begin",
-    }.items():
-        with page.expect_download() as download:
-            page.get_by_role("link", name=title, exact=True).first.click()
-        assert download.value.path().read_text(encoding="utf-8").startswith(start)
-    assert not problems
 
 
 def test_the_table_and_the_findings_are_what_evaluate_gives(first):
@@ -141,11 +90,14 @@ def test_the_table_and_the_findings_are_what_evaluate_gives(first):
     )
     keys = ["tokenizer", "language", "metric", "value", "low", "high"]
     own = ~pl.col("metric").str.starts_with("nsl")
-    assert stored.filter(own).select(keys).equals(direct.filter(own).select(keys))
+    assert_frame_equal(stored.filter(own).select(keys), direct.filter(own).select(keys))
     value = direct.filter(tokenizer="mutant", language="hin_Deva", metric="fertility")["value"][0]
     page = (out / "languages" / "hin_Deva.html").read_text(encoding="utf-8")
-    assert f"mutant needs the fewest tokens: {value:.2f} a word" in page
-    assert f">{value:.3f}</td>" in page  # from the notebook's own Polars
+    assert f"Tokens per word, on 3 documents of set: mutant has {value:.3f}" in page
+    five = {"fertility", "nsl", "renyi_efficiency", "morph_f1", "identifier_f1"}
+    everything = mn.load_results(out / "results.parquet")
+    assert five <= set(everything["metric"])
+    assert {"starter (model-labelled)", "starter code"} < set(everything["dataset"])
 
 
 def test_a_rerun_does_only_what_changed(root):
@@ -155,7 +107,10 @@ def test_a_rerun_does_only_what_changed(root):
     assert {"hin_Deva.html", "results.csv", "tokenizer-mutant.ipynb"} <= changed
     assert not {"tokenizer.json", "language-eng_Latn.ipynb"} & changed
     changed_by(root, "--language", "hi")
-    assert [p.name for p in (root / "out {a}" / "languages").iterdir()] == ["hin_Deva.html"]
+    assert sorted(p.name for p in (root / "out {a}" / "languages").iterdir()) == [
+        "code.html",
+        "hin_Deva.html",
+    ]
 
 
 def test_an_algorithm_can_be_the_baseline(root):
@@ -165,11 +120,69 @@ def test_an_algorithm_can_be_the_baseline(root):
 
 
 def with_cell(root, source):
-    notebook = nbformat.read(bundled("notebooks", "language.ipynb"), as_version=4)
-    notebook.cells.append(nbformat.v4.new_code_cell(source))
-    (root / "mine").mkdir(exist_ok=True)
-    nbformat.write(notebook, root / "mine" / "language.ipynb")
-    return "--notebooks", str(root / "mine")
+    return "--notebooks", str(edited("language", root / "mine", more=source))
+
+
+def test_an_edit_to_the_definitions_reaches_the_table_and_the_dashboard(root):
+    line = '"words_per_token": Metric("Words per token", "higher", words, tokens),\n'
+    changes = [("renyi_order = 2.5", "renyi_order = 3"), ('"nsl": M', f'{line}    "nsl": M')]
+    assert report(root, "--notebooks", edited("language", root / "mine", *changes)) == 0
+    out, hindi = (
+        root / "out {a}",
+        (root / "data/parallel/set/hi.txt").read_text("utf-8").split("\n"),
+    )
+    results = mn.load_results(out / "results.parquet").filter(tokenizer=HOSTILE)
+    # The rival has a token for each byte.
+    data = "".join(hindi).encode()
+    entropy = math.log2(sum((n / len(data)) ** 3 for n in Counter(data).values())) / (1 - 3)
+    found = values(results, language="hin_Deva", dataset="set")
+    assert found["renyi_efficiency"] == pytest.approx(entropy / 8)
+    assert found["words_per_token"] == pytest.approx(9 / len(data))
+    assert results.filter(metric="words_per_token", language="hin_Deva")["low"].item() > 0
+    page = (out / "index.html").read_text(encoding="utf-8")
+    board = page[page.index('class="sortable"') : page.index("Export:")]
+    for metric in ("renyi_efficiency", "words_per_token"):
+        mean = results.filter(pl.col("language") != "eng_Latn", metric=metric)["value"].mean()
+        assert f">{mean:.3f}\n" in board
+    assert "Words per token" in board and "Σ words / Σ tokens" in page and ".pow(3)" in page
+    assert "Words per token" in (out / "languages" / "hin_Deva.html").read_text(encoding="utf-8")
+
+
+def test_edits_to_training_and_averaging_reach_the_dashboard(root):
+    edited("train", root / "mine", ("algorithm, vocab_size,", "algorithm, 300,"))
+    edited("tokenizer", root / "mine", ('pl.col("value").mean(),', 'pl.col("value").max() + 700,'))
+    assert report(root, "--notebooks", root / "mine") == 0
+    assert mn.load(root / "out {a}" / "trained" / "mutant").vocab_size == 300
+    assert ">701.000\n" in (root / "out {a}" / "index.html").read_text(encoding="utf-8")  # its NSL
+
+
+def test_a_notebook_with_a_new_name_is_run_and_linked(root):
+    (root / "mine").mkdir()
+    sources = {
+        "index": ["print('once')"],
+        "each": ["folder = language = ''", "print(language, 'of', folder)"],
+    }
+    for name, code in sources.items():
+        cells = list(map(nbformat.v4.new_code_cell, code))
+        cells[0].metadata.tags = ["parameters"] * (name == "each")
+        mine = nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}})
+        nbformat.write(mine, root / "mine" / f"{name}.ipynb")
+    assert report(root, "--notebooks", root / "mine") == 0
+    out = root / "out {a}"
+    links = re.findall(r'href="(more/[^"]+)"', (out / "index.html").read_text(encoding="utf-8"))
+    pages = "".join((out / link).read_text(encoding="utf-8") for link in links)
+    assert len(links) == 1 + 4 and "<pre>once" in pages and "<pre>hin_Deva of .." in pages
+    assert report(root) == 0 and not any((out / "more").iterdir())
+
+
+def test_a_broken_definition_is_named_and_leaves_no_stale_figures(root, capsys):
+    mine = edited(
+        "language", root / "mine", ('"lower", tokens, words', '"lower", tokens, pl.col("wrods")')
+    )
+    assert report(root, "--notebooks", mine) == 1
+    assert "Did you mean 'words'" in capsys.readouterr().err
+    page = (root / "out {a}" / "index.html").read_text(encoding="utf-8")
+    assert "No language was scored" in page and "Leaderboard" not in page
 
 
 def test_one_failure_is_named_and_leaves_the_rest(root, capsys):
@@ -182,7 +195,7 @@ def test_one_failure_is_named_and_leaves_the_rest(root, capsys):
     assert "my cause" in (out / "index.html").read_text(encoding="utf-8")
     assert "other metrics" in (out / "languages" / "eng_Latn.html").read_text(encoding="utf-8")
     assert report(root, *mine) == 1
-    assert "Ran 1 notebooks" in capsys.readouterr().out
+    assert "Ran 1 notebook;" in capsys.readouterr().out
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")

@@ -76,7 +76,7 @@ def trade_off(results: pl.DataFrame, x: str | None = None, y: str | None = None)
         opacity=alt.when("datum.note").then(alt.value(0.25)).otherwise(alt.value(0.9)),
         tooltip=["tokenizer:N", *(alt.Tooltip(f"{s}:Q", format=".3f") for s in "xy"), "note:N"],
     )
-    lines = placed.mark_rule(x2=edge, y2=row, opacity=0.3)
+    lines = placed.mark_rule(opacity=0.3).encode(x2=alt.value(edge), y2=alt.value(row))
     names = base.mark_text(x=edge, y=row, dx=4, align="left").encode(text="tokenizer:N")
     rule = base.transform_filter("!datum.note").mark_rule(strokeDash=[4, 4], color="#888888")
     medians = (

@@ -25,11 +25,11 @@ def check_parameters(*names: str) -> None:
     shell = get_ipython()
     for declared, injected in pairwise(shell.user_ns["In"] if shell else []):
         if injected.startswith("# Parameters\n") and (names or declared):
-            for name in _assigned(injected):
-                check_name("notebook parameter", name, names or _assigned(declared))
+            for name in assigned(injected):
+                check_name("notebook parameter", name, names or assigned(declared))
 
 
-def _assigned(cell: str) -> list[str]:
+def assigned(cell: str) -> list[str]:
     nodes = ast.walk(ast.parse(cell))
     return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
 

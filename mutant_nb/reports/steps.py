@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mutant_nb.reports.execute import Job, Kernels
+from mutant_nb.reports.notebook import assigned
 from mutant_nb.reports.pages import Page
 from mutant_nb.runtime.files import digest, write_file
 
@@ -90,4 +91,6 @@ def read_notebook(path: Path) -> dict[str, Any]:
 def declared_parameters(path: Path) -> set[str]:
     cells = read_notebook(path)["cells"]
     sources = ("".join(c["source"]) for c in cells if "parameters" in c["metadata"].get("tags", ()))
-    return set(re.findall(r"^(\w+) *[:=]", "\n".join(sources), re.MULTILINE))
+    with contextlib.suppress(SyntaxError):  # running the notebook will say where
+        return set(assigned("\n".join(sources)))
+    return set()

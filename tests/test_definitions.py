@@ -1,0 +1,145 @@
+"""Counts, the one definition of each metric, and metrics of the user's own."""
+
+import json
+import re
+from pathlib import Path
+
+import polars as pl
+import pytest
+import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
+from notebook_runs import notebook
+from polars.testing import assert_frame_equal
+from samples import ANY_TEXT, byte_tokenizer, values
+
+import mutant_nb as mn
+from mutant_nb.metrics import averages, definitions
+from mutant_nb.metrics.catalogue import METRICS
+
+BYTES, MERGED = byte_tokenizer(), byte_tokenizer("merged", ("a", "b"))
+TEXT = {"en": ["ab ab", "abc", "c c c"], "fr": ["ab", "cc cc", "ab ab ab"]}
+tokens, words = pl.col("tokens"), pl.col("words")
+OWN = {"words_per_token": mn.Metric("Words | token", "higher", words, tokens)}
+
+
+def cells(name):
+    found = json.loads(notebook(name).read_bytes())["cells"]
+    return {tag: "".join(c["source"]) for c in found for tag in c["metadata"].get("tags", ())}
+
+
+@pytest.mark.parametrize(("module", "name"), [(definitions, "language"), (averages, "tokenizer")])
+def test_the_cells_hold_the_packages_source(module, name):
+    head, *blocks = re.split(r"(?m)^# %% (.*)\n", Path(module.__file__).read_text("utf-8"))
+    assert blocks and "=" not in head and "def " not in head
+    for tag, code in zip(blocks[::2], blocks[1::2], strict=True):
+        assert cells(name)[tag] == code.strip(), "Run .ci/sync-cells."
+
+
+def test_a_ratio_over_no_tokens_is_null_in_the_cell_too():
+    empty = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0}, []))
+    scope = {"pl": pl, "Metric": mn.Metric}
+    for tag in ("five-metrics", "other-metrics", "measure"):
+        exec(cells("language")[tag], scope)
+    found = values(scope["measure"](mn.tally(empty, {"hi": ["भारत"]}).documents, scope["metrics"]))
+    assert (found["tokens"], found["bytes_per_token"]) == (0, None)
+
+
+def test_tally_by_hand(tmp_path):
+    (tmp_path / "en.tsv").write_text("abc\tab+c\ncab\tca+b")
+    tests = [mn.read_corpus(TEXT), mn.read_morphology(tmp_path / "en.tsv")]
+    counts = mn.tally([MERGED], tests, baseline=BYTES)
+    french = counts.documents.filter(language="fra_Latn")
+    columns = ["document", "bytes", "words", "tokens", "baseline_tokens", "english_tokens"]
+    assert french[columns].rows() == [(0, 2, 1, 1, 2, 3), (1, 5, 2, 5, 5, 2), (2, 8, 3, 5, 8, 5)]
+    used = counts.tokens.filter(language="fra_Latn").join(MERGED.vocabulary, "id")
+    assert dict(used["bytes", "count"].rows()) == {b"ab": 4, b"c": 4, b" ": 3}
+    assert counts.boundaries["word", "cuts", "gold_cuts", "hits"].rows() == [
+        ("abc", 1, 1, 1),
+        ("cab", 1, 1, 0),
+    ]
+    assert set(counts.documents["tokenizer"]) == {"merged"}
+
+
+def test_a_users_metric_gets_everything(tmp_path):
+    results = mn.evaluate([BYTES, MERGED], TEXT, metrics=["fertility", OWN])
+    row = results.filter(tokenizer="merged", language="eng_Latn").row(1, named=True)
+    assert (row["metric"], row["value"]) == ("words_per_token", 6 / 10)
+    assert 1 / 2 <= row["low"] < row["high"] <= 2 / 3  # the least and most of one document
+    mn.save_results(results, tmp_path / "r.csv")
+    stored = mn.load_results(tmp_path / "r.csv")
+    assert mn.leaderboard(stored, "words_per_token")["tokenizer"].to_list() == ["merged", "bytes"]
+    for chart in (mn.charts.by_language, mn.charts.by_tokenizer, mn.charts.heatmap):
+        assert "Words | token" in chart(stored, "words_per_token").to_json()
+    assert "Words | token (higher is better)" in mn.charts.trade_off(stored).to_json()
+    longer = {"en": TEXT["en"] * 20}
+    compared = mn.compare(BYTES, MERGED, longer, metrics=OWN)
+    assert compared["difference", "winner"].row(0) == (pytest.approx(6 / 13 - 6 / 10), "merged")
+    assert "higher is better" in mn.charts.differences(compared, "words_per_token").to_json()
+
+
+def test_each_definition_has_a_signature_of_its_own():
+    def signature(metric):
+        return mn.evaluate(BYTES, {"en": ["a"]}, metrics={"fertility": metric})["signature"].item()
+
+    usual = mn.evaluate(BYTES, {"en": ["a"]}, metrics="fertility")["signature"].item()
+    tops = [tokens, tokens + 1, (tokens / 3).round(1), (tokens / 3).round(2)]
+    found = [signature(mn.Metric("Tokens per word", "lower", top, words)) for top in tops]
+    assert found[0] == usual and len(set(found)) == 4
+
+
+def test_statistics_and_constants():
+    own = {
+        "longest": mn.Metric("Longest", "lower", statistic=tokens.max()),
+        "mean": mn.Metric("Tokens per document", "lower", tokens, pl.lit(1)),
+        "top": mn.Metric("Top", "lower", statistic=pl.col("count").max() / pl.col("count").sum()),
+    }
+    results = mn.evaluate(MERGED, {"en": TEXT["en"]}, metrics=own)
+    assert values(results) == {"longest": 5, "mean": 10 / 3, "top": 4 / 10}
+    assert results["low"].is_null().to_list() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "message"),
+    [
+        ({"x": mn.Metric("X", "lower", pl.col("wrods"))}, "Did you mean 'words'"),
+        ({"x": mn.Metric("X", "lower", tokens.sum(), words)}, "Leave out .sum"),
+        ({"x": mn.Metric("X", "lower", tokens, pl.col("count"))}, "two tables"),
+        ({"x": mn.Metric("X", "lower")}, "reads a column"),
+        ({"x": tokens}, "mn.Metric"),
+        (OWN["words_per_token"], "mn.Metric"),
+    ],
+)
+def test_a_faulty_metric_is_named(metrics, message):
+    with pytest.raises(mn.InputError, match=message):
+        mn.evaluate(BYTES, TEXT, metrics=metrics)
+
+
+def test_formulas_are_written_from_the_expressions():
+    assert METRICS["fertility"].formula == "Σ tokens / Σ words"
+    assert (
+        mn.Metric("X", "lower", (tokens - 1) * 2, words).formula == "Σ ((tokens - 1) * 2) / Σ words"
+    )
+    assert ".pow(2.5)" in METRICS["renyi_efficiency"].formula
+
+
+def test_several_tests_score_as_each_alone():
+    tests = [mn.read_corpus(TEXT), mn.read_morphology()]
+    apart = pl.concat(mn.evaluate(MERGED, test) for test in tests)
+    assert_frame_equal(mn.evaluate(MERGED, tests), apart)
+
+
+@given(st.lists(ANY_TEXT, max_size=5))
+def test_encode_batch_gives_the_librarys_ids(trained, texts):
+    for tokenizer in (trained["mutant"], trained["unigram_lm"]):
+        library = tokenizers.Tokenizer.from_buffer(tokenizer.segmenter.files()["tokenizer.json"])
+        ids = tokenizer.encode_batch(texts)
+        assert ids.dtype == pl.List(pl.Int64)
+        assert ids.to_list() == [library.encode(text).ids for text in texts]
+
+
+def test_vocabulary(trained):
+    assert MERGED.vocabulary.row(256) == (256, b"ab", False)
+    for name, expected in {"mutant": [], "unigram_lm": [b""]}.items():
+        special = trained[name].vocabulary.filter("special")["bytes"].to_list()
+        assert special == [*expected, b"<|end_of_text|>", b"<s>"]

@@ -1,0 +1,278 @@
+"""Reports as a reader sees them, in a browser with no network."""
+
+import csv
+import io
+import random
+import re
+import shutil
+import subprocess
+from itertools import combinations
+from statistics import fmean
+
+import nbformat
+import papermill
+import polars as pl
+import pytest
+from notebook_runs import write_lines
+from samples import byte_tokenizer
+
+import mutant_nb as mn
+from mutant_nb.cli import main
+from mutant_nb.training.scores import SCORES
+
+HOSTILE = "<script>alert(1)</script>_&%#भारत"
+RIVAL = byte_tokenizer(HOSTILE, ("a", "b"), ("ab", "ab"), ("Ġ", "abab"), ("Ġ", "ab"))
+
+
+def lines(parts, gap, count, seed):
+    draw = random.Random(seed)
+    words = lambda: "".join(draw.choices(parts, k=draw.randint(1, 3)))  # noqa: E731
+    return [gap.join(words() for _ in range(draw.randint(6, 12))) for _ in range(count)]
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    """French is tested on parallel text that suits the rival, Thai on held-out text, Tamil on one
+    line, and German without being trained on."""
+    root = tmp_path_factory.mktemp("pages")
+    files = {
+        "train/fr.txt": lines(["le", "mon", "de", "ra"], " ", 200, 0),
+        "train/th.txt": lines(["กา", "ขน", "มา", "รถ"], "", 300, 1),
+        "train/ta.txt": lines(["கா", "மல", "ரம்"], " ", 100, 2),
+        "train/en.txt": lines(["the", "in", "or"], " ", 100, 3),
+        "test/ta.txt": ["காரம் மலகா"],
+        "parallel/set/fr.txt": lines(["ab", "abab"], " ", 20, 4),
+        "parallel/set/en.txt": lines(["the", "on"], " ", 20, 5),
+        "parallel/set/de.txt": lines(["zu", "ab"], " ", 20, 6),
+    }
+    write_lines(root / "data", files)
+    RIVAL.save(root / "rival")
+    options = ["--data", root / "data", "--out", root / "out", "--vocab-size", 310]
+    assert (
+        main(["report", *map(str, [*options, "--tokenizer", "bpe_frequency", root / "rival"])]) == 0
+    )
+    return root
+
+
+@pytest.fixture
+def visit(root, browser):
+    problems = []
+
+    def open_page(name, width=1250):
+        size = {"width": width, "height": 800}
+        page = browser.new_context(offline=True, viewport=size).new_page()
+        page.on("console", lambda line: line.type == "error" and problems.append(line.text))
+        for event in ("pageerror", "requestfailed", "dialog"):
+            page.on(event, problems.append)
+        page.goto((root / "out" / name).as_uri())
+        page.wait_for_function("!document.querySelector('.chart:not(.drawn)')")
+        return page
+
+    yield open_page
+    assert not problems
+
+
+def every_page(root):
+    return [path.relative_to(root / "out") for path in sorted((root / "out").rglob("*.html"))]
+
+
+def stored(root, **keys):
+    return mn.load_results(root / "out" / "results.parquet").filter(**keys)
+
+
+def card(page, title):
+    return page.locator(".leader", has=page.get_by_text(title, exact=True)).first.inner_text()
+
+
+def test_every_page_draws_and_says_only_whole_sentences(root, visit):
+    for name in every_page(root):
+        page = visit(name)
+        charts = page.locator(".chart")
+        assert charts.count() and all(
+            c.locator(".role-mark > [aria-label]").count() for c in charts.all()
+        )
+        text = page.inner_text("main")
+        assert not re.search(r"(?<![\d.,])1 (language|document|token|pre-token|word)s\b", text), (
+            name
+        )
+        assert not re.search(r"not yet run|\bNone\b|\bnan\b|\bnull\b", text), name
+        assert "…" not in "".join(page.locator("main p, main table").all_inner_texts()), name
+        # Each heading has something under it besides its prose and its folded code.
+        for section in re.split(r"<h2>", page.inner_html("main"))[1:]:
+            assert re.search(r'<table|class="chart|class="leader|<p (style|class)', section), name
+
+
+def test_languages_of_every_test_set_are_on_the_dashboard(root, visit):
+    page = visit("index.html")
+    text = page.inner_text("main")
+    assert f"{HOSTILE} is best on average, and in 1 of 4 languages" in text
+    assert "bpe_frequency is best in English, Tamil, Thai." in text
+    assert re.search("not averaged.*: German", text) and re.search("one document.*: Tamil", text)
+    rows = stored(root, tokenizer="bpe_frequency", metric="nsl").remove(language="deu_Latn")
+    assert f"{fmean(rows['value']):.3f}" in card(page, "Tokens per baseline token")
+    bounds = page.locator("table.sortable tbody tr").first.locator("td div").all_inner_texts()
+    assert sum(bool(re.fullmatch(r"[\d.]+ to [\d.]+", found)) for found in bounds) == 7  # not Rényi
+
+
+def test_thai_is_counted_per_character_and_apart(root, visit):
+    page, rows = visit("index.html"), stored(root, tokenizer="bpe_frequency", metric="fertility")
+    spaced = rows.filter(pl.col("language").is_in(["fra_Latn", "eng_Latn", "tam_Taml"]))
+    assert f"{fmean(spaced['value']):.3f}" in card(page, "Tokens per word")
+    assert f"{rows.filter(language='tha_Thai')['value'].item():.3f}" in card(
+        page, "Tokens per character"
+    )
+    thai = visit("languages/tha_Thai.html").inner_text("main")
+    assert "Tokens per character" in thai and not re.search("per word|a word", thai)
+
+
+def test_one_verdict_everywhere(root, visit):
+    ours, data = root / "out" / "trained" / "bpe_frequency", root / "data"
+    french = mn.read_corpus(data / "parallel" / "set").select(["fr"])
+    gap = mn.compare(RIVAL, ours, french, metrics="fertility").row(0, named=True)
+    sentence = f"The lead is real ({gap['low']:+.3f} to {gap['high']:+.3f})."
+    assert sentence in visit("languages/fra_Latn.html").inner_text("main")
+    morphs = mn.read_morphology(languages=["en", "ta"])
+    gaps = [
+        mn.compare(*pair, morphs).row(-1, named=True) for pair in [(ours, RIVAL), (RIVAL, ours)]
+    ]
+    gap = max(gaps, key=lambda row: row["difference"])
+    verdict = "real" if gap["winner"] else "unresolved"
+    interval = f"{gap['difference']:+.3f} ({gap['low']:+.3f} to {gap['high']:+.3f})"
+    assert f"The lead is {verdict}: {interval}" in card(visit("index.html"), "Morph F1")
+    assert (
+        verdict
+        in visit("tokenizers/bpe_frequency.html")
+        .locator("tr", has_text="Morph F1")
+        .first.inner_text()
+    )
+
+
+def test_fairness_leaves_english_out_and_outside_tokenizers_in(root, visit):
+    page = visit("index.html")
+    for name, value in stored(root, metric="premium", language="fra_Latn")[
+        "tokenizer", "value"
+    ].rows():
+        assert f"{value:.3f}" in card(page, "Tokens per English token")
+        chart = page.locator(".chart", has_text="Mean premium in 1 language trained on")
+        assert name[:12] in chart.text_content() and f"{value:.3f}" in chart.text_content()
+
+
+def test_concepts_come_from_the_definitions(visit):
+    page = visit("index.html")
+    expected = {
+        "fertility": "Σ tokens / Σ words",
+        "bpb": "Σ bits / Σ bytes",
+        "mutant": "never across",
+    }
+    expected |= {name: score.function.__doc__ for name, score in SCORES.items()}
+    for name, formula in expected.items():
+        row = page.locator("tr", has=page.get_by_role("cell", name=name, exact=True)).last
+        assert formula in row.inner_text()
+
+
+def exported(page, board, title):
+    with page.expect_download() as download:
+        board.get_by_role("link", name=title, exact=True).click()
+    return download.value.path().read_text(encoding="utf-8")
+
+
+def test_exports_follow_the_screen(visit):
+    page = visit("reference.html")
+    board = page.locator(".board").nth(1)
+
+    def column(index):
+        return board.locator(f"tbody td:nth-child({index})").evaluate_all(
+            "all => all.map(c => c.dataset.value)"
+        )
+
+    before = list(map(float, column(5)))
+    board.get_by_text("Bytes per token").click()
+    assert list(map(float, column(5))) == sorted(before) != before and len(before) >= 14
+    heads = [
+        " ".join(t.replace("↕", "").replace("↑", "").split())
+        for t in board.locator("th").all_inner_texts()
+    ]
+    header, *rows = csv.reader(io.StringIO(exported(page, board, "CSV")))
+    assert [re.sub(r" \((.*)\)$", r" \1", name) for name in header[: len(heads)]] == heads
+    assert "languages of flores200" in header[3] and [row[1] for row in rows] == column(2)
+    markdown = [line.split(" | ") for line in exported(page, board, "Markdown").splitlines()]
+    assert len(markdown[0]) == len(heads)
+    assert [cells[1].replace("\\", "").split()[0] for cells in markdown[2:]] == column(2)
+    latex = exported(page, board, "LaTeX").replace(r"\_\allowbreak{}", "_")
+    assert re.findall(r"^.*? & \\raggedright (\w+)", latex, re.M)[1 : len(rows) + 1] == column(2)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX test: pdflatex is not on the PATH")
+def test_latex_compiles_and_fits_a_page(visit, tmp_path):
+    pages = [visit(name) for name in ("index.html", "reference.html")]
+    tables = [
+        exported(page, board, "LaTeX") for page in pages for board in page.locator(".board").all()
+    ]
+    source = "\\documentclass{article}\\begin{document}\n" + "".join(tables) + "\\end{document}"
+    (tmp_path / "a.tex").write_text(source, encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "a.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert run.returncode == 0 and "Overfull" not in run.stdout, run.stdout
+
+
+def test_the_reference_page_has_one_figure_for_one_thing(root, visit):
+    page = visit("reference.html")
+    link = page.get_by_role("link", name="Results table (CSV)").get_attribute("href")
+    table = mn.load_results(root / "out" / link)
+    assert "llama4" in table["tokenizer"] and HOSTILE not in table["tokenizer"]
+    text = page.inner_text("main")
+    for run, metric, name in [
+        ("proxy-lm", "bpb", "unigram_lm"),
+        ("replacement/inference", "bytes_per_second", "llama4"),
+    ]:
+        rows = table.filter(run=run, metric=metric, tokenizer=name)
+        assert f"{rows.filter(language='overall')['value'].mean():.3f}" in text
+        assert f"{rows.remove(language='overall')['value'].mean():.3f}" not in text
+
+
+def test_the_map_follows_its_menus_and_no_names_overlap(visit):
+    maps = visit("reference.html").locator(".chart:has(select)").all()
+    for title in ("Tokens per word", "Bytes per token"):  # GPT-2 is far behind on both
+        maps[0].locator("select").first.select_option(title)
+        maps[0].get_by_text(f"Across: {title}").wait_for()
+        points = (
+            f".mark-symbol.role-mark [aria-label*='tokenizer: {n}']" for n in ("gpt2", "llama4")
+        )
+        gpt2, llama4 = (maps[0].locator(point).bounding_box()["x"] for point in points)
+        assert gpt2 < llama4
+    for chart, least in zip(maps, (9, 14), strict=True):
+        boxes = [name.bounding_box() for name in chart.locator(".role-mark.mark-text text").all()]
+        assert len(boxes) >= least
+        assert all(abs(a["y"] - b["y"]) >= a["height"] for a, b in combinations(boxes, 2))
+
+
+def test_pages_fit_a_phone(root, visit):
+    cut = """chart => [...chart.querySelectorAll('svg text')].filter(text => {
+        const inner = text.getBoundingClientRect();
+        const outer = chart.querySelector('svg').getBoundingClientRect();
+        const seen = inner.width && getComputedStyle(text).opacity != 0;
+        return seen && (inner.left < outer.left - 2 || inner.right > outer.right + 2);
+    }).map(text => text.textContent)"""
+    for name in every_page(root):
+        page = visit(name, 390)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, name
+        for chart in page.locator(".chart").all():
+            assert int(chart.locator("svg").get_attribute("width")) <= 390, (
+                name
+            )  # not shrunk to fit
+            assert chart.evaluate(cut) == [], name
+        page.evaluate("scrollTo(0, document.body.scrollHeight)")
+        assert page.locator("nav summary").bounding_box()["y"] < 10
+    page.locator("nav summary").click()
+    page.get_by_role("link", name="Thai").click()
+    page.wait_for_url(re.compile("tha_Thai"))
+
+
+def test_a_chart_in_a_fresh_kernel_needs_no_network():
+    code = (
+        "import mutant_nb as mn\nmn.charts.by_language(mn.evaluate('mutant-indic', {'hi': ['क']}))"
+    )
+    cells, about = [nbformat.v4.new_code_cell(code)], {"language_info": {"name": "python"}}
+    fresh = nbformat.v4.new_notebook(cells=cells, metadata=about)
+    *_, output = papermill.execute_notebook(fresh, None, kernel_name="python3").cells[0].outputs
+    assert set(output.data) == {"application/vnd.vegalite.v5+json", "text/plain"}
