@@ -102,7 +102,7 @@ def test_english_is_left_out_of_its_own_premium():
     assert mn.leaderboard(found)["macro_premium"].item() == 2.5
 
 
-def test_the_profile_scales_toward_better_and_names_its_gaps():
+def test_the_profile_scales_toward_better_and_ranks_only_like_with_like():
     values = {"a": [1.0], "b": [2.0], "c": [5.0]}
     table = pl.concat(
         [
@@ -111,13 +111,14 @@ def test_the_profile_scales_toward_better_and_names_its_gaps():
             results({"lossy": [0.0]}, "premium", flagged=True),
         ]
     )
-    everyone = pl.DataFrame(mn.charts.profile(table).data.values, infer_schema_length=None)
-    assert set(everyone.filter(text="not ranked")["tokenizer"]) == {"elsewhere", "lossy"}
-    rows = everyone.filter(tokenizer="b")
-    scaled = {axis.split("|")[0]: value for axis, value in rows.select("axis", "scaled").rows()}
-    assert scaled["Morph F1"] == 0.25 and scaled["Tokens per English token"] == 0.75
-    gaps = rows.filter(text="not measured")["axis"]
-    assert len(gaps) == 4 and gaps.str.ends_with("not yet run").all()
+    rows = mn.charts.profile(table).data
+    assert set(rows.filter("grey")["tokenizer"]) == {"elsewhere", "lossy"}
+    scaled = dict(rows.filter(tokenizer="b")["title", "gain"].rows())
+    assert scaled == {"Morph F1": 0.25, "Tokens per English token": 0.75}
+    menus = mn.charts.trade_off(table, y="morph_f1").to_dict()["params"]
+    assert [menu["value"] for menu in menus] == ["Tokens per English token", "Morph F1"]
+    with pytest.raises(mn.InputError, match="hold no 'bpb'"):
+        mn.charts.trade_off(table, "bpb")
 
 
 def test_a_tokenizer_keeps_its_colour_across_sets():

@@ -71,7 +71,7 @@ def test_a_users_metric_gets_everything(tmp_path):
     assert mn.leaderboard(stored, "words_per_token")["tokenizer"].to_list() == ["merged", "bytes"]
     for chart in (mn.charts.by_language, mn.charts.by_tokenizer, mn.charts.heatmap):
         assert "Words | token" in chart(stored, "words_per_token").to_json()
-    assert "Words | token (higher is better)" in mn.charts.trade_off(stored).to_json()
+    assert "Words | token" in mn.charts.trade_off(stored).to_json()
     longer = {"en": TEXT["en"] * 20}
     compared = mn.compare(BYTES, MERGED, longer, metrics=OWN)
     assert compared["difference", "winner"].row(0) == (pytest.approx(6 / 13 - 6 / 10), "merged")

@@ -105,8 +105,9 @@ def test_every_page_draws_and_says_only_whole_sentences(root, visit):
 def test_languages_of_every_test_set_are_on_the_dashboard(root, visit):
     page = visit("index.html")
     text = page.inner_text("main")
-    assert f"{HOSTILE} is best on average, and in 1 of 4 languages" in text
-    assert "bpe_frequency is best in English, Tamil, Thai." in text
+    assert f"word, {HOSTILE} is best on average, and in 1 of 3 languages" in text
+    assert "bpe_frequency is best in English, Tamil." in text
+    assert "character, bpe_frequency is best on average, and in 1 of 1 language " in text
     assert re.search("not averaged.*: German", text) and re.search("one document.*: Tamil", text)
     rows = stored(root, tokenizer="bpe_frequency", metric="nsl").remove(language="deu_Latn")
     assert f"{fmean(rows['value']):.3f}" in card(page, "Tokens per baseline token")

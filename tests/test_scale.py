@@ -18,8 +18,8 @@ from twins import split
 
 import mutant_nb as mn
 from mutant_nb.cli import main
+from mutant_nb.compat.cells import Cells
 from mutant_nb.corpus import decoding, shards
-from mutant_nb.corpus.synthetic import write_synthetic
 from mutant_nb.metrics import documents
 from mutant_nb.runtime.parallel import on_scheduler
 from mutant_nb.tokenizer import assemble
@@ -228,7 +228,7 @@ def test_a_large_corpus_hears_of_the_faster_engine(small_text, monkeypatch):
 
 
 def test_synthetic_text_keeps_making_new_words_and_sentences(small_text, tmp_path):
-    write_synthetic(small_text, 2_000_000, tmp_path)
+    Cells("speed", "imports").names["write_synthetic"](small_text, 2_000_000, tmp_path)
     lines = mn.read_corpus(tmp_path).to_polars()["text"]
     assert lines.str.len_bytes().sum() == pytest.approx(2e6, rel=0.1)
     words = lines.str.split(" ").explode()

@@ -14,7 +14,7 @@ from mutant_nb.metrics.leaderboard import without_vocabulary
 from mutant_nb.reports import export
 from mutant_nb.reports.markup import cell_text, say
 from mutant_nb.reports.runs import Run
-from mutant_nb.results import OVERALL, signed, to_csv
+from mutant_nb.results import OVERALL, to_csv
 from mutant_nb.runtime.files import PathLike
 
 _COLUMNS = "fertility bytes_per_token premium renyi_efficiency morph_f1 identifier_f1".split()
@@ -32,7 +32,7 @@ def _gives(*tags: str) -> Callable[["Dashboard"], HTML]:
 
 
 class Dashboard:
-    heading, leaders, findings = _gives("setup", "headline"), _gives("leaders"), _gives("findings")
+    heading, leaders, findings = _gives("title", "headline"), _gives("leaders"), _gives("findings")
     result_sets = _gives("runs")
     leaderboards, premiums, concepts = map(_displays, ("leaderboard", "premiums", "concepts"))
     proxies, swap = _displays("proxies"), _displays("swap")
@@ -44,19 +44,13 @@ class Dashboard:
         self._slots = style.shared_slots(run.results["tokenizer"] for run in self.sets.values())
 
     def leaderboard(self, name: str = "report") -> pl.DataFrame:
-        ranked: dict[str, pl.DataFrame] = {
-            r.name: t for r, t in self._cells.names["ranked"].items()
-        }
-        check_name("report or benchmark", name, ranked)
-        rows = ranked[name].sort("unit", "rank", nulls_last=True, maintain_order=True)
-        parts = {
-            m: rows.filter(metric=m).unique("tokenizer", keep="first", maintain_order=True)
-            for m in _COLUMNS
-        }
-        board = next(iter(parts.values())).select("rank", "tokenizer", "note")
-        for metric, part in ((metric, part) for metric, part in parts.items() if part.height):
+        check_name("report or benchmark", name, [run.name for run in self._cells.names["ranked"]])
+        rows: pl.DataFrame = self._cells.names["ranked"][self.sets[name]]
+        rows = rows.unique(["tokenizer", "metric"], keep="first", maintain_order=True)
+        board = rows.filter(metric="fertility").select("rank", "tokenizer", "note")
+        for metric in (metric for metric in _COLUMNS if metric in rows["metric"]):
             named = {metric: "value", f"{metric}_low": "low", f"{metric}_high": "high"}
-            part = part.select("tokenizer", **named)
+            part = rows.filter(metric=metric).select("tokenizer", **named)
             board = board.join(part, "tokenizer", "left", maintain_order="left")
         return board.select(pl.exclude("note"), "note")
 
@@ -78,14 +72,12 @@ class Dashboard:
 
     def across(self, view: Callable[[pl.DataFrame], Any]) -> None:
         proxies = [run.results for run in self.sets.values() if run.kind == "proxy-lm"][:1]
-        mark = "proxy LM " + signed("preset") + " · tokenizers retrained"
         for run in self._cells.names["featured"]:
             same = pl.col("tokenizer").is_in(run.results["tokenizer"].to_list())
             parts = [averaged(run.results, run.trained_on)]
             parts.append(run.results.filter(pl.col("value").is_null(), metric="active_fraction"))
             for rows in (table.filter(same, metric="bpb", language=OVERALL) for table in proxies):
-                last = rows.filter(pl.col("dataset") == pl.col("dataset").last())
-                parts.append(last.with_columns(dataset=mark))
+                parts.append(rows.filter(dataset=pl.last("dataset")))
             with style.using_slots(self._slots):
                 display(say(label=run.title), view(pl.concat(parts, how="diagonal")))  # type: ignore[no-untyped-call]
 

@@ -2,7 +2,6 @@
 
 from mutant_nb.corpus.corpus import sample_evenly, sample_share
 from mutant_nb.corpus.scripts import scripts_of_language
-from mutant_nb.corpus.synthetic import write_synthetic
 from mutant_nb.errors import require
 from mutant_nb.experiments.inputs import (
     listed,

@@ -12,7 +12,6 @@ from mutant_nb.lm.presets import SWAPS, PresetLike, check_positive, choose_prese
 from mutant_nb.lm.pretrain import Run, held_out, runs_folder
 from mutant_nb.lm.proxy import seed_list
 from mutant_nb.metrics.counts import contestants
-from mutant_nb.metrics.seeds import smoothed
 from mutant_nb.results import OVERALL
 from mutant_nb.runtime.files import PathLike
 from mutant_nb.runtime.progress import progress
@@ -20,6 +19,7 @@ from mutant_nb.tokenizer.load import distinct_names, load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 EXPERIMENT = "swap"
+SMOOTHING = 21  # steps, in a centred mean
 
 
 def gpt2_swap(
@@ -70,7 +70,7 @@ def gpt2_swap(
 
 def equivalent_steps(curve: Sequence[float], target: float) -> int | None:
     """The first step at which the smoothed curve is down to the target; None if it never is."""
-    smooth = pl.DataFrame({"value": curve}).select(smoothed).to_series().to_numpy()
+    smooth = pl.Series(curve).rolling_mean(SMOOTHING, center=True, min_samples=1).to_numpy()
     reached = np.flatnonzero(smooth <= target)
     return int(reached[0]) + 1 if len(reached) else None
 

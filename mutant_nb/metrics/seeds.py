@@ -7,11 +7,7 @@ from mutant_nb.metrics.catalogue import metric_of
 from mutant_nb.results import OVERALL, select_metric, signed
 
 RESOLVED = 2  # standard errors
-SMOOTHING = 21  # steps
 _BASIS = signed("text").fill_null("") + signed("training").fill_null("")
-
-#: A training curve's `value` under a centred mean.
-smoothed = pl.col("value").rolling_mean(SMOOTHING, center=True, min_samples=1)
 
 
 def over_seeds(

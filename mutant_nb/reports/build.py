@@ -22,16 +22,8 @@ from mutant_nb.reports.runs import AVERAGES, MIXES, run_files, save_averages, sa
 from mutant_nb.reports.site import write_site
 from mutant_nb.reports.steps import Step, Steps, declared_parameters
 from mutant_nb.results import SCHEMA, save_results
-from mutant_nb.runtime import cache
-from mutant_nb.runtime.files import (
-    bundled,
-    check_folder,
-    digest,
-    file_name,
-    output_folder,
-    to_parquet,
-    update_file,
-)
+from mutant_nb.runtime import cache, files
+from mutant_nb.runtime.files import bundled, digest
 from mutant_nb.tokenizer.load import distinct_names, load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.reuse import TRAINING_CODE
@@ -42,13 +34,13 @@ _HERE = {"folder": ".."}
 
 def build_report(request: Request, pages: bool = True) -> Steps:
     """Without `pages`, only the training notebooks run, and the package's definitions score."""
-    check_folder(request.out)
+    files.check_folder(request.out)
     steps = Steps(request.out)
     with closing(Kernels(request.out / "executed")) as kernels:
         with collected_notices() as notices:
             sources, extras = _notebooks(request.notebooks)
             planned = plan(request)
-            (output_folder(request.out) / "executed").mkdir(exist_ok=True)
+            (files.output_folder(request.out) / "executed").mkdir(exist_ok=True)
             trained = _train(request, planned, sources["train"], steps, kernels)
             named = {t.name: t for t in distinct_names([*trained, *planned.rivals])}
             tokenizers = list(named.values())
@@ -129,16 +121,14 @@ def _score(report: StoredReport, source: Path | None, steps: Steps, kernels: Ker
             notebook = source if computes else bundled("notebooks", "language.ipynb")
             now.append(Step(page, notebook, parameters, inputs, path, "scores_file"))
         else:
-            update_file(path, to_parquet(score(report.counts(code))))
+            files.update_file(path, files.to_parquet(score(report.counts(code))))
             later += [Step(page, source, parameters, inputs)] if source else []
     steps.run(now, kernels, "Scoring each language")
     return later
 
 
 def _save_results(report: StoredReport) -> None:
-    place = pl.col("metric").replace_strict(
-        {n: i for i, n in enumerate(METRICS)}, default=len(METRICS)
-    )
+    place = pl.col("metric").replace_strict(list(METRICS), range(len(METRICS)), default=999)
     rows = report.scores.sort(pl.struct(*list(SCHEMA)[:3]).rle_id(), place, maintain_order=True)
     for name in ("results.csv", "results.parquet"):
         save_results(rows.select(*SCHEMA), report.folder / name)
@@ -158,7 +148,7 @@ def _average(
     results, tokenizers = digest((report.folder / "results.csv").read_bytes()), []
     for name in report.tokenizers["tokenizer"] if source else ():
         inputs = _shown(report, results, report.settings(name), report.trained_on)
-        path = report.folder / "details" / "averages" / f"{file_name(name)}.parquet"
+        path = report.folder / "details" / "averages" / f"{files.file_name(name)}.parquet"
         makes = (path, "averages_file") if computes else ()
         page, parameters = Page("tokenizer", name, name), _HERE | {"tokenizer": name}
         tokenizers.append(Step(page, source or Path(), parameters, inputs, *makes))
@@ -173,21 +163,20 @@ def _average(
 
 
 def _hashes(folder: Path) -> list[object]:
-    files = run_files(folder)
-    paths = [path.with_name(name) for path in files for name in (path.name, AVERAGES, MIXES)]
-    return [*files.values(), *(digest(path.read_bytes()) for path in paths if path.is_file())]
+    runs = run_files(folder)
+    paths = [path.with_name(name) for path in runs for name in (path.name, AVERAGES, MIXES)]
+    return [*runs.values(), *(digest(path.read_bytes()) for path in paths if path.is_file())]
 
 
 def _overviews(report: StoredReport, source: Path) -> list[Step]:
     own = _shown(report, report.summary["notices"], _hashes(report.folder))
     reference = [own[0], _hashes(bundled("reports", "reference"))]
-    page, usual = (
-        Page("overview", REFERENCE, "Reference results"),
-        bundled("notebooks", source.name),
-    )
+    usual = bundled("notebooks", "overview.ipynb")
     return [
         Step(Page("overview", "", "Dashboard"), source, _HERE, own),
-        Step(page, usual, {"reference": True}, reference),
+        Step(
+            Page("overview", REFERENCE, "Reference results"), usual, {"reference": True}, reference
+        ),
     ]
 
 
