@@ -1,4 +1,4 @@
-"""Keep a run as a reference result: `python reports/keep.py OUT report`, or `... benchmark-NAME`."""
+"""Keep a run for reference: `python reports/keep.py OUT report`, or `OUT benchmark-NAME`."""
 
 import shutil
 import sys
