@@ -49,7 +49,7 @@ def test_training_on_a_data_folder_leaves_its_test_text_out(tmp_path):
         ("train missing --out x --vocab_size 5", "Did you mean --vocab-size"),
         ("train missing --out x", "missing: no such file"),
         ("evaluate missing --tokenizer llama4 --out x.xlsx", ".csv or .parquet"),
-        ("report --notebooks missing", "holds no report notebook"),
+        ("report --notebooks missing", "holds no notebook"),
         ("report --vocab-size 100", "minimum is 256"),
         ("report --tokenizer mutant-indic --language hinid", "Did you mean 'hin"),
         ("report --tokenizer mutant-indic --data missing", "missing: no such file"),

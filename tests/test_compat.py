@@ -66,7 +66,7 @@ def test_a_stored_report_opens_whole(stored):
         assert_frame_equal(found.select(expected.columns), expected, check_row_order=False)
     board = mn.reports.open_dashboard(stored)
     assert board.sets["report"].results.equals(report.results)
-    assert board.export("csv").startswith("rank,tokenizer,fertility,")
+    assert board.export("csv").startswith("rank,tokenizer,fertility,fertility_low,")
     assert board.export("md").startswith("| rank | tokenizer |")
     assert "\\begin{tabular}" in board.export("tex")
 

@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 from samples import ANY_TEXT, byte_tokenizer, values
 
 import mutant_nb as mn
-from mutant_nb.metrics import averages, definitions
+from mutant_nb.metrics import averages, definitions, described, with_intervals
 from mutant_nb.metrics.catalogue import METRICS
 
 BYTES, MERGED = byte_tokenizer(), byte_tokenizer("merged", ("a", "b"))
@@ -92,11 +92,13 @@ def test_statistics_and_constants():
     own = {
         "longest": mn.Metric("Longest", "lower", statistic=tokens.max()),
         "mean": mn.Metric("Tokens per document", "lower", tokens, pl.lit(1)),
+        "same": mn.Metric("Tokens per document", "lower", tokens, pl.len()),
         "top": mn.Metric("Top", "lower", statistic=pl.col("count").max() / pl.col("count").sum()),
     }
     results = mn.evaluate(MERGED, {"en": TEXT["en"]}, metrics=own)
-    assert values(results) == {"longest": 5, "mean": 10 / 3, "top": 4 / 10}
-    assert results["low"].is_null().to_list() == [True, False, True]
+    assert values(results) == {"longest": 5, "mean": 10 / 3, "same": 10 / 3, "top": 4 / 10}
+    assert results["low"].is_null().to_list() == [True, False, False, True]
+    assert described(results)["title"].n_unique() == 4
 
 
 @pytest.mark.parametrize(
@@ -107,12 +109,25 @@ def test_statistics_and_constants():
         ({"x": mn.Metric("X", "lower", tokens, pl.col("count"))}, "two tables"),
         ({"x": mn.Metric("X", "lower")}, "reads a column"),
         ({"x": tokens}, "mn.Metric"),
+        ({"fertility": len}, "mn.Metric"),
+        ({"value": OWN["words_per_token"]}, "another name"),
+        ({"x": mn.Metric("X", "lower", statistic=tokens)}, "one number"),
         (OWN["words_per_token"], "mn.Metric"),
     ],
 )
 def test_a_faulty_metric_is_named(metrics, message):
     with pytest.raises(mn.InputError, match=message):
         mn.evaluate(BYTES, TEXT, metrics=metrics)
+
+
+def test_a_value_that_the_counts_do_not_give_loses_its_interval():
+    counts = mn.tally(MERGED, TEXT)
+    found = definitions.measure(counts.documents.remove(language="eng_Latn", document=0), OWN)
+    scores = with_intervals(found, counts, OWN)
+    edited = pl.col("signature").str.ends_with("edited:yes")
+    rows = scores.select("value", pl.col("low").is_null(), edited).rows()
+    assert rows == [(4 / 7, True, True), (6 / 11, False, False)]
+    assert averages.macro_average(scores)["low"].item() is None
 
 
 def test_formulas_are_written_from_the_expressions():

@@ -127,7 +127,7 @@ def test_everything_opens_as_a_data_folder(server, capsys):
     assert "flores licence" in shown and "wiki makers" in shown and "1 of unknown size" in shown
     assert folder == server.out == data_folder(None)
     data = open_data(None, None, ReadOptions())
-    assert not data.is_starter and [test.name for test in data.tests] == ["flores200"]
+    assert data.folder is not None and [test.name for test in data.tests] == ["flores200"]
     assert data.tests[0].parallel and data.tests[0].texts("hi")[0] == "एक नाव।"
     assert data.train.languages == ["eng_Latn", "hin_Deva"]
     morphs = mn.read_morphology(folder / "morph").to_polars()["morphs"].to_list()

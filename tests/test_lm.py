@@ -140,7 +140,7 @@ def test_short_text_and_seen_text_are_named(tmp_path):
     messages = " ".join(str(notice.message) for notice in caught)
     # Nine lines of 27 bytes, one minus sign and nine boundaries, against 6 × 8 × 16 tokens.
     assert "253 tokens and the run takes 768, so it repeats 3.0 times" in messages
-    assert "Left out 1 documents" in messages
+    assert "Left out 1 document " in messages
     assert results.filter(metric="train_bpb")["step"].to_list() == [1, 2, 3, 4, 5, 6]
 
 

@@ -12,7 +12,7 @@ from samples import MICRO, byte_tokenizer, saved_model
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.experiments import Survey
+from mutant_nb.reports import Survey
 from mutant_nb.reports.execute import Job
 from mutant_nb.runtime.files import bundled
 

@@ -108,7 +108,9 @@ def test_languages_of_every_test_set_are_on_the_dashboard(root, visit):
     assert f"word, {HOSTILE} is best on average, and in 1 of 3 languages" in text
     assert "bpe_frequency is best in English, Tamil." in text
     assert "character, bpe_frequency is best on average, and in 1 of 1 language " in text
-    assert re.search("not averaged.*: German", text) and re.search("one document.*: Tamil", text)
+    assert re.search("Left out of that average.*: German", text) and re.search(
+        "one document.*: Tamil", text
+    )
     rows = stored(root, tokenizer="bpe_frequency", metric="nsl").remove(language="deu_Latn")
     assert f"{fmean(rows['value']):.3f}" in card(page, "Tokens per baseline token")
     bounds = page.locator("table.sortable tbody tr").first.locator("td div").all_inner_texts()
@@ -130,7 +132,7 @@ def test_one_verdict_everywhere(root, visit):
     ours, data = root / "out" / "trained" / "bpe_frequency", root / "data"
     french = mn.read_corpus(data / "parallel" / "set").select(["fr"])
     gap = mn.compare(RIVAL, ours, french, metrics="fertility").row(0, named=True)
-    sentence = f"The lead is real ({gap['low']:+.3f} to {gap['high']:+.3f})."
+    sentence = f"The lead is real ({gap['low']:.3f} to {gap['high']:.3f})."
     assert sentence in visit("languages/fra_Latn.html").inner_text("main")
     morphs = mn.read_morphology(languages=["en", "ta"])
     gaps = [
@@ -138,7 +140,7 @@ def test_one_verdict_everywhere(root, visit):
     ]
     gap = max(gaps, key=lambda row: row["difference"])
     verdict = "real" if gap["winner"] else "unresolved"
-    interval = f"{gap['difference']:+.3f} ({gap['low']:+.3f} to {gap['high']:+.3f})"
+    interval = f"{gap['difference']:.3f} ({gap['low']:.3f} to {gap['high']:.3f})"
     assert f"The lead is {verdict}: {interval}" in card(visit("index.html"), "Morph F1")
     assert (
         verdict
@@ -245,6 +247,15 @@ def test_the_map_follows_its_menus_and_no_names_overlap(visit):
         boxes = [name.bounding_box() for name in chart.locator(".role-mark.mark-text text").all()]
         assert len(boxes) >= least
         assert all(abs(a["y"] - b["y"]) >= a["height"] for a, b in combinations(boxes, 2))
+
+
+def test_what_has_no_vocabulary_is_grey_in_every_grid(visit):
+    cells = visit("reference.html").locator(".mark-rect [aria-label*='tokenizer: entropy_patches']")
+    fills = cells.evaluate_all(
+        "all => all.map(c => [c.ariaRoleDescription, c.getAttribute('fill')])"
+    )
+    fills = [fill for kind, fill in fills if kind == "rect mark"]
+    assert len(fills) > 40 and set(fills) == {"#d9d9d9"}
 
 
 def test_pages_fit_a_phone(root, visit):

@@ -149,11 +149,19 @@ def test_an_edit_to_the_definitions_reaches_the_table_and_the_dashboard(root):
 
 
 def test_edits_to_training_and_averaging_reach_the_dashboard(root):
-    edited("train", root / "mine", ("algorithm, vocab_size,", "algorithm, 300,"))
-    edited("tokenizer", root / "mine", ('pl.col("value").mean(),', 'pl.col("value").max() + 700,'))
+    edited("train", root / "mine", ("vocab_size=vocab_size", "vocab_size=300"), ('"nfkc"', '"nfd"'))
+    edited(
+        "tokenizer",
+        root / "mine",
+        ('.remove(metric="premium", language="eng_Latn")', '.remove(language="hin_Deva")'),
+        ('pl.col("value").mean(),', 'pl.col("value").max() + 7,'),
+    )
     assert report(root, "--notebooks", root / "mine") == 0
-    assert mn.load(root / "out {a}" / "trained" / "mutant").vocab_size == 300
-    assert ">701.000\n" in (root / "out {a}" / "index.html").read_text(encoding="utf-8")  # its NSL
+    trained = mn.load(root / "out {a}" / "trained" / "mutant")
+    assert (trained.vocab_size, trained.recipe["settings"]["normalizer"]) == (300, "nfd")
+    page = (root / "out {a}" / "index.html").read_text(encoding="utf-8")
+    assert ">8.000\n" in page  # the baseline's NSL
+    assert "Running text is averaged over 1 language of held-out." in page
 
 
 def test_a_notebook_with_a_new_name_is_run_and_linked(root):

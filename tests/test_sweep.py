@@ -69,6 +69,7 @@ def test_a_table_of_variants_and_text_of_their_own(stages, tmp_path):
         ({"a": {}, "b": {"vocab_sise": 300}}, {}, "Variant 'b'.*Did you mean 'vocab_size'"),
         ({"a": {}}, {"normaliser": "nfc"}, "Did you mean 'normalizer'"),
         ({"a": {}}, {"metrics": "nsl"}, "needs a baseline"),
+        ({"small": "mutant"}, {"baseline": "smal"}, "Did you mean 'small'"),
         ({}, {}, "at least one"),
     ],
 )

@@ -10,9 +10,15 @@ from IPython.display import HTML
 from mutant_nb.compat.cells import Cells
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.errors import check_name
+from mutant_nb.experiments import survey
 from mutant_nb.metrics.leaderboard import leaderboard
 from mutant_nb.results import SCHEMA
 from mutant_nb.runtime.files import PathLike
+
+
+class Survey(survey.Survey):
+    scripts = property(lambda self: Cells("corpus", "scripts", survey=self).table("scripts"))
+    overlap = property(lambda self: Cells("corpus", "overlap", survey=self).table("overlap"))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What the notebooks that train for themselves start from: text, samples and output folders."""
 
-from mutant_nb.corpus.corpus import sample_evenly, sample_share
-from mutant_nb.corpus.scripts import scripts_of_language
+from mutant_nb.corpus.corpus import sample_bytes, sample_evenly, sample_share
+from mutant_nb.corpus.scripts import main_scripts, scripts_of_language
 from mutant_nb.errors import require
 from mutant_nb.experiments.inputs import (
     listed,
@@ -18,4 +18,4 @@ from mutant_nb.runtime.measure import run_measured
 from mutant_nb.runtime.parallel import on_scheduler
 from mutant_nb.runtime.progress import progress
 from mutant_nb.training.algorithms import ALGORITHMS
-from mutant_nb.training.settings import find_algorithm
+from mutant_nb.training.settings import find_algorithm, shared_settings

@@ -4,17 +4,13 @@ from typing import Any
 
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, count_documents, sample_bytes
+from mutant_nb.corpus.corpus import Corpus, count_documents
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.gold_lists import identifier_test, lexicon_for, morph_test
-from mutant_nb.corpus.overlap import unseen
-from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.errors import plural
 from mutant_nb.experiments.inputs import open_for_training
 from mutant_nb.reports.markup import heading
 from mutant_nb.runtime.files import PathLike
-
-SCRIPT_SAMPLE_BYTES = 1_000_000
 
 
 class Survey:
@@ -50,29 +46,3 @@ class Survey:
         return table.with_columns(share=share).sort(
             "megabytes", "language", descending=[True, False]
         )
-
-    @property
-    def scripts(self) -> pl.DataFrame:
-        """Each script's share of a language's words, in a sample of up to 1 MB."""
-        parts = []
-        for language in self.train.languages:
-            sample = sample_bytes(self.train, language, SCRIPT_SAMPLE_BYTES)
-            words = sample.str.extract_all(r"\S+").explode().drop_nulls()
-            shares = (
-                main_scripts(words)
-                .drop_nulls()
-                .value_counts(sort=True, normalize=True, name="share")
-            )
-            parts.append(shares.select(pl.lit(language).alias("language"), pl.all()))
-        return pl.concat(parts)
-
-    @property
-    def overlap(self) -> pl.DataFrame:
-        """How many test documents also occur in the training text, as documents or as lines."""
-        rows = []
-        for test in self.tests:
-            new = unseen(test, self.train)
-            for code in test.languages:
-                size = len(test.texts(code))
-                rows.append((test.name, code, size, size - len(new.texts(code))))
-        return pl.DataFrame(rows, ["dataset", "language", "documents", "trained_on"], orient="row")

@@ -37,7 +37,7 @@ def held_out(validation: Corpus, text: Corpus) -> Corpus:
     if not kept:
         raise CorpusError(f"{validation.name}: all of it is in the training text. Give other text.")
     if seen := len(validation) - len(kept):
-        notify(f"Left out {plural(seen, 'document')} of {validation.name}, as trained on.")
+        notify(f"Left out {plural(seen, 'document')} of {validation.name} found in training.")
     return kept
 
 

@@ -38,9 +38,10 @@ def macro_average(rows: pl.DataFrame) -> pl.DataFrame:
         loses_text_in=pl.col("language_name").filter("flagged").str.join(", "),
         language=pl.lit("macro average"),
         languages=pl.len(),
+        averaged_over=pl.struct("dataset", "language"),
     )
     draws = (
-        rows.filter(resampled.is_not_null(), pl.col("n").max().over(keys) > 1)
+        rows.filter(~resampled.has_nulls().over(keys), pl.col("n").max().over(keys) > 1)
         .select(*keys, resampled, draw=pl.int_ranges(resampled.list.len()))
         .explode("resampled", "draw")
         .group_by(*keys, "draw", maintain_order=True)

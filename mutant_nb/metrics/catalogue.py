@@ -64,13 +64,13 @@ def choose(metrics: Chosen | None, renyi_order: float = RENYI_ORDER) -> dict[str
     known, chosen = built_in(renyi_order) | MODEL_METRICS, {}
     for item in [metrics] if isinstance(metrics, str | Mapping | Metric) else metrics or ():
         for name, own in item.items() if isinstance(item, Mapping) else [(item, None)]:
-            if not isinstance(name, str) or isinstance(own, pl.Expr):
+            if not isinstance(name, str) or (own is not None and not isinstance(own, Metric)):
                 raise SettingError(
                     "Give a metric of your own as {name: mn.Metric(title, better, above, below)}."
                 )
-            if not isinstance(own, Metric):
+            if own is None:
                 check_name("metric", name, known)
-            chosen[name] = own if isinstance(own, Metric) else known[name]
+            chosen[name] = own or known[name]
     return chosen
 
 
@@ -117,7 +117,8 @@ def described(results: pl.DataFrame, metrics: Mapping[str, Metric] | None = None
 
     of_words = metric.is_in([name for name in known if known[name].counts_words])
     by_character = of_words & pl.col("language").is_in(list(filter(is_unspaced, codes)))
-    title = looked_up("title")
+    title = looked_up("title")  # Charts tell metrics apart by it.
+    title = pl.when(metric.n_unique().over(title) > 1).then(title + ", " + metric).otherwise(title)
     reworded = title.str.replace_many(["word", "Word"], ["character", "Character"])
     reworded = pl.when(reworded == title).then(title + ", by character").otherwise(reworded)
     return results.with_columns(

@@ -12,7 +12,7 @@ from mutant_nb.corpus.corpus import Corpus, count_documents, origin, text_finger
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.corpus.read import Source, as_corpus, read_corpus
-from mutant_nb.errors import SettingError, TokenizerError, notify, plural
+from mutant_nb.errors import SettingError, TokenizerError, notify
 from mutant_nb.metrics.boundaries import tally_boundaries
 from mutant_nb.metrics.catalogue import MAX_UNKNOWN_RATE
 from mutant_nb.metrics.checks import check_aligned, has_premium, warn_of_lexicon, warn_of_overlap
@@ -40,7 +40,7 @@ Tests = Source | Gold | Iterable[Test]
 Tables = dict[str, pl.DataFrame]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Counts:
     """Each table starts with the columns `tokenizer`, `dataset` and `language`."""
 
@@ -52,10 +52,6 @@ class Counts:
     boundaries: pl.DataFrame
     #: What was counted: hashes of the texts and tokenizers, from which results are signed.
     sources: pl.DataFrame
-
-    def __repr__(self) -> str:
-        tables = ", ".join(f"{name} ({plural(len(t), 'row')})" for name, t in vars(self).items())
-        return f"<Counts: {tables}>"
 
 
 def joined(parts: Iterable[Tables]) -> Counts:

@@ -9,7 +9,7 @@ from mutant_nb.results import final_values, select_metric, signed
 
 _KEYS = ["dataset", "tokenizer"]
 #: The entries of a signature that two tokenizers must share to be ranked together.
-SHARED = "version text english baseline order metric training preset context".split()
+SHARED = "version text english baseline order metric edited training preset context".split()
 _AVERAGED = pl.when("averaged").then("value")
 
 

@@ -45,7 +45,8 @@ class Metric:
 
     def __post_init__(self) -> None:
         check_name("direction", self.better, ["lower", "higher"])
-        if not all(isinstance(part, pl.Expr) for part in self.parts):
+        above = [self.numerator] * (self.denominator is not None)
+        if not all(isinstance(part, pl.Expr) for part in [*above, *self.parts]):
             raise SettingError(f'{self.title}: give Polars expressions, such as pl.col("tokens").')
 
     @property
@@ -64,8 +65,8 @@ class Metric:
     @property
     def terms(self) -> list[pl.Expr]:
         """What is summed, as a number for each document. A constant counts once for each."""
-        given = [part for part in (self.numerator, self.denominator) if part is not None]
-        return [term if term.meta.root_names() else pl.repeat(term, pl.len()) for term in given]
+        given = [pl.lit(1) if part.meta.eq(pl.len()) else part for part in self.parts]
+        return [pl.repeat(term, pl.len()) if term.meta.is_literal() else term for term in given]
 
     @property
     def expression(self) -> pl.Expr:

@@ -15,7 +15,7 @@ from mutant_nb.metrics.catalogue import (
     described,
     own_signature,
 )
-from mutant_nb.metrics.counts import BOUNDARY_COLUMNS, ENTRIES, KEYS, TOKEN_COLUMNS, Counts
+from mutant_nb.metrics.counts import BOUNDARY_COLUMNS, ENTRIES, KEYS, TOKEN_COLUMNS, Counts, joined
 from mutant_nb.metrics.definitions import measure
 from mutant_nb.metrics.documents import TALLIES
 from mutant_nb.metrics.metric import Metric
@@ -30,13 +30,13 @@ _TABLES = [
 
 def check_metrics(metrics: Mapping[str, Metric], counts: Counts | None = None) -> None:
     """Refuse a metric that no table of counts could ever give."""
-    present = (
-        (counts.documents, counts.tokens, counts.boundaries) if counts else [pl.DataFrame()] * 3
-    )
-    tables = [{*usual, *table.columns} for usual, table in zip(_TABLES, present, strict=True)]
+    present = vars(counts or joined([])).values()
+    tables = [{*usual, *table.columns} for usual, table in zip(_TABLES, present, strict=False)]
     for name, metric in metrics.items():
         if not isinstance(metric, Metric) or not metric.columns or not metric.parts:
             raise SettingError(f"{name} must be a Metric that reads a column of the counts.")
+        if name in (*KEYS, "metric", "value"):
+            raise SettingError(f"{name} is a column of the results. Give the metric another name.")
         for column in metric.columns:
             check_name(f"column for {name}", column, sorted(set().union(*tables)))
         if not any(metric.columns <= table for table in tables):
@@ -48,15 +48,38 @@ def with_intervals(
     counts: Counts,
     metrics: Mapping[str, Metric],
     renyi_order: float = RENYI_ORDER,
-    resamples: int = 1000,
-    seed: int = 0,
 ) -> pl.DataFrame:
     """The `values` of these metrics as results: with intervals, flags and signatures.
 
     `resampled` holds each metric on each resample of the documents. Every tokenizer gets the same
-    resamples, which is what pairs them. The rows are `described` too.
+    resamples, which is what pairs them. The rows are `described` too. A value that is not what its
+    metric gives on these counts is kept and signed as edited, but has no interval.
     """
-    check_metrics(metrics, counts)
+    scores, keys = score(counts, dict(metrics), renyi_order), [*KEYS, "metric"]
+    given = values.unique(keys, keep="first").select(*keys, given=pl.col("value").fill_nan(None))
+    new, old = pl.col("given"), pl.col("value")
+    edited = ~new.is_close(old).fill_null(new.eq_missing(old))
+    scores = scores.join(given, keys, "left", maintain_order="left").with_columns(
+        pl.when(~edited).then(pl.col("low", "high", "resampled")),
+        signature=pl.when(edited).then(pl.col("signature") + "|edited:yes").otherwise("signature"),
+        value="given",
+    )
+    return scores.drop("given")
+
+
+def score(
+    counts: Counts,
+    metrics: dict[str, Metric] | None = None,
+    renyi_order: float = RENYI_ORDER,
+    resamples: int = 1000,
+    seed: int = 0,
+) -> pl.DataFrame:
+    """What `language.ipynb` does with these counts, in one call."""
+    check_metrics(metrics := metrics or built_in(renyi_order), counts)
+    try:
+        values = pl.concat(measure(table, metrics) for table in list(vars(counts).values())[:3])
+    except pl.exceptions.PolarsError as error:
+        raise SettingError(f"A metric does not give one number for a table: {error}") from None
     usual, bootstrap = built_in(renyi_order), Bootstrap(resamples, seed)
     own = {name: own_signature(metric, usual.get(name)) for name, metric in metrics.items()}
     settings = {"order": float(renyi_order), "resamples": resamples, "seed": seed}
@@ -99,17 +122,3 @@ def with_intervals(
 def with_bounds(scores: pl.DataFrame) -> pl.DataFrame:
     """One document is the same in every resample, so it gives no interval."""
     return scores.with_columns(**bounds(pl.when(pl.col("n") > 1).then("resampled")))
-
-
-def score(
-    counts: Counts,
-    metrics: dict[str, Metric] | None = None,
-    renyi_order: float = RENYI_ORDER,
-    resamples: int = 1000,
-    seed: int = 0,
-) -> pl.DataFrame:
-    """What `language.ipynb` does with these counts, in one call."""
-    metrics = metrics or built_in(renyi_order)
-    tables = (counts.documents, counts.tokens, counts.boundaries)
-    values = pl.concat(measure(table, metrics) for table in tables)
-    return with_intervals(values, counts, metrics, renyi_order, resamples, seed)

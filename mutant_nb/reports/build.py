@@ -86,9 +86,14 @@ def _train(
     shared = {"data": str(folder or ""), "reading": reading, "scheduler": request.scheduler or ""}
     for recipe in planned.recipes:
         name = recipe.name
-        settings = {key: recipe.values.get(key) for key in ("vocab_size", "normalizer", "engine")}
+        settings = {key: getattr(recipe, key) for key in ("vocab_size", "engine")}
         parameters = shared | settings | {"algorithm": name, "out": f"../trained/{name}"}
-        inputs = [text.fingerprint, settings, cache.code_hash(*TRAINING_CODE)]
+        inputs = [
+            text.fingerprint,
+            settings,
+            [t.name for t in planned.tests],
+            cache.code_hash(*TRAINING_CODE),
+        ]
         product = request.out / "trained" / name
         training.append(Step(Page("train", name, name), source, parameters, inputs, product))
     with closing(Kernels(request.out / "executed", 1)) as alone:
@@ -96,8 +101,6 @@ def _train(
         steps.run(training, kernels if together else alone, "Training", local=True)
     for page, cause in steps.failures.items():
         raise TrainingError(f"{request.out / page.executed} failed: {cause}")
-    for message in (message for step in training for message in steps.notices(step.page)):
-        notify(message)
     return [load(step.product) for step in training]
 
 
@@ -148,7 +151,7 @@ def _average(
     results, tokenizers = digest((report.folder / "results.csv").read_bytes()), []
     for name in report.tokenizers["tokenizer"] if source else ():
         inputs = _shown(report, results, report.settings(name), report.trained_on)
-        path = report.folder / "details" / "averages" / f"{files.file_name(name)}.parquet"
+        path = report.folder / "details" / "tokenizers" / f"{files.file_name(name)}.parquet"
         makes = (path, "averages_file") if computes else ()
         page, parameters = Page("tokenizer", name, name), _HERE | {"tokenizer": name}
         tokenizers.append(Step(page, source or Path(), parameters, inputs, *makes))

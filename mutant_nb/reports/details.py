@@ -69,7 +69,7 @@ def _examples(tokenizers: Sequence[Tokenizer], tests: Sequence[Corpus]) -> dict[
 
 
 def scores_path(folder: Path, language: str) -> Path:
-    return folder / "details" / "scores" / f"{file_name(language)}.parquet"
+    return folder / "details" / "languages" / f"{file_name(language)}.parquet"
 
 
 class StoredReport:

@@ -54,5 +54,6 @@ def cell_text(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+        is_count = abs(value) >= 1000 or (abs(value) >= 20 and value.is_integer())
+        return f"{value:,.0f}" if is_count else f"{value:.{5 if 0 < abs(value) < 5e-4 else 3}f}"
     return f"{value:,}" if isinstance(value, int) else str(value)

@@ -55,9 +55,7 @@ def plan(request: Request) -> Plan:
         (algorithms if request.baseline in ALGORITHMS else names).append(request.baseline)
 
     def recipes(size: int | None) -> list[Recipe]:
-        # One normaliser for all, so that only the algorithm differs.
-        shared = (shared_settings(name, vocab_size=size, normalizer="nfkc") for name in algorithms)
-        return list(map(make_recipe, shared))
+        return [make_recipe(shared_settings(name, vocab_size=size)) for name in algorithms]
 
     recipes(request.vocab_size)
     rivals = load_all(names, also_valid=ALGORITHMS)

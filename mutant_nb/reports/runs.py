@@ -13,6 +13,7 @@ from mutant_nb.errors import ResultsError, check_format
 from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.catalogue import described
 from mutant_nb.metrics.scoring import RESAMPLED
+from mutant_nb.reports.details import StoredReport
 from mutant_nb.results import FORMAT_VERSION, SCHEMA, load_results, save_results, save_summary
 from mutant_nb.runtime.files import to_parquet, update_file
 
@@ -58,9 +59,10 @@ class Run:
 
     @cached_property
     def averages(self) -> pl.DataFrame:
-        """What the run's notebooks stored. The first release stored none, and no resamples."""
+        """What the run's notebooks stored. The first release stored counts at most."""
         if not (path := self._folder / AVERAGES).is_file():
             rows = described(self.results).with_columns(resampled=pl.lit(None, RESAMPLED))
+            rows = StoredReport(self._folder).scores if self.kind == "report" else rows
             return macro_average(averaged(rows, self.trained_on))
         table = pl.read_parquet(path.read_bytes())
         check_format(path, table["format_version"].max(), FORMAT_VERSION, ResultsError)

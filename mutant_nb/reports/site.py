@@ -30,9 +30,7 @@ def write_site(steps: Steps) -> None:
         metadata = read_notebook(path)["metadata"]
         released = metadata.get("papermill", {}).get("parameters", {}).get("folder") == ".."
         if GROUPS.get(kind) and (STAMP in metadata or released):
-            product = {"language": "scores", "tokenizer": "averages"}.get(kind, "")
-            stale = [path, out / GROUPS[kind] / f"{name}.html"]
-            for gone in [*stale, out / "details" / product / f"{name}.parquet"][
-                : 2 + bool(product)
-            ]:
-                gone.unlink(missing_ok=True)
+            for folder in (GROUPS[kind], f"details/{kind}s"):
+                for gone in (f"{name}.html", f"{name}.parquet"):
+                    (out / folder / gone).unlink(missing_ok=True)
+            path.unlink()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mutant_nb.errors import notify
 from mutant_nb.reports.execute import Job, Kernels
 from mutant_nb.reports.notebook import assigned
 from mutant_nb.reports.pages import Page
@@ -60,11 +61,9 @@ class Steps:
             notebook["metadata"][STAMP] = "failed" if failure else self._stamp(step, notebook)
             write_file(self.out / step.page.executed, json.dumps(notebook, indent=1))
         self.ran += len(stale)
-
-    def notices(self, page: Page) -> list[str]:
-        cells = read_notebook(self.out / page.executed)["cells"]
-        texts = ("".join(out.get("text", "")) for cell in cells for out in cell.get("outputs", ()))
-        return re.findall(r": Notice: (.*)", "\n".join(texts))
+        texts = "".join((self.out / step.page.executed).read_text("utf-8") for step in steps)
+        for message in dict.fromkeys(re.findall(r': Notice: (.*?)\\n"', texts)):
+            notify(json.loads(f'"{message}"'))
 
     def _draft(self, step: Step) -> Path:
         executed = self.out / step.page.executed

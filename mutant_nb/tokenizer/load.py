@@ -14,7 +14,7 @@ from mutant_nb.errors import TokenizerError, UnavailableError, notify
 from mutant_nb.tokenizer import baselines
 from mutant_nb.tokenizer.backend import Backend
 from mutant_nb.tokenizer.formats.folder import open_folder
-from mutant_nb.tokenizer.formats.model import read_model
+from mutant_nb.tokenizer.formats.model import parse_model, read_file
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -69,11 +69,10 @@ def load_all(
     for source in sources:
         try:
             loaded.append(load(source))
-        except UnavailableError as error:
-            if not skip:
-                raise
-            notify(f"Skipped {source}. {error}")
         except TokenizerError as error:
+            if skip and isinstance(error, UnavailableError):
+                notify(f"Skipped {source}. {error}")
+                continue
             if nearest := difflib.get_close_matches(str(source), list(also_valid), 1, 0.8):
                 raise TokenizerError(
                     f"Unknown tokenizer {source!r}. Did you mean {nearest[0]!r}?"
@@ -120,4 +119,4 @@ def _from_object(source: Any) -> Backend:
 
 def _from_path(path: Path, name: str | None, pattern: str | None) -> Tokenizer:
     path, usual, recipe = open_folder(path)
-    return Tokenizer(read_model(path, pattern), name or usual, recipe)
+    return Tokenizer(parse_model(path, read_file(path), pattern), name or usual, recipe)

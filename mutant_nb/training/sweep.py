@@ -19,8 +19,9 @@ from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import PathLike, check_folder, file_name
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.load import distinct_names, load
+from mutant_nb.tokenizer.load import distinct_names, load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training.algorithms import ALGORITHMS
 from mutant_nb.training.recipe import Recipe
 from mutant_nb.training.reuse import trained_once
 from mutant_nb.training.settings import shared_settings
@@ -60,7 +61,7 @@ def sweep(
     if folder:
         check_folder(folder)
     named = isinstance(baseline, str) and baseline in plans
-    outside = [] if named or baseline is None else [load(baseline)]
+    outside = [] if named or baseline is None else load_all([baseline], plans, skip=False)
     text, tests = as_corpus(corpus), as_tests(test)
     metrics_for(tests, baseline, asked)
     made = {name: plan for name, (plan, _) in plans.items() if isinstance(plan, Tokenizer)}
@@ -103,6 +104,8 @@ def _plans(variants: Any, shared: dict[str, Any]) -> dict[str, tuple[Recipe | To
     plans: dict[str, tuple[Recipe | Tokenizer, Any]] = {}
     for name, variant in variants.items():
         try:
+            if isinstance(variant, str) and variant in ALGORITHMS:
+                variant = {"algorithm": variant}
             if not isinstance(variant, Mapping):
                 plans[name] = load(variant, name=name), None
                 continue

@@ -88,9 +88,7 @@ class Trainer:
     def train(self, _: object = None) -> None:
         algorithm = self.algorithm.value
         settings = {name: control.value for name, control in self.settings.items()}
-        engines = (
-            ALGORITHMS[algorithm].engines if "engine" in ALGORITHMS[algorithm].settings else ()
-        )
+        engines = ALGORITHMS[algorithm].engines if "vocab_size" in settings else ()
         # Both engines learn the same merges. Ours is quicker, but not worth a wait to compile.
         if self._compiled and "numba" in engines:
             settings["engine"] = "numba"

@@ -42,12 +42,8 @@ def read_file(path: Path) -> bytes:
     return bytes(data).removeprefix(codecs.BOM_UTF8)
 
 
-def read_model(path: Path, pattern: str | None) -> Segmenter:
-    """Tell the formats apart by content: `tokenizer.model` names two of them."""
-    return parse_model(path, read_file(path), pattern)
-
-
 def parse_model(path: Path, data: bytes, pattern: str | None = None) -> Segmenter:
+    """Tell the formats apart by content: `tokenizer.model` names two of them."""
     if ranks.is_rank_file(data):
         pattern = PRETOKENIZERS[pattern].pattern if pattern in PRETOKENIZERS else pattern
         if not (pattern := pattern or baselines.known_pattern(data)):
