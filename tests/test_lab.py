@@ -9,6 +9,7 @@ import time
 import types
 from pathlib import Path
 
+import nbformat
 import pytest
 
 from mutant_nb.cli import commands, main
@@ -76,15 +77,20 @@ def address(tmp_path):
             server.terminate()
 
 
-def test_typing_in_jupyterlab_changes_the_tokens(browser, address):
+def run_all(browser, address, path=""):
     origin, token = address
     page = browser.new_page(viewport={"width": 1200, "height": 1400})
     page.set_default_timeout(90_000)
     page.route(lambda url: not url.startswith(f"{origin}/"), lambda route: route.abort())
-    page.goto(f"{origin}/?token={token}")
+    page.goto(f"{origin}/{path}?token={token}")
     page.get_by_text("| Idle").wait_for()
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.get_by_text("Run All Cells", exact=True).click()
+    return page
+
+
+def test_typing_in_jupyterlab_changes_the_tokens(browser, address):
+    page = run_all(browser, address)
     box, tokens = page.locator(".mutant-nb textarea"), page.locator(".mutant-nb td span")
 
     def wait_for(text):
@@ -103,4 +109,15 @@ def test_typing_in_jupyterlab_changes_the_tokens(browser, address):
     box.fill("یہ کتاب ہے")
     wait_for("یہ کتاب ہے")
     assert tokens.first.bounding_box()["x"] > tokens.last.bounding_box()["x"]
+    page.close()
+
+
+def test_a_chart_draws_in_a_fresh_kernel_with_no_network(browser, address, tmp_path):
+    code = "import mutant_nb as mn\nmn.charts.by_language(mn.evaluate('mutant-indic', {'hi': 'क'}))"
+    fresh = nbformat.read(bundled("notebooks", "playground.ipynb"), as_version=4)
+    fresh.cells = [nbformat.v4.new_code_cell(code)]
+    nbformat.write(fresh, tmp_path / "chart.ipynb")
+    page = run_all(browser, address, "lab/tree/chart.ipynb")
+    page.locator(".jp-OutputArea .vega-embed :is(canvas, svg.marks)").wait_for()
+    assert "Error" not in page.inner_text(".jp-OutputArea")
     page.close()

@@ -9,8 +9,6 @@ import subprocess
 from itertools import combinations
 from statistics import fmean
 
-import nbformat
-import papermill
 import polars as pl
 import pytest
 from notebook_runs import write_lines
@@ -278,13 +276,3 @@ def test_pages_fit_a_phone(root, visit):
     page.locator("nav summary").click()
     page.get_by_role("link", name="Thai").click()
     page.wait_for_url(re.compile("tha_Thai"))
-
-
-def test_a_chart_in_a_fresh_kernel_needs_no_network():
-    code = (
-        "import mutant_nb as mn\nmn.charts.by_language(mn.evaluate('mutant-indic', {'hi': ['क']}))"
-    )
-    cells, about = [nbformat.v4.new_code_cell(code)], {"language_info": {"name": "python"}}
-    fresh = nbformat.v4.new_notebook(cells=cells, metadata=about)
-    *_, output = papermill.execute_notebook(fresh, None, kernel_name="python3").cells[0].outputs
-    assert set(output.data) == {"application/vnd.vegalite.v5+json", "text/plain"}
