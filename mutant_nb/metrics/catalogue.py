@@ -76,7 +76,7 @@ def choose(metrics: Chosen | None, renyi_order: float = RENYI_ORDER) -> dict[str
 
 def own_signature(metric: Metric, usual: Metric | None) -> dict[str, str | None]:
     """What a signature must add if this is not the usual metric of its name."""
-    if usual and _identity(metric) == _identity(usual):
+    if metric is usual or (usual and _identity(metric) == _identity(usual)):
         return {}
     return {
         "metric": digest(_identity(metric)),
