@@ -103,8 +103,8 @@ def test_every_page_draws_and_says_only_whole_sentences(root, visit):
 def test_languages_of_every_test_set_are_on_the_dashboard(root, visit):
     page = visit("index.html")
     text = page.inner_text("main")
-    assert f"word, {HOSTILE} is best on average, and in 1 of 3 languages" in text
-    assert "bpe_frequency is best in English, Tamil." in text
+    assert "word, bpe_frequency is best on average, and in 2 of 3 languages" in text
+    assert f"{HOSTILE} is best in French." in text
     assert "character, bpe_frequency is best on average, and in 1 of 1 language " in text
     assert re.search("Left out of that average.*: German", text) and re.search(
         "one document.*: Tamil", text
@@ -221,7 +221,8 @@ def test_the_reference_page_has_one_figure_for_one_thing(root, visit):
     link = page.get_by_role("link", name="Results table (CSV)").get_attribute("href")
     table = mn.load_results(root / "out" / link)
     assert "llama4" in table["tokenizer"] and HOSTILE not in table["tokenizer"]
-    text = page.inner_text("main")
+    cards = "".join(page.locator(".leader").all_inner_texts())
+    text = cards + page.inner_text("main").partition("Which makes the better model?")[2]
     for run, metric, name in [
         ("proxy-lm", "bpb", "unigram_lm"),
         ("replacement/inference", "bytes_per_second", "llama4"),
