@@ -5,7 +5,6 @@ from contextlib import closing
 from pathlib import Path
 
 import nbformat
-import papermill
 
 from mutant_nb.reports.execute import Kernels
 from mutant_nb.runtime.files import bundled
@@ -15,11 +14,6 @@ RELEASE = Path(__file__).parent / "fixtures" / "release-1"
 
 def notebook(name, released=False):
     return (RELEASE / "notebooks" if released else bundled("notebooks")) / f"{name}.ipynb"
-
-
-def outputs(name, released=False, /, **parameters):
-    cells = papermill.execute_notebook(notebook(name, released), None, parameters).cells
-    return json.dumps([cell.get("outputs") for cell in cells], ensure_ascii=False)
 
 
 def on_one_kernel(jobs, folder):

@@ -5,12 +5,13 @@ import shutil
 
 import polars as pl
 import pytest
-from notebook_runs import RELEASE, outputs
+from notebook_runs import RELEASE, notebook, on_one_kernel, shown
 from polars.testing import assert_frame_equal
 from surface import surface
 
 import mutant_nb as mn
 from mutant_nb.cli import main
+from mutant_nb.reports.execute import Job
 
 FROZEN = json.loads((RELEASE / "surface.json").read_bytes())
 KEYS = ["tokenizer", "dataset", "language", "metric"]
@@ -71,12 +72,14 @@ def test_a_stored_report_opens_whole(stored):
     assert "\\begin{tabular}" in board.export("tex")
 
 
-@pytest.mark.parametrize("released", [True, False])
-@pytest.mark.parametrize("name", ["overview", "language", "tokenizer"])
-def test_notebooks_show_a_stored_report(stored, name, released):
+def test_notebooks_show_a_stored_report_and_leave_it_as_it_is(stored):
     before = {path: path.read_bytes() for path in stored.rglob("*.*")}
-    shown = outputs(name, released, folder=str(stored))
-    assert "vnd.vegalite" in shown and "bpe_frequency" in shown
+    names = ("overview", "language", "tokenizer")
+    for released in (True, False):
+        jobs = [Job(notebook(name, released), {"folder": str(stored)}) for name in names]
+        for outcome in on_one_kernel(jobs, stored.parent).values():
+            outputs = json.dumps(shown(outcome))
+            assert "vnd.vegalite" in outputs and "bpe_frequency" in outputs
     assert {path: path.read_bytes() for path in stored.rglob("*.*")} == before
 
 

@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 import subprocess
+from functools import cache
 from itertools import combinations
 from statistics import fmean
 
@@ -52,22 +53,27 @@ def root(tmp_path_factory):
     return root
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def visit(root, browser):
-    problems = []
+    """Drawing a page takes seconds, so each is opened once for each width."""
 
-    def open_page(name, width=1250):
-        size = {"width": width, "height": 800}
+    @cache
+    def opened(name, width):
+        size, problems = {"width": width, "height": 800}, []
         page = browser.new_context(offline=True, viewport=size).new_page()
         page.on("console", lambda line: line.type == "error" and problems.append(line.text))
         for event in ("pageerror", "requestfailed", "dialog"):
             page.on(event, problems.append)
         page.goto((root / "out" / name).as_uri())
         page.wait_for_function("!document.querySelector('.chart:not(.drawn)')")
+        return page, problems
+
+    def open_page(name, width=1250):
+        page, problems = opened(str(name), width)
+        assert not problems
         return page
 
-    yield open_page
-    assert not problems
+    return open_page
 
 
 def every_page(root):
@@ -85,10 +91,8 @@ def card(page, title):
 def test_every_page_draws_and_says_only_whole_sentences(root, visit):
     for name in every_page(root):
         page = visit(name)
-        charts = page.locator(".chart")
-        assert charts.count() and all(
-            c.locator(".role-mark > [aria-label]").count() for c in charts.all()
-        )
+        drawn = "all => all.map(chart => !!chart.querySelector('.role-mark > [aria-label]'))"
+        assert set(page.locator(".chart").evaluate_all(drawn)) == {True}, name
         text = page.inner_text("main")
         assert not re.search(r"(?<![\d.,])1 (language|document|token|pre-token|word)s\b", text), (
             name
@@ -200,6 +204,7 @@ def test_exports_follow_the_screen(visit):
     assert len(markdown[0]) == len(heads)
     assert [cells[1].replace("\\", "").split()[0] for cells in markdown[2:]] == column(2)
     latex = exported(page, board, "LaTeX").replace(r"\_\allowbreak{}", "_")
+    visit("reference.html")  # no script failed meanwhile
     assert re.findall(r"^.*? & \\raggedright (\w+)", latex, re.M)[1 : len(rows) + 1] == column(2)
 
 
@@ -258,20 +263,20 @@ def test_what_has_no_vocabulary_is_grey_in_every_grid(visit):
 
 
 def test_pages_fit_a_phone(root, visit):
-    cut = """chart => [...chart.querySelectorAll('svg text')].filter(text => {
+    cut = """all => all.flatMap(chart => [...chart.querySelectorAll('svg text')].filter(text => {
         const inner = text.getBoundingClientRect();
         const outer = chart.querySelector('svg').getBoundingClientRect();
         const seen = inner.width && getComputedStyle(text).opacity != 0;
         return seen && (inner.left < outer.left - 2 || inner.right > outer.right + 2);
-    }).map(text => text.textContent)"""
+    }).map(text => text.textContent))"""
     for name in every_page(root):
         page = visit(name, 390)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, name
-        for chart in page.locator(".chart").all():
-            assert int(chart.locator("svg").get_attribute("width")) <= 390, (
-                name
-            )  # not shrunk to fit
-            assert chart.evaluate(cut) == [], name
+        widths = page.locator("svg.marks").evaluate_all(
+            "all => all.map(s => s.width.baseVal.value)"
+        )
+        assert max(widths) <= 390, name  # so none was shrunk to fit
+        assert page.locator(".chart").evaluate_all(cut) == [], name
         page.evaluate("scrollTo(0, document.body.scrollHeight)")
         assert page.locator("nav summary").bounding_box()["y"] < 10
     page.locator("nav summary").click()

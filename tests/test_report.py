@@ -14,13 +14,15 @@ import nbformat
 import papermill
 import polars as pl
 import pytest
-from notebook_runs import edited, write_lines
+from notebook_runs import edited, notebook, on_one_kernel, shown, write_lines
 from polars.testing import assert_frame_equal
 from samples import byte_tokenizer, values
 
 import mutant_nb as mn
 from mutant_nb.cli import main
+from mutant_nb.reports.execute import Job
 from mutant_nb.reports.pages import Page
+from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.files import bundled
 
 HOSTILE = "../<script>alert(1)</script>{{x}}"
@@ -233,13 +235,15 @@ def test_a_misspelt_notebook_parameter(first):
         papermill.execute_notebook(bundled("notebooks", "language.ipynb"), None, parameters)
 
 
-@pytest.mark.parametrize("name", ["overview", "language", "tokenizer"])
-def test_notebooks_run_with_their_defaults(name, monkeypatch):
+def test_notebooks_run_with_their_defaults(monkeypatch, tmp_path):
+    """With no folder, a notebook trains and counts for itself. The others then read that."""
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    source = bundled("notebooks", f"{name}.ipynb")
-    assert not any(cell.get("outputs") for cell in json.loads(source.read_bytes())["cells"])
-    outputs = json.dumps([c.get("outputs") for c in papermill.execute_notebook(source, None).cells])
-    assert "uses the starter data" in outputs and "vnd.vegalite" in outputs
+    found = on_one_kernel([Job(notebook("overview"), {})], tmp_path)
+    [folder] = cached("reports").iterdir()
+    jobs = [Job(notebook(name), {"folder": str(folder)}) for name in ("language", "tokenizer")]
+    for outcome in (found | on_one_kernel(jobs, tmp_path)).values():
+        outputs = json.dumps(shown(outcome))
+        assert "uses the starter data" in outputs and "vnd.vegalite" in outputs
 
 
 def test_page_names_stay_in_their_folder():
