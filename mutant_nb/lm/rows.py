@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import polars as pl
 
 from mutant_nb.metrics.bootstrap import Bootstrap
-from mutant_nb.metrics.catalogue import DEFINITIONS_VERSION, MAX_UNKNOWN_RATE, METRICS
+from mutant_nb.metrics.catalogue import DEFINITIONS_VERSION, METRICS
+from mutant_nb.metrics.counts import loses_text
 from mutant_nb.metrics.scoring import RESAMPLED, with_bounds
 from mutant_nb.results import OVERALL, SCHEMA, signature
 from mutant_nb.runtime.files import digest
@@ -26,10 +27,7 @@ def measured(
     settings: Mapping[str, object],
 ) -> pl.DataFrame:
     """Additive metrics for each language's tallies, and for all of them pooled."""
-    flags = {
-        language: table["lost_bytes"].sum() > MAX_UNKNOWN_RATE * float(table["bytes"].sum())
-        for language, table in tallies.items()
-    }
+    flags = {language: loses_text(table) for language, table in tallies.items()}
     flags[OVERALL] = any(flags.values())
     hashes = {**text_hashes, OVERALL: digest(dict(text_hashes))}
     chosen, parts = {metric: METRICS[metric] for metric in metrics}, []

@@ -37,10 +37,12 @@ def stream(
     for index, batch in enumerate(batches(texts)):
         if sampling:
             rows = tokenizer.sample(batch, **sampling | {"seed": sampling["seed"] << 32 | index})
+            ids, lengths = flatten(rows), np.fromiter(map(len, rows), np.int64)
         else:
-            rows = tokenizer.encode_batch(batch).to_list()
-        starts = np.cumsum([0, *map(len, rows)])[:-1]
-        parts.append(np.insert(flatten(rows), starts, boundary))
+            encoded = tokenizer.encode_batch(batch)
+            ids = encoded.explode().drop_nulls().to_numpy()
+            lengths = encoded.list.len().to_numpy().astype(np.int64)
+        parts.append(np.insert(ids, np.cumsum(lengths) - lengths, boundary))
         if (total := total + len(parts[-1])) > enough:
             break
     return np.concatenate(parts)

@@ -80,8 +80,7 @@ def audit(tokenizer: object, corpus: Source | None = None) -> Audit:
     counts = np.zeros(len(spelled), np.int64)
     with progress("Counting tokens", corpus.size, "B") as bar:
         for batch in streamed(corpus):
-            ids = loaded.encode_batch(batch).explode().drop_nulls()
-            counts += np.bincount(ids, minlength=len(counts))
+            counts += np.bincount(backend.encode_flat(batch)[0], minlength=len(counts))
             bar.update(total_bytes(batch))
     unused = pl.Series(counts == 0)
     return Audit(table.with_columns(pl.col("unreachable") & unused, count=counts, unused=unused))

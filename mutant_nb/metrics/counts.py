@@ -150,13 +150,13 @@ def count_each(
     for source, by_name in tables:
         for name, tokenizer in shown.items():
             part = dict(by_name[name])
-            facts = {"tokenizer": name, "model": tokenizer.fingerprint, "flagged": _loses(part)}
+            lossy = loses_text(part["documents" if "documents" in part else "boundaries"])
+            facts = {"tokenizer": name, "model": tokenizer.fingerprint, "flagged": lossy}
             for other in compared.values():
-                theirs = by_name[other.name]
-                tokens = theirs["documents"]["tokens"]
-                part["documents"] = part["documents"].with_columns(baseline_tokens=tokens)
+                theirs = by_name[other.name]["documents"]
+                part["documents"] = part["documents"].with_columns(baseline_tokens=theirs["tokens"])
                 facts |= {"baseline": other.name, "baseline_model": other.fingerprint}
-                facts["baseline_flagged"] = _loses(theirs)
+                facts["baseline_flagged"] = loses_text(theirs)
             keys = [pl.lit((facts | source)[key]).alias(key) for key in KEYS]
             part = {
                 kind: t.with_columns(keys).select(*KEYS, *t.columns) for kind, t in part.items()
@@ -164,9 +164,8 @@ def count_each(
             yield part | {"sources": pl.DataFrame([facts | source], SOURCES)}
 
 
-def _loses(part: Tables) -> bool:
-    table = part["documents" if "documents" in part else "boundaries"]
-    return float(table["lost_bytes"].sum()) > MAX_UNKNOWN_RATE * float(table["bytes"].sum())
+def loses_text(counted: pl.DataFrame) -> bool:
+    return float(counted["lost_bytes"].sum()) > MAX_UNKNOWN_RATE * float(counted["bytes"].sum())
 
 
 def warn_of_baseline(sources: pl.DataFrame) -> None:

@@ -76,8 +76,9 @@ def score(
 ) -> pl.DataFrame:
     """What `language.ipynb` does with these counts, in one call."""
     check_metrics(metrics := metrics or built_in(renyi_order), counts)
+    counted = (counts.documents, counts.tokens, counts.boundaries)
     try:
-        values = pl.concat(measure(table, metrics) for table in list(vars(counts).values())[:3])
+        values = pl.concat(measure(table, metrics) for table in counted)
     except pl.exceptions.PolarsError as error:
         raise SettingError(f"A metric does not give one number for a table: {error}") from None
     usual, bootstrap = built_in(renyi_order), Bootstrap(resamples, seed)

@@ -12,11 +12,12 @@ from mutant_nb.corpus.languages import language_name
 from mutant_nb.errors import SettingError, TrainingError, collected_notices, notify
 from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.catalogue import METRICS
-from mutant_nb.metrics.counts import count_all
+from mutant_nb.metrics.counts import KEYS, count_all
 from mutant_nb.metrics.scoring import score
 from mutant_nb.reports.details import StoredReport, save_details, scores_path
 from mutant_nb.reports.execute import Kernels
-from mutant_nb.reports.pages import REFERENCE, Page
+from mutant_nb.reports.notebook import REFERENCE_FOLDER
+from mutant_nb.reports.pages import DASHBOARD, REFERENCE_PAGE, Page
 from mutant_nb.reports.request import Plan, Request, choose_baseline, plan
 from mutant_nb.reports.runs import AVERAGES, MIXES, run_files, save_averages, save_mixes
 from mutant_nb.reports.site import write_site
@@ -84,16 +85,12 @@ def _train(
         folder = Path(os.path.relpath(folder, (request.out / "executed").resolve()))
     reading = {"languages": request.languages, **asdict(request.options)}
     shared = {"data": str(folder or ""), "reading": reading, "scheduler": request.scheduler or ""}
+    sources = [text.fingerprint, [t.name for t in planned.tests], cache.code_hash(*TRAINING_CODE)]
     for recipe in planned.recipes:
         name = recipe.name
         settings = {key: getattr(recipe, key) for key in ("vocab_size", "engine")}
         parameters = shared | settings | {"algorithm": name, "out": f"../trained/{name}"}
-        inputs = [
-            text.fingerprint,
-            settings,
-            [t.name for t in planned.tests],
-            cache.code_hash(*TRAINING_CODE),
-        ]
+        inputs = [*sources, settings]
         product = request.out / "trained" / name
         training.append(Step(Page("train", name, name), source, parameters, inputs, product))
     with closing(Kernels(request.out / "executed", 1)) as alone:
@@ -132,7 +129,7 @@ def _score(report: StoredReport, source: Path | None, steps: Steps, kernels: Ker
 
 def _save_results(report: StoredReport) -> None:
     place = pl.col("metric").replace_strict(list(METRICS), range(len(METRICS)), default=999)
-    rows = report.scores.sort(pl.struct(*list(SCHEMA)[:3]).rle_id(), place, maintain_order=True)
+    rows = report.scores.sort(pl.struct(KEYS).rle_id(), place, maintain_order=True)
     for name in ("results.csv", "results.parquet"):
         save_results(rows.select(*SCHEMA), report.folder / name)
     mixes = (
@@ -173,13 +170,11 @@ def _hashes(folder: Path) -> list[object]:
 
 def _overviews(report: StoredReport, source: Path) -> list[Step]:
     own = _shown(report, report.summary["notices"], _hashes(report.folder))
-    reference = [own[0], _hashes(bundled("reports", "reference"))]
+    reference = [own[0], _hashes(REFERENCE_FOLDER)]
     usual = bundled("notebooks", "overview.ipynb")
     return [
-        Step(Page("overview", "", "Dashboard"), source, _HERE, own),
-        Step(
-            Page("overview", REFERENCE, "Reference results"), usual, {"reference": True}, reference
-        ),
+        Step(DASHBOARD, source, _HERE, own),
+        Step(REFERENCE_PAGE, usual, {"reference": True}, reference),
     ]
 
 

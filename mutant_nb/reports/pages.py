@@ -51,6 +51,10 @@ class Page:
         return f"executed/{name}.ipynb"
 
 
+DASHBOARD = Page("overview", "", "Dashboard")
+REFERENCE_PAGE = Page("overview", REFERENCE, "Reference results")
+
+
 def render(
     page: Page, cells: list[dict[str, Any]], pages: Sequence[Page], failures: Mapping[Page, str]
 ) -> str:
@@ -62,7 +66,7 @@ def render(
         failures=failures,
         sections=[(is_method, list(_blocks(part))) for is_method, part in sections],
         root="../" if page.group else "",
-        table=f"{REFERENCE if page.html == f'{REFERENCE}.html' else 'results'}.csv",
+        table=f"{REFERENCE if page == REFERENCE_PAGE else 'results'}.csv",
         code_style=Markup(_CODE_STYLE),
     )
 

@@ -61,8 +61,10 @@ class Run:
     def averages(self) -> pl.DataFrame:
         """What the run's notebooks stored. The first release stored counts at most."""
         if not (path := self._folder / AVERAGES).is_file():
-            rows = described(self.results).with_columns(resampled=pl.lit(None, RESAMPLED))
-            rows = StoredReport(self._folder).scores if self.kind == "report" else rows
+            if self.kind == "report":
+                rows = StoredReport(self._folder).scores
+            else:
+                rows = described(self.results).with_columns(resampled=pl.lit(None, RESAMPLED))
             return macro_average(averaged(rows, self.trained_on))
         table = pl.read_parquet(path.read_bytes())
         check_format(path, table["format_version"].max(), FORMAT_VERSION, ResultsError)

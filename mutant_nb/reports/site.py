@@ -3,22 +3,22 @@
 import polars as pl
 import vl_convert
 
-from mutant_nb.reports.pages import GROUPS, REFERENCE, Page, render
+from mutant_nb.reports.notebook import REFERENCE_FOLDER
+from mutant_nb.reports.pages import DASHBOARD, GROUPS, REFERENCE, render
 from mutant_nb.reports.runs import load_runs
 from mutant_nb.reports.steps import STAMP, Steps, read_notebook
 from mutant_nb.results import save_results
-from mutant_nb.runtime.files import bundled, update_file
+from mutant_nb.runtime.files import update_file
 
 
 def write_site(steps: Steps) -> None:
-    out, dashboard = steps.out, Page("overview", "", "Dashboard")
-    failures = dict(steps.failures)
-    if dashboard not in steps.pages:
-        failures[dashboard] = "No language was scored, so it has nothing to show."
-    pages = list(dict.fromkeys([dashboard, *steps.pages]))
+    out, failures = steps.out, dict(steps.failures)
+    if DASHBOARD not in steps.pages:
+        failures[DASHBOARD] = "No language was scored, so it has nothing to show."
+    pages = list(dict.fromkeys([DASHBOARD, *steps.pages]))
     pages.sort(key=lambda page: page.title.lower() if page.kind == "language" else "")
     update_file(out / "assets" / "vega.js", vl_convert.javascript_bundle())  # type: ignore[call-arg]
-    runs = load_runs(bundled("reports", REFERENCE))
+    runs = load_runs(REFERENCE_FOLDER)
     tables = [run.results.with_columns(run=pl.lit(run.name)) for run in runs]
     save_results(pl.concat(tables, how="diagonal"), out / f"{REFERENCE}.csv")
     for page in pages:
