@@ -4,10 +4,11 @@ from pathlib import Path
 
 import polars as pl
 
-from mutant_nb.errors import ResultsError, check_format
+from mutant_nb.errors import InputError, ResultsError, check_format
+from mutant_nb.runtime.delimited import find_header, plain
 from mutant_nb.runtime.files import PathLike, to_parquet, update_file
 from mutant_nb.runtime.limits import parse_parquet
-from mutant_nb.runtime.spreadsheet import find_header, read_cells, typed
+from mutant_nb.runtime.spreadsheet import read_cells, typed
 
 FORMAT_VERSION = 1
 
@@ -102,7 +103,7 @@ def is_results_file(path: Path) -> bool:
         with path.open("rb") as file:
             head = file.read(4096).decode("ascii", errors="ignore").replace("\0", "")
         header = find_header(head.splitlines(), SCHEMA)
-        return header is not None and set(SCHEMA) <= set(header.names)
+        return header is not None and set(SCHEMA) <= set(map(plain, header.cells))
     except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return False
 
@@ -137,8 +138,8 @@ def load_results(path: PathLike) -> pl.DataFrame:
     path = results_path(path)
     is_csv = path.suffix.lower() == ".csv"
     try:
-        data = path.read_bytes()
-        table = read_cells(data, [*SCHEMA, "format_version"]) if is_csv else parse_parquet(data)
+        known = [*SCHEMA, "format_version"]
+        table = read_cells(path, known) if is_csv else parse_parquet(path.read_bytes())
         # The version comes first: a newer table may have other columns.
         if "format_version" in table.columns:
             versions = typed(table.select("format_version"), {"format_version": pl.Int64()})
@@ -154,8 +155,8 @@ def load_results(path: PathLike) -> pl.DataFrame:
         for name in _NEVER_EMPTY:
             _check_filled(table[name])
         return table.select(*SCHEMA, pl.exclude(*SCHEMA))
-    except ResultsError:
-        raise
+    except InputError as error:
+        raise ResultsError(str(error)) from None
     except (OSError, ValueError, pl.exceptions.PolarsError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise ResultsError(

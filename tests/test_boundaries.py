@@ -38,6 +38,27 @@ def test_lists_with_faults(tmp_path):
         assert len(gold(tmp_path, "ab\ta+b\nran\trun+ed")) == 1
 
 
+def test_the_folder_of_sigmorphon_as_it_ships(tmp_path):
+    for name, text in {
+        "word.train": "boats\tboat @@s\t100\n",
+        "word.dev": "rowed\trow @@ed\t100\n",
+        "word.test": "oars\nran\n",
+        "word.test.gold": "oars\toar @@s\t100\nran\trun @@ed\t100\n",
+        "sentence.test.gold": "two boats\ttwo boat @@s\n",
+    }.items():
+        (tmp_path / f"eng.{name}.tsv").write_text(text)
+
+    def words(split):
+        return mn.read_morphology(tmp_path, split=split).to_polars()["word"].to_list()
+
+    assert words("train") == ["rowed", "boats"]
+    with pytest.warns(mn.Notice, match=r"50% of eng\.word\.test\.gold"):
+        assert words("test") == ["oars"]
+    for path in tmp_path.glob("*.test.*"):
+        path.unlink()
+    assert (words("train"), words("test")) == (["boats"], ["rowed"])
+
+
 def test_stems_are_inferred_and_labelled(tmp_path):
     table = "करना\tकरता\tV;PRS\nकरना\tकरता\tV;PL\nकरना\tकरता है\tV;SG\n"
     table += "करना\tकिया\tV;PST\nघर\tघरों\tN;PL\n"
@@ -118,7 +139,9 @@ def test_metrics_need_their_kind_of_data():
 
 
 def test_published_counts_and_gpt2(shared, outside):
-    results = mn.evaluate(outside("gpt2"), mn.read_morphology(shared / "morph"), metrics="morph_f1")
+    with pytest.warns(mn.Notice, match="88% of spa.test"):
+        lists = mn.read_morphology(shared / "morph")
+    results = mn.evaluate(outside("gpt2"), lists, metrics="morph_f1")
     headline = results.filter(dataset="sigmorphon2022")
     counts = {"eng_Latn": 40_455, "fra_Latn": 6_299, "hun_Latn": 61_213, "spa_Latn": 10_129}
     assert dict(headline.select("language", "n").rows()) == counts
@@ -127,6 +150,7 @@ def test_published_counts_and_gpt2(shared, outside):
     assert inferred == ["ben_Beng", "guj_Gujr", "hin_Deva", "kan_Knda"]
 
 
+@pytest.mark.filterwarnings("ignore:Left out 80%")
 def test_morph_f1_equals_a_count_of_byte_offsets(shared, outside):
     path, scores = shared / "morph" / "sigmorphon2022" / "fra.test.tsv.xz", []
 

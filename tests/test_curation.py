@@ -58,6 +58,7 @@ def test_each_dropped_line_has_its_place_and_reason():
     ]
 
 
+@pytest.mark.filterwarnings("ignore:.*text is in Devanagari")
 def test_options():
     assert reasons("hi", "<b>क</b>", keep="markup") == []
     assert reasons("hi", "मेरा new laptop computer", min_script_share=0.5) == ["wrong_script"]
@@ -122,6 +123,7 @@ def spoil(kind, line, foreign, chance):
 KINDS = ["broken_encoding", "markup", "boilerplate", "symbol_run", "wrong_script", "duplicate"]
 
 
+@pytest.mark.filterwarnings("ignore:.*as wrong_script")
 @pytest.mark.parametrize("kind", KINDS)
 def test_seeded_junk_is_caught(flores, kind):
     chance, caught, seeded = random.Random(0), 0, 0

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 
-import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +13,6 @@ from test_reading import write
 from test_resaved import CSV, SEMICOLONS
 
 import mutant_nb as mn
-from mutant_nb.corpus.uniform import read_uniform
 from mutant_nb.training.toml import read_recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
@@ -117,18 +115,3 @@ def test_json_of_the_wrong_shape(tmp_path, name, data):
     document, read = DOCUMENTS[name]
     with contextlib.suppress(mn.InputError):
         read(write(tmp_path, name, json.dumps(replaced(data, document))))
-
-
-ESCAPES = ["\\ud83d", "\\ude00", "\\u0000", "\\u0915", "\\\\", "\\", '"', "\\n", "\\/", "\t", "u"]
-STRINGS = st.lists(st.sampled_from([*ESCAPES, *"a\0\x7f\u2028😀"]), max_size=4).map(
-    lambda parts: '"' + "".join(parts) + '"'
-)
-
-
-@settings(fuzz, max_examples=3 * fuzz.max_examples)
-@given(STRINGS | st.sampled_from(["7", "null", "[]", '"a", "text": "b"']))
-def test_the_fast_path_agrees_with_python_or_stands_aside(value):
-    lines = ['{"id": 1, "text": "\\ud83d\\ude00"}', f'{{"id": 2, "text": {value}}}']
-    assert read_uniform(pl.Series(lines[:1]), ["id", "text"], {"text": "text"}).rows() == [("😀",)]
-    if (table := read_uniform(pl.Series(lines), ["id", "text"], {"text": "text"})) is not None:
-        assert table["text"].to_list() == [json.loads(line)["text"] for line in lines]

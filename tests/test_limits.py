@@ -15,11 +15,13 @@ import polars as pl
 import pytest
 from test_formats import STORED
 from test_reading import write
+from xopen import zstd
 
 import mutant_nb as mn
-from mutant_nb.corpus import decoding, records
-from mutant_nb.corpus.decoding import DamagedArchiveError, open_bytes, zstd
-from mutant_nb.runtime import limits
+from mutant_nb.corpus.read import records
+from mutant_nb.runtime import delimited, limits
+from mutant_nb.runtime import text as decoding
+from mutant_nb.runtime.text import open_bytes
 from mutant_nb.tokenizer.formats import model as loading
 from mutant_nb.training.toml import read_recipe
 
@@ -53,11 +55,31 @@ def test_the_limit_is_on_the_ratio_and_not_on_the_size(tmp_path, monkeypatch, co
         mn.read_corpus(write(tmp_path, "bomb", compress(b"a" * 10**6)), skip_bad_lines=True)
 
 
-def test_a_stream_gives_what_it_can_before_the_damage(tmp_path):
-    with open_bytes(write(tmp_path, "cut.gz", gzip.compress(b"one\ntwo\n")[:-8])) as stream:
-        assert stream.read1() == b"one\ntwo\n"
-        with pytest.raises(DamagedArchiveError, match=r"cut\.gz"):
-            stream.read1()
+def test_what_precedes_the_damage_is_kept(tmp_path):
+    lines = [f"line {n}" for n in range(40_000)]
+    path = write(tmp_path, "en.gz", gzip.compress("\n".join([*lines, "cut"]).encode())[:-8])
+    with pytest.warns(mn.Notice, match="skipped 1 bad line"):
+        assert mn.read_corpus(path, skip_bad_lines=True).texts("en").to_list() == lines
+
+
+@pytest.mark.parametrize(("name", "row"), [("en.csv.gz", b"a\n"), ("en.txt.gz", b"\n")])
+def test_tiny_rows_count_as_expansion(tmp_path, monkeypatch, name, row):
+    monkeypatch.setattr(limits, "FREE_EXPANSION_BYTES", 1_000_000)
+    with pytest.raises(mn.InputError, match="expands beyond"):
+        mn.read_corpus(write(tmp_path, name, gzip.compress(b"text\n" + row * 200_000)))
+
+
+@pytest.mark.parametrize("row", ['1,"open\n', 'x",y,"z\n', '1,"a" b\n'])
+def test_broken_quotes_cost_each_line_two_looks_at_most(tmp_path, monkeypatch, row):
+    looks, take = [], delimited.Table._next
+    monkeypatch.setattr(delimited.Table, "_next", lambda self: looks.append(1) or take(self))
+    path = write(tmp_path, "en.csv", "id,text\n" + row * 3000 + "2,whole\n")
+    with pytest.raises(mn.InputError, match="line 2: a quotation mark"):
+        mn.read_corpus(path)
+    looks.clear()
+    with pytest.warns(mn.Notice, match="skipped 3,000 bad lines"):
+        assert mn.read_corpus(path, skip_bad_lines=True).texts("en").to_list() == ["whole"]
+    assert len(looks) < 2.1 * 3000
 
 
 @pytest.mark.parametrize(("text", "rows"), [("a", 3_000_000), ("a" * 100_000, 1000)], ids=range(2))
@@ -117,12 +139,16 @@ def test_huge_files_and_documents_are_refused(tmp_path, monkeypatch):
             mn.read_corpus(write(tmp_path, name, content))
 
 
-def test_a_long_line_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
+def test_a_long_line_is_refused_before_it_is_copied(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "_BLOCK", 4)
+    monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 5)
+    with pytest.raises(mn.InputError, match="a row is over the limit"):
+        mn.read_corpus(write(tmp_path, "en.csv", "text\n123456"))
     monkeypatch.setattr(decoding, "MAX_READ_DOCUMENT_BYTES", 5)
-    assert len(mn.read_corpus(write(tmp_path, "a.txt", "12345\r12345\n12345"))) == 3
-    assert len(mn.read_corpus(write(tmp_path, "a.json", '["one", "two"]'))) == 2
+    assert len(mn.read_corpus(write(tmp_path, "en.txt", "12345\r12345\n12345"))) == 3
+    assert len(mn.read_corpus(write(tmp_path, "en.json", '["one", "two"]'))) == 2
     with pytest.raises(mn.InputError, match="line 2: over the limit"):
-        mn.read_corpus(write(tmp_path, "a.txt", "12345\n123456"))
+        mn.read_corpus(write(tmp_path, "en.txt", "12345\n123456"))
 
 
 class Payload:

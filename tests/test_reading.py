@@ -1,19 +1,23 @@
 import bz2
+import csv
 import gzip
+import io
 import json
 import lzma
 import re
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
+from xopen import zstd
 
 import mutant_nb as mn
 from mutant_nb.corpus.datasets import open_data
-from mutant_nb.corpus.decoding import zstd
 from mutant_nb.corpus.languages import label, language_name, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions
+from mutant_nb.corpus.read.formats import read_file
+from mutant_nb.runtime import text
 
 LINES = ["हिन्दी भाषा", "NA", "007", 'वह बोला, "ठीक; है"']
 TEXT = "\n".join(LINES) + "\n"
@@ -65,7 +69,20 @@ SAME = {
     "hi/tagged.json": json.dumps({"tags": ["news"], "train": LINES[:1], "test": LINES[1:]}),
     "named.json": json.dumps({"language": "hi", "text": LINES}),
     "hi.txt.bak": TEXT,
-    "it/hin_Deva.txt": TEXT,
+    "hi.jsonl.zstd": zstd.compress(JSONL.encode()),
+    "hi.pzstd.zst": b"P*M\x18\4\0\0\0size" + zstd.compress(TEXT.encode()),
+    "hi.unpacked.gz": TEXT,
+    "hi.jsonl.1": JSONL,
+    "hi.jl": JSONL,
+    "hi.json.txt": json.dumps(LINES),
+    "hi/AA/wiki_00": JSONL.encode("utf-16"),
+    "hi/AB/wiki_01": f'<doc id="1" url="u" title="t">\n{TEXT}\n</doc>\n',
+    "hi.conllu": "".join(f"# sent_id = 1\n# text = {t}\n1" + "\t_" * 9 + "\n\n" for t in LINES),
+    "hi.csv.1": delimited(","),
+    "hi/sentences.json": json.dumps({"id": ["a1", "a2", "a3", "a4"], "sentences": LINES}),
+    "hi/reviews.json": json.dumps({"id": [1, 2, 3, 4], "review": LINES}),
+    "hi/pandas.json": json.dumps({"id": dict(enumerate("abcd")), "text": dict(enumerate(LINES))}),
+    "hi/quoted.tsv": delimited("\t"),
     "hi.tsv": "id\ttext\n" + "".join(f"1\t{line}\n" for line in LINES),
     "all.csv": delimited(",", ("lang", "text")).replace("1,", "hi,"),
     "all.jsonl": "".join(json.dumps({"language": "Hindi", "text": t}) + "\n" for t in LINES),
@@ -107,6 +124,8 @@ def test_quotes_in_tables(tmp_path):
         *[("de", "deu_Latn"), ("fr", "fra_Latn"), ("es", "spa_Latn"), ("el", "ell_Grek")],
         *[("ja", "jpn_Jpan"), ("my", "mya_Mymr"), ("ka", "kat_Geor"), ("nl", "nld_Latn")],
         *[("arz_Arab", "arz_Arab"), ("pes_Arab", "pes_Arab"), ("nan", "nan")],
+        *[("sc", "srd_Latn"), ("fa", "pes_Arab"), ("fas_Arab", "pes_Arab"), ("ps", "pbt_Arab")],
+        *[("tl", "tgl_Latn"), ("ekk_Latn", "est_Latn"), ("quz_Latn", "quz_Latn")],
         *[("dev", "dev"), ("news", "news"), ("my_data", "my_data")],
     ],
 )
@@ -117,7 +136,8 @@ def test_language_names(name, code):
 def test_a_name_that_is_no_language_stays(tmp_path):
     write(tmp_path, "news.txt", "a")
     write(tmp_path, "blogs/one.txt", "b")
-    assert rows(tmp_path) == [("blogs", "b"), ("news", "a")]
+    with pytest.warns(mn.Notice, match="has the label '(blogs|news)'.*as_language="):
+        assert rows(tmp_path) == [("blogs", "b"), ("news", "a")]
     assert language_name("kas_Deva") == "Kashmiri (Devanagari)"
 
 
@@ -134,8 +154,9 @@ def test_choosing_languages(tmp_path):
 def test_a_language_column_is_heeded_when_choosing(tmp_path):
     write(tmp_path, "en.jsonl", '{"text": "a"}\n{"text": "क", "lang": "hi"}')
     write(tmp_path, "ta.txt", b"never opened \xff")
-    assert rows(tmp_path, ["hi"]) == [("hin_Deva", "क")]
-    with pytest.raises(mn.InputError):
+    with pytest.warns(mn.Notice, match="column 'hi', but the file name 'en'"):
+        assert rows(tmp_path, ["hi"]) == [("hin_Deva", "क")]
+    with pytest.raises(mn.InputError, match="No language was chosen"):
         rows(tmp_path, [])
 
 
@@ -189,7 +210,17 @@ def test_only_newlines_end_a_line(tmp_path):
         ("hi.txt", " \n\n", "no text found"),
         ("hi.csv", "a;b\n1;2\n", "'a', 'b'"),
         ("hi.jsonl", '{"a": "x", "b": "y"}', "'a', 'b'"),
-        ("hi.jsonl", '{"id": "a1", "translation": {"hi": "x"}}', "'translation'"),
+        ("hi.csv", "id,kind,review\n1,article,Good\n", "'id', 'kind', 'review'"),
+        ("hi.csv", "review,emotion\nGood,content\n", "'review', 'emotion'"),
+        ("hi.csv", "1,article,First story\n2,blog,Next\n", "no text column"),
+        ("hi.tmx", '<?xml version="1.0"?>\n<tmx version="1.4">', "TMX"),
+        ("hi.txt", '<?xml version="1.0"?>\n<text>a</text>'.encode("utf-16"), "XML"),
+        ("hi.html", "<p>नाव</p>", "HTML"),
+        ("hi.srt", "1\n00:00:01,000 --> 00:00:02,000\nनाव", "subtitles"),
+        ("hi.wet", "WARC/1.0\r\nWARC-Type: warcinfo", "WARC"),
+        ("hi.conllu", "1" + "\t_" * 9 + "\n", "CoNLL-U"),
+        ("hi.txt", TEXT.encode() * 200 + "भारत देश\n".encode("utf-16-le"), "line 801.*UTF-16"),
+        ("en.txt", b"A boat.\n" * 900 + "The river\r\n".encode("utf-16-be"), "UTF-16"),
         ("hi.jsonl", '{"review": "x", "tags": ["a", "b"]}', "'review', 'tags'"),
         ("hi.csv", "code,name,review\nhi,a,b\n", "'review'"),
         ("hi.json", '[\n"a",\n"b" "c"]', "line 3"),
@@ -247,13 +278,13 @@ def test_any_bytes_are_read_or_refused(tmp_path, content, kind):
 
 def test_parallel_text_is_recognised_by_its_lengths():
     english = ["word " * (n % 7 + 1) for n in range(70)]
-    assert mn.read_corpus({"en": english, "hi": [t + "क" for t in english]}).parallel
-    assert not mn.read_corpus({"en": english, "hi": sorted(english)}).parallel
-    assert not mn.read_corpus({"en": english, "hi": english[1:]}).parallel
+    assert mn.read_corpus({"en": english, "fr": [t + "e" for t in english]}).parallel
+    assert not mn.read_corpus({"en": english, "fr": sorted(english)}).parallel
+    assert not mn.read_corpus({"en": english, "fr": english[1:]}).parallel
 
 
 def test_a_data_folder_holds_out_what_has_no_parallel_text(tmp_path):
-    lines = [f"line {n}" for n in range(500)]
+    lines = [f"{n}" for n in range(500)]
     write(tmp_path, "train/en.txt", "\n".join(f"{line}!" for line in lines))
     write(tmp_path, "train/doi.txt", "\n".join(lines + lines))
     write(tmp_path, "parallel/set/en.txt", "test")
@@ -284,3 +315,129 @@ def test_gold_lists_are_not_taken_for_training_text(tmp_path):
     (tmp_path / "morph" / "eng.tsv").write_text("unkind\tun+kind\n")
     with pytest.raises(mn.InputError, match="gold lists only"):
         open_data(tmp_path, None, ReadOptions())
+
+
+@pytest.mark.parametrize(
+    ("name", "form"), [("hi.txt", "{}"), ("hi.jsonl", '{{"text": "{}"}}'), ("hi.csv", '"{}"')]
+)
+def test_a_file_read_in_parts_keeps_its_text_and_line_numbers(tmp_path, monkeypatch, name, form):
+    monkeypatch.setattr(text, "PART_BYTES", 300)
+    monkeypatch.setattr(text, "_BLOCK", 128)
+    lines = [f"पंक्ति {number}" + "!" * 900 * (number == 70) for number in range(300)]
+    written = [b"text" * name.endswith("csv"), *(form.format(line).encode() for line in lines)]
+    path = write(tmp_path, name, b"\xef\xbb\xbf" + b"\r\n".join(written))
+    assert len(list(read_file(path, ReadOptions()))) > 5 or "json" in name
+    assert mn.read_corpus(path).texts("hi").to_list() == lines
+    write(tmp_path, name, b"\n".join([*written[:250], b"\xe9", *written[250:]]))
+    with pytest.raises(mn.InputError, match="line 251: not UTF-8"):
+        mn.read_corpus(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("id,type,text\n1,article,First story\n2,blog,Next\n", ["First story", "Next"]),
+        ("text,emotion\nI am glad,content\nNo,sad\n", ["I am glad", "No"]),
+        ("text,my label\nglad,content\nNo,sad\n", ["glad", "No"]),
+        (",text\n0,content\n1,body\n", ["content", "body"]),
+        ("kind;content\ntext;One\ndocument;Two\n", ["One", "Two"]),
+        ("text\ncontent\nbody\n", ["content", "body"]),
+        ("Content,,\nFrom the web,,\n,,\nid,text,label\n1,One,article\n", ["One"]),
+        ("Exported,2026-01-05\nauthor,text\nMe,One\n", ["One"]),
+    ],
+)
+def test_a_cell_that_spells_a_columns_name_is_no_header(tmp_path, content, texts):
+    assert mn.read_corpus(write(tmp_path, "en.csv", content)).texts("en").to_list() == texts
+
+
+SPEECH = ['"Come in."', '"It is late,', "and dark,", 'so stay."', '"No," he said', '"', "Plain"]
+
+
+@pytest.mark.parametrize("row", ["{}", "1\t{}", "{}\t1", "1\t{}\ten"])
+def test_unquoted_tsv_keeps_its_quotes(tmp_path, row):
+    header = row.format("text").replace("1", "id").replace("en", "lang")
+    path = write(tmp_path, "en.tsv", "\n".join([header, *map(row.format, SPEECH)]))
+    assert mn.read_corpus(path).texts("en").to_list() == SPEECH
+
+
+CELLS = st.lists(st.sampled_from([*'a ,;"\t\n', "text"]), max_size=6).map("".join)
+
+
+@given(st.lists(CELLS, max_size=5), st.sampled_from(",;\t"), st.sampled_from([0, 1]))
+def test_what_pythons_csv_writes_is_read_back(tmp_path, cells, delimiter, quoting):
+    # In TSV, a cell that holds whole rows cannot be told from those rows.
+    assume(delimiter != "\t" or quoting or not any(re.search("\n.*\t", cell) for cell in cells))
+    texts, buffer = ["a", *filter(str.strip, cells)], io.StringIO()
+    csv.writer(buffer, delimiter=delimiter, quoting=quoting).writerows(
+        [("id", "text"), *enumerate(texts)]
+    )
+    path = write(tmp_path, "en.tsv" if delimiter == "\t" else "en.csv", buffer.getvalue())
+    assert mn.read_corpus(path).texts("en").to_list() == texts
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"id": "a", "messages": [{"role": "user", "content": t} for t in ("Hello", "Good day")]},
+        {"conversations": [{"from": "human", "value": t} for t in ("Hello", "Good day")]},
+        {
+            "prompt": "Hi",
+            "messages": [{"content": "Hello"}, {"content": None}, {"content": "Good day"}],
+        },
+        {"chat": [{"content": [{"type": "text", "text": t}]} for t in ("Hello", "Good day")]},
+    ],
+)
+def test_conversations_give_their_turns(tmp_path, record):
+    pl.DataFrame([record]).write_parquet(tmp_path / "en.parquet")
+    write(tmp_path, "en.jsonl", f"{json.dumps(record)}\n" * 2)
+    write(tmp_path, "en.json", json.dumps([record], indent=1))
+    write(tmp_path, "eng.json", json.dumps(record))
+    assert rows(tmp_path) == [("eng_Latn", "Hello"), ("eng_Latn", "Good day")] * 5
+
+
+def test_translations_are_parallel_text(tmp_path):
+    pairs = [{"translation": {"ta": f"படகு {n}", "hi": f"नाव {n}"}, "id": "a"} for n in range(3)]
+    pl.DataFrame(pairs).write_parquet(write(tmp_path, "hi-ta/train-00000-of-00001.parquet", ""))
+    lines = write(tmp_path, "pairs.jsonl", "\n".join(map(json.dumps, pairs)))
+    for source in (tmp_path / "hi-ta", lines, pairs):
+        corpus = mn.read_corpus(source)
+        assert corpus.parallel and corpus.languages == ["hin_Deva", "tam_Taml"]
+        assert corpus.texts("hi").to_list() == ["नाव 0", "नाव 1", "नाव 2"]
+    with pytest.warns(mn.Notice, match="lack a side"):
+        assert not mn.read_corpus([*pairs, {"translation": {"hi": "क", "ta": None}}]).parallel
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("hi.txt.md5", "hi.txt:Zone.Identifier", "hi.txt\uf03aZone.Identifier", "SHA256SUMS"),
+        *("OpenSubtitles.en-hi.ids", "hi_sha256.txt", "checksum.sha256", "en-hi.xml.gz"),
+        *("hi.txt.crdownload", "_SUCCESS", "dataset_infos.json"),
+    ],
+)
+def test_files_that_only_accompany_the_text_are_left_out(tmp_path, name):
+    write(tmp_path, "hi.txt", "नाव")
+    write(tmp_path, name, "0123456789abcdef")
+    for source in (tmp_path, tmp_path / "*"):
+        with pytest.warns(mn.Notice, match=f"left out 1 file.*{re.escape(name)}"):
+            assert rows(source) == [("hin_Deva", "नाव")]
+
+
+def test_text_stays_visible_beside_what_was_saved_into_its_folder(tmp_path):
+    write(tmp_path, "hi/news.txt", "नाव नाव")
+    mn.train(tmp_path, "bpe_frequency", 257).save(tmp_path / "hi")
+    for name in (".mutant-nb", "index.html", "mixes.csv", "details/report.json"):
+        write(tmp_path / "hi", name, "a,b")
+    assert rows(tmp_path) == rows(tmp_path / "hi") == [("hin_Deva", "नाव नाव")]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "latin-1", "cp1251", "utf-16-le"])
+def test_an_encoding_that_garbles_a_neighbour_is_said(tmp_path, encoding):
+    word = "дом" if encoding == "cp1251" else "señor"
+    write(tmp_path, "old.txt", f"{word}\n".encode(encoding))
+    neighbour = write(tmp_path, "new.txt", "el año próximo")
+    with pytest.raises(mn.InputError, match=r"Save it as UTF-8. Or read it alone"):
+        rows(tmp_path, as_language="es")
+    assert rows(tmp_path / "old.txt", encoding=encoding, as_language="es") == [("spa_Latn", word)]
+    with pytest.warns(mn.Notice, match=f"{neighbour}: this is UTF-8, which.*garbles"):
+        rows(tmp_path, encoding=encoding, as_language="es")

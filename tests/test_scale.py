@@ -19,7 +19,7 @@ from twins import split
 import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.compat.cells import Cells
-from mutant_nb.corpus import decoding, shards
+from mutant_nb.corpus import shards
 from mutant_nb.metrics import documents
 from mutant_nb.runtime.parallel import on_scheduler
 from mutant_nb.tokenizer import assemble
@@ -120,27 +120,6 @@ def test_shards_on_disk_change_nothing(in_one_piece, text, small_shards):
     assert sum(bool(shard._stored) for shard in corpus._shards["tam_Taml"]) > 3
     assert corpus.to_polars().equals(text.sort("language", maintain_order=True))
     assert everything(corpus) == in_one_piece
-
-
-@pytest.mark.parametrize("name", ["hi.txt", "hi.jsonl"])
-def test_a_file_read_in_parts_gives_the_same_text_and_line_numbers(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "PART_BYTES", 300)
-    monkeypatch.setattr(decoding, "_BLOCK_BYTES", 128)
-    lines = [f"पंक्ति {number}" + "!" * 900 * (number == 70) for number in range(200)]
-    written = [(f'{{"text": "{line}"}}' if "json" in name else line).encode() for line in lines]
-    (tmp_path / name).write_bytes(b"\xef\xbb\xbf" + b"\r\n".join(written))
-    assert (
-        len(
-            list(
-                decoding.read_in_parts(tmp_path / name, "utf-8", decoding.BadLines(tmp_path, False))
-            )
-        )
-        > 5
-    )
-    assert mn.read_corpus(tmp_path / name).texts("hi").to_list() == lines
-    (tmp_path / name).write_bytes(b"\n".join([*written[:150], b"\xe9", *written[150:]]))
-    with pytest.raises(mn.InputError, match="line 151: not UTF-8"):
-        mn.read_corpus(tmp_path / name)
 
 
 def test_a_killed_run_and_other_algorithms_reuse_the_counts(text, small_shards, monkeypatch):

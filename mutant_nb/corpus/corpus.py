@@ -1,15 +1,17 @@
 """The Corpus type: documents, each with a language."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from html import escape
+from itertools import islice
 from typing import Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mutant_nb.corpus.languages import choose_languages
+from mutant_nb.corpus.languages import choose_languages, language_name
 from mutant_nb.corpus.shards import (
     Shard,
     batches,
@@ -32,7 +34,9 @@ class Corpus:
     _shards: Mapping[str, Sequence[Shard]]
     name: str
     parallel: bool = False
-    _files: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    _files: Mapping[str, Collection[str]] = field(default_factory=dict)
+    #: What told each language.
+    _reasons: Mapping[str, Collection[str]] = field(default_factory=dict)
 
     @property
     def languages(self) -> list[str]:
@@ -77,6 +81,26 @@ class Corpus:
         size = plural(len(self), "document")
         return f"<Corpus {self.name!r}: {size} in {', '.join(self.languages)}>"
 
+    def _repr_html_(self) -> str:
+        """What was read, and why each part has its language."""
+
+        def some(items: Collection[str]) -> str:
+            more = f", and {len(items) - 3:,} more" if len(items) > 3 else ""
+            return ", ".join(islice(items, 3)) + more
+
+        def row(tag: str, *cells: str) -> str:
+            sides = ["left"] * (len(cells) - 2) + ["right"] * 2
+            pairs = zip(sides, map(escape, cells), strict=True)
+            return "<tr>" + "".join(f'<{tag} style="text-align:{s}">{c}</{tag}>' for s, c in pairs)
+
+        rows = [row("th", "Language", "Code", "Told by", "Files", "Documents", "Bytes")]
+        for code, size in self.sizes.items():
+            told = [some(facts.get(code, ())) for facts in (self._reasons, self._files)]
+            amounts = f"{count_documents(self, code):,}", f"{size:,}"
+            rows.append(row("td", language_name(code), code, *told, *amounts))
+        title = f"{self.name}: {plural(len(self), 'document')}{', parallel' * self.parallel}"
+        return f"<table><caption>{escape(title)}</caption>{''.join(rows)}</table>"
+
 
 def corpus_of(documents: Mapping[str, pl.Series], name: str) -> Corpus:
     return Corpus(gather(documents.items()), name)
@@ -85,7 +109,7 @@ def corpus_of(documents: Mapping[str, pl.Series], name: str) -> Corpus:
 def origin(corpus: Corpus, language: str) -> str:
     """The file that a language came from, for messages."""
     files = corpus._files.get(language, ())
-    return files[0] if len(files) == 1 else f"{language} in {corpus.name}"
+    return next(iter(files)) if len(files) == 1 else f"{language} in {corpus.name}"
 
 
 def shards(corpus: Corpus) -> list[tuple[str, Shard]]:

@@ -7,10 +7,12 @@ from functools import cache
 from pathlib import Path
 
 from mutant_nb.corpus.corpus import Corpus, filtered
-from mutant_nb.corpus.files import find_files, narrowed
 from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.corpus.overlap import unseen
-from mutant_nb.corpus.read import ReadOptions, build_corpus, read_corpus, read_files
+from mutant_nb.corpus.read import ReadOptions, read_corpus
+from mutant_nb.corpus.read.assemble import build_corpus
+from mutant_nb.corpus.read.files import find_files
+from mutant_nb.corpus.read.origins import narrowed, read_files
 from mutant_nb.corpus.sources import fetched_folder
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import CorpusError, notify
@@ -110,7 +112,7 @@ def _read_folder(
         parts[folder / "test"] = None
     corpora: list[Corpus | None] = [] if train else [None]
     for root, found in zip(
-        parts, narrowed([find_files([p]) for p in parts], languages), strict=True
+        parts, narrowed([find_files([p]) for p in parts], languages, options), strict=True
     ):
         tables = read_files(found, options)
         corpora.append(build_corpus(tables, root.absolute().name, parts[root]) if found else None)

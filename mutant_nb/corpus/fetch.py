@@ -13,8 +13,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import requests
+from xopen import zstd  # type: ignore[attr-defined]
 
-from mutant_nb.corpus.decoding import read_bytes, zstd
 from mutant_nb.corpus.download import FetchError, UnreachableError, download
 from mutant_nb.corpus.languages import choose_languages, language_code
 from mutant_nb.corpus.sources import DataSet, RemoteFile, fetched_folder, read_manifest
@@ -22,6 +22,7 @@ from mutant_nb.corpus.wikipedia import sample_articles
 from mutant_nb.errors import SettingError, check_name, notify
 from mutant_nb.runtime.files import PathLike, digest, update_file, write_file
 from mutant_nb.runtime.progress import progress
+from mutant_nb.runtime.text import open_bytes
 
 _UNFINISHED = ".unfinished"  # hidden, so that no reader takes it for text
 _FAILURES_A_HOST = 3  # in a row; after that its other files wait for the next run
@@ -115,10 +116,11 @@ def _chosen_languages(languages: Sequence[str], sets: list[DataSet]) -> list[str
 def _is_stored(job: _Job) -> bool:
     if not job.target.is_file():
         return False
-    content, whole = read_bytes(job.target)
-    return (
-        whole and bool(content) and job.file.sha256 in (None, hashlib.sha256(content).hexdigest())
-    )
+    with contextlib.suppress(ValueError):
+        with open_bytes(job.target) as stream:
+            content = stream.read()
+        return bool(content) and job.file.sha256 in (None, hashlib.sha256(content).hexdigest())
+    return False
 
 
 def _summary(jobs: list[_Job], missing: list[_Job], root: Path) -> str:

@@ -1,9 +1,10 @@
 """Language codes: `hi`, `hin`, `Hindi` and `hi-IN` all become `hin_Deva`."""
 
 import csv
+import difflib
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 
 from babel import Locale, localedata
 from babel.core import get_global
@@ -44,10 +45,21 @@ def _codes() -> dict[str, str]:
         code = f"{_iso_639_3(locale, long)}_{likely[locale].split('_')[1]}"
         codes |= dict.fromkeys([locale, *long], code)
         codes.setdefault(name.lower(), code)  # `ga` is Irish, though a language is named Ga
-    for row in language_table():
-        names = [row["code"][:3], row["name"].lower(), row["locale"], *row["other_names"].split()]
-        codes |= dict.fromkeys(names, row["code"])
-    return codes
+    return codes | _listed()
+
+
+@cache
+def _listed() -> dict[str, str]:
+    return {
+        name: row["code"]
+        for row in language_table()
+        for name in (
+            row["code"][:3],
+            row["name"].lower(),
+            row["locale"],
+            *row["other_names"].split(),
+        )
+    }
 
 
 def _iso_639_3(locale: str, aliases: list[str]) -> str:
@@ -59,6 +71,7 @@ def _iso_639_3(locale: str, aliases: list[str]) -> str:
     )
 
 
+@lru_cache(maxsize=10_000)
 def language_code(name: str) -> str | None:
     """The code that a file name, folder name or cell stands for, or None if it is no language."""
     name = name.strip().lower()
@@ -74,13 +87,30 @@ def language_code(name: str) -> str | None:
         if script.title() not in Locale("en").scripts:
             return None
         # A full FLORES code such as `arz_Arab` is kept unless our table renames its language.
-        if known and (len(language) != 3 or known in (row["code"] for row in language_table())):
+        if known and (len(language) != 3 or language in _listed()):
             language = known[:3]
         return f"{language}_{script.title()}" if len(language) == 3 else None
     if known and region and region.upper() in Locale("en").territories:
         regional = get_global("likely_subtags").get(f"{language}_{region.upper()}")
         return f"{known[:3]}_{regional.split('_')[1]}" if regional else known
     return None
+
+
+def names_script(name: str) -> bool:
+    """Whether a name gives the script, as `kas_Deva` and `zh-TW` do and `kas` does not."""
+    tag = _TAG.fullmatch(name.strip().lower())
+    return bool(tag and (tag[2] or language_code(name) != language_code(tag[1])))
+
+
+def nearest_language(name: str) -> str | None:
+    """The language's name that a label may be a misspelling of."""
+    names = [key for key in _codes() if len(key) > 3] + sorted(
+        set(map(str.lower, _codes().values()))
+    )
+    near = difflib.get_close_matches(
+        name.lower(), [n for n in names if n[:2] == name[:2].lower()], 1, 0.72
+    )
+    return near[0] if near else None
 
 
 def label(name: str) -> str:
@@ -97,7 +127,7 @@ def language_name(code: str) -> str:
     name = next((row["name"] for row in language_table() if row["code"] == usual), None)
     locale = get_global("language_aliases").get(language, language)
     name = name or Locale("en").languages.get(locale, language)
-    return name if usual == code else f"{name} ({Locale('en').scripts[script]})"
+    return name if usual.endswith(script) else f"{name} ({Locale('en').scripts[script]})"
 
 
 def is_unspaced(code: str) -> bool:

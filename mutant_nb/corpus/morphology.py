@@ -1,24 +1,28 @@
 """`read_morphology`: SIGMORPHON files, UniMorph tables, and a user's own list."""
 
-import contextlib
-import csv
 import re
 from collections.abc import Iterable
+from itertools import dropwhile
 from pathlib import Path
 
 import polars as pl
 
-from mutant_nb.corpus.decoding import BadLines, check_encoding, read_text
-from mutant_nb.corpus.files import as_paths, find_files
 from mutant_nb.corpus.gold import SCHEMA, Gold
 from mutant_nb.corpus.languages import choose_languages
+from mutant_nb.corpus.read import ReadOptions
+from mutant_nb.corpus.read.evidence import Doubts
+from mutant_nb.corpus.read.files import Found, as_paths, find_files, stem_of
+from mutant_nb.corpus.read.origins import narrowed
 from mutant_nb.errors import CorpusError, check_name, notify, plural
+from mutant_nb.runtime.delimited import Table
 from mutant_nb.runtime.files import PathLike, bundled
+from mutant_nb.runtime.text import BadLines, check_encoding, open_bytes, read_parts
 
 STARTER = "starter (model-labelled)"
 INFERRED = " (inferred)"
 
 _SIGMORPHON = " @@"
+_USUAL_SHARE = 0.75  # of entries that spell their word; below it, the loss gets a notice
 _SEPARATORS = ("+", "|", "/", "·", "-", ".", " ", "@@")
 _FEATURES = re.compile(r"(N|V|ADJ|ADV|PRO|DET|NUM)[A-Z.]*;")
 # UniMorph cites a verb by its infinitive or verbal noun, whose ending is no part of the stem.
@@ -34,6 +38,7 @@ def read_morphology(
     split: str = "test",
     encoding: str = "utf-8",
     skip_bad_lines: bool = False,
+    as_language: str | None = None,
 ) -> Gold:
     """Read words and their morphs from files or folders; by default, the model-labelled starter.
 
@@ -42,42 +47,72 @@ def read_morphology(
     check_name("split", split, ["test", "train"])
     check_encoding(encoding)
     roots = as_paths(bundled("data", "model-labelled-morphs") if source is None else source)
-    unwanted = {"derivations", "train" if split == "test" else "test"}
-    found = {
-        path: language
-        for path, language in find_files(roots).items()
-        if path in roots or not unwanted & set(path.name.lower().split("."))
-    }
-    if not found:
+    if not (found := _of_split(find_files(roots), split)):
         raise CorpusError(f"{roots[0]}: no file of the {split} split. Pass the other split.")
     if languages is not None:
-        chosen = choose_languages(languages, sorted(set(found.values())))
-        found = {path: language for path, language in found.items() if language in chosen}
-    rows = []
-    for path, language in found.items():
-        bad = BadLines(path, skip_bad_lines)
-        entries, inferred = _entries(_cells(read_text(path, encoding, bad)), language, bad)
+        languages = [languages] if isinstance(languages, str) else list(languages)
+    rows, doubts, losses = [], Doubts(), []
+    for origin in narrowed([found], languages, ReadOptions(as_language=as_language))[0]:
+        path = Path(origin.place)
+        cells = _cells(path, encoding, bad := BadLines(path, skip_bad_lines))
+        if path != found[path] and 2 * sum(len(row) > 1 for _, row in cells) <= len(cells) > 0:
+            if not any(other.name.startswith(f"{stem_of(path)}.gold") for other in found):
+                notify(f"{path}: passed over, since its words have no morphs.")
+            continue
+        verdict = origin.judge(
+            {}, pl.Series(["".join(row[:2]) for _, row in cells], dtype=pl.String)
+        )
+        doubts.add(path, verdict)
+        entries, inferred = _entries(cells, verdict.language, bad)
+        if any(_SIGMORPHON in "".join(row) for _, row in cells) and len(
+            entries
+        ) < _USUAL_SHARE * len(cells):
+            losses.append(f"{1 - len(entries) / len(cells):.0%} of {path.name}")
         dataset = STARTER if source is None else path.absolute().parent.name + INFERRED * inferred
-        rows += [(dataset, language, "".join(morphs), morphs) for morphs in entries]
+        rows += [(dataset, verdict.language, "".join(morphs), morphs) for morphs in entries]
         bad.tell()
-    return Gold(pl.DataFrame(rows, schema=SCHEMA, orient="row"), "morph")
+    doubts.tell()
+    if losses:
+        notify(
+            f"Left out {', '.join(losses)}: those morphs are canonical forms that do not spell "
+            "their word, so morph F1 covers only the rest."
+        )
+    table = pl.DataFrame(rows, schema=SCHEMA, orient="row")
+    if table.is_empty():
+        raise CorpusError(f"{roots[0]}: no word with morphs. Write each as: word, tab, mor+phs.")
+    if languages is not None:
+        chosen = choose_languages(languages, table["language"].unique().sort())
+        table = table.filter(pl.col("language").is_in(chosen))
+    return Gold(table, "morph")
 
 
-def _cells(text: str) -> Rows:
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(" \t,;")]
-    # A tab wins a tie, since UniMorph's features hold semicolons.
-    delimiter = max("\t,;", key=lambda d: sum(d in line for _, line in lines) + (d == "\t"))
-    if not any(delimiter in line for _, line in lines):
-        return [(number, line.split(maxsplit=1)) for number, line in lines]
+def _of_split(found: Found, split: str) -> Found:
+    """A dev file is for training where its language has a test file, and else it is the test."""
+    words = {
+        path: set(re.split(r"[\W_]+", str(path.relative_to(root)).lower()))
+        for path, root in found.items()
+    }
+    tested = {path.name.split(".")[0] for path in found if "test" in words[path]}
+    kept = {}
+    for path, root in found.items():
+        if words[path] & {"dev", "valid", "validation"} and "test" not in words[path]:
+            beside = path.name.split(".")[0] in tested or (tested and path.name.count(".") < 2)
+            words[path].add("train" if beside else "test")
+        if not words[path] & {"derivations", "sentence", "train" if split == "test" else "test"}:
+            kept[path] = root
+    return kept
 
-    def split(line: str) -> list[str]:
-        if '"' in line:
-            with contextlib.suppress(csv.Error):  # a stray quotation mark is part of the word
-                reader = csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)
-                return next(reader)
-        return line.split(delimiter)
 
-    return [(n, [cell.strip() for cell in split(line.strip(delimiter))]) for n, line in lines]
+def _cells(path: Path, encoding: str, bad: BadLines) -> Rows:
+    with open_bytes(path) as stream:
+        rows = [
+            (number, [cell.strip() for cell in dropwhile(lambda cell: not cell, row)])
+            for number, row in Table(read_parts(stream, encoding, bad), bad).rows()
+        ]
+    rows = [(n, cells if cells[-1] else list(filter(None, cells))) for n, cells in rows]
+    if all(len(cells) == 1 for _, cells in rows):
+        return [(number, cells[0].split(maxsplit=1)) for number, cells in rows]
+    return rows
 
 
 def _entries(rows: Rows, language: str, bad: BadLines) -> tuple[list[list[str]], bool]:
@@ -100,7 +135,7 @@ def _entries(rows: Rows, language: str, bad: BadLines) -> tuple[list[list[str]],
     return entries, inferred
 
 
-def _segmented(table: list[list[str]], path: Path) -> list[list[str]]:
+def _segmented(table: list[list[str]], path: object) -> list[list[str]]:
     """The entries whose morphs spell their word, under the separator that most of them use."""
     if sum(len(cells[0]) > len(cells[1]) for cells in table) > len(table) / 2:
         table = [[word, morphs] for morphs, word, *_ in table]  # separators make morphs longer

@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from mutant_nb.corpus.decoding import SURROGATE, BadLines, read_text
-from mutant_nb.corpus.files import stem_of
 from mutant_nb.corpus.languages import label
+from mutant_nb.corpus.read.files import stem_of
 from mutant_nb.errors import CorpusError
 from mutant_nb.runtime.files import PathLike, bundled
 from mutant_nb.runtime.limits import parse_json
+from mutant_nb.runtime.text import SURROGATE, read_text
 
 _FIELDS = {
     "question": ("question", "context", "prompt", "query"),
@@ -37,7 +37,7 @@ def read_questions(source: PathLike | None) -> tuple[str, pl.DataFrame]:
         Path(source).expanduser() if source else bundled("data", "model-labelled-questions.jsonl")
     )
     rows = []
-    for number, line in enumerate(read_text(path, "utf-8", BadLines(path, False)).split("\n"), 1):
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         try:
             rows += [_question(parse_json(line), stem_of(path))] if line.strip() else []
         except ValueError as error:

@@ -4,11 +4,16 @@ from functools import cache
 
 import numpy as np
 import polars as pl
+import regex
 from fontTools import unicodedata
 
 from mutant_nb.corpus.shards import batches
 from mutant_nb.errors import SettingError, suggestion
 
+#: By bytes, which weighs an Indic or Han letter as about three Latin ones.
+MIN_SCRIPT_SHARE = 0.25
+
+_NOT_LETTERS = regex.compile(r"(?:[^\p{L}\p{M}]|[\p{Script=Common}\p{Script=Inherited}])+")
 _ALIASES = {"odia": "Orya", "bangla": "Beng", "hans": "Hani", "hant": "Hani"}
 _MIXTURES = {
     "Jpan": ("Hani", "Hira", "Kana"),
@@ -33,6 +38,27 @@ def scripts_of_language(language: str) -> list[str]:
     code = language.partition("_")[2]
     names = (unicodedata.script_name(part, None) for part in _MIXTURES.get(code, (code,)))
     return [name for name in names if name]
+
+
+def script_code(name: str) -> str:
+    """The ISO 15924 code of a script given by name, or else the name as it is."""
+    return str(unicodedata.script_code(name, name))
+
+
+def written_in(sample: str, language: str, doubt: bool = False) -> bool:
+    """Whether enough of the letters' bytes are in the language's script, if it has one.
+
+    With `doubt`, a word or two of another script are too little to go by.
+    """
+    letters = _NOT_LETTERS.sub("", sample)
+    own = scripts_of_language(language)
+    foreign = len(_letters_of(*own).sub("", letters).encode()) if own else 0
+    return foreign <= (1 - MIN_SCRIPT_SHARE) * len(letters.encode()) or (doubt and foreign < 12)
+
+
+@cache
+def _letters_of(*scripts: str) -> "regex.Pattern[str]":
+    return regex.compile("[" + "".join(rf"\p{{Script={name}}}" for name in scripts) + "]+")
 
 
 @cache

@@ -14,6 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from mutant_nb.runtime.cache import cached
+from mutant_nb.runtime.limits import ROW_BYTES
 
 BATCH_BYTES = 500_000  # small enough for native code to return, and see Ctrl-C, within a second
 SHARD_BYTES = 8_000_000
@@ -142,7 +143,7 @@ def gather(parts: Iterable[tuple[str, pl.Series]]) -> dict[str, list[Shard]]:
         shards.setdefault(language, [])
         for batch in batches(texts, SHARD_BYTES // 4):
             waiting[language].append(batch)
-            sizes[language] += total_bytes(batch)
+            sizes[language] += total_bytes(batch) + ROW_BYTES * len(batch)
             if sizes[language] >= SHARD_BYTES:
                 close(language)
     for language in list(waiting):

@@ -10,7 +10,8 @@ from typing import Any
 import polars as pl
 
 MAX_NESTING = 100
-MAX_READ_DOCUMENT_BYTES = 256_000_000
+MAX_READ_DOCUMENT_BYTES = 100_000_000  # reading one takes up to twenty times its size
+MAX_ROW_BYTES = 64_000_000  # of CSV, whose parser needs four bytes a character
 MAX_LOADED_VOCABULARY = 2_000_000
 MAX_TOKENIZER_BYTES = 500_000_000
 MAX_RANKED_TOKEN_BYTES = 1_024
@@ -19,6 +20,8 @@ MAX_RECIPE_BYTES = 1_000_000
 MAX_EXPANSION = 250
 FREE_EXPANSION_BYTES = 64_000_000
 
+#: What a line or row counts for beyond its text, since even an empty one takes memory.
+ROW_BYTES = 32
 _CELL_BYTES = 8
 
 

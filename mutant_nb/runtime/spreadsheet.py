@@ -3,17 +3,14 @@
 Errors are `ValueError`s that give only the cause: the caller knows the file.
 """
 
-import codecs
-import csv
-import io
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from pathlib import Path
 
 import polars as pl
 
-from mutant_nb.errors import plural
+from mutant_nb.runtime.delimited import Table, plain
+from mutant_nb.runtime.text import BadLines, open_bytes, read_parts
 
-_TITLE_ROWS = 20  # how far down a header is looked for
 _EMPTY = ("", "na", "n/a", "#n/a", "null", "none")
 # A spreadsheet writes these in its own language.
 _TRUTH = {
@@ -23,61 +20,22 @@ _TRUTH = {
 _MAY_BE_THOUSANDS = r"^-?[1-9]\d{0,2},\d{3}$"
 
 
-@dataclass(frozen=True)
-class Header:
-    line: int
-    delimiter: str
-    names: list[str]
+class _Causes(BadLines):
+    def report(self, number: int, cause: str, fix: str, unit: str = "line") -> None:
+        raise ValueError(f"line {number}{' is' if cause.startswith('not') else ':'} {cause}")
 
 
-def find_header(lines: Sequence[str], known: Collection[str]) -> Header | None:
-    """The first line that has the most of the `known` names, in any case."""
-    found, most = None, 0
-    for index, line in enumerate(lines[:_TITLE_ROWS]):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            names = [_name(cell.strip(), known) for cell in cells]
-            if (count := len(set(names) & set(known))) > most:
-                found, most = Header(index, delimiter, names), count
-    return found
-
-
-def _name(cell: str, known: Collection[str]) -> str:
-    plain = cell.lower().replace(" ", "_").replace("-", "_")
-    return plain if plain in known else cell
-
-
-def read_cells(data: bytes, known: Collection[str]) -> pl.DataFrame:
+def read_cells(path: Path, known: Collection[str]) -> pl.DataFrame:
     """The rows under the header as text, without empty rows and unnamed columns."""
-    if data.startswith((b"PK\x03\x04", b"PAR1")):
-        raise ValueError("it is a workbook or a Parquet file, not CSV")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8 (save it as 'CSV UTF-8')") from None
-    lines = io.StringIO(text, newline="").readlines()
-    if (header := find_header(lines, known)) is None:
-        raise ValueError(f"no line names its columns, which are {', '.join(known)}")
-    names, width = header.names, len(header.names)
-    if doubled := [name for name in known if names.count(name) > 1]:
-        raise ValueError(f"it has two columns named {doubled[0]}")
-    padded = f"{header.delimiter} " in lines[header.line]
-    body = lines[header.line + 1 :]
-    reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=padded, strict=True)
-    rows = []
-    try:
-        for row in reader:
-            if not "".join(row).strip() or [cell.strip() for cell in row] == names:
-                continue
-            if "".join(row[width:]).strip() or any(names[len(row) :]):
-                raise csv.Error(f"{plural(len(row), 'field')} where the header has {width}")
-            rows.append(row)
-    except csv.Error as error:
-        raise ValueError(f"line {header.line + 1 + reader.line_num}: {error}") from None
-    columns = {name: [row[i] or None for row in rows] for i, name in enumerate(names) if name}
-    return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+    with open_bytes(path) as stream:
+        table = Table(read_parts(stream, "utf-8", bad := _Causes(path)), bad, known)
+        if table.header is None:
+            raise ValueError(f"no line names its columns, which are {', '.join(known)}")
+        if doubled := [n for n in known if list(map(plain, table.names)).count(n) > 1]:
+            raise ValueError(f"it has two columns named {doubled[0]}")
+        names = list(dict.fromkeys(filter(None, table.names)))
+        cells = pl.concat(table.frames(names, len(table.names)))
+    return cells.rename(lambda name: plain(name) if plain(name) in known else name)
 
 
 def typed(

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.decoding import SURROGATE
 from mutant_nb.corpus.shards import batches, total_bytes
 from mutant_nb.errors import SettingError, TokenizerError
 from mutant_nb.runtime.files import PathLike, digest
+from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer.backend import BULK_BYTES, Backend, Segmenter
 from mutant_nb.tokenizer.formats.folder import write_folder
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend

@@ -9,10 +9,10 @@ from typing import Any
 
 import tomli_w
 
-from mutant_nb.corpus.decoding import BadLines, open_bytes, read_text
 from mutant_nb.corpus.read import read_corpus
 from mutant_nb.errors import CorpusError, InputError, SettingError, check_format
 from mutant_nb.runtime.limits import MAX_NESTING, MAX_RECIPE_BYTES, LimitError, check_nesting
+from mutant_nb.runtime.text import open_bytes, read_text
 from mutant_nb.training.settings import as_lexicon, make_recipe
 
 FORMAT_VERSION = 1
@@ -74,11 +74,9 @@ def _text(path: Path) -> str:
                     "Check the path."
                 )
     try:
-        return read_text(path, "utf-8", BadLines(path, skip=False))
+        return read_text(path)
     except CorpusError as error:
-        # The options that a corpus's message points to do not apply to a recipe.
-        cause = re.split(r", or name its|, or pass| To skip such", str(error))[0]
-        raise SettingError(cause.removesuffix(".") + ".") from None
+        raise SettingError(str(error)) from None
 
 
 def _fix(text: str, error: ValueError) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mutant_nb.corpus.decoding import SURROGATE
 from mutant_nb.errors import TokenizerError, check_format
 from mutant_nb.runtime.files import check_folder, to_json, write_files
 from mutant_nb.runtime.limits import parse_json
+from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer import patches
 from mutant_nb.tokenizer.baselines import MODEL_FILES
 from mutant_nb.tokenizer.formats.model import read_file

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import tokenizers
 
-from mutant_nb.corpus.decoding import open_bytes
 from mutant_nb.errors import CorpusError, TokenizerError
 from mutant_nb.runtime.limits import MAX_TOKENIZER_BYTES
+from mutant_nb.runtime.text import open_bytes
 from mutant_nb.tokenizer import baselines, patches
 from mutant_nb.tokenizer.backend import Segmenter
 from mutant_nb.tokenizer.formats import ranks

@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mutant_nb.corpus import junk
 from mutant_nb.corpus.corpus import Corpus, streamed
-from mutant_nb.corpus.identify import load_identifier
+from mutant_nb.corpus.curate import junk
+from mutant_nb.corpus.curate.identify import load_identifier
 from mutant_nb.corpus.languages import CODE
 from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.corpus.scripts import MIN_SCRIPT_SHARE, main_scripts, script_code
 from mutant_nb.corpus.shards import compacted, gather, total_bytes
 from mutant_nb.errors import CorpusError, SettingError, check_name, notify
 from mutant_nb.runtime.parallel import in_order, running_on
@@ -45,7 +46,7 @@ def curate(
     corpus: Source,
     *,
     normalizer: str = "nfc",
-    min_script_share: float = 0.25,
+    min_script_share: float = MIN_SCRIPT_SHARE,
     language_id: bool = False,
     keep: Iterable[str] = (),
     executor: Executor | None = None,
@@ -82,11 +83,7 @@ def curate(
             start, total = start + lines["document"][-1], total + lines.height
             bar.update(min(total_bytes(lines["given"]), corpus.size - bar.n))
         dropped.append(pl.concat(gone))
-        if (count := dropped[-1].height) > max(10, total / 2):
-            notify(
-                f"Curation dropped {count:,} of {total:,} lines of {language}, mostly as "
-                f"{dropped[-1]['reason'].mode().min()!s}. Check its label, or pass keep=."
-            )
+        _tell_of_losses(dropped[-1], language, total)
 
     with running_on(executor), progress("Curating", corpus.size, "B") as bar:
         shards = gather((code, texts) for code in corpus.languages for texts in kept(code))
@@ -96,6 +93,23 @@ def curate(
         raise CorpusError(f"{corpus.name}: curation drops every line ({reasons}). Pass keep=.")
     shards = {code: shards.get(code, []) for code in corpus.languages}
     return replace(corpus, _shards=shards, parallel=corpus.parallel and table.is_empty()), table
+
+
+def _tell_of_losses(dropped: pl.DataFrame, language: str, total: int) -> None:
+    foreign = dropped.filter(_reason == "wrong_script")["text"]
+    if len(foreign) > max(2, total / 10):
+        script = str(main_scripts(foreign.head(10_000)).drop_nulls().mode().min())
+        other = f"{language[:3]}_{script_code(script)}"
+        notify(
+            f"Curation dropped {len(foreign):,} of {total:,} lines of {language} as wrong_script: "
+            f"they are mostly in {script} script. If that is how this text is written, read it "
+            f"with as_language={other!r} (--as-language), or pass keep=['wrong_script']."
+        )
+    elif dropped.height > max(10, total / 2):
+        notify(
+            f"Curation dropped {dropped.height:,} of {total:,} lines of {language}, mostly as "
+            f"{dropped['reason'].mode().min()!s}. Check its label, or pass keep=."
+        )
 
 
 def check_curation(**options: Any) -> None:

@@ -1,0 +1,146 @@
+"""Finding a corpus's files among all else that lies in its folders."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import takewhile
+from pathlib import Path
+
+from mutant_nb.errors import CorpusError, notify, plural
+from mutant_nb.results import is_results_file
+from mutant_nb.runtime.files import OUTPUT_MARK, PathLike
+
+#: Each file to read, with the file or folder that was named for it.
+Found = dict[Path, Path]
+
+COMPRESSED = (".gz", ".gzip", ".xz", ".bz2", ".zst", ".zstd")
+TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow"}
+MARKUP = {".xml", ".tmx", ".xlf", ".xliff", ".sgm", ".html", ".htm"}
+
+_NOT_CORPUS = {
+    *(".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".zip"),
+    *(".tar", ".pyc", ".ipynb", ".db", ".ini", ".wav", ".mp3", ".safetensors", ".pt", *MARKUP),
+    *(".ids", ".scores", ".idx", ".index", ".identifier", ".crc", ".sig", ".asc", ".lock", ".bib"),
+    *(".tmp", ".part", ".incomplete", ".crdownload", ".torrent"),
+    *("readme", "license", "licence", "sources", "citation", "_success", "_metadata"),
+    *("_common_metadata", "dataset_info", "dataset_infos"),
+}
+_CHECKSUMS = re.compile(r"(?i)(^|[._-])(md5|sha\d+|checksum)(sum)?s?(\.txt|\.json|$)")
+_MODELS = {"tokenizer.json", "tokenizer.model", "patches.json"}
+_BESIDE_A_MODEL = {
+    *("recipe.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", "config.json", "generation_config.json", *_MODELS),
+}
+_OUTPUTS = re.compile(
+    r"assets|details|executed|trained|training|languages|tokenizers|more|model|.*\.(html|pt)"
+    r"|(averages|mixes|costs|summary|encoding)\.(csv|parquet)"
+)
+_NAMES_A_FILE = re.compile(rf"(?!\w+://)\S+\.(txt|{'|'.join(t[1:] for t in TABLES)})(\.\w+)?", re.I)
+
+
+def as_paths(source: Iterable[PathLike] | PathLike) -> list[Path]:
+    items = [source] if isinstance(source, str) or not isinstance(source, Iterable) else [*source]
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        raise CorpusError(f"Cannot read files from {type(source).__name__}. Give paths.")
+    return [Path(os.path.expanduser(item)) for item in items]  # noqa: PTH111 - never raises
+
+
+def is_path(item: object) -> bool:
+    """Whether something that could also be a document is surely meant as a path."""
+    if not isinstance(item, str):
+        return isinstance(item, os.PathLike)
+    if len(item) > 1000 or not re.search(r"\w", item):
+        return False
+    path = os.path.expanduser(item)  # noqa: PTH111
+    pattern = re.fullmatch(r"[^*?\s]*\w/[^\s\0]*[*?][^\s\0]*", item)
+    if pattern and glob.glob(path):  # noqa: PTH207
+        return True
+    return os.path.exists(path) or bool(_NAMES_A_FILE.fullmatch(item))  # noqa: PTH110
+
+
+@lru_cache(maxsize=64)
+def _bare(path: Path) -> Path:
+    """Without the endings that packing or a second download add."""
+    while path.suffix.lower() in COMPRESSED or (
+        re.fullmatch(r"\.(\d+|txt|bak)", path.suffix.lower())
+        and Path(path.stem).suffix.lower() in (".csv", ".tsv", ".parquet", *COMPRESSED)
+    ):
+        path = path.with_suffix("")
+    return path
+
+
+def kind_of(path: Path) -> str:
+    return _bare(path).suffix.lower()
+
+
+def stem_of(path: Path) -> str:
+    stem = path.name if path.is_dir() else _bare(path).stem
+    return stem.encode(errors="replace").decode()
+
+
+def find_files(roots: Iterable[Path]) -> Found:
+    found: Found = {}
+    for root in roots:
+        entries = [root]
+        if not os.path.exists(root):  # noqa: PTH110 - Path.exists raises on an overlong name
+            # pathlib's own glob takes no absolute pattern.
+            matches = [] if "\0" in str(root) else glob.glob(str(root), recursive=True)  # noqa: PTH207
+            if not (entries := list(map(Path, matches))):
+                raise CorpusError(f"{str(root)[:200]}: no such file or folder. Check the path.")
+            root = Path(*takewhile(lambda part: glob.escape(part) == part, root.parts))
+        elif not root.is_dir():
+            found[root] = root
+            continue
+        visible = {file for entry in entries for file in _visible_files(entry)}
+        tops = {path.relative_to(root).parts[0] for path in visible if path.parent != root}
+        if "train" in tops and tops & {"parallel", "test"}:
+            raise CorpusError(
+                f"{root}: a data folder, whose training and test text must stay apart. "
+                f"Read one part of it, such as {root / 'train'}."
+            )
+        others = {path for path in visible if _is_no_text(path)}
+        names = ", ".join(sorted(path.name for path in others)[:5])
+        left_out = (
+            f"{plural(len(others), 'file that is', 'files that are')} not corpus text ({names})"
+        )
+        if visible == others:
+            only = f", only {left_out}" if others else ""
+            raise CorpusError(f"{root}: no text files in this folder{only}. Check the path.")
+        if others:
+            notify(f"{root}: left out {left_out}.")
+        found |= dict.fromkeys(sorted(visible - others, key=lambda path: path.parts), root)
+    return found
+
+
+def _is_no_text(path: Path) -> bool:
+    return bool(
+        {kind_of(path), stem_of(path).lower()} & _NOT_CORPUS or _CHECKSUMS.search(path.name)
+    )
+
+
+def _visible_files(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    if not path.is_dir():
+        endless = path.is_fifo() or path.is_char_device()
+        ours = path.suffix.lower() in (".csv", ".parquet") and not endless and is_results_file(path)
+        return [] if endless or ours else [path]
+    if (real := path.resolve()) in above:  # a link back up the tree
+        return []
+    try:
+        names = {entry.name for entry in path.iterdir()}
+    except OSError as error:
+        raise CorpusError(f"{path}: {error.strerror}. Check the folder's rights.") from None
+    # Users keep tokenizers and reports beside their text, so only those files are passed over.
+    # The first release left no mark, but kept its tallies in the folder.
+    if OUTPUT_MARK in names or (path / ".cache" / "tallies").is_dir():
+        names = {name for name in names if not _OUTPUTS.fullmatch(name)}
+    if names & _MODELS:
+        names -= _BESIDE_A_MODEL
+    if "dataset_info.json" in names:  # a data set that Hugging Face's library saved
+        names = {n for n in names if n.endswith(".arrow") and not n.startswith("cache-")} or names
+    if "dataset_dict.json" in names:
+        names.remove("dataset_dict.json")
+    hidden = (".", "__MACOSX", "__pycache__", "~$")
+    shown = [name for name in sorted(names) if not name.startswith(hidden) and name[-1] != "~"]
+    return [file for name in shown for file in _visible_files(path / name, (*above, real))]
