@@ -126,6 +126,7 @@ def test_quotes_in_tables(tmp_path):
         *[("arz_Arab", "arz_Arab"), ("pes_Arab", "pes_Arab"), ("nan", "nan")],
         *[("sc", "srd_Latn"), ("fa", "pes_Arab"), ("fas_Arab", "pes_Arab"), ("ps", "pbt_Arab")],
         *[("tl", "tgl_Latn"), ("ekk_Latn", "est_Latn"), ("quz_Latn", "quz_Latn")],
+        *[("Hindi.", "hin_Deva"), ("ｈｉ", "hin_Deva")],
         *[("dev", "dev"), ("news", "news"), ("my_data", "my_data")],
     ],
 )

@@ -3,6 +3,7 @@
 import csv
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
@@ -74,7 +75,7 @@ def _iso_639_3(locale: str, aliases: list[str]) -> str:
 @lru_cache(maxsize=10_000)
 def language_code(name: str) -> str | None:
     """The code that a file name, folder name or cell stands for, or None if it is no language."""
-    name = name.strip().lower()
+    name = unicodedata.normalize("NFKC", name).strip().removesuffix(".").lower()
     if name == CODE:
         return CODE
     if name in _codes():
