@@ -47,7 +47,7 @@ def test_bad_arguments_open_nothing(tmp_path, opened, capsys):
 
 def test_fetch_passes_its_flags_on(monkeypatch):
     calls = []
-    module = types.SimpleNamespace(fetch=lambda *arguments: calls.append(arguments))
+    module = types.SimpleNamespace(fetch=lambda *arguments, **_: calls.append(arguments))
     monkeypatch.setitem(sys.modules, "mutant_nb.corpus.fetch", module)
     assert main(["fetch"]) == 0
     assert main("fetch wikipedia --data d --language hi --megabytes 0.5".split()) == 0

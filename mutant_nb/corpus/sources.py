@@ -34,7 +34,7 @@ class DataSet:
     licence: str
     credit: str
     url: str
-    #: Whether each "file" is a table on the hub, of which a part is taken.
+    #: Whether each "file" is a folder of Parquet shards on the hub, of which a part is taken.
     sampled: bool
     #: Languages that the others are of no use without.
     always: list[str]

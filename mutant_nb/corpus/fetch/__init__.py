@@ -2,8 +2,9 @@
 
 import contextlib
 import hashlib
-import lzma
 import math
+import os
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,16 +14,20 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import requests
-from xopen import zstd  # type: ignore[attr-defined]
+from xopen import xopen
 
-from mutant_nb.corpus.download import FetchError, UnreachableError, download
-from mutant_nb.corpus.languages import choose_languages, language_code
+from mutant_nb.corpus.fetch.download import (
+    FetchError,
+    UnreachableError,
+    content_at,
+    retrying_session,
+)
+from mutant_nb.corpus.fetch.wikipedia import is_sample, sample_articles
+from mutant_nb.corpus.languages import choose_languages, label, language_code
 from mutant_nb.corpus.sources import DataSet, RemoteFile, fetched_folder, read_manifest
-from mutant_nb.corpus.wikipedia import sample_articles
 from mutant_nb.errors import SettingError, check_name, notify
-from mutant_nb.runtime.files import PathLike, digest, update_file, write_file
+from mutant_nb.runtime.files import PathLike, check_folder, digest, staged, update_file
 from mutant_nb.runtime.progress import progress
-from mutant_nb.runtime.text import open_bytes
 
 _UNFINISHED = ".unfinished"  # hidden, so that no reader takes it for text
 _FAILURES_A_HOST = 3  # in a row; after that its other files wait for the next run
@@ -41,17 +46,22 @@ def fetch(
     folder: PathLike | None = None,
     languages: Sequence[str] | None = None,
     megabytes: float = 10,
+    *,
+    overwrite: bool = False,
 ) -> Path:
     """Download these sets, by default all, and return the data folder that holds them.
 
     `megabytes` caps each language's sample of Wikipedia. What is already there is not fetched
-    again, and an interrupted run goes on where it stopped.
+    again, and an interrupted run goes on where it stopped. A file in the way that `fetch` did
+    not write is refused, unless you pass `overwrite`.
     """
     root = Path(folder).expanduser() if folder else fetched_folder()
     jobs = _plan(_chosen_sets(sets), languages, _sample_size(megabytes), root)
-    if root.is_file():
-        raise SettingError(f"{root}: a file, where a folder is needed. Choose another path.")
+    for path in {root / "credits", *(job.target.parent for job in jobs)}:
+        check_folder(path)
     missing = [job for job in jobs if not _is_stored(job)]
+    if not overwrite:
+        _refuse_others_files(missing, root)
     print(_summary(jobs, missing, root), flush=True)
     failures = _run(missing, root)
     with contextlib.suppress(OSError):  # it still holds something to resume
@@ -114,13 +124,44 @@ def _chosen_languages(languages: Sequence[str], sets: list[DataSet]) -> list[str
 
 
 def _is_stored(job: _Job) -> bool:
-    if not job.target.is_file():
-        return False
-    with contextlib.suppress(ValueError):
-        with open_bytes(job.target) as stream:
-            content = stream.read()
+    ending = re.escape(job.target.name.partition(".")[2])
+    return any(_is_ours(job, path, job.size) for path, _ in _namesakes(job, ending))
+
+
+def _namesakes(job: _Job, ending: str) -> list[tuple[Path, re.Match[str]]]:
+    """The language's files with such an ending. An earlier release may have used another code."""
+    return [
+        (path, match)
+        for path in job.target.parent.glob("*.*")
+        if (match := re.fullmatch(ending, path.name.partition(".")[2]))
+        and label(path.name.partition(".")[0]) == job.file.language
+    ]
+
+
+def _is_ours(job: _Job, path: Path, size: int | None) -> bool:
+    # Each decompressor has errors of its own, and a stranger's file can hold anything.
+    with contextlib.suppress(Exception), xopen(path, "rb", threads=0) as stream:
+        if job.data_set.sampled:
+            return is_sample(stream, size or 0)
+        content = stream.read()
         return bool(content) and job.file.sha256 in (None, hashlib.sha256(content).hexdigest())
     return False
+
+
+def _refuse_others_files(missing: list[_Job], root: Path) -> None:
+    """Our own files are put in place whole, so one that does not check out is someone else's."""
+    taken = [job.target for job in missing if os.path.lexists(job.target)]
+    for name, data_set in {job.data_set.name: job.data_set for job in missing}.items():
+        # The address is all that differs between releases.
+        ours = re.escape("\n".join(_credit(data_set)).encode()) + rb"\nFrom: \S+\n"
+        path = root / "credits" / f"{name}.txt"
+        if os.path.lexists(path) and not (path.is_file() and re.fullmatch(ours, path.read_bytes())):
+            taken.append(path)
+    if taken:
+        raise SettingError(
+            f"{', '.join(map(str, taken))}: not written by fetch, or changed since. Move what you "
+            "want to keep, choose another folder, or pass overwrite=True (--overwrite)."
+        )
 
 
 def _summary(jobs: list[_Job], missing: list[_Job], root: Path) -> str:
@@ -148,7 +189,7 @@ def _run(jobs: list[_Job], root: Path) -> list[str]:
     """Fetch all that can be had, and return what went wrong with the rest."""
     failures, in_a_row = [], Counter[str]()
     total = sum(job.size or 0 for job in jobs)
-    with requests.Session() as session, progress("Fetching", total or None, "B") as bar:
+    with retrying_session() as session, progress("Fetching", total or None, "B") as bar:
         for job in jobs:
             if in_a_row[host := urlsplit(job.file.url).netloc] >= _FAILURES_A_HOST:
                 continue
@@ -171,20 +212,19 @@ def _store(
     file, data_set = job.file, job.data_set
     scratch = root / _UNFINISHED / digest(file.url)
     if data_set.sampled:
-        content = zstd.compress(
-            sample_articles(session, file.url, job.size or 0, scratch, on_bytes)
-        )
+        content = sample_articles(file.url, job.size or 0, scratch, on_bytes)
     else:
-        content = download(
-            session, file.url, scratch, size=file.size, sha256=file.sha256, on_bytes=on_bytes
-        )
-        content = lzma.compress(content, preset=1)
+        content = content_at(session, file.url, scratch, file.size, file.sha256, on_bytes)
     credit = "\n".join([*_credit(data_set), f"From: {data_set.url}", ""])
     update_file(root / "credits" / f"{data_set.name}.txt", credit)
-    write_file(job.target, content)
+    with (
+        staged(job.target) as temporary,
+        xopen(temporary, "wb", 1, threads=0, format=job.target.suffix[1:]) as stream,
+    ):
+        stream.write(content)
     if data_set.sampled:
         shutil.rmtree(scratch)
         # Samples of different sizes overlap, so only the newest stays.
-        for other in job.target.parent.glob(f"{file.path.name}.{data_set.name}-*.jsonl.zst"):
-            if other != job.target:
-                other.unlink()
+        for path, match in _namesakes(job, rf"{data_set.name}-(\d+)\.jsonl\.zst"):
+            if path != job.target and _is_ours(job, path, int(match[1])):
+                path.unlink()
