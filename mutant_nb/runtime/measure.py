@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import psutil
 
 from mutant_nb.runtime.progress import POLL_SECONDS
+from mutant_nb.runtime.scratch import Scratch
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,12 @@ def run_measured(command: list[str], variables: dict[str, str] | None = None) ->
     environment = os.environ | {"TQDM_DISABLE": "1", "PYTHONUTF8": "1"} | (variables or {})
     start, peak = time.perf_counter(), 0
     with (
+        contextlib.closing(Scratch()) as scratch,
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log,
         subprocess.Popen(command, stdout=log, stderr=log, env=environment) as child,
     ):
-        family: list[psutil.Process] = []
         try:
+            scratch.watch(child.pid)
             while child.poll() is None:
                 with contextlib.suppress(psutil.Error):
                     root = psutil.Process(child.pid)
@@ -35,11 +37,8 @@ def run_measured(command: list[str], variables: dict[str, str] | None = None) ->
                     peak = max(peak, sum(member.memory_info().rss for member in family))
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     child.wait(POLL_SECONDS)
-        except BaseException:
-            for member in family:
-                with contextlib.suppress(psutil.Error):
-                    member.kill()
-            raise
+        finally:
+            child.kill()  # its own guards then end its children, and remove their files
         log.seek(0)
         run = Run(time.perf_counter() - start, round(peak / 1e6), log.read())
     if child.returncode:

@@ -4,8 +4,8 @@ import json
 import pickle
 import subprocess
 import sys
-import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from mutant_nb.errors import TrainingError, collected_notices, notify
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest, to_json
 from mutant_nb.runtime.measure import run_measured
+from mutant_nb.runtime.scratch import Scratch
 from mutant_nb.tokenizer.formats.model import parse_model
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.recipe import Recipe
@@ -56,8 +57,8 @@ def _files(corpus: Corpus, recipe: Recipe, name: str, shares: bool = False) -> d
 
 
 def _in_a_fresh_process(corpus: Corpus, recipe: Recipe, name: str) -> dict[str, bytes]:
-    with tempfile.TemporaryDirectory(prefix="mutant-nb-") as folder:
-        (job := Path(folder, "job")).write_bytes(pickle.dumps((corpus, recipe, name)))
+    with closing(Scratch()) as scratch:
+        (job := scratch.folder / "job").write_bytes(pickle.dumps((corpus, recipe, name)))
         try:
             run = run_measured([sys.executable, "-P", "-m", __name__, str(job)])
         except subprocess.CalledProcessError as error:

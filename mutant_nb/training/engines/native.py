@@ -4,7 +4,6 @@ import contextlib
 import json
 import subprocess
 import sys
-import tempfile
 from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ import polars as pl
 
 from mutant_nb.errors import TrainingError
 from mutant_nb.runtime.progress import POLL_SECONDS, progress
+from mutant_nb.runtime.scratch import Scratch
 
 
 def run_trainer(
@@ -24,14 +24,14 @@ def run_trainer(
     done: Callable[[str], int | None],
 ) -> Any:
     """Train on a table of words and counts. `done` reads progress from a line of the log."""
-    with tempfile.TemporaryDirectory(prefix="mutant-nb-") as name:
-        folder = Path(name)
+    with contextlib.closing(Scratch()) as scratch:
+        folder = scratch.folder
         (folder / "job.json").write_text(json.dumps(job), encoding="ascii")
         table.write_csv(
             folder / "table.tsv", separator="\t", include_header=False, quote_style="never"
         )
         # Not multiprocessing: its spawn would run the user's script again.
-        command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), name]
+        command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), str(folder)]
         log: deque[str] = deque(maxlen=3)
         with (
             (folder / "log").open("wb") as sink,
@@ -42,6 +42,7 @@ def run_trainer(
             progress(description, total, "token") as bar,
         ):
             try:
+                scratch.watch(child.pid)
                 while child.returncode is None:
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         child.wait(POLL_SECONDS)
@@ -52,6 +53,7 @@ def run_trainer(
                             bar.update(max(0, min(reached, total) - bar.n))
             finally:
                 child.kill()
+                scratch.watch()
         if child.returncode:
             raise TrainingError(
                 f"{description}: the trainer stopped with status {child.returncode} "

@@ -1,0 +1,61 @@
+"""A temporary folder and child processes that do not outlive this process, however it ends.
+
+A killed process cleans up nothing, and a native trainer that holds the GIL cannot look out for its
+parent. So a guard does: this file, run as a script, which waits for its input to close.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+
+class Scratch:
+    def __init__(self) -> None:
+        self._temporary = tempfile.TemporaryDirectory(prefix="mutant-nb-")
+        self.folder = Path(self._temporary.name)
+        self._guard = subprocess.Popen(
+            [sys.executable, "-P", "-S", __file__, self.folder],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # a signal to our whole group must spare it
+        )
+
+    def watch(self, *pids: int) -> None:
+        """Name all the children that are running now. An ended one's id may go to a stranger."""
+        assert self._guard.stdin
+        with suppress(OSError):
+            self._guard.stdin.write(f"\n{' '.join(map(str, pids))}".encode())
+
+    def close(self) -> None:
+        with self._guard:
+            self.watch()
+            try:
+                self._temporary.cleanup()
+            finally:
+                self._guard.kill()
+
+
+def _guard(folder: Path) -> None:
+    # A batch system signals every process of a job, and Windows every process of a console.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    for pid in sys.stdin.read().rpartition("\n")[2].split():
+        with suppress(OSError):
+            os.kill(int(pid), getattr(signal, "SIGKILL", signal.SIGTERM))
+    for _ in range(50):  # a child may hold or write a file for a moment yet
+        shutil.rmtree(folder, ignore_errors=True)
+        if not folder.exists():
+            return
+        time.sleep(0.1)
+
+
+if __name__ == "__main__":
+    _guard(Path(sys.argv[1]))
