@@ -1,5 +1,6 @@
 """Fast paths against slow ones, shards, stored counts, the memory limit, and other executors."""
 
+import pickle
 import subprocess
 import sys
 import time
@@ -21,6 +22,7 @@ from mutant_nb.cli import main
 from mutant_nb.compat.cells import Cells
 from mutant_nb.corpus import shards
 from mutant_nb.metrics import documents
+from mutant_nb.runtime.files import bundled
 from mutant_nb.runtime.parallel import on_scheduler
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.encode import fast, scanner
@@ -243,7 +245,9 @@ def test_a_fast_encoder_that_differs_on_one_rare_character_is_dropped(trained):
         assert encoder.encode(texts)[0].tolist() == backend.encode_flat(texts)[0].tolist()
 
 
-def test_dask_gives_the_same_when_a_worker_is_killed(in_one_piece, text, small_shards, tmp_path):
+def test_dask_gives_the_same_when_a_worker_is_killed(
+    in_one_piece, text, small_shards, tmp_path, monkeypatch
+):
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
     with distributed.LocalCluster(n_workers=0, **local) as cluster:
@@ -285,9 +289,20 @@ def test_dask_gives_the_same_when_a_worker_is_killed(in_one_piece, text, small_s
                 tmp_path / "t",
             ]
             flags += ["--vocab-size", "300", "--out", tmp_path / "report"]
+            sent, submit = [], distributed.Client.submit
+
+            def noting(client, *task, **options):
+                sent.append(pickle.dumps(task))
+                return submit(client, *task, **options)
+
+            monkeypatch.setattr(distributed.Client, "submit", noting)
             for words in (arguments, ["report", *flags]):
                 assert main([*map(str, words), "--scheduler", cluster.scheduler_address]) == 0
             assert "vegaEmbed" in (tmp_path / "report/languages/hin_Deva.html").read_text("utf-8")
+            # A worker has the package in a place of its own.
+            assert b'"cells"' in b"".join(sent) and bytes(bundled("notebooks")) not in b"".join(
+                sent
+            )
         finally:
             for worker in workers:
                 worker.kill()

@@ -1,4 +1,3 @@
-import os
 import random
 
 import pytest
@@ -10,6 +9,7 @@ from twins import FORMULAS, scored_bpe, split
 
 import mutant_nb as mn
 from mutant_nb.errors import TrainingError
+from mutant_nb.runtime import parallel
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import unigram
 from mutant_nb.training.counts import cut_at_graphemes
@@ -63,7 +63,7 @@ def test_sizes_are_met_exactly(trained):
 def test_training_repeats_on_any_thread_count(small_text, tmp_path, monkeypatch, algorithm):
     for threads in "14":
         monkeypatch.setenv("RAYON_NUM_THREADS", threads)
-        monkeypatch.setattr(os, "cpu_count", lambda threads=threads: int(threads))
+        monkeypatch.setattr(parallel, "cores", lambda threads=threads: int(threads))
         mn.train(small_text, algorithm, 900).save(tmp_path / threads)
     one, four = ({p.name: p.read_bytes() for p in (tmp_path / n).iterdir()} for n in "14")
     assert one == four
@@ -81,7 +81,6 @@ def test_sentencepiece_is_held_to_the_one_thread_on_which_it_repeats(small_text,
         return learned["ours"]
 
     monkeypatch.setattr(unigram, "run_trainer", on_each_count)
-    monkeypatch.setattr(os, "cpu_count", lambda: 7)
     mn.train(small_text, "unigram_lm", 900)
     assert learned["ours"] == learned[1] != learned[7]
 

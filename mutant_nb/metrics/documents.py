@@ -67,11 +67,13 @@ def tally_documents(
     unneeded = {column for group in _COSTLY if not group & columns for column in group}
     schema = pl.Schema({name: kind for name, kind in TALLIES.items() if name not in unneeded})
     bulk = corpus.size >= BULK_BYTES
-    job = partial(_tally_batch, tokenizer.segmenter, word_pattern(language), schema, bulk)
+    job = partial(_tally_batch, word_pattern(language), schema, bulk)
     parts, counts = [schema.to_frame()], np.zeros(0, np.int64)
     # The fast encoder spreads a large piece over the cores itself, and needs little memory for it.
     size = BULK_BYTES if bulk and _only_counted(tokenizer.segmenter, schema) else 0
-    for part, found in in_order(job, streamed(corpus, language, size)):
+    for part, found in in_order(
+        job, streamed(corpus, language, size), shared=[tokenizer.segmenter]
+    ):
         parts.append(part)
         if len(found) > len(counts):
             counts, found = found.copy(), counts
@@ -89,7 +91,7 @@ def _only_counted(backend: Segmenter, schema: pl.Schema) -> bool:
 
 
 def _tally_batch(
-    backend: Segmenter, word: str, schema: pl.Schema, bulk: bool, texts: pl.Series
+    word: str, schema: pl.Schema, bulk: bool, texts: pl.Series, backend: Segmenter
 ) -> tuple[pl.DataFrame, Integers]:
     columns: dict[str, Any] = {"bytes": byte_lengths(texts), "words": texts.str.count_matches(word)}
     if isinstance(backend, Backend):

@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import subprocess
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -18,8 +17,10 @@ import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
+from mutant_nb.runtime.machine import cores
 from mutant_nb.runtime.parallel import given_executor, in_order
 from mutant_nb.runtime.progress import POLL_SECONDS, RELAY, progress
+from mutant_nb.runtime.scratch import Scratch
 
 MAX_KERNELS = 8  # each takes about 300 MB
 _KERNEL_OPTIONS = [
@@ -42,9 +43,9 @@ class Outcome:
     failure: str | None
 
 
-def _run_alone(folder: Path, job: Job) -> Outcome:
+def _run_alone(folder: Path, job: tuple[bytes, Mapping[str, object]]) -> Outcome:
     with contextlib.closing(Kernels(folder, 1)) as kernels:
-        return kernels._run(job)
+        return kernels._run(*job)
 
 
 class Kernels:
@@ -56,9 +57,9 @@ class Kernels:
     def __init__(self, folder: Path, at_once: int = 0) -> None:
         logging.getLogger("papermill").setLevel(logging.CRITICAL)
         self._folder = folder
-        self._pool = ThreadPoolExecutor(at_once or min(os.cpu_count() or 1, MAX_KERNELS))
-        self._scratch = tempfile.TemporaryDirectory(prefix="mutant-nb-")
-        self._relay = Path(self._scratch.name, "progress")
+        self._pool = ThreadPoolExecutor(at_once or min(cores(), MAX_KERNELS))
+        self._scratch = Scratch()
+        self._relay = self._scratch.folder / "progress"
         self._kernels: dict[int, KernelManager] = {}
         self._starting = threading.Lock()  # two kernels starting at once could pick the same port
         self._stopped = False
@@ -68,15 +69,16 @@ class Kernels:
     ) -> Iterator[tuple[int, Outcome]]:
         """Each job's index and outcome, as it ends."""
         self._relay.touch()
+        # A worker has the package in a place of its own, so it gets a notebook and not its path.
+        read = [(job.source.read_bytes(), job.parameters) for job in jobs]
         with progress(doing, len(jobs), "notebook") as bar, self._relay.open("rb") as relayed:
-            if given_executor() and not local:  # its workers must see the same paths
-                placed = [Job(job.source.absolute(), job.parameters) for job in jobs]
+            if given_executor() and not local:  # its workers must see the report's folder
                 run = partial(_run_alone, self._folder.absolute())
-                for ended in enumerate(in_order(run, placed)):
+                for ended in enumerate(in_order(run, read)):
                     yield ended
                     bar.update()
                 return
-            futures = {self._pool.submit(self._run, job): n for n, job in enumerate(jobs)}
+            futures = {self._pool.submit(self._run, *job): n for n, job in enumerate(read)}
             while futures:
                 done = wait(futures, POLL_SECONDS, FIRST_COMPLETED).done
                 yield from ((futures.pop(future), future.result()) for future in done)
@@ -84,16 +86,16 @@ class Kernels:
                     bar.set_postfix_str(drawn.rpartition("\r")[2].strip(), refresh=False)
                 bar.update(len(done))
 
-    def _run(self, job: Job) -> Outcome:
+    def _run(self, notebook: bytes, parameters: Mapping[str, object]) -> Outcome:
         thread = threading.get_ident()
         # papermill takes braces in a path for a template, so it never sees the user's paths.
-        output, failure = Path(self._scratch.name, f"{thread}.ipynb"), None
+        output, failure = self._scratch.folder / f"{thread}.ipynb", None
         output.unlink(missing_ok=True)
         try:
             papermill.execute_notebook(
-                nbformat.read(job.source, as_version=4),  # type: ignore[no-untyped-call]
+                nbformat.reads(notebook.decode(), as_version=4),  # type: ignore[no-untyped-call]
                 output,
-                dict(job.parameters),
+                dict(parameters),
                 kernel_name="python3",
                 progress_bar=False,
                 request_save_on_cell_execute=False,
@@ -115,7 +117,7 @@ class Kernels:
                 # With no kernel folders, "python3" is this interpreter, not one of the user's.
                 kernel = KernelManager(
                     kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
-                    connection_file=str(Path(self._scratch.name, f"{thread}.json")),
+                    connection_file=str(self._scratch.folder / f"{thread}.json"),
                     client_class="jupyter_client.asynchronous.AsyncKernelClient",
                 )
                 kernel.start_kernel(
@@ -126,6 +128,7 @@ class Kernels:
                     stderr=subprocess.DEVNULL,
                 )
                 self._kernels[thread] = kernel
+                self._scratch.watch(*self._pids())
                 return kernel
         client = self._kernels[thread].blocking_client()
         client.start_channels(iopub=False, stdin=False, hb=False, control=False)
@@ -135,9 +138,14 @@ class Kernels:
             client.stop_channels()
         return self._kernels[thread]
 
+    def _pids(self) -> list[int]:
+        found = (getattr(kernel.provisioner, "pid", None) for kernel in self._kernels.values())
+        return list(filter(None, found))
+
     def _end(self, thread: int) -> None:
         with self._starting:
             kernel = self._kernels.pop(thread, None)
+            self._scratch.watch(*self._pids())
         if kernel:
             kernel.shutdown_kernel(now=True)
 
@@ -145,11 +153,10 @@ class Kernels:
         """End the kernels' processes, which makes their notebooks return."""
         with self._starting:
             self._stopped = True
-            for kernel in self._kernels.values():
-                if pid := getattr(kernel.provisioner, "pid", None):
-                    with contextlib.suppress(OSError):
-                        os.kill(pid, signal.SIGTERM)
+            for pid in self._pids():
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGTERM)
         self._pool.shutdown(cancel_futures=True)
         for thread in list(self._kernels):
             self._end(thread)
-        self._scratch.cleanup()
+        self._scratch.close()

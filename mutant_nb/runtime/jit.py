@@ -1,23 +1,39 @@
 """Numba's decorators, as this package uses them. Importing this loads Numba."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 
+from mutant_nb.runtime.cache import cached
+
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _jit(function: F, **options: bool) -> F:
+    """Cached where Numba would, else in our cache, else compiled anew in each process."""
+    usual = numba.config.CACHE_DIR
+    try:
+        for folder in (usual, str(cached("numba"))):
+            numba.config.CACHE_DIR = folder
+            with suppress(RuntimeError):  # it found no folder that it can write to
+                return cast(F, numba.njit(cache=True, **options)(function))
+    finally:
+        numba.config.CACHE_DIR = usual
+    return cast(F, numba.njit(**options)(function))
 
 
 def compiled(function: F) -> F:
     """Compiled on first use, and cached on disk."""
-    return cast(F, numba.njit(cache=True, nogil=True)(function))
+    return _jit(function, nogil=True)
 
 
 def in_place(function: F) -> F:
     """The same for a function that allocates nothing, so its arrays need no reference counting."""
-    return cast(F, numba.njit(cache=True, nogil=True, _nrt=False)(function))
+    return _jit(function, nogil=True, _nrt=False)
 
 
 def inlined(function: F) -> F:
     """A helper that allocates nothing either, and is compiled into its callers."""
-    return cast(F, numba.njit(cache=True, forceinline=True, _nrt=False)(function))
+    return _jit(function, forceinline=True, _nrt=False)

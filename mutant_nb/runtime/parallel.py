@@ -1,7 +1,6 @@
 """Where work runs: on this machine's threads, or on an executor that the user gives."""
 
 import ctypes
-import os
 import platform
 import threading
 from collections import deque
@@ -10,9 +9,10 @@ from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecu
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mutant_nb.errors import SettingError, require
+from mutant_nb.runtime.machine import cores
 from mutant_nb.runtime.progress import POLL_SECONDS
 
 T = TypeVar("T")
@@ -24,6 +24,27 @@ _executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
+class _OnDask(Executor):
+    def __init__(self, client: Any, executor: Executor) -> None:
+        self._client, self._executor, self._lock = client, executor, threading.Lock()
+        self._sent: dict[int, tuple[object, object]] = {}
+
+    def submit(self, function: Callable[..., R], /, *given: Any, **named: Any) -> Future[R]:
+        return self._executor.submit(function, *given, **named)
+
+    def sent(self, value: object) -> object:
+        """A stand-in that tasks take for `value`, which goes to the cluster only once."""
+        with self._lock:
+            if id(value) not in self._sent:
+                # A task, and not `scatter`, whose data would be lost with its worker.
+                self._sent[id(value)] = value, self._client.submit(_same, value, pure=False)
+            return self._sent[id(value)][1]
+
+
+def _same(value: T) -> T:
+    return value
+
+
 @contextmanager
 def running_on(executor: Executor | None) -> Iterator[None]:
     """Within this block, `in_order` uses the executor. None leaves things as they are."""
@@ -32,7 +53,9 @@ def running_on(executor: Executor | None) -> Iterator[None]:
             f"executor must be a concurrent.futures.Executor; got {type(executor).__name__}."
         )
     if hasattr(executor, "get_executor"):  # a Dask client, which would merge equal calls
-        executor = executor.get_executor(pure=False)  # type: ignore[union-attr]
+        executor = _OnDask(executor, executor.get_executor(pure=False))  # type: ignore[union-attr]
+    elif executor and hasattr(client := getattr(executor, "_client", None), "get_executor"):
+        executor = _OnDask(client, executor)  # one that the user took from a client
     token = _executor.set(executor or _executor.get())
     try:
         yield
@@ -64,26 +87,31 @@ def on_scheduler(address: str | None) -> Iterator[None]:
 
 
 def in_order(
-    function: Callable[[T], R], items: Iterable[T], local: bool = False, threads: int = MAX_THREADS
+    function: Callable[..., R],
+    items: Iterable[object],
+    local: bool = False,
+    threads: int = MAX_THREADS,
+    shared: Iterable[object] = (),
 ) -> Iterator[R]:
     """`map`, a few items at a time, so that neither they nor the results pile up in memory.
 
     Unless `local`, the function and the items must pickle, and the function may run twice.
+    Each call gets the `shared` arguments after its item. They are large, so Dask gets them once.
     """
     executor, items = None if local else _executor.get(), iter(items)
+    shared = [executor.sent(value) if isinstance(executor, _OnDask) else value for value in shared]
     if executor:
-        yield from _submitted(executor, function, items, _AWAY_AT_ONCE)
+        yield from _submitted(lambda i: executor.submit(function, i, *shared), items, _AWAY_AT_ONCE)
     elif len(first := list(islice(items, 2))) < 2:
-        yield from map(function, first)
+        yield from (function(item, *shared) for item in first)
     else:
         # Work within this work finds the user's executor, and learns when to give up.
         context, abandoned = copy_context(), threading.Event()
         context.run(_abandoned.set, abandoned)
-        pool = ThreadPoolExecutor(threads := min(os.cpu_count() or 1, threads))
+        pool = ThreadPoolExecutor(threads := min(cores(), threads))
         try:
             yield from _submitted(
-                pool,
-                lambda item: context.copy().run(function, item),
+                lambda item: pool.submit(context.copy().run, function, item, *shared),
                 chain(first, items),
                 threads + 2,
             )
@@ -92,13 +120,11 @@ def in_order(
             pool.shutdown(wait=False)
 
 
-def _submitted(
-    executor: Executor, function: Callable[[T], R], items: Iterator[T], at_once: int
-) -> Iterator[R]:
+def _submitted(submit: Callable[[T], Future[R]], items: Iterator[T], at_once: int) -> Iterator[R]:
     running: deque[Future[R]] = deque()
     try:
         while True:
-            running += (executor.submit(function, i) for i in islice(items, at_once - len(running)))
+            running += map(submit, islice(items, at_once - len(running)))
             if not running:
                 return
             yield result_of(running[0])

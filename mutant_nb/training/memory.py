@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import psutil
 
 from mutant_nb.corpus.shards import total_bytes
 from mutant_nb.errors import SettingError, check_name
+from mutant_nb.runtime.machine import memory_bytes
 
 BASE_BYTES = 0.8e9  # Python, the libraries, and the text that is in memory at any moment
 MIN_GB = 1.0
-_USUAL_SHARE = 0.75  # of the machine's memory
+_USUAL_SHARE = 0.75  # of the machine's or the container's memory
 #: Peak bytes for each byte of distinct pre-tokens, and for each byte of text in stage 2.
 #: Measured on Indic text, English and code, and rounded up.
 ENGINE_COSTS = {"numba": (36, 26), "tokenizers": (80, 40), "sentencepiece": (60, 0)}
@@ -41,7 +41,7 @@ def make_sample_sizes(given: Any) -> SampleSizes:
 
 
 def default_limit() -> float:
-    return float(_USUAL_SHARE * psutil.virtual_memory().total / 1e9)
+    return max(MIN_GB, _USUAL_SHARE * memory_bytes() / 1e9)
 
 
 def estimate(size: int, costs: tuple[int, int]) -> float:
