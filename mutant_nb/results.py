@@ -1,5 +1,6 @@
 """The long results table: its schema, and saving and loading it."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -8,6 +9,7 @@ from mutant_nb.errors import InputError, ResultsError, check_format
 from mutant_nb.runtime.delimited import find_header, plain
 from mutant_nb.runtime.files import PathLike, to_parquet, update_file
 from mutant_nb.runtime.limits import parse_parquet
+from mutant_nb.runtime.ownership import claim
 from mutant_nb.runtime.spreadsheet import read_cells, typed
 
 FORMAT_VERSION = 1
@@ -113,19 +115,37 @@ def to_csv(table: pl.DataFrame, digits: int | None = None, header: bool = True) 
     return guarded.write_csv(float_precision=digits, include_header=header)
 
 
-def save_results(results: pl.DataFrame, path: PathLike) -> None:
-    """Write a results table as `.csv` or `.parquet`, with its format version."""
-    path = results_path(path)
-    table = results.with_columns(format_version=FORMAT_VERSION)
-    if path.suffix.lower() == ".csv":
-        update_file(path, to_csv(table))
-    else:
-        update_file(path, to_parquet(table))
+def table_columns(path: Path) -> list[str]:
+    """The columns of a table as we write them; none if it cannot be read."""
+    unreadable = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
+    with suppress(*unreadable), path.open("rb") as file:
+        if path.suffix.lower() == ".parquet":
+            return list(pl.read_parquet_schema(file))
+        return file.readline(65_536).decode(errors="replace").rstrip().split(",")
+    return []
 
 
-def save_summary(table: pl.DataFrame, path: Path, digits: int) -> None:
-    """Write a small CSV that accompanies a results table, under the same format version."""
-    update_file(path, to_csv(table.with_columns(format_version=FORMAT_VERSION), digits))
+def is_our_table(path: Path) -> bool:
+    """Results, or a summary or a selection of them, which ends with its format version."""
+    return is_results_file(path) or table_columns(path)[-1:] == ["format_version"]
+
+
+def save_results(results: pl.DataFrame, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a results table as `.csv` or `.parquet`, with its format version.
+
+    It replaces earlier results. Any other file there is refused, unless `overwrite`.
+    """
+    save_summary(results, results_path(path), overwrite=overwrite)
+
+
+def save_summary(
+    table: pl.DataFrame, path: Path, digits: int | None = None, *, overwrite: bool = False
+) -> None:
+    """Write any table that accompanies results, under the same format version."""
+    claim([path], is_our_table, overwrite)
+    table = table.with_columns(format_version=FORMAT_VERSION)
+    is_parquet = path.suffix.lower() == ".parquet"
+    update_file(path, to_parquet(table) if is_parquet else to_csv(table, digits))
 
 
 def _check_filled(column: pl.Series) -> None:

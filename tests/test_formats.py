@@ -24,7 +24,9 @@ def test_a_stored_tokenizer_opens_whole(tmp_path):
     assert tokenizer.decode(tokenizer.encode(text)) == text
     tokenizer.save(tmp_path)
     for path in (STORED / "tokenizer").iterdir():
-        assert json.loads((tmp_path / path.name).read_bytes()) == json.loads(path.read_bytes())
+        again = json.loads((tmp_path / path.name).read_bytes())
+        added = ("vocabulary_hash", "files") if path.name == "recipe.json" else ()
+        assert {k: v for k, v in again.items() if k not in added} == json.loads(path.read_bytes())
 
 
 def test_a_stored_recipe_makes_the_stored_tokenizer():

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from html import unescape
 
+import filelock
 import nbformat
 import papermill
 import polars as pl
@@ -20,6 +21,7 @@ from samples import byte_tokenizer, values
 
 import mutant_nb as mn
 from mutant_nb.cli import main
+from mutant_nb.reports import build
 from mutant_nb.reports.execute import Job
 from mutant_nb.reports.pages import Page
 from mutant_nb.runtime.cache import cached
@@ -61,7 +63,8 @@ def report(root, *more):
 
 def changed_by(root, *more):
     def times():
-        return {p: p.stat().st_mtime_ns for p in (root / "out {a}").rglob("*") if p.is_file()}
+        paths = (p for p in (root / "out {a}").rglob("*") if p.is_file() and p.suffix != ".lock")
+        return {p: p.stat().st_mtime_ns for p in paths}
 
     before = times()
     assert report(root, *more) == 0
@@ -108,11 +111,58 @@ def test_a_rerun_does_only_what_changed(root):
     changed = changed_by(root)
     assert {"hin_Deva.html", "results.csv", "tokenizer-mutant.ipynb"} <= changed
     assert not {"tokenizer.json", "language-eng_Latn.ipynb"} & changed
+    out = root / "out {a}"
+    copy = shutil.copy(out / "executed/language-eng_Latn.ipynb", out / "executed/language-my.ipynb")
+    (out / "languages" / "notes.html").write_text("mine")
     changed_by(root, "--language", "hi")
-    assert sorted(p.name for p in (root / "out {a}" / "languages").iterdir()) == [
+    assert copy.exists() and not (out / "executed/language-eng_Latn.ipynb").exists()
+    assert sorted(p.name for p in (out / "languages").iterdir()) == [
         "code.html",
         "hin_Deva.html",
+        "notes.html",
     ]
+
+
+def test_damage_heals_and_only_overwrite_replaces_a_strangers_page(root):
+    out = root / "out {a}"
+    same = ("results.csv", "details/report.json", "trained/mutant/recipe.json", "index.html")
+    before = [(out / name).read_bytes() for name in same]
+    damage = {
+        "details/report.json": "[]",
+        "details/languages/hin_Deva.parquet": "\0" * 99,
+        "trained/mutant/recipe.json": "[]",
+        "executed/language-eng_Latn.ipynb": '{"cells": [3], "metadata": {}}',
+        "executed/language-code.ipynb": "[]",
+    }
+    for name, content in damage.items():
+        (out / name).write_text(content)
+    assert report(root) == 0
+    (out / "index.html").write_text("mine")
+    assert report(root) == 2 and (out / "index.html").read_text() == "mine"
+    assert report(root, "--overwrite") == 0
+    assert [(out / name).read_bytes() for name in same] == before
+
+
+def test_a_report_waits_for_its_folder_and_holds_it_to_the_last_page(root, monkeypatch):
+    other, events = filelock.FileLock(root / "out {a}" / ".mutant-nb.lock"), []
+
+    def finish_the_other(message):
+        events.append(message)
+        other.release()
+
+    def write_site(steps):
+        with pytest.raises(filelock.Timeout):
+            other.acquire(blocking=False)
+        events.append("pages")
+
+    monkeypatch.setattr("mutant_nb.runtime.ownership.notify", finish_the_other)
+    monkeypatch.setattr(build, "save_details", lambda *_, **__: events.append("details"))
+    monkeypatch.setattr(build, "write_site", write_site)
+    other.acquire()
+    assert report(root) == 0
+    assert "Waiting" in events[0] and events[1:] == ["details", "pages"]
+    other.acquire(blocking=False)
+    other.release()
 
 
 def test_an_algorithm_can_be_the_baseline(root):

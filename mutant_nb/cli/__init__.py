@@ -52,6 +52,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--encoding", default="utf-8", help="of text files (default: utf-8)")
         add("--skip-bad-lines", action="store_true", help="skip and count unreadable lines")
         sub.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to work on")
+        replace = "replace files at --out that mutant-nb did not write; never an input"
+        sub.add_argument("--overwrite", action="store_true", help=replace)
         return sub
 
     many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}

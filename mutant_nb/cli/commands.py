@@ -15,8 +15,9 @@ from mutant_nb.errors import CorpusError, plural
 from mutant_nb.metrics.catalogue import choose
 from mutant_nb.metrics.counts import contestants
 from mutant_nb.metrics.evaluate import evaluate as score
-from mutant_nb.results import results_path, save_results
-from mutant_nb.runtime.files import check_folder
+from mutant_nb.results import is_results_file, results_path, save_results
+from mutant_nb.runtime.ownership import claim
+from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
 from mutant_nb.training.train import needed_memory, plan_training, run_recipe
 
 _TERMINAL_METRICS = ("tokens", "fertility", "bytes_per_token", "nsl", "premium", "unknown_rate")
@@ -44,6 +45,7 @@ def report(options: Namespace) -> int:
         _read_options(options),
         options.notebooks,
         options.scheduler,
+        options.overwrite,
     )
     built = build_report(request)
     for page, cause in built.failures.items():
@@ -58,8 +60,8 @@ def train(options: Namespace) -> int:
     settings = {name: getattr(options, name) for name in f"{names} lexicon curate mix dev".split()}
     settings |= {"special_tokens": options.special_token, "languages": options.language}
     recipe, name = plan_training(options.recipe, settings)
-    check_folder(options.out)
-    paths = options.paths
+    paths, out = options.paths, options.out.expanduser()
+    claim_folder(out, options.overwrite, [paths, options.recipe, options.dev, options.lexicon])
     if len(paths) == 1 and is_data_folder(paths[0]) and not recipe.hold_out:
         # Leave out what `evaluate` and `report` will test on.
         corpus = open_data(paths[0], options.language, _read_options(options)).train
@@ -71,13 +73,15 @@ def train(options: Namespace) -> int:
         )
     print(f"Training {name}; estimated memory {needed_memory(corpus, recipe):.1f} GB", flush=True)
     tokenizer = run_recipe(corpus, recipe, name)
-    tokenizer.save(options.out)
+    tokenizer.save(out, overwrite=options.overwrite)
     print(f"Saved {tokenizer.vocab_size:,} tokens to {options.out}")
     return 0
 
 
 def evaluate(options: Namespace) -> int:
     out = options.out and results_path(options.out)
+    inputs = [options.path, *map(source_paths, [*options.tokenizer, options.baseline])]
+    claim([out] if out else [], is_results_file, options.overwrite, inputs)
     choose(options.metric)
     tokenizers, baseline = contestants(options.tokenizer, options.baseline)
     if is_data_folder(options.path):
@@ -86,7 +90,7 @@ def evaluate(options: Namespace) -> int:
         tests = [_read([options.path], options)]
     results = score(tokenizers, tests, baseline=baseline, metrics=options.metric)
     if out:
-        save_results(results, out)
+        save_results(results, out, overwrite=options.overwrite)
         print(f"Wrote {plural(results.height, 'result')} to {out}")
     else:
         print(_wide(results, options.metric))

@@ -5,6 +5,8 @@ stay in the user's cache, so the check works on the machine that did the trainin
 """
 
 import contextlib
+import hashlib
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from mutant_nb.corpus.corpus import Corpus, Mask, filtered, shards
 from mutant_nb.corpus.shards import Shard, document_hashes
 from mutant_nb.runtime.cache import cached
-from mutant_nb.runtime.files import digest, staged
+from mutant_nb.runtime.files import digest, staged, write_file
 from mutant_nb.runtime.parallel import in_order
 
 Hashes = NDArray[np.uint64]
@@ -52,18 +54,32 @@ def unseen(test: Corpus, training: Corpus) -> Corpus:
     return filtered(test, lambda shard: ~_among(shard, known))
 
 
+def _checksum(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _is_whole(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return path.with_suffix(".sha256").read_bytes() == _checksum(path)
+    return False
+
+
 def remember(corpus: Corpus) -> None:
     path = cached("trained-on", digest(corpus.fingerprint))
-    if not path.exists():
+    if not _is_whole(path):
         # A read-only cache costs the check, not the training.
         with contextlib.suppress(OSError), staged(path) as temporary:
             _known(corpus).tofile(temporary)
+            write_file(path.with_suffix(".sha256"), _checksum(temporary))
 
 
 def count_seen(test: Corpus, training_fingerprint: str) -> int:
     """How many test documents occur in that training corpus; 0 if it is not remembered."""
     path = cached("trained-on", digest(training_fingerprint))
-    if not path.exists() or not path.stat().st_size:
+    size = path.stat().st_size if path.is_file() else 0
+    # The first release stored no checksum.
+    if not size or size % 8 or (path.with_suffix(".sha256").exists() and not _is_whole(path)):
         return 0
     known = np.memmap(path, np.uint64, "r")
     return sum(int(_among(shard, known).sum()) for _, shard in shards(test))

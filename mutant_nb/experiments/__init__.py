@@ -4,6 +4,7 @@ from mutant_nb.corpus.corpus import sample_bytes, sample_evenly, sample_share
 from mutant_nb.corpus.scripts import main_scripts, scripts_of_language
 from mutant_nb.errors import require
 from mutant_nb.experiments.inputs import (
+    check_out,
     listed,
     papers_languages,
     results_folder,

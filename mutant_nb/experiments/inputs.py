@@ -10,10 +10,23 @@ from mutant_nb.corpus.datasets import Data, open_data
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.errors import CorpusError, SettingError, check_name
+from mutant_nb.results import is_our_table
 from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.files import PathLike, digest, output_folder
+from mutant_nb.runtime.ownership import claim, remove
+from mutant_nb.tokenizer.formats.folder import claim_folder
+from mutant_nb.training.toml import is_saved_recipe
 
 T = TypeVar("T")
+
+_TABLES = {
+    "benchmark": "results.parquet averages.parquet mixes.csv costs.csv",
+    "ablations": "results.parquet summary.csv",
+    "speed": "race.csv scale.csv sampling.csv",
+    "proxy-lm": "results.parquet",
+    "swap": "results.parquet",
+    "replacement": "results.parquet inference.parquet",
+}
 
 
 def listed(given: str | Iterable[T], everything: Collection[str], kind: str = "") -> list[str | T]:
@@ -40,10 +53,23 @@ def training_bytes(megabytes: float) -> int:
     return round(megabytes * 1e6)
 
 
-def results_folder(out: PathLike, *identity: object) -> Path:
-    """`out`, or else a folder in the cache for this experiment."""
+def results_folder(
+    out: PathLike, *identity: object, overwrite: bool = False, inputs: Iterable[object] = ()
+) -> Path:
+    """`out`, or else a folder in the cache for this experiment, whose kind comes first.
+
+    Files in the way of its tables are refused now, or with `overwrite` removed.
+    """
     folder = Path(str(out)).expanduser() if out else cached("experiments", digest(*identity))
+    names = _TABLES.get(str(identity[0]), "").split() if identity else []
+    remove(claim((folder / name for name in names), is_our_table, overwrite or not out, inputs))
     return output_folder(folder)
+
+
+def check_out(out: PathLike, overwrite: bool, data: PathLike, recipe: bool = False) -> None:
+    """Refuse before training what saving the tokenizer, and perhaps its `recipe`, would refuse."""
+    claim_folder(folder := Path(str(out)).expanduser(), overwrite, [data])
+    claim([folder / "recipe.toml"] * recipe, is_saved_recipe, overwrite, [data])
 
 
 def open_for_training(

@@ -13,6 +13,7 @@ from mutant_nb.experiments.inputs import listed, open_for_training, results_fold
 from mutant_nb.lm.windows import shuffled
 from mutant_nb.results import save_results
 from mutant_nb.runtime.files import PathLike
+from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
 from mutant_nb.tokenizer.load import load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
@@ -26,6 +27,7 @@ class Setup:
     validation: Corpus
     folder: Path
     is_starter: bool
+    overwrite: bool = False
 
     @property
     def runs(self) -> Path:
@@ -38,9 +40,10 @@ class Setup:
         if source not in ALGORITHMS:
             return load_all([source], also_valid=ALGORITHMS, skip=False)[0]
         recipe = make_recipe(shared_settings(source, vocab_size=size, **settings))
+        claim_folder(folder := self.folder / "trained" / (name or source), self.overwrite)
         text = sample_evenly(self.train, training_bytes(megabytes))
         tokenizer, _ = trained_once(text, recipe, name or source)
-        tokenizer.save(self.folder / "trained" / tokenizer.name)
+        tokenizer.save(folder, overwrite=self.overwrite)
         return tokenizer
 
     def saved(self, tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -50,17 +53,33 @@ class Setup:
 
 
 def set_up(
-    kind: str, data: PathLike, languages: str | Iterable[str], documents: int, out: PathLike
+    kind: str,
+    data: PathLike,
+    languages: str | Iterable[str],
+    documents: int,
+    out: PathLike,
+    overwrite: bool = False,
+    model: object = None,
 ) -> Setup:
-    """The training text in these languages, and the first `documents` of each one's test text."""
+    """The training text in these languages, and the first `documents` of each one's test text.
+
+    Given the `model` to start from, it also checks that the new one can be saved in `out/model`.
+    """
     train, opened = open_for_training(data)
     train = train.select(choose_languages(listed(languages, train.languages), train.languages))
-    folder = results_folder(out, kind, str(data), train.languages)
+    inputs = [opened.folder, source_paths(model)]
+    folder = results_folder(
+        out, kind, str(data), train.languages, overwrite=overwrite, inputs=inputs
+    )
+    if model:
+        claim_folder(folder / "model", overwrite, inputs, network=True)
     if kind == "swap":  # It sets validation BPB against train BPB, so both need text of one kind.
         train, held = hold_out(train, train.languages)
         chosen = {code: shuffled(held.select([code])).head(documents) for code in held.languages}
-        return Setup(train, corpus_of(chosen, held.name), folder, not opened.folder)
-    return Setup(train, _validation(opened, train.languages, documents), folder, not opened.folder)
+        validation = corpus_of(chosen, held.name)
+    else:
+        validation = _validation(opened, train.languages, documents)
+    return Setup(train, validation, folder, not opened.folder, overwrite)
 
 
 def _validation(data: Data, languages: list[str], documents: int) -> Corpus:

@@ -2,6 +2,7 @@
 
 import math
 import time
+import zipfile
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -124,11 +125,15 @@ def _resume(checkpoint: Path, model: LanguageModel, optimizer: Any) -> list[floa
     if not checkpoint.exists():
         return []
     try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            if archive.testzip():  # torch writes checksums, and does not check them
+                raise zipfile.BadZipFile
         state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+        weights, history = dict(state["weights"]), list(map(float, state["history"]))
     except Exception:  # torch names no class for a damaged file
         notify(f"{checkpoint}: a damaged checkpoint, so this run starts again.")
         return []
-    model.network.load_state_dict(state["weights"], strict=False)
+    model.network.load_state_dict(weights, strict=False)
     if "optimizer" in state:
         optimizer.load_state_dict(state["optimizer"])
-    return list(state["history"])
+    return history

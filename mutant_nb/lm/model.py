@@ -3,7 +3,6 @@
 import copy
 import os
 import platform
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,8 @@ import transformers
 
 from mutant_nb.errors import ModelError
 from mutant_nb.lm.presets import Preset
-from mutant_nb.runtime.files import PathLike, check_folder, digest
+from mutant_nb.runtime.files import PathLike, digest
+from mutant_nb.tokenizer.formats.folder import saving
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -49,10 +49,11 @@ class LanguageModel:
         weights = (p.detach().cpu().flatten().view(torch.uint8) for p in self.network.parameters())
         return digest(self.tokenizer.fingerprint, [digest(w.numpy().tobytes()) for w in weights])
 
-    def save(self, folder: PathLike) -> None:
-        """Write a folder that `AutoModelForCausalLM` and `AutoTokenizer` open."""
-        folder = Path(folder).expanduser()
-        check_folder(folder)
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Write a folder that `AutoModelForCausalLM` and `AutoTokenizer` open.
+
+        It replaces a model that `save` wrote there. Any other is refused, unless `overwrite`.
+        """
         library = copy_library(self.tokenizer)
         roles = {
             role: library.id_to_token(i) for role, i in marker_ids(self.network.config).items()
@@ -65,12 +66,9 @@ class LanguageModel:
             model_input_names=["input_ids", "attention_mask"],
             **roles,
         )
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
+        with saving(Path(folder).expanduser(), {}, overwrite, network=True) as staging:
             self.network.save_pretrained(staging)
             wrapped.save_pretrained(staging)
-            for path in Path(staging).iterdir():
-                path.replace(folder / path.name)
 
     def __repr__(self) -> str:
         return f"<LanguageModel {self.name!r}: {self.network.num_parameters():,} parameters>"

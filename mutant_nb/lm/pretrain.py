@@ -1,5 +1,6 @@
 """One model trained from scratch, stored by what it was made from."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.overlap import unseen
-from mutant_nb.errors import CorpusError, notify, plural
+from mutant_nb.errors import CorpusError, ResultsError, notify, plural
 from mutant_nb.lm.fit import Schedule, fit
 from mutant_nb.lm.likelihood import bpb_rows
 from mutant_nb.lm.model import LanguageModel, hardware, new_model
@@ -39,6 +40,16 @@ def held_out(validation: Corpus, text: Corpus) -> Corpus:
     if seen := len(validation) - len(kept):
         notify(f"Left out {plural(seen, 'document')} of {validation.name} found in training.")
     return kept
+
+
+def _recalled(path: Path) -> pl.DataFrame | None:
+    """A finished run's results, unless they are damaged. The first release stored no checksum."""
+    with suppress(ResultsError):
+        stored = load_results(path)
+        rows = stored.drop("checksum", strict=False)
+        if "checksum" not in stored or set(stored["checksum"]) == {digest(rows.write_csv())}:
+            return rows
+    return None
 
 
 @dataclass(frozen=True)
@@ -83,7 +94,7 @@ class Run:
     def results(self, name: str, validation: Corpus, curve: bool = False) -> pl.DataFrame:
         """Validation `bpb` at the last step and, with `curve`, `train_bpb` at every one."""
         path = self.folder / f"{digest(self.settings, validation.fingerprint, curve)}.parquet"
-        if not path.exists():
+        if (rows := _recalled(path)) is None:
             model, history = self.train()
             settings: dict[str, Any] = self.settings | {"hardware": hardware()}
             rows = bpb_rows(replace(model, name=name), validation, self.preset.context, settings)
@@ -93,8 +104,10 @@ class Run:
                 for step, value in enumerate(history if curve else [], 1)
             ]
             rows = rows.with_columns(step=pl.lit(len(history), pl.Int64))
-            save_results(pl.concat([rows, as_results(steps, **settings)]), path)
-        return load_results(path).with_columns(
+            rows = pl.concat([rows, as_results(steps, **settings)])
+            checked = rows.with_columns(checksum=pl.lit(digest(rows.write_csv())))
+            save_results(checked, path, overwrite=True)  # a file of this name is ours, if damaged
+        return rows.with_columns(
             tokenizer=pl.lit(name),
             dataset=pl.lit(f"{validation.name}, {self.experiment} {self.preset.name}"),
             seed=pl.lit(self.seed, pl.Int64),

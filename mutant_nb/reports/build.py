@@ -4,6 +4,7 @@ import difflib
 import os
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -14,9 +15,10 @@ from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.catalogue import METRICS
 from mutant_nb.metrics.counts import KEYS, count_all
 from mutant_nb.metrics.scoring import score
-from mutant_nb.reports.details import StoredReport, save_details, scores_path
+from mutant_nb.reports.details import StoredReport, averages_path, save_details, scores_path
 from mutant_nb.reports.execute import Kernels
 from mutant_nb.reports.notebook import REFERENCE_FOLDER
+from mutant_nb.reports.ownership import claim_report, make_room
 from mutant_nb.reports.pages import DASHBOARD, REFERENCE_PAGE, Page
 from mutant_nb.reports.request import Plan, Request, choose_baseline, plan
 from mutant_nb.reports.runs import AVERAGES, MIXES, run_files, save_averages, save_mixes
@@ -25,6 +27,7 @@ from mutant_nb.reports.steps import Step, Steps, declared_parameters
 from mutant_nb.results import SCHEMA, save_results
 from mutant_nb.runtime import cache, files
 from mutant_nb.runtime.files import bundled, digest
+from mutant_nb.runtime.ownership import holding
 from mutant_nb.tokenizer.load import distinct_names, load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.reuse import TRAINING_CODE
@@ -35,18 +38,22 @@ _HERE = {"folder": ".."}
 
 def build_report(request: Request, pages: bool = True) -> Steps:
     """Without `pages`, only the training notebooks run, and the package's definitions score."""
-    files.check_folder(request.out)
-    steps = Steps(request.out)
-    with closing(Kernels(request.out / "executed")) as kernels:
-        with collected_notices() as notices:
-            sources, extras = _notebooks(request.notebooks)
-            planned = plan(request)
-            (files.output_folder(request.out) / "executed").mkdir(exist_ok=True)
+    claim_report(request)
+    steps = Steps(request.out, partial(make_room, request))
+    with collected_notices() as notices:
+        sources, extras = _notebooks(request.notebooks)
+        planned = plan(request)
+    claim_report(request, _expected_pages(planned))
+    (files.output_folder(request.out) / "executed").mkdir(exist_ok=True)
+    with holding(request.out), closing(Kernels(request.out / "executed")) as kernels:
+        make_room(request, [])
+        with collected_notices() as later_notices:
             trained = _train(request, planned, sources["train"], steps, kernels)
             named = {t.name: t for t in distinct_names([*trained, *planned.rivals])}
             tokenizers = list(named.values())
             baseline = choose_baseline(request.baseline, tokenizers, len(trained))
             counts = count_all(tokenizers, planned.tests, baseline, cached=True)
+        notices = list(dict.fromkeys(notices + later_notices))
         facts = {"starter": not planned.data.folder, "baseline": baseline.name, "notices": notices}
         save_details(request.out, counts, tokenizers, len(trained), planned.data.tests, **facts)
         cache.trim()
@@ -58,9 +65,20 @@ def build_report(request: Request, pages: bool = True) -> Steps:
             later += _average(report, sources["tokenizer"] if pages else None, steps, kernels)
             later = [*_overviews(report, sources["overview"]), *later, *_extras(report, extras)]
             steps.run(later if pages else [], kernels, "Drawing the dashboard")
-    if pages:
-        write_site(steps)
+        if pages:
+            write_site(steps)
     return steps
+
+
+def _expected_pages(planned: Plan) -> list[Page]:
+    """Those that are known before any notebook has run."""
+    trained = [recipe.name for recipe in planned.recipes]
+    subjects = {
+        "train": trained,
+        "tokenizer": [*trained, *(rival.name for rival in planned.rivals)],
+        "language": [code for test in planned.tests for code in test.languages],
+    }
+    return [Page(kind, name, name) for kind, names in subjects.items() for name in names]
 
 
 def _notebooks(folder: Path | None) -> tuple[dict[str, Path], list[Path]]:
@@ -148,8 +166,7 @@ def _average(
     results, tokenizers = digest((report.folder / "results.csv").read_bytes()), []
     for name in report.tokenizers["tokenizer"] if source else ():
         inputs = _shown(report, results, report.settings(name), report.trained_on)
-        path = report.folder / "details" / "tokenizers" / f"{files.file_name(name)}.parquet"
-        makes = (path, "averages_file") if computes else ()
+        makes = (averages_path(report.folder, name), "averages_file") if computes else ()
         page, parameters = Page("tokenizer", name, name), _HERE | {"tokenizer": name}
         tokenizers.append(Step(page, source or Path(), parameters, inputs, *makes))
     steps.run(tokenizers if computes else [], kernels, "Averaging each tokenizer")

@@ -1,6 +1,5 @@
 """A report's `details/`: the counts that its notebooks read, and the scores that they write."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -20,14 +19,16 @@ from mutant_nb.errors import ResultsError, check_format, check_name
 from mutant_nb.metrics.counts import Counts
 from mutant_nb.metrics.scoring import score
 from mutant_nb.reports.migration import counts_of_format_1
-from mutant_nb.results import load_results
+from mutant_nb.results import load_results, table_columns
 from mutant_nb.runtime.files import file_name, to_json, to_parquet, update_file
+from mutant_nb.tokenizer.formats.folder import json_table
 from mutant_nb.tokenizer.graphemes import Cluster, clusters
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 FORMAT_VERSION = 2
 EXAMPLE_GRAPHEMES = 110
 _COUNTS = ("tallies", "token_counts", "boundaries", "sources")  # the files of `Counts`, in order
+DETAILS = (*(f"details/{name}.parquet" for name in _COUNTS), "details/report.json")
 
 
 def save_details(
@@ -39,16 +40,17 @@ def save_details(
     **facts: object,
 ) -> None:
     """The first `trained` of the tokenizers were made for this report."""
-    for name, table in zip(_COUNTS, vars(counts).values(), strict=True):
-        update_file(folder / "details" / f"{name}.parquet", to_parquet(table))
+    for name, table in zip(DETAILS[:-1], vars(counts).values(), strict=True):
+        update_file(folder / name, to_parquet(table))
     entries = [
         {"name": t.name, "vocab_size": t.vocab_size, "trained": n < trained, "recipe": t.recipe}
         for n, t in enumerate(tokenizers)
     ]
     summary = {"format_version": FORMAT_VERSION, **facts, "tokenizers": entries}
     summary["examples"] = _examples(tokenizers, tests)
-    update_file(folder / "details" / "report.json", to_json(summary))
-    (folder / "details" / "comparisons.parquet").unlink(missing_ok=True)  # of format 1
+    update_file(folder / DETAILS[-1], to_json(summary))
+    if "baseline" in table_columns(released := folder / "details" / "comparisons.parquet"):
+        released.unlink()
 
 
 def _examples(tokenizers: Sequence[Tokenizer], tests: Sequence[Corpus]) -> dict[str, object]:
@@ -72,24 +74,27 @@ def scores_path(folder: Path, language: str) -> Path:
     return folder / "details" / "languages" / f"{file_name(language)}.parquet"
 
 
+def averages_path(folder: Path, tokenizer: str) -> Path:
+    return folder / "details" / "tokenizers" / f"{file_name(tokenizer)}.parquet"
+
+
 class StoredReport:
     """Open one with `load_report`."""
 
     language_name = staticmethod(language_name)
 
     def __init__(self, folder: Path) -> None:
-        path = folder / "details" / "report.json"
+        self.folder, self.summary = folder, json_table(path := folder / DETAILS[-1])
+        if self.summary:
+            check_format(path, self.summary.get("format_version"), FORMAT_VERSION, ResultsError)
         try:
-            self.summary: dict[str, Any] = json.loads(path.read_bytes())
-        except (OSError, ValueError):
+            self.baseline: str = self.summary["baseline"]
+            self.is_starter: bool = self.summary["starter"]
+            self._entries = {entry["name"]: entry for entry in self.summary["tokenizers"]}
+        except (KeyError, TypeError):
             raise ResultsError(
                 f"{folder}: holds no report. Write one with `mutant-nb report --out {folder}`."
             ) from None
-        check_format(path, self.summary.get("format_version"), FORMAT_VERSION, ResultsError)
-        self.folder = folder
-        self.baseline: str = self.summary["baseline"]
-        self.is_starter: bool = self.summary["starter"]
-        self._entries = {entry["name"]: entry for entry in self.summary["tokenizers"]}
 
     @property
     def tokenizers(self) -> pl.DataFrame:

@@ -19,6 +19,7 @@ _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
 _CODE_STYLE = HtmlFormatter(nobackground=True).get_style_defs(".highlight")  # type: ignore[no-untyped-call]
 
 REFERENCE = "reference"
+SCRIPT = "assets/vega.js"
 #: The folder of each kind of page, in the order of the menu.
 GROUPS = {
     "overview": "",

@@ -36,6 +36,7 @@ class Request:
     #: A folder whose notebooks replace the bundled ones of the same name, or add to them.
     notebooks: Path | None = None
     scheduler: str | None = None
+    overwrite: bool = False
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from mutant_nb.metrics.catalogue import described
 from mutant_nb.metrics.scoring import RESAMPLED
 from mutant_nb.reports.details import StoredReport
 from mutant_nb.results import FORMAT_VERSION, SCHEMA, load_results, save_results, save_summary
-from mutant_nb.runtime.files import to_parquet, update_file
 
 _PAPERMILL = "papermill {notebook}.ipynb run.ipynb -p data DATA -p out OUT/{kind}"
 #: Each kind's title and command. Its results lie in a folder whose name starts with the kind.
@@ -113,7 +112,7 @@ def save_mixes(folder: Path, rows: Iterable[tuple[str, str, bool]]) -> None:
 
 
 def save_averages(folder: Path, averages: pl.DataFrame) -> None:
-    update_file(folder / AVERAGES, to_parquet(averages.with_columns(format_version=FORMAT_VERSION)))
+    save_summary(averages, folder / AVERAGES)
 
 
 def save_run(

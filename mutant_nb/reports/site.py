@@ -4,11 +4,13 @@ import polars as pl
 import vl_convert
 
 from mutant_nb.reports.notebook import REFERENCE_FOLDER
-from mutant_nb.reports.pages import DASHBOARD, GROUPS, REFERENCE, render
+from mutant_nb.reports.ownership import is_reports
+from mutant_nb.reports.pages import DASHBOARD, GROUPS, REFERENCE, SCRIPT, render
 from mutant_nb.reports.runs import load_runs
-from mutant_nb.reports.steps import STAMP, Steps, read_notebook
+from mutant_nb.reports.steps import Steps, is_executed, read_notebook
 from mutant_nb.results import save_results
 from mutant_nb.runtime.files import update_file
+from mutant_nb.runtime.ownership import remove
 
 
 def write_site(steps: Steps) -> None:
@@ -17,7 +19,7 @@ def write_site(steps: Steps) -> None:
         failures[DASHBOARD] = "No language was scored, so it has nothing to show."
     pages = list(dict.fromkeys([DASHBOARD, *steps.pages]))
     pages.sort(key=lambda page: page.title.lower() if page.kind == "language" else "")
-    update_file(out / "assets" / "vega.js", vl_convert.javascript_bundle())  # type: ignore[call-arg]
+    update_file(out / SCRIPT, vl_convert.javascript_bundle())  # type: ignore[call-arg]
     runs = load_runs(REFERENCE_FOLDER)
     tables = [run.results.with_columns(run=pl.lit(run.name)) for run in runs]
     save_results(pl.concat(tables, how="diagonal"), out / f"{REFERENCE}.csv")
@@ -27,10 +29,8 @@ def write_site(steps: Steps) -> None:
     # Pages of an earlier run would show results that the table no longer holds.
     for path in set(out.glob("executed/*-*.ipynb")) - {out / page.executed for page in pages}:
         kind, name = path.stem.split("-", 1)
-        metadata = read_notebook(path)["metadata"]
-        released = metadata.get("papermill", {}).get("parameters", {}).get("folder") == ".."
-        if GROUPS.get(kind) and (STAMP in metadata or released):
-            for folder in (GROUPS[kind], f"details/{kind}s"):
-                for gone in (f"{name}.html", f"{name}.parquet"):
-                    (out / folder / gone).unlink(missing_ok=True)
-            path.unlink()
+        if GROUPS.get(kind) and is_executed(read_notebook(path)):
+            made = out / GROUPS[kind] / f"{name}.html", out / f"details/{kind}s/{name}.parquet"
+            # A notebook with neither is a copy that someone made.
+            if ours := [file for file in made if file.is_file() and is_reports(out, file)]:
+                remove([*ours, path])

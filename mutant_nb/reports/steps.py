@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,14 @@ class Step:
 @dataclass
 class Steps:
     out: Path
+    #: Called with the pages that are about to be written.
+    make_room: Callable[[list[Page]], None]
     pages: list[Page] = field(default_factory=list)
     failures: dict[Page, str] = field(default_factory=dict)
     ran: int = 0
 
     def run(self, steps: Sequence[Step], kernels: Kernels, doing: str, local: bool = False) -> None:
+        self.make_room([step.page for step in steps])
         self.pages += [step.page for step in steps]
         stale = [step for step in steps if not self._is_current(step)]
         jobs = []
@@ -81,10 +84,21 @@ class Steps:
 
 def read_notebook(path: Path) -> dict[str, Any]:
     """Its cells and metadata, which are empty if it is absent or damaged."""
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
         notebook = json.loads(path.read_bytes())
-        return {"cells": list(notebook["cells"]), "metadata": dict(notebook["metadata"])}
+        cells = [{**cell, "source": cell["source"]} for cell in notebook["cells"]]
+        return {"cells": cells, "metadata": {**notebook["metadata"]}}
     return {"cells": [], "metadata": {}}
+
+
+def is_executed(notebook: dict[str, Any]) -> bool:
+    """Whether a report ran it. The first release left no stamp, only its parameters."""
+    with contextlib.suppress(KeyError, TypeError, AttributeError):
+        if STAMP in notebook["metadata"]:
+            return True
+        given = notebook["metadata"]["papermill"]["parameters"]
+        return bool(given.get("folder") == ".." or given == {"reference": "true"})
+    return False
 
 
 def declared_parameters(path: Path) -> set[str]:

@@ -119,9 +119,13 @@ class Tokenizer:
             raise TokenizerError(f"Cannot sample from {self.name}. Load its tokenizer.json.")
         return Sampler(self._model)
 
-    def save(self, folder: PathLike) -> None:
-        """Write a folder that `load`, `tokenizers` and `transformers` all open."""
-        write_folder(Path(folder).expanduser(), self.segmenter.files(), self.name, self.recipe)
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Write a folder that `load`, `tokenizers` and `transformers` all open.
+
+        It replaces a tokenizer that `save` wrote there. Any other is refused, unless `overwrite`.
+        """
+        files = self.segmenter.files()
+        write_folder(Path(folder).expanduser(), files, self.name, self.recipe, overwrite)
 
     def __repr__(self) -> str:
         size = f"{self.vocab_size:,} tokens" if self.vocab_size else "no vocabulary"

@@ -16,9 +16,10 @@ from mutant_nb.metrics.counts import Tests, as_tests
 from mutant_nb.metrics.evaluate import metrics_for, score_tests
 from mutant_nb.results import SCHEMA
 from mutant_nb.runtime import cache
-from mutant_nb.runtime.files import PathLike, check_folder, file_name
+from mutant_nb.runtime.files import PathLike, file_name
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
@@ -39,6 +40,7 @@ def sweep(
     baseline: object = None,
     metrics: Chosen | None = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     timed: bool = False,
     resampled: bool = False,
     executor: Executor | None = None,
@@ -51,21 +53,24 @@ def sweep(
     `variants` maps a name to settings of `train`, or is a DataFrame with a column `name`. A variant
     may have a `corpus` of its own, or be anything that `load` takes. `settings` go to every
     variant whose algorithm has them. `baseline` may name a variant. Finished work and stage 1 are
-    reused through the cache. `out` saves each tokenizer under `trained/`.
+    reused through the cache. `out` saves each tokenizer under `trained/`, where `overwrite` is as
+    for `Tokenizer.save`.
 
     `timed` trains each variant in a process of its own, and adds `seconds` and `peak_megabytes`.
     `resampled` keeps the columns that `mutant_nb.metrics` needs to average and pair the results.
     """
     asked, plans = choose(metrics), _plans(variants, settings)
-    folder = Path(out).expanduser() / "trained" if out else None
-    if folder:
-        check_folder(folder)
+    made = {name: plan for name, (plan, _) in plans.items() if isinstance(plan, Tokenizer)}
+    recipes = {name: plan for name, (plan, _) in plans.items() if isinstance(plan, Recipe)}
+    folders = {name: _folder(out, name) for name in recipes} if out else {}
+    sources = [baseline, *(variants.values() if isinstance(variants, Mapping) else ())]
+    texts = [corpus, test, *(own for _, own in plans.values())]
+    for folder in folders.values():
+        claim_folder(folder, overwrite, [*texts, *map(source_paths, sources)])
     named = isinstance(baseline, str) and baseline in plans
     outside = [] if named or baseline is None else load_all([baseline], plans, skip=False)
     text, tests = as_corpus(corpus), as_tests(test)
     metrics_for(tests, baseline, asked)
-    made = {name: plan for name, (plan, _) in plans.items() if isinstance(plan, Tokenizer)}
-    recipes = {name: plan for name, (plan, _) in plans.items() if isinstance(plan, Recipe)}
     costs = {}
     with running_on(executor):
         with progress("Training", len(recipes), "variant") as bar:
@@ -73,9 +78,8 @@ def sweep(
             for name in sorted(recipes, key=lambda name: -recipes[name].switch):
                 own = text if plans[name][1] is None else as_corpus(plans[name][1])
                 made[name], costs[name] = trained_once(own, recipes[name], name, timed)
-                if folder:
-                    is_plain = re.fullmatch(r"\w[\w ,.+-]{0,60}\w", name)
-                    made[name].save(folder / (name if is_plain else file_name(name)))
+                if folders:
+                    made[name].save(folders[name], overwrite=overwrite)
                 bar.update()
         everyone = distinct_names([*map(made.__getitem__, plans), *outside])
         reference = everyone[-1] if outside else made[str(baseline)] if named else None
@@ -89,6 +93,11 @@ def sweep(
     table = pl.DataFrame(facts, _SIZE | _COST if timed else _SIZE)
     scores = scores if resampled else scores.select(SCHEMA.names())
     return scores.join(table, "tokenizer", maintain_order="left")
+
+
+def _folder(out: PathLike, name: str) -> Path:
+    is_plain = re.fullmatch(r"\w[\w ,.+-]{0,60}\w", name)
+    return Path(out).expanduser() / "trained" / (name if is_plain else file_name(name))
 
 
 def _plans(variants: Any, shared: dict[str, Any]) -> dict[str, tuple[Recipe | Tokenizer, Any]]:

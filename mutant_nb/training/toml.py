@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,16 @@ _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_PART})[ \t]*+){{{MAX_NESTING}}}")
 
 def to_toml(settings: Mapping[str, Any]) -> str:
     return tomli_w.dumps({"format_version": FORMAT_VERSION, **settings})
+
+
+def is_saved_recipe(path: Path) -> bool:
+    """It has what `save_recipe` always writes, and no comment or path that a person added."""
+    with suppress(InputError):
+        table = _read_table(path)
+        whole = table.keys() >= {"format_version", "name", "algorithm", "languages", "hold_out"}
+        written, found = (re.sub(r"[\s,]", "", text) for text in (to_toml(table), _text(path)))
+        return whole and written == found and not table.keys() & {"lexicon", "dev"}
+    return False
 
 
 def read_recipe(path: Path) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from mutant_nb.corpus.morphology import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, SettingError, notify
 from mutant_nb.runtime.files import PathLike, write_file
+from mutant_nb.runtime.ownership import claim
 from mutant_nb.runtime.parallel import in_background, result_of, running_on
 from mutant_nb.tokenizer.backend import Backend, Segmenter
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
@@ -28,7 +29,7 @@ from mutant_nb.training.mix.weights import Mix, explicit_shares, temperature_sha
 from mutant_nb.training.recipe import Recipe
 from mutant_nb.training.scores import bpe_frequency
 from mutant_nb.training.settings import make_recipe
-from mutant_nb.training.toml import read_recipe, to_toml
+from mutant_nb.training.toml import is_saved_recipe, read_recipe, to_toml
 
 # From here on, the Rust trainer takes a minute or more.
 _LARGE_BYTES = 50_000_000
@@ -163,16 +164,20 @@ def _fit(mix: Mix, recipe: Recipe) -> tuple[Backend, dict[str, Any]]:
     return cast(tuple[Backend, dict[str, Any]], recipe.algorithm.train(mix, recipe))
 
 
-def save_recipe(tokenizer: Tokenizer, path: PathLike) -> None:
-    """Write the TOML recipe that, given the same text, makes this tokenizer again byte for byte."""
+def save_recipe(tokenizer: Tokenizer, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write the TOML recipe that, given the same text, makes this tokenizer again byte for byte.
+
+    It replaces a recipe that was saved there. Any other file is refused, unless `overwrite`.
+    """
     settings = tokenizer.recipe.get("settings", {})
     if settings.get("algorithm") not in ALGORITHMS:
         raise SettingError(
             f"{tokenizer.name} was not trained by a named algorithm, so has no recipe."
         )
+    claim([path := Path(path).expanduser()], is_saved_recipe, overwrite)
     if tokenizer.recipe.get("lexicon", {}).get("name", STARTER) != STARTER:
         notify(f'{path}: add lexicon = "..." with the path of the lexicon, which is not stored.')
-    write_file(Path(path).expanduser(), to_toml({"name": tokenizer.name, **settings}))
+    write_file(path, to_toml({"name": tokenizer.name, **settings}))
 
 
 def _with_engine(size: int, recipe: Recipe) -> Recipe:

@@ -1,21 +1,28 @@
 """The folder that a tokenizer is saved as: its model, `recipe.json`, and a config."""
 
+import hashlib
 import os
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from mutant_nb.errors import TokenizerError, check_format
-from mutant_nb.runtime.files import check_folder, to_json, write_files
+from mutant_nb.runtime.files import digest, to_json, write_file
 from mutant_nb.runtime.limits import parse_json
+from mutant_nb.runtime.ownership import claim, remove
 from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer import patches
 from mutant_nb.tokenizer.baselines import MODEL_FILES
-from mutant_nb.tokenizer.formats.model import read_file
+from mutant_nb.tokenizer.formats.model import parse_model, read_file
 
 FORMAT_VERSION = 1
 
 _FOLDER_FILES = (MODEL_FILES[0], "tokenizer.json.xz", *MODEL_FILES[1:], patches.FILE_NAME)
+# `transformers` would apply the last two to whichever tokenizer is beside them.
+_CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_NETWORK_FILES = ("config.json", "generation_config.json", "model*.safetensors*", "pytorch_model*")
 _ROLES = {
     "bos_token": ("<|begin_of_text|>", "<s>", "<bos>", "<|bos|>", "[BOS]"),
     "eos_token": ("<|end_of_text|>", "<|endoftext|>", "</s>", "<eos>", "<|eos|>", "[EOS]"),
@@ -23,20 +30,122 @@ _ROLES = {
 }
 
 
+def tokenizer_paths(folder: Path) -> list[Path]:
+    """Every file that belongs to a tokenizer there, in an order that is safe to remove them in:
+    a model never uncovers an older one, and the files that vouch for the others go last."""
+    return [folder / name for name in (*_FOLDER_FILES[::-1], *_CONFIGS[::-1], "recipe.json")]
+
+
+def source_paths(source: object) -> list[Path]:
+    """The files that `load` may read for this source."""
+    if not isinstance(source, str | os.PathLike):
+        return []
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
+    return tokenizer_paths(path) if os.path.isdir(path) else [path]  # noqa: PTH112 - nor does this
+
+
+def _replaced(folder: Path, network: bool) -> list[Path]:
+    found = [path for name in _NETWORK_FILES if network for path in sorted(folder.glob(name))]
+    return found + tokenizer_paths(folder)
+
+
+def claim_folder(
+    folder: Path, overwrite: bool = False, inputs: Iterable[object] = (), network: bool = False
+) -> list[Path]:
+    """`claim` a folder to save a tokenizer in, or with `network` a language model."""
+    ours = saved_files(folder)
+    if "config.json" in ours and not network:  # its weights would be left with another's ids
+        ours = set()
+    return claim(_replaced(folder, network), lambda path: path.name in ours, overwrite, inputs)
+
+
+@contextmanager
+def saving(
+    folder: Path, recipe: Mapping[str, Any], overwrite: bool, network: bool = False
+) -> Iterator[Path]:
+    """A folder to write into, whose files then replace the tokenizer or model in `folder`.
+
+    The old files go first, and those that make it load come last, so it is never a mixture.
+    """
+    claim_folder(folder, overwrite, network=network)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as temporary:
+        yield (staging := Path(temporary))
+        files = {path.name: _file_hash(path) for path in sorted(staging.iterdir())}
+        [model] = files.keys() & _FOLDER_FILES
+        hashes = {"vocabulary_hash": _vocabulary_hash(staging / model), "files": files}
+        stored = {"format_version": FORMAT_VERSION, **recipe, **hashes}
+        write_file(staging / "recipe.json", to_json(stored))
+        remove(_replaced(folder, network))
+        for name in ["recipe.json", *sorted(files, key=lambda n: (n == "config.json", n == model))]:
+            (staging / name).replace(folder / name)
+
+
 def write_folder(
-    folder: Path, model: Mapping[str, bytes], name: str, recipe: Mapping[str, Any]
+    folder: Path, model: Mapping[str, bytes], name: str, recipe: Mapping[str, Any], overwrite: bool
 ) -> None:
-    check_folder(folder)
-    stored = {"format_version": FORMAT_VERSION, "name": name, **recipe}
-    files: dict[str, str | bytes] = {**model, "recipe.json": to_json(stored)}
-    if "tokenizer.json" in files:
-        files["tokenizer_config.json"] = to_json(_transformers_config(recipe))
-    elif (folder / "tokenizer.json").exists():
-        raise TokenizerError(
-            f"{folder}: holds a tokenizer.json, which would hide this model. "
-            "Save to another folder."
-        )
-    write_files({folder / name: content for name, content in files.items()})
+    with saving(folder, {"name": name, **recipe}, overwrite) as staging:
+        for file, content in model.items():
+            write_file(staging / file, content)
+        if "tokenizer.json" in model:
+            write_file(staging / _CONFIGS[0], to_json(_transformers_config(recipe)))
+
+
+def json_table(path: Path) -> dict[str, Any]:
+    """The object in a JSON file; empty if the file is absent or holds anything else."""
+    with suppress(ValueError):
+        if path.is_file() and isinstance(table := parse_json(read_file(path)), dict):
+            return table
+    return {}
+
+
+def _file_hash(path: Path) -> str:
+    """JSON keeps its hash when it is indented, sorted or encoded in another way."""
+    if path.suffix == ".json":
+        return digest(json_table(path))
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _vocabulary(stored: Mapping[str, Any]) -> list[str]:
+    with suppress(KeyError, TypeError, ValueError):
+        return sorted(dict(stored["model"]["vocab"]))
+    return []
+
+
+def _vocabulary_hash(path: Path) -> str:
+    """A tokenizer.json keeps it when a template or a control token is added."""
+    vocabulary = _vocabulary(json_table(path))
+    return digest(vocabulary) if vocabulary else _file_hash(path)
+
+
+def saved_files(folder: Path) -> set[str]:
+    """The files that are as a save left them."""
+    recipe, config = json_table(folder / "recipe.json"), json_table(folder / _CONFIGS[0])
+    if "vocabulary_hash" in recipe and isinstance(hashes := recipe.get("files"), dict):
+        present = (path for path in folder.iterdir() if path.name in hashes and path.is_file())
+        return {"recipe.json", *(p.name for p in present if _file_hash(p) == hashes[p.name])}
+    # The first release stored no hashes, so its files are told by how they agree.
+    is_bare = recipe.keys() == {"format_version", "name"}
+    has_recipe = is_bare or recipe.keys() >= {"format_version", "name", "settings"}
+    ours = {"recipe.json"} if has_recipe else set()
+    # `transformers` notes `is_local` in what it has loaded and saved again.
+    if config.get("split_special_tokens") is True and "is_local" not in config:
+        if config.get("model_input_names") == ["input_ids", "attention_mask"]:
+            names = {path.name for path in _replaced(folder, network=True)}
+            return ours | {"tokenizer.json", *names - {*_FOLDER_FILES, "recipe.json"}}
+        if config.keys() <= {*_transformers_config({}), *_ROLES}:
+            model = json_table(folder / "tokenizer.json")
+            size = len(_vocabulary(model))
+            agrees = size == recipe.get("vocab_size_reached", size) and not model.get(
+                "added_tokens"
+            )
+            ours |= {_CONFIGS[0], *["tokenizer.json"] * (is_bare or (has_recipe and agrees))}
+    elif is_bare:
+        ours.add("tokenizer.model")
+    if "entropy_patches" in json_table(folder / patches.FILE_NAME):
+        ours.add(patches.FILE_NAME)
+    return ours
 
 
 def _transformers_config(recipe: Mapping[str, Any]) -> dict[str, object]:
@@ -57,16 +166,32 @@ def open_folder(path: Path) -> tuple[Path, str, dict[str, Any]]:
         found = [path / file for file in _FOLDER_FILES if (path / file).is_file()]
         if not found:
             raise TokenizerError(
-                f"{path}: holds none of {', '.join(MODEL_FILES)}. Give the file itself."
+                f"{path}: holds none of {', '.join(MODEL_FILES)}. Give the file itself, or save "
+                "again if a save was cut short."
             )
         path = found[0]
     if path.name not in _FOLDER_FILES:
         return path, path.stem, {}
     recipe = _read_recipe(path.with_name("recipe.json"))
+    recipe.pop("files", None)
+    if _is_anothers(path, recipe):
+        parse_model(path, read_file(path))  # damage has a message of its own
+        raise TokenizerError(
+            f"{path}: not the model that the recipe.json beside it was saved with. "
+            "Save the tokenizer again, or remove recipe.json to load this model as it is."
+        )
     # A tokenizer that was never named is better known by its folder than by its algorithm.
     if (name := recipe.pop("name", None)) in (None, recipe.get("settings", {}).get("algorithm")):
         name = Path(os.path.normpath(path.absolute())).parent.name or path.stem
     return path, name, recipe
+
+
+def _is_anothers(model: Path, recipe: dict[str, Any]) -> bool:
+    if saved := recipe.pop("vocabulary_hash", None):
+        return bool(saved != _vocabulary_hash(model))
+    # The first release left a SentencePiece model in place when it saved patches.
+    is_patches = recipe.get("settings", {}).get("algorithm") == "entropy_patches"
+    return is_patches and model.name != patches.FILE_NAME
 
 
 def _read_recipe(path: Path) -> dict[str, Any]:
