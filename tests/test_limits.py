@@ -176,7 +176,7 @@ def test_nothing_stored_is_ever_run(tmp_path):
     write(folder, "__init__.py", code)
     results = mn.evaluate(folder, {"en": ["a boat"]}, metrics=["tokens"])
     for name in ("r.csv", "r.parquet"):
-        mn.save_results(results, tmp_path / name)
+        mn.save_results(results, tmp_path / name, overwrite=True)
         assert mn.load_results(tmp_path / name)["tokenizer"].to_list() == [code]
     assert not marker.exists()
 

@@ -1,6 +1,7 @@
 """The folder that a tokenizer is saved as: its model, `recipe.json`, and a config."""
 
 import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -93,8 +94,8 @@ def write_folder(
 
 def json_table(path: Path) -> dict[str, Any]:
     """The object in a JSON file; empty if the file is absent or holds anything else."""
-    with suppress(ValueError):
-        if path.is_file() and isinstance(table := parse_json(read_file(path)), dict):
+    with suppress(ValueError, RecursionError):
+        if path.is_file() and isinstance(table := json.loads(read_file(path)), dict):
             return table
     return {}
 
