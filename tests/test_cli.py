@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+from test_formats import STORED
 
 import mutant_nb as mn
 from mutant_nb.cli import main
@@ -68,3 +69,12 @@ def test_importing_the_package_is_light():
     heavy = "{'torch', 'numba', 'dask', 'altair', 'transformers'}"
     script = f"import sys, mutant_nb; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_as_language_overrides_a_files_name(tmp_path, capsys):
+    (tmp_path / "hi.txt").write_text("nadi par ek naav hai")
+    command = ["evaluate", str(tmp_path / "hi.txt"), "--tokenizer", str(STORED / "tokenizer")]
+    assert main(command) == 0 and "--as-language" in capsys.readouterr().err
+    assert main([*command, "--as-language", "hi-Latn"]) == 0
+    shown = capsys.readouterr()
+    assert "hin_Latn" in shown.out and not shown.err

@@ -428,7 +428,7 @@ def test_text_stays_visible_beside_what_was_saved_into_its_folder(tmp_path):
     write(tmp_path, "hi/news.txt", "नाव नाव")
     mn.train(tmp_path, "bpe_frequency", 257).save(tmp_path / "hi")
     for name in (".mutant-nb", "index.html", "mixes.csv", "details/report.json"):
-        write(tmp_path / "hi", name, "a,b")
+        write(tmp_path / "hi", name, "a,format_version")
     assert rows(tmp_path) == rows(tmp_path / "hi") == [("hin_Deva", "नाव नाव")]
 
 

@@ -48,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         sub = bare_command(name, summary)
         add = sub.add_argument_group("reading text").add_argument
         add("--language", action="append", metavar="CODE", help="only this one; repeatable")
+        add("--as-language", metavar="CODE", help="of all the text, whatever its files say")
         add("--text-column", metavar="NAME", help="the column of a table that holds the text")
         add("--encoding", default="utf-8", help="of text files (default: utf-8)")
         add("--skip-bad-lines", action="store_true", help="skip and count unreadable lines")
@@ -95,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     add("sets", nargs="*", metavar="SET", help=sets)
     add("--data", type=Path, metavar="DIR", help="the data folder to fill")
     add("--language", action="append", metavar="CODE", help="only this one; repeatable")
+    add("--overwrite", action="store_true", help="replace files that fetch did not write")
     size = "of Wikipedia, for each language (default: %(default)s)"
     add("--megabytes", type=float, default=10, metavar="N", help=size)
 

@@ -24,7 +24,9 @@ _TERMINAL_METRICS = ("tokens", "fertility", "bytes_per_token", "nsl", "premium",
 
 
 def _read_options(options: Namespace) -> ReadOptions:
-    return ReadOptions(options.text_column, options.encoding, options.skip_bad_lines)
+    return ReadOptions(
+        options.text_column, options.encoding, options.skip_bad_lines, options.as_language
+    )
 
 
 def _read(paths: list[Path], options: Namespace) -> Corpus:
@@ -100,7 +102,9 @@ def evaluate(options: Namespace) -> int:
 def fetch(options: Namespace) -> int:
     from mutant_nb.corpus.fetch import fetch
 
-    folder = fetch(options.sets, options.data, options.language, options.megabytes)
+    folder = fetch(
+        options.sets, options.data, options.language, options.megabytes, overwrite=options.overwrite
+    )
     print(f"The data is in {folder}")
     return 0
 

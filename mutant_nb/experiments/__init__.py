@@ -15,6 +15,7 @@ from mutant_nb.experiments.lesson import open_lesson
 from mutant_nb.experiments.survey import Survey
 from mutant_nb.results import save_summary
 from mutant_nb.runtime.files import bundled
+from mutant_nb.runtime.machine import cores
 from mutant_nb.runtime.measure import run_measured
 from mutant_nb.runtime.parallel import on_scheduler
 from mutant_nb.runtime.progress import progress

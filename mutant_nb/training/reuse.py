@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from mutant_nb.corpus import overlap
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.errors import TrainingError, collected_notices, notify
 from mutant_nb.runtime import cache
@@ -18,7 +19,7 @@ from mutant_nb.runtime.scratch import Scratch
 from mutant_nb.tokenizer.formats.model import parse_model
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.recipe import Recipe
-from mutant_nb.training.train import run_recipe
+from mutant_nb.training.train import run_recipe, training_text
 
 TRAINING_CODE = ("corpus", "tokenizer", "training")
 
@@ -44,6 +45,7 @@ def trained_once(
         facts = json.loads(files["facts"])
         for message in facts["notices"]:
             notify(message)
+    overlap.remember(training_text(corpus, recipe))  # the cache may have lost only that
     model = parse_model(cache.cached("work", key), files["model"])
     return Tokenizer(model, name, facts["recipe"]), json.loads(files.get("cost", "{}"))
 

@@ -25,6 +25,8 @@ with tempfile.TemporaryDirectory() as folder:
     for megabytes in (100, 1000):
         drawn = np.random.default_rng(0).integers(lines.height, size=int(megabytes * 1e6 / average))
         table = lines[drawn].with_row_index("id")
+        # Equal lines would be stored once.
+        table = table.with_columns(text=pl.format("{} {}", "text", "id"))
         table.write_csv(Path(folder, "table.csv"))
         # One row group is the hard case: it cannot be read a group at a time.
         table.write_parquet(Path(folder, "table.parquet"), row_group_size=table.height)

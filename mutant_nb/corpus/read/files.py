@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from mutant_nb.errors import CorpusError, notify, plural
-from mutant_nb.results import is_results_file
+from mutant_nb.results import is_our_table, is_results_file
 from mutant_nb.runtime.files import OUTPUT_MARK, PathLike
 
 #: Each file to read, with the file or folder that was named for it.
@@ -33,10 +33,7 @@ _BESIDE_A_MODEL = {
     *("recipe.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.json", "vocab.txt", "merges.txt", "config.json", "generation_config.json", *_MODELS),
 }
-_OUTPUTS = re.compile(
-    r"assets|details|executed|trained|training|languages|tokenizers|more|model|.*\.(html|pt)"
-    r"|(averages|mixes|costs|summary|encoding)\.(csv|parquet)"
-)
+_OUTPUTS = re.compile(r"assets|details|executed|train(ed|ing)|languages|tokenizers|more|.*\.html")
 _NAMES_A_FILE = re.compile(rf"(?!\w+://)\S+\.(txt|{'|'.join(t[1:] for t in TABLES)})(\.\w+)?", re.I)
 
 
@@ -134,7 +131,8 @@ def _visible_files(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     # Users keep tokenizers and reports beside their text, so only those files are passed over.
     # The first release left no mark, but kept its tallies in the folder.
     if OUTPUT_MARK in names or (path / ".cache" / "tallies").is_dir():
-        names = {name for name in names if not _OUTPUTS.fullmatch(name)}
+        names -= {n for n in names if n.endswith((".csv", ".parquet")) and is_our_table(path / n)}
+        names -= set(filter(_OUTPUTS.fullmatch, names))
     if names & _MODELS:
         names -= _BESIDE_A_MODEL
     if "dataset_info.json" in names:  # a data set that Hugging Face's library saved
