@@ -132,7 +132,7 @@ def _visible_files(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     # The first release left no mark, but kept its tallies in the folder.
     if OUTPUT_MARK in names or (path / ".cache" / "tallies").is_dir():
         names -= {n for n in names if n.endswith((".csv", ".parquet")) and is_our_table(path / n)}
-        names -= set(filter(_OUTPUTS.fullmatch, names))
+        names -= {name for name in names if _OUTPUTS.fullmatch(name)}
     if names & _MODELS:
         names -= _BESIDE_A_MODEL
     if "dataset_info.json" in names:  # a data set that Hugging Face's library saved
