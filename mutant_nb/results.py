@@ -1,6 +1,7 @@
 """The long results table: its schema, and saving and loading it."""
 
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 import polars as pl
@@ -142,7 +143,18 @@ def save_summary(
     table: pl.DataFrame, path: Path, digits: int | None = None, *, overwrite: bool = False
 ) -> None:
     """Write any table that accompanies results, under the same format version."""
-    claim([path], is_our_table, overwrite)
+
+    def holds_no_more(path: Path) -> bool:
+        """We write `format_version` last, so columns after it are someone's own."""
+        columns = ["format_version", *table_columns(path)]
+        added = (
+            takewhile("format_version".__ne__, reversed(columns))
+            if columns.count(columns[0]) > 1
+            else ()
+        )
+        return is_our_table(path) and set(filter(None, added)) <= set(table.columns)
+
+    claim([path], holds_no_more, overwrite)
     table = table.with_columns(format_version=FORMAT_VERSION)
     is_parquet = path.suffix.lower() == ".parquet"
     update_file(path, to_parquet(table) if is_parquet else to_csv(table, digits))

@@ -31,7 +31,7 @@ def lexicon_of(morphs, folder):
     (folder / "words.tsv").write_text(
         "".join(f"{''.join(m)}\t{'+'.join(m)}\n" for m in morphs), "utf-8"
     )
-    return mn.read_morphology(folder / "words.tsv")
+    return mn.read_morphology(folder / "words.tsv", as_language="en")
 
 
 def learned(algorithm, words, steps, **settings):

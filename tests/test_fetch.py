@@ -26,6 +26,8 @@ from mutant_nb.corpus.fetch import download, fetch
 from mutant_nb.corpus.languages import language_code, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*its text is in Latin script")
+
 FILES = {
     "/flores/eng_Latn.devtest": b"A boat.\nThe river is wide.\n",
     "/flores/hin_Deva.devtest": "एक नाव।\nनदी चौड़ी है।\n".encode(),

@@ -46,11 +46,22 @@ LAYOUTS = {
         *("hi_meta_part_1.jsonl", "Hindi (2).txt", "hi - Copy.txt", "Copy of hindi.txt"),
         *("hindi_news/one.txt", "hin_Deva/train/000_00000.parquet", "train.hi.tok"),
     ],
-    "hin_Latn": ["c4-hi-Latn.tfrecord-00000-of-00016.json", "hi_rom.txt", "hin_Latn/hi.txt"],
+    "hin_Latn": [
+        "c4-hi-Latn.tfrecord-00000-of-00016.json",
+        "hi_rom.txt",
+        "hindi_latin_train.jsonl",
+        "hin_Latn/hi.txt",
+    ],
     "ces_Latn": ["europarl-v7.cs-en.cs", "news.2020.cs", "cs/news.cs"],
-    "deu_Latn": ["en-de/train.de", "de_meta_part_1.jsonl", "german_news.txt"],
+    "deu_Latn": [
+        "en-de/train.de",
+        "gsw-de/train.de",
+        "nds-de/train.de",
+        "de_meta_part_1.jsonl",
+        "german_news.txt",
+    ],
     "por_Latn": ["pt-br.txt", "pt_BR/a.txt"],
-    "cmn_Hant": ["zh-tw.txt", "zh_Hant/zh.txt"],
+    "cmn_Hant": ["chinese_traditional.txt", "zh-tw.txt", "zh_Hant/zh.txt"],
 }
 
 
@@ -96,6 +107,9 @@ def test_the_script_comes_from_whichever_clue_names_it(tmp_path, name, cells, co
         ("en-de/train.txt", ENGLISH, {}, "eng_Latn", "'en-de'.*could mean deu_Latn"),
         ("it_jobs.txt", ENGLISH, {}, "it_jobs", "label 'it_jobs'.*ita_Latn"),
         ("my_test.txt", ENGLISH, {}, "my_test", "label 'my_test'.*Latin script"),
+        ("news_mar_2020.txt", HINDI, {}, "news_mar_2020", "Perhaps.*mar_Deva"),
+        ("french_revolution.txt", ENGLISH, {}, "french_revolution", "Perhaps.*fra_Latn"),
+        ("hi-en/train.txt", SAYS["hin_Latn"], {}, "eng_Latn", "romanised, as hin_Latn"),
         ("src/news.txt", ENGLISH, {}, "src", "label 'src'"),
     ],
 )
@@ -158,7 +172,7 @@ def test_spellings_of_one_language_keep_their_order():
     assert mn.read_corpus(table).texts("hi").to_list() == ["क", "ख", "ग"]
 
 
-@pytest.mark.parametrize("twin", ["ref.eng-IN.txt", "ref.English.txt"])
+@pytest.mark.parametrize("twin", ["ref.eng-IN.txt", "ref.English.txt", "other.eng.txt"])
 def test_aligned_files_that_were_joined_are_said_to_be(tmp_path, twin):
     for name, text in {"src.eng.txt": ENGLISH, twin: ENGLISH, "ref.hin.txt": HINDI}.items():
         write(tmp_path, name, f"{text}\n" * 3)

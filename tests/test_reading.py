@@ -82,6 +82,8 @@ SAME = {
     "hi/sentences.json": json.dumps({"id": ["a1", "a2", "a3", "a4"], "sentences": LINES}),
     "hi/reviews.json": json.dumps({"id": [1, 2, 3, 4], "review": LINES}),
     "hi/pandas.json": json.dumps({"id": dict(enumerate("abcd")), "text": dict(enumerate(LINES))}),
+    "hi/split.json": json.dumps({"columns": ["id", "text"], "data": list(enumerate(LINES))}),
+    "hi/likely.jsonl": "".join(json.dumps({"lang": ["hi", "mr"], "text": t}) + "\n" for t in LINES),
     "hi/quoted.tsv": delimited("\t"),
     "hi.tsv": "id\ttext\n" + "".join(f"1\t{line}\n" for line in LINES),
     "all.csv": delimited(",", ("lang", "text")).replace("1,", "hi,"),
@@ -214,6 +216,11 @@ def test_only_newlines_end_a_line(tmp_path):
         ("hi.csv", "id,kind,review\n1,article,Good\n", "'id', 'kind', 'review'"),
         ("hi.csv", "review,emotion\nGood,content\n", "'review', 'emotion'"),
         ("hi.csv", "1,article,First story\n2,blog,Next\n", "no text column"),
+        ("hi.csv", "Post Title,Type\nFirst story,article\nNext,blog\n", "'Post Title', 'Type'"),
+        ("hi.csv", "शीर्षक,प्रकार\nकथा 1,blog\nकथा,text\nकविता,blog\n", "'शीर्षक'"),
+        ("hi.tsv", "First story\tarticle\nThe next\tblog\n", "no text column"),
+        ("hi.txt", "<!DOCTYPE html>\n<p>Not found", "web page"),
+        ("hi.txt", TEXT.encode("utf-16") + TEXT.encode() * 2, "line 5.*added to UTF-16"),
         ("hi.tmx", '<?xml version="1.0"?>\n<tmx version="1.4">', "TMX"),
         ("hi.txt", '<?xml version="1.0"?>\n<text>a</text>'.encode("utf-16"), "XML"),
         ("hi.html", "<p>नाव</p>", "HTML"),
@@ -380,6 +387,7 @@ def test_what_pythons_csv_writes_is_read_back(tmp_path, cells, delimiter, quotin
     "record",
     [
         {"id": "a", "messages": [{"role": "user", "content": t} for t in ("Hello", "Good day")]},
+        {"conversations": ["Hello", "Good day"]},
         {"conversations": [{"from": "human", "value": t} for t in ("Hello", "Good day")]},
         {
             "prompt": "Hi",
@@ -442,3 +450,24 @@ def test_an_encoding_that_garbles_a_neighbour_is_said(tmp_path, encoding):
     assert rows(tmp_path / "old.txt", encoding=encoding, as_language="es") == [("spa_Latn", word)]
     with pytest.warns(mn.Notice, match=f"{neighbour}: this is UTF-8, which.*garbles"):
         rows(tmp_path, encoding=encoding, as_language="es")
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "en.jsonl"])
+def test_a_language_after_a_long_text_is_heeded_when_choosing(tmp_path, name, recwarn):
+    write(tmp_path, name, json.dumps({"text": "नाव " * 9000, "language": "hi"}))
+    write(tmp_path, "hi.txt", "नदी")
+    assert len(rows(tmp_path, ["hi"])) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "notice"),
+    [
+        ("en.jsonl", '{"source": "Ein Boot", "target": "A boat"}', "not from 'source'"),
+        ("en.json", '{"lines": ["A boat"], "poems": ["A river"]}', "under 'poems' is not read"),
+        ("en.json", '{"train": ["A boat"], "poems": ["A river"]}', "under 'poems' is not read"),
+        ("en.txt", "1\tA boat\n2\tA river\n3\tAn oar\n", "every line has tabs"),
+    ],
+)
+def test_a_choice_of_text_that_is_in_doubt_is_said(tmp_path, name, content, notice):
+    with pytest.warns(mn.Notice, match=notice):
+        assert rows(write(tmp_path, name, content))[0][1].endswith("A boat")

@@ -169,3 +169,12 @@ def test_the_command_line_names_the_file_and_the_cause(tmp_path, capsys, name, c
         arguments = ["evaluate", text, "--tokenizer", tmp_path / "t"]
     assert main(list(map(str, arguments))) == 2
     assert re.match(f"error: {re.escape(str(path))}.*{cause}", capsys.readouterr().err)
+
+
+def test_notes_that_were_added_to_results_are_not_written_over(tmp_path):
+    results = mn.load_results(write(tmp_path, "r.csv", CSV))
+    path = write(tmp_path, "r.csv", each_line(lambda line: f"{line},notes"))
+    with pytest.raises(mn.InputError, match="overwrite=True"):
+        mn.save_results(results, path)
+    mn.save_results(mn.load_results(path), path)
+    assert mn.load_results(path)["notes"].to_list() == ["notes"] * 2

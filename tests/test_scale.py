@@ -33,7 +33,9 @@ from mutant_nb.training.engines import engine
 from mutant_nb.training.merges import Merges
 from mutant_nb.training.mix import weights
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*also occur in the training", "ignore:Cut")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*'odd'", "ignore:.*also occur in the training", "ignore:Cut"
+)
 
 NEAR_THE_RULES = st.text("aAǅkि\u0301\u200d'sSſrELl1½ \t\n\r\xa0/.।,$😀", max_size=24)
 

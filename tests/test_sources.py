@@ -54,7 +54,7 @@ def test_a_saved_data_set_is_read_without_its_caches(tmp_path):
 
 
 def test_strings_need_their_language():
-    for source in (TEXTS, iter(TEXTS), pl.Series(TEXTS), pd.Series([*TEXTS, None])):
+    for source in (TEXTS, iter(TEXTS), pl.Series(TEXTS), pd.Series([*TEXTS, None], dtype="string")):
         assert rows(source, as_language="ta") == TAMIL
     with pytest.raises(mn.InputError, match=r"no such file.*as_language="):
         rows(TEXTS)
@@ -67,7 +67,13 @@ def test_paths_are_never_taken_for_text(tmp_path):
     path = write(tmp_path, "some/a.txt", "\n".join(TEXTS))
     for value in (path, str(path), str(path.parent), [str(path)], str(tmp_path / "some/*")):
         assert rows({"ta": value}) == rows(value, as_language="ta") == TAMIL
-    for source in ({"ta": "missing/a.txt"}, ["missing.jsonl"], [str(path), "missing.txt"]):
+    for source in (
+        {"ta": "missing/a.txt"},
+        ["missing.jsonl"],
+        ["missing/train.ta"],
+        {"ta": f"{tmp_path}/missing"},
+        [str(path), "missing.txt"],
+    ):
         with pytest.raises(mn.InputError, match=r"missing.*no such file"):
             rows(source, as_language="ta")
     assert rows({"ta": "படகு"}) == TAMIL[:1]
@@ -83,6 +89,8 @@ def test_a_dictionary_is_columns_or_languages():
         ("news", "c"),
         ("text", "a"),
     ]
+    for pair in (("article", "tweet"), ("source", "target")):
+        assert mn.read_corpus(dict.fromkeys(pair, TEXTS)).languages == list(pair)
     with pytest.raises(mn.InputError, match="differ in length"):
         rows({"text": TEXTS, "language": ["ta"]})
 

@@ -71,7 +71,7 @@ def read_morphology(
         dataset = STARTER if source is None else path.absolute().parent.name + INFERRED * inferred
         rows += [(dataset, verdict.language, "".join(morphs), morphs) for morphs in entries]
         bad.tell()
-    doubts.tell()
+    doubts.tell(reader="read_morphology")
     if losses:
         notify(
             f"Left out {', '.join(losses)}: those morphs are canonical forms that do not spell "

@@ -2,6 +2,8 @@
 
 import difflib
 import os
+import re
+import warnings
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
@@ -10,7 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from mutant_nb.corpus.languages import language_name
-from mutant_nb.errors import SettingError, TrainingError, collected_notices, notify
+from mutant_nb.errors import Notice, SettingError, TrainingError, collected_notices, notify
 from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.catalogue import METRICS
 from mutant_nb.metrics.counts import KEYS, count_all
@@ -53,7 +55,9 @@ def build_report(request: Request, pages: bool = True) -> Steps:
             tokenizers = list(named.values())
             baseline = choose_baseline(request.baseline, tokenizers, len(trained))
             counts = count_all(tokenizers, planned.tests, baseline, cached=True)
-        notices = list(dict.fromkeys(notices + later_notices))
+        # A report can be moved and shared, so it names files from the data folder on.
+        root = f"{planned.data.folder}{os.sep}"
+        notices = list(dict.fromkeys(n.removeprefix(root) for n in notices + later_notices))
         facts = {"starter": not planned.data.folder, "baseline": baseline.name, "notices": notices}
         save_details(request.out, counts, tokenizers, len(trained), planned.data.tests, **facts)
         cache.trim()
@@ -111,7 +115,9 @@ def _train(
         inputs = [*sources, settings]
         product = request.out / "trained" / name
         training.append(Step(Page("train", name, name), source, parameters, inputs, product))
-    with closing(Kernels(request.out / "executed", 1)) as alone:
+    with closing(Kernels(request.out / "executed", 1)) as alone, warnings.catch_warnings():
+        # The notebooks read the text again, and would repeat what was said of its files.
+        warnings.filterwarnings("ignore", re.escape(str(folder)), Notice)
         together = text.size < _TRAINED_TOGETHER_BYTES
         steps.run(training, kernels if together else alone, "Training", local=True)
     for page, cause in steps.failures.items():

@@ -62,12 +62,8 @@ def find_header(
             if (wider or (prose and _are_names(cells))) and not cells[0].isdecimal():
                 return Header(number, delimiter, cells)
         elif hits:
-            # Under a line of as many names, a lone known one is a cell, such as the label `text`.
-            beneath = _cells(above[-1], delimiter) if above else []
             lone = usual and len(names[delimiter].intersection({*known, *usual})) < 2
-            if lone and (
-                cells[0].isdecimal() or (len(beneath) == len(cells) > 1 and _are_names(beneath))
-            ):
+            if lone and _is_data(cells, hits, [_cells(other, delimiter) for other in above], below):
                 return None
             found = Header(number, delimiter, cells)
             if len(below) == len(cells) > 1 and _are_names(cells):
@@ -76,6 +72,26 @@ def find_header(
             break
         above.append(line)
     return found
+
+
+def _is_data(cells: list[str], hits: set[str], above: list[list[str]], below: list[str]) -> bool:
+    """Whether a line's one known name is rather a label in a row, as `article` can be."""
+    alike = [row for row in above if len(row) == len(cells) > 1]
+    # One line with a number in it may be a title with a date.
+    if (
+        cells[0].isdecimal()
+        or len(alike) > 1
+        or (alike and not re.search(r"\d", "".join(alike[0])))
+    ):
+        return True
+    under = [value for name, value in zip(cells, below, strict=False) if plain(name) in hits]
+    return (
+        "text" not in hits
+        and below is not cells
+        and not _are_names(cells)
+        and _are_names(under)
+        and not _are_names(below)
+    )
 
 
 def _are_names(cells: list[str]) -> bool:

@@ -82,7 +82,7 @@ def holding(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        notify(f"{folder}: another report is writing here. Waiting for it to finish.")
+        notify(f"{folder}: another run is writing here. Waiting for it to finish.")
         lock.acquire()
     try:
         yield

@@ -196,6 +196,12 @@ def read_parts(
         bad.report(number + waiting.count(b"\n"), cause, "Download or compress it again.")
         stream.raw.damaged = False
         del waiting[start:]
+    if codec == "utf-16" and (tail := waiting[start:].decode(errors="replace").rstrip("\ufffd")):
+        order = "utf-16-le" if head.startswith(codecs.BOM_UTF16_LE) else "utf-16-be"
+        if b"\n" in tail.encode(order) and _is_garbled(tail, order):
+            cause, fix = "looks like UTF-8 that was added to UTF-16", "Save each part as UTF-8."
+            bad.report(number + waiting.count(b"\n"), cause, fix)
+            del waiting[start:]
     part, waiting = bytes(waiting), bytearray()
     yield _checked(part, number, codec, bad)
 

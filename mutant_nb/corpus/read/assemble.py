@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,7 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
             for cells, verdict in verdicts.items():
                 doubts.add(origin.place, verdict)
                 reasons[verdict.language][verdict.why] = None
-                translated.add(bool(dict(cells).get("side")))
+                translated.add(bool(dict(cells).get("side")) and not origin.given)
                 if isinstance(origin.place, Path):
                     files[verdict.language][str(origin.place)] = None
 
@@ -97,10 +98,14 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
 
 def _explain_uneven(corpus: Corpus, translated: bool, lengths: set[int]) -> None:
     """Say why text that looks parallel is not. `lengths` are those of its files."""
-    joined = [code for code, reasons in corpus._reasons.items() if len(reasons) > 1]
-    if joined and len(lengths) == 1 and min(lengths) > 1:
+    parts = {
+        code: max(corpus._files.get(code, ()), reasons, key=len)
+        for code, reasons in corpus._reasons.items()
+    }
+    joined = [code for code in parts if len(parts[code]) > 1]
+    if 0 < len(joined) < len(parts) and len(lengths) == 1 and min(lengths) > 1:
         notify(
-            f"{corpus.name}: {' and '.join(corpus._reasons[joined[0]])} all mean {joined[0]}, so "
+            f"{corpus.name}: {' and '.join(islice(parts[joined[0]], 4))} all mean {joined[0]}, so "
             "their lines were joined and the text is not parallel. Read only one of them, or "
             "name each: {'en': path, 'other English': path}."
         )

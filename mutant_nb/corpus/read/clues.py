@@ -21,7 +21,12 @@ _FILLERS = {
     *"c4 mc4 cc oscar wiki wikipedia meta part shard chunk of dedup corpus mono sentences".split(),
     *SPLITS,
 }
-_ROMANISED = {"rom", "roman", "romanised", "romanized", "translit"}
+_SCRIPTS = {
+    **dict.fromkeys(("rom", "roman", "romanised", "romanized", "translit", "latin"), "Latn"),
+    **{"traditional": "Hant", "simplified": "Hans", "cyrillic": "Cyrl", "devanagari": "Deva"},
+}
+_KINDS_OF_TEXT = {"news", "text", "data", "web", "words", "tweets"}
+_ALSO_WORDS = {"mar", "may", "fin", "sun", "cat"}
 _COPY = re.compile(r"(?i)^copy of |( - | )copy( \(?\d+\)?)?$| ?\(\d+\)$")
 # Folders that only divide a data set, so that its language may be named above them.
 _DIVISION = re.compile(rf"(?i){'|'.join(SPLITS)}|data|text|raw|(part|shard|chunk)?[\d._-]+|\w+=.*")
@@ -41,6 +46,8 @@ class Clue:
     weak: bool = False
     #: Whether even the script cannot bear it out: `it_jobs` and `ms_marco` are English.
     idle: bool = False
+    #: A language that it does not suggest, but does not contradict either.
+    also: str | None = None
 
 
 def clue_in(name: str, where: str) -> Clue | None:
@@ -49,12 +56,14 @@ def clue_in(name: str, where: str) -> Clue | None:
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])2(?=[a-z])", "-", name))
     whole = None if name.lower() in _NEVER else language_code(name)
     if whole and not (len(words) == 2 and _is_pair(*words)):
-        return Clue((whole,), where, names_script(name))
+        # `ca-es` is Catalan as in Spain, unless a file in it says that it is Spanish.
+        also = language_code(words[-1]) if len(words) == 2 else None
+        return Clue((whole,), where, names_script(name), also=also)
     found, others, alone = dict[str, str](), list[str](), len(words) == 2
     while words:
         word, after = words.pop(0).lower(), "".join(words[:1])
         word = word.removesuffix("wiki") or word
-        tag = f"{word}_{'Latn' if after.lower() in _ROMANISED else after}"
+        tag = f"{word}_{_SCRIPTS.get(after.lower(), after)}"
         if names_script(tag) and (code := language_code(tag)) and not _is_pair(word, after):
             found[code] = tag
             words.pop(0)
@@ -65,8 +74,11 @@ def clue_in(name: str, where: str) -> Clue | None:
     if not found:
         return None
     scripted = all(map(names_script, found.values()))
-    vague = all(c.endswith("_Latn") and c != ENGLISH and len(w) < 4 for c, w in found.items())
+    vague = all(code.endswith("_Latn") and code != ENGLISH for code in found)
+    if all(len(word) > 3 for word in found.values()):
+        others = [word for word in others if word not in _KINDS_OF_TEXT]
     idle = not scripted and len(others) > (0 if vague else _MOST_OTHER_WORDS)
+    idle = idle or set(found.values()) <= _ALSO_WORDS
     return Clue(tuple(found), where, scripted, not (scripted or (alone and len(found) == 2)), idle)
 
 

@@ -12,7 +12,6 @@ from mutant_nb.corpus.scripts import main_scripts, script_code, written_in
 from mutant_nb.errors import SettingError, notify, plural
 
 _SAMPLED_DOCUMENTS, _SAMPLED_CHARACTERS = 40, 200
-_FIX = "If that is wrong, pass as_language= (--as-language)."
 
 
 @dataclass(frozen=True)
@@ -79,6 +78,12 @@ def weigh(clues: Sequence[Clue], sample: str, fallback: str) -> Verdict:
         if (heard or not other.weak) and other.codes != (CODE,) and not _agree(code, clue, other):
             against.append(f"{other.where} says {' or '.join(other.codes)}")
     against += [f"it could mean {c}" for c, _, own in fitting if own is clue and c != code]
+    if code.endswith("_Latn") and not clue.scripted:
+        against += [
+            f"it could be romanised, as {c[:3]}_Latn is"
+            for c in clue.codes
+            if c[4:] != "Latn" and c[:3] != code[:3]
+        ]
     if not language_code(code):
         against.insert(0, "that is no language")
     elif not fitting and not written_in(sample, code, doubt=True):
@@ -89,6 +94,8 @@ def weigh(clues: Sequence[Clue], sample: str, fallback: str) -> Verdict:
 
 
 def _agree(code: str, clue: Clue, other: Clue) -> bool:
+    if code == other.also:
+        return True
     if clue.scripted and other.scripted:
         return code in other.codes
     return code.partition("_")[0] in (theirs.partition("_")[0] for theirs in other.codes)
@@ -108,11 +115,10 @@ class Doubts:
         if verdict.doubt:
             self._places[verdict.doubt][place] = None
 
-    def tell(self, most: int = 10) -> None:
+    def tell(self, reader: str = "read_corpus", most: int = 10) -> None:
+        fix = f"If that is wrong, pass as_language= to {reader} (--as-language)."
         for doubt, (first, *others) in list(self._places.items())[:most]:
             more = f" and {plural(len(others), 'more file')}" if others else ""
-            notify(f"{first}{more}: {doubt} {_FIX}")
+            notify(f"{first}{more}: {doubt} {fix}")
         if rest := list(self._places)[most:]:
-            notify(
-                f"{plural(len(rest), 'more language is', 'more languages are')} in doubt. {_FIX}"
-            )
+            notify(f"{plural(len(rest), 'more language is', 'more languages are')} in doubt. {fix}")

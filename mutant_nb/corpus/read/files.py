@@ -51,10 +51,13 @@ def is_path(item: object) -> bool:
     if len(item) > 1000 or not re.search(r"\w", item):
         return False
     path = os.path.expanduser(item)  # noqa: PTH111
-    pattern = re.fullmatch(r"[^*?\s]*\w/[^\s\0]*[*?][^\s\0]*", item)
-    if pattern and glob.glob(path):  # noqa: PTH207
+    if os.path.exists(path) or _NAMES_A_FILE.fullmatch(item):  # noqa: PTH110
         return True
-    return os.path.exists(path) or bool(_NAMES_A_FILE.fullmatch(item))  # noqa: PTH110
+    if re.fullmatch(r"\*[\w.*-]*\.\w+", item):
+        return any(Path().glob(re.sub(r"\*+", "*", item)))
+    # A mistyped path still has an ending, or starts in a folder that exists.
+    steps = re.fullmatch(r"([/~.]*[\w.-]+)/[\w./*?=-]+?(\.[a-z]+)?", item, re.ASCII)
+    return bool(steps and (steps[2] or os.path.isdir(os.path.expanduser(steps[1]))))  # noqa: PTH111, PTH112
 
 
 @lru_cache(maxsize=64)

@@ -15,7 +15,7 @@ from mutant_nb.corpus.read import arrow, records
 from mutant_nb.corpus.read.clues import SPLITS, path_clues
 from mutant_nb.corpus.read.files import MARKUP, kind_of, stem_of
 from mutant_nb.corpus.read.records import Documents
-from mutant_nb.errors import CorpusError
+from mutant_nb.errors import CorpusError, notify
 from mutant_nb.runtime.delimited import Table, plain
 from mutant_nb.runtime.limits import parse_json
 from mutant_nb.runtime.text import BadLines, open_bytes, read_parts
@@ -33,6 +33,7 @@ _CONLLU = re.compile(rb"(\s*#.*\n)*\s*1(-\d+)?(\t[^\t\n]+){9}\n")
 _UNREAD = {
     rb"(?s)\s*(<\?xml.{,300}?)?<tmx": "a TMX translation memory",
     rb"\s*<(\?xml|xliff|srcset|refset|mediawiki)": "XML",
+    rb"(?i)\s*<!doctype html": "a web page",
     rb"WARC/\d": "a WARC archive",
     rb"\s*(WEBVTT|1\n\d\d:\d\d:\d\d,\d+ -->)": "a file of subtitles",
     rb'(#.*\n|\n)*msgid "': "a gettext catalogue",
@@ -79,6 +80,10 @@ def may_name_languages(path: Path) -> bool:
         or kind_of(path) == ".arrow"
     ):
         return True
+    if b"}" not in head.partition(b"\n")[0][-2:] and (
+        _RECORD.match(head) or kind_of(path) in _JSON
+    ):
+        return True  # the first record is longer than the head, or no record at all
     return bool(re.search(rb'(?i)[^\\]" *(lang\w*|locale|iso_639_3|translation) *"\s*:', head))
 
 
@@ -124,6 +129,12 @@ def _from_lines(parts: Iterable[bytes], head: bytes, path: Path) -> Iterator[Doc
         raise CorpusError(
             f"{path}: this is {unread}, not plain text. Extract its text, or pass "
             'as_language="code" (--as-language) to read it as it is.'
+        )
+    rows = [line for line in head.split(b"\n")[:-1] if line.strip()]
+    if len(rows) > 2 and not annotated and all(re.match(rb"[^\t]+\t\S", row) for row in rows):
+        notify(
+            f"{path}: every line has tabs, and all its columns are read as text. If it is a table, "
+            "name it .tsv and give it a header with a column 'text'."
         )
     for part in parts:
         if annotated:

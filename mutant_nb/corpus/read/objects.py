@@ -83,8 +83,13 @@ def _text_column(source: dict[Any, Any], asked: str | None) -> str | None:
     lengths = {len(v) for v in source.values() if isinstance(v, Sized) and not isinstance(v, str)}
     if len(source) < 2 or any(_is_table(v) or isinstance(v, os.PathLike) for v in source.values()):
         return None
-    ragged = len(lengths) > 1 and not records.find(source, records.LANGUAGE_COLUMNS)
-    return None if ragged else records.as_columns(source, asked)
+    if asked or records.find(source, records.LANGUAGE_COLUMNS):
+        return records.as_columns(source, asked)
+    column = records.as_columns(source, None) if len(lengths) < 2 else None
+    # Any other key may be a label with text of its own, which must not be lost.
+    numbered = any(records.is_row_numbers(*item) for item in source.items())
+    usual = all(key == column or records.find([key], records.NEVER_TEXT) for key in source)
+    return column if numbered or (usual and records.find([column], records.TEXT_COLUMNS)) else None
 
 
 def _by_key(source: Mapping[Any, Any], options: ReadOptions) -> Iterator[Part]:

@@ -9,7 +9,7 @@ import polars as pl
 from mutant_nb.corpus.languages import CODE, choose_languages, label, language_code
 from mutant_nb.corpus.read.clues import Clue, clue_in, path_clues, plain_labels
 from mutant_nb.corpus.read.evidence import Verdict, column_clues, given_language, sample_of, weigh
-from mutant_nb.corpus.read.files import Found
+from mutant_nb.corpus.read.files import TABLES, Found, kind_of
 from mutant_nb.corpus.read.formats import (
     SOURCE_CODE,
     ReadOptions,
@@ -37,6 +37,13 @@ class Origin:
         codes = [code for clue in self.clues for code in clue.codes]
         sure = any(not clue.weak for clue in self.clues)
         return [self.given.language] if self.given else codes + [self.fallback] * (not sure)
+
+    @property
+    def may_name_languages(self) -> bool:
+        path, named = Path(self.place), any(not clue.weak for clue in self.clues)
+        return not self.given and (
+            may_name_languages(path) or (kind_of(path) in TABLES and not named)
+        )
 
     def judge(self, cells: dict[str, str | None], texts: pl.Series) -> Verdict:
         if self.given:
@@ -91,11 +98,11 @@ def narrowed(
             origin
             for origin in group
             if wanted & {code.partition("_")[0] for code in origin.candidates}
-            or (not origin.given and may_name_languages(Path(origin.place)))
+            or origin.may_name_languages
         ]
         for group in origins
     ]
-    if not languages or not any(may_name_languages(Path(o.place)) for g in kept for o in g):
+    if not languages or not any(o.may_name_languages for group in kept for o in group):
         choose_languages(languages, sorted({c for g in origins for o in g for c in o.candidates}))
     return kept
 

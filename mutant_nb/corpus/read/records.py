@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from mutant_nb.corpus.languages import language_code
-from mutant_nb.errors import CorpusError
+from mutant_nb.errors import CorpusError, notify
 from mutant_nb.runtime.delimited import plain
 from mutant_nb.runtime.limits import MAX_READ_DOCUMENT_BYTES
 from mutant_nb.runtime.text import BadLines
@@ -57,6 +57,11 @@ def choose_columns(
     others = [c for c in columns if c in (*textual, *nested) and plain(c) not in NEVER_TEXT]
     if text is None and (asked or len(others) != 1):
         raise no_text_column(where, columns, asked)
+    if text is None and (source := find(textual, ["source"])):
+        notify(
+            f"{where}: the text is taken from {others[0]!r}, and not from {source!r}. "
+            "To choose, pass text_column= (--text-column)."
+        )
     text = others[0] if text is None else text
     rest = [column for column in columns if column != text]
     named = {"language": find(rest, LANGUAGE_COLUMNS), "script": find(rest, _SCRIPT_COLUMNS)}
@@ -81,6 +86,8 @@ def from_frame(frame: pl.DataFrame, chosen: dict[str, str], bad: BadLines) -> It
     if kind.is_nested():
         yield from from_records(enumerate(frame.iter_rows(named=True), 1), "text", bad, "row")
         return
+    if "language" in chosen and isinstance(frame["language"].dtype, pl.List):
+        frame = frame.with_columns(pl.col("language").list.first())  # the likeliest comes first
     if kind not in (pl.String, pl.Categorical, pl.Enum, pl.Binary, pl.Null):
         raise CorpusError(
             f"{bad.path}: column {chosen['text']!r} holds {kind}, not text. "
@@ -123,12 +130,10 @@ def _documents(
         text, names = value, ["", ""]
         if isinstance(value, dict):
             text = value.get(column, False)
-            names = [
-                "" if (name := value.get(key)) is None else str(name) for key in (language, script)
-            ]
+            names = [_name(value.get(key)) for key in (language, script)]
         if isinstance(text, str):
             found = [("", text)]
-        elif text is None or text != text:  # pandas writes NaN for a missing value
+        elif not isinstance(text, list | dict) and str(text) in ("None", "nan", "<NA>"):
             continue
         elif (found := _nested(text)) is None:  # type: ignore[assignment]
             bad.report(number, f"no text in {column or 'text'!r}", "Give it as a string.", unit)
@@ -147,6 +152,12 @@ def _documents(
     return pl.DataFrame([pl.Series(role, cells, pl.String) for role, cells in kept.items()])
 
 
+def _name(cell: object) -> str:
+    """Where a row lists its likely languages, the first is the likeliest."""
+    cell = next(iter(cell), None) if isinstance(cell, list) else cell
+    return "" if cell is None else str(cell)
+
+
 def _nested(value: object) -> list[tuple[str, str]] | None:
     """The sides of a translation, each with its language, or the turns of a conversation."""
     if isinstance(value, dict) and any(language_code(str(key)) for key in value):
@@ -154,6 +165,9 @@ def _nested(value: object) -> list[tuple[str, str]] | None:
         return (
             sides if all(isinstance(text, str) and key.isascii() for key, text in sides) else None
         )
+    if isinstance(value, list) and all(isinstance(turn, str) for turn in value):
+        # Single words are tags or tokens, and no documents.
+        return [("", turn) for turn in value] if not value or " " in "".join(value) else None
     if not isinstance(value, list) or not all(isinstance(turn, dict) for turn in value):
         return None
     # A turn may hold a list of parts, or only a call to a tool.
@@ -195,6 +209,15 @@ def is_row_numbers(key: object, values: object) -> bool:
     return all(" " not in str(item) and not str(item).isalpha() for item in values[:100])
 
 
+def _tell_of_other_lists(lists: dict[str, list[Any]], read: list[list[Any]], bad: BadLines) -> None:
+    unread = (key for key, items in lists.items() if not any(items is other for other in read))
+    if prose := [k for k in unread if any(" " in i for i in lists[k][:20] if isinstance(i, str))]:
+        notify(
+            f"{bad.path}: the text under {', '.join(map(repr, prose))} is not read. "
+            "To choose a list, pass text_column= (--text-column)."
+        )
+
+
 def from_document(value: object, asked: str | None, bad: BadLines) -> Iterator[Documents]:
     """A whole JSON file: a list, a table stored by column, or an object that holds lists."""
     if isinstance(value, list):
@@ -203,10 +226,16 @@ def from_document(value: object, asked: str | None, bad: BadLines) -> Iterator[D
     record = value if isinstance(value, dict) else {}
     if record and all(isinstance(cells, dict) and "0" in cells for cells in record.values()):
         record = {key: list(cells.values()) for key, cells in record.items()}  # pandas' own layout
+    if record.keys() - {"index"} == {"columns", "data"}:  # and another of its layouts
+        with suppress(TypeError, ValueError):
+            cells = map(list, zip(*record["data"], strict=True))
+            record = dict(zip(map(str, record["columns"]), cells, strict=True))
     lists = {key: item for key, item in record.items() if isinstance(item, list)}
     flat = {key: item for key, item in record.items() if not isinstance(item, dict)}
     column, single = as_columns(flat, asked), find(record, [asked] if asked else TEXT_COLUMNS)
     if column and not any(isinstance(item, dict) for item in lists[column][:1]):
+        if not asked:
+            _tell_of_other_lists(lists, [lists[column]], bad)
         yield from from_columns(flat, column, bad)
         return
     lists = {key: items for key, items in lists.items() if not is_row_numbers(key, items)}
@@ -220,6 +249,7 @@ def from_document(value: object, asked: str | None, bad: BadLines) -> Iterator[D
     if single or not parts or find(lists, _NESTED):
         yield from from_records([(1, value)], asked, bad, "line")
         return
+    _tell_of_other_lists(lists, [items for _, items in parts], bad)
     for name, items in parts:
         if isinstance(name, str) and not name.isprintable():
             raise CorpusError(f"{bad.path}: a language's name holds a lone surrogate. Mend it.")
