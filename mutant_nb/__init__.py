@@ -20,6 +20,7 @@ from mutant_nb.metrics.metric import Metric
 from mutant_nb.metrics.seeds import over_seeds, rank_agreement
 from mutant_nb.results import load_results, save_results
 from mutant_nb.tokenizer.load import load
+from mutant_nb.tokenizer.pretraining import tokenize
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.scores import PairStats
 from mutant_nb.training.stack import merge
@@ -55,6 +56,7 @@ __all__ = [
     "save_results",
     "sweep",
     "tally",
+    "tokenize",
     "train",
 ]
 

@@ -84,6 +84,8 @@ def trained(small_text):
         "boundless_bpe": train("boundless_bpe"),
         "wp_bpe_base": train("wp_bpe_base"),
         "wp_bpe_ppig": train("wp_bpe_ppig", pretokenizer="space_prefix"),
+        "portable": train("mutant", portable=True),
+        "unigram-portable": train("unigram_lm", portable=True),
         "unigram-whitespace": train("unigram_lm", pretokenizer="whitespace", normalizer="nfkc"),
     }
 

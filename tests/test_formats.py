@@ -1,7 +1,6 @@
 """Files that the first release wrote. Never write them again: add a folder for a new format."""
 
 import csv
-import json
 import shutil
 from pathlib import Path
 
@@ -10,9 +9,10 @@ import pytest
 import tokenizers
 
 import mutant_nb as mn
+from mutant_nb.runtime.files import digest
 
 STORED = Path(__file__).parent / "fixtures" / "format-1"
-NEWER = r"format version 2 is newer.*Upgrade mutant-nb"
+NEWER = r"format version [23] is newer.*Upgrade mutant-nb"
 
 
 def test_a_stored_tokenizer_opens_whole(tmp_path):
@@ -23,10 +23,14 @@ def test_a_stored_tokenizer_opens_whole(tmp_path):
     assert tokenizer.encode(text) == stock.encode(text).ids
     assert tokenizer.decode(tokenizer.encode(text)) == text
     tokenizer.save(tmp_path)
-    for path in (STORED / "tokenizer").iterdir():
-        again = json.loads((tmp_path / path.name).read_bytes())
-        added = ("vocabulary_hash", "files") if path.name == "recipe.json" else ()
-        assert {k: v for k, v in again.items() if k not in added} == json.loads(path.read_bytes())
+    again = mn.load(tmp_path)
+    assert (again.recipe, again.fingerprint) == (tokenizer.recipe, tokenizer.fingerprint)
+    # The first release's fingerprint was the hash of this file, and results are signed with it.
+    assert again.fingerprint == digest((STORED / "tokenizer" / "tokenizer.json").read_bytes())
+    [(special, index)] = again.special_tokens.items()
+    mended = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert index == stock.token_to_id(special) and index not in stock.encode(special).ids
+    assert mended.encode(text + special).ids == [*stock.encode(text).ids, index]
 
 
 def test_a_stored_recipe_makes_the_stored_tokenizer():
@@ -49,7 +53,7 @@ def test_stored_results_open_whole(name):
 
 def test_a_newer_tokenizer_is_refused(tmp_path):
     shutil.copytree(STORED / "tokenizer", tmp_path / "a")
-    (tmp_path / "a" / "recipe.json").write_text('{"format_version": 2, "settings": []}')
+    (tmp_path / "a" / "recipe.json").write_text('{"format_version": 3, "settings": []}')
     (tmp_path / "patches.json").write_text('{"entropy_patches": 2}')
     for folder in (tmp_path / "a", tmp_path):
         with pytest.raises(mn.InputError, match=NEWER):

@@ -1,14 +1,21 @@
 import base64
 import io
+import itertools
+import json
+import random
 import shutil
 from unittest.mock import Mock
 
+import gguf
 import huggingface_hub
 import pytest
 import sentencepiece
+import tiktoken
 import tokenizers
 import transformers
 from samples import byte_tokenizer, values
+from test_reading import write
+from tiktoken_ext import openai_public
 
 import mutant_nb as mn
 from mutant_nb.tokenizer import baselines
@@ -96,6 +103,7 @@ def test_files_that_are_no_tokenizer(tmp_path, content, cause):
 
 
 def fail_hub(monkeypatch, error):
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", Mock(return_value=None))
     for name in ("hf_hub_download", "get_hf_file_metadata"):
         monkeypatch.setattr(huggingface_hub, name, Mock(side_effect=error))
 
@@ -105,8 +113,8 @@ def test_offline(monkeypatch):
     with pytest.warns(mn.Notice, match="Skipped gpt2. The hub cannot be reached"):
         results = mn.evaluate([byte_tokenizer("bytes"), "gpt2"], {"en": ["a"]})
     assert set(results["tokenizer"]) == {"bytes"}
-    with pytest.warns(mn.Notice, match="Skipped Qwen/Qwen3-8B"):
-        mn.evaluate([byte_tokenizer("bytes"), "Qwen/Qwen3-8B"], {"en": ["a"]})
+    with pytest.raises(mn.InputError, match=r"'runs/ours2': no such.*folder.*cannot be reached"):
+        mn.evaluate([byte_tokenizer("bytes"), "runs/ours2"], {"en": ["a"]})
     with pytest.raises(mn.InputError, match="Did you mean 'llama4'"):
         mn.evaluate(["lama4"], {"en": ["a"]})
 
@@ -127,3 +135,151 @@ def test_misuse_is_an_input_error(trained):
     ):
         with pytest.raises(mn.InputError):
             misuse()
+
+
+@pytest.mark.parametrize("status", [401, 403, 429])
+def test_the_hubs_reason_is_passed_on(monkeypatch, status):
+    response = Mock(headers={}, status_code=status)
+    error = huggingface_hub.errors.HfHubHTTPError("no", response=response, server_message="Its why")
+    fail_hub(monkeypatch, error)
+    with pytest.raises(mn.InputError, match=rf"answered {status} for some/model \(Its why\)"):
+        mn.load("some/model")
+
+
+def test_a_cached_revision_loads_offline(sentencepiece_model, tmp_path, monkeypatch):
+    repository, commits = tmp_path / "models--some--model", {"main": "a" * 40, "old": "b" * 40}
+    for name, commit in commits.items():
+        write(repository, f"refs/{name}", commit)
+        write(repository, f"snapshots/{commit}/tokenizer_config.json", "{}")
+    write(repository, f"snapshots/{commits['main']}/spiece.model", sentencepiece_model)
+    stored = byte_tokenizer().segmenter.files()["tokenizer.json"]
+    write(repository, f"snapshots/{commits['old']}/tokenizer.json", stored)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", Mock(side_effect=ConnectionError))
+    assert mn.load("some/model").vocab_size == 14
+    assert mn.load("some/model", revision="old").vocab_size == 256
+
+
+def rank_file(folder, ranks, name="a.tiktoken"):
+    lines = (b"%s %d\n" % (base64.b64encode(token) or b"=", rank) for token, rank in ranks.items())
+    return write(folder, name, b"".join(lines))
+
+
+RANKS = {bytes([byte]): byte for byte in range(256)} | {b"ab": 256, b"  ": 258, b"\n ": 259}
+
+
+@pytest.mark.parametrize("name", ["cl100k_base", "o200k_base", "P50K_BASE", "GPT2", "gpt-2"])
+def test_named_patterns_gaps_and_an_empty_token_give_tiktokens_ids(tmp_path, monkeypatch, name):
+    pairs = itertools.product(b"aA 1\n'.s", repeat=2)
+    ranks = RANKS | {bytes(p): n for n, p in enumerate(pairs, 300) if bytes(p) not in RANKS}
+    ranks[b""] = 400
+    for loader in ("load_tiktoken_bpe", "data_gym_to_mergeable_bpe_ranks"):
+        monkeypatch.setattr(openai_public, loader, Mock(return_value=ranks))
+    pattern = getattr(openai_public, name.lower().replace("-", ""))()["pat_str"]
+    theirs = tiktoken.Encoding("t", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+    ours = mn.load(rank_file(tmp_path, ranks), pattern=name)
+    texts = ["".join(random.Random(n).choices("aAb  1\n'.s", k=12)) for n in range(500)]
+    assert ours.encode_batch(texts).to_list() == theirs.encode_ordinary_batch(texts)
+    assert ours.vocab_size == 401
+
+
+def test_a_rank_file_takes_its_added_tokens_from_the_config(tmp_path):
+    path = rank_file(tmp_path, RANKS, "tiktoken.model")
+    added = {n: {"content": text, "special": True} for n, text in {257: "<a>", 263: "<b>"}.items()}
+    write(tmp_path, "tokenizer_config.json", json.dumps({"added_tokens_decoder": added}))
+    ours = mn.load(tmp_path, pattern="whitespace")
+    assert ours.encode("<a>ab<b>", "all") == [257, 256, 263] and ours.encode("<a>") == list(b"<a>")
+    with pytest.raises(mn.InputError, match="Did you mean 'cl100k_base'"):
+        mn.load(path, pattern="cl100_base")
+
+
+@pytest.mark.parametrize("kind", ["GPT2Tokenizer", "Qwen2Tokenizer"])
+def test_a_vocabulary_with_its_merges(trained, small_text, tmp_path, kind):
+    trained["bpe_frequency"].segmenter.library.model.save(str(tmp_path))
+    roles = dict.fromkeys(("bos_token", "eos_token", "unk_token", "pad_token"), "<s>")
+    write(tmp_path, "tokenizer_config.json", json.dumps({"tokenizer_class": kind, **roles}))
+    texts = [*small_text.texts("hi"), *small_text.texts("en"), "e\u0301 1234<s>"]
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)(texts)["input_ids"]
+    for source in (tmp_path, tmp_path / "merges.txt"):
+        ours = mn.load(source)
+        assert [ours.encode(text, "all") for text in texts] == theirs
+
+
+def test_sentencepiece_keeps_its_added_tokens(sentencepiece_model, tmp_path):
+    path = write(tmp_path, "a/tokenizer.model", sentencepiece_model)
+    write(tmp_path, "a/added_tokens.json", '{"भारत": 14, "<e>": 15}')
+    write(tmp_path, "a/special_tokens_map.json", '{"eos_token": {"content": "<e>"}}')
+    live = transformers.SentencePieceBackend(vocab_file=str(path))
+    live.add_tokens(["भारत"])
+    live.add_special_tokens({"eos_token": "<e>"})
+    mn.load(path.parent).save(tmp_path / "b")
+    plain = sentencepiece.SentencePieceProcessor(model_proto=sentencepiece_model).encode
+    for ours in map(mn.load, (path, tmp_path / "b", live)):
+        assert ours.encode("a cat भारत ran<e>", "all") == [*plain("a cat"), 14, *plain("ran"), 15]
+        assert 15 not in ours.encode("<e>") and ours.config["eos_token"] == "<e>"
+        assert ours.decode(ours.encode("a भारत ran")) == "a भारत ran"
+        found = values(mn.evaluate(ours, {"hi": ["a भारत क"]}))
+        assert (found["unknown_rate"], found["word_split_rate"]) == (pytest.approx(3 / 18), 0)
+
+
+def test_a_sentencepiece_vocabulary_in_gguf(tmp_path):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["the cat sat", "a cat ran"] * 20),
+        model_writer=model,
+        vocab_size=280,
+        model_type="bpe",
+        byte_fallback=True,
+        minloglevel=2,
+    )
+    library, ids = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()), range(280)
+    writer = gguf.GGUFWriter(tmp_path / "a.gguf", "llama")
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(list(map(library.id_to_piece, ids)))
+    writer.add_token_scores(list(map(library.get_score, ids)))
+    writer.add_token_types([2, 3, 3, *[6] * 256, *[1] * 21])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    assert mn.load(tmp_path / "a.gguf").encode("the rat नाव") == library.encode("the rat नाव")
+    with pytest.raises(mn.InputError, match=r"b\.gguf: holds no whole"):
+        mn.load(write(tmp_path, "b.gguf", (tmp_path / "a.gguf").read_bytes()[:200]))
+
+
+def test_a_cut_character_is_one_replacement_mark(trained):
+    for name in ("unigram_lm", "mutant_plus", "mutant"):
+        ids = trained[name].encode("ᱥᱟᱱᱛᱟ")
+        assert trained[name].decode(ids[:-1]) == "ᱥᱟᱱᱛ\ufffd"
+
+
+def test_an_added_token_that_looks_like_byte_symbols_round_trips():
+    library = byte_tokenizer().segmenter.library
+    library.add_tokens(["đi"])
+    library.add_special_tokens(["<é>"])
+    ids = mn.load(library).encode("tôi đi học<é>", "all")
+    assert {256, 257} < set(ids) and mn.load(library).decode(ids) == "tôi đi học<é>"
+
+
+def test_the_text_of_a_special_token_is_ordinary_in_every_model(outside):
+    xlmr = outside("xlm-r")
+    assert min(xlmr.encode("<s>old</s> <unk><pad>")) > 3
+    assert xlmr.encode("<s>old</s>", "all") == [0, *xlmr.encode("old"), 2]
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "<s>": 1}, "?"))
+    words.add_special_tokens(["<s>"])
+    assert (mn.load(words).encode("<s>"), mn.load(words).encode("<s>", "<s>")) == ([0], [1])
+
+
+def test_words_are_placed_beside_an_added_and_an_unknown_token():
+    library = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "a": 1, "##b": 2}))
+    library.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    library.add_tokens(["covid"])
+    found = values(mn.evaluate(library, {"en": ["covid xyz ab a"]}))
+    assert found["word_split_rate"] == 1 / 4
+
+
+@pytest.mark.parametrize(("form", "text"), [("NFC", "বা\u09dcি"), ("NFKC", "10⁶")])
+def test_only_the_exact_round_trip_counts_a_declared_normal_form(form, text):
+    library = byte_tokenizer().segmenter.library
+    library.normalizer = getattr(tokenizers.normalizers, form)()
+    found = values(mn.evaluate(library, {"any": [text, "a"]}))
+    assert (found["round_trip_rate"], found["exact_round_trip_rate"]) == (1, 0.5)

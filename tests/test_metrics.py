@@ -50,6 +50,7 @@ def test_every_metric_by_hand():
             "active_fraction": 5 / 259,
             "unknown_rate": 0,
             "round_trip_rate": 1,
+            "exact_round_trip_rate": 1,
         }
     )
     assert set(results.filter(pl.col("baseline") == "bytes")["metric"]) == {"nsl", "nsl_per_line"}
@@ -126,7 +127,7 @@ def test_text_is_lost_in_unknowns_normalisers_and_whitespace():
 
 
 def test_a_tokenizer_that_loses_text_never_wins():
-    lossy, text = word_level("lossy", []), {"hi": random_lines(50)}
+    lossy, text = word_level("lossy", []), {"fr": random_lines(50)}
     board = mn.leaderboard(mn.evaluate([lossy, BYTES, MERGED], text, metrics=["fertility"]))
     assert board.select("tokenizer", "rank", "note").rows() == [
         ("merged", 1, None),
@@ -159,14 +160,14 @@ def test_intervals_match_the_standard_error_of_a_ratio(monkeypatch, blocks):
 
 def test_pairing_cancels_what_the_two_share():
     lines = random_lines(40)
-    same = mn.compare(MERGED, mn.load(MERGED, name="twin"), {"en": lines, "hi": lines[:9]})
+    same = mn.compare(MERGED, mn.load(MERGED, name="twin"), {"en": lines, "fr": lines[:9]})
     assert same.select("low", "high", "winner").unique().rows() == [(0, 0, None)]
-    premium = mn.evaluate(MERGED, {"en": lines, "hi": lines}, metrics="premium")
+    premium = mn.evaluate(MERGED, {"en": lines, "fr": lines}, metrics="premium")
     assert premium.select("low", "high").unique().rows() == [(1, 1)]
 
 
 def test_macro_averages_count_each_language_once():
-    text = {"hi": ["ab"] * 9, "ta": ["cc"] * 2}
+    text = {"fr": ["ab"] * 9, "de": ["cc"] * 2}
     macro = mn.compare(MERGED, BYTES, text).filter(language="macro average", metric="nsl")
     assert macro["difference"].item() == -0.25
     board = mn.leaderboard(mn.evaluate([BYTES, MERGED], text, baseline="bytes"), "bytes_per_token")

@@ -23,7 +23,7 @@ found = []
 for folder in folders:
     tokenizer = tokenizers.Tokenizer.from_file(folder + "/tokenizer.json").compile()
     ids = [list(tokenizer.encode(text).ids) for text in texts]
-    found.append([ids, [tokenizer.decode(row) for row in ids]])
+    found.append([ids, [tokenizer.decode(row, skip_special_tokens=False) for row in ids]])
 json.dump(found, sys.stdout)
 """
 
@@ -61,12 +61,12 @@ def test_any_text_round_trips(saved, text):
 
 def test_same_ids_in_stock_libraries(saved, texts):
     for folder, tokenizer in saved.items():
-        ids = [tokenizer.encode(text) for text in texts]
+        ids = [tokenizer.encode(text, allowed_special="all") for text in texts]
         stock = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         auto = transformers.AutoTokenizer.from_pretrained(folder)
         assert [row.ids for row in stock.encode_batch(texts)] == ids
         assert auto(texts)["input_ids"] == ids
-        assert auto.batch_decode(ids) == [normal_form(tokenizer, text) for text in texts]
+        assert auto.batch_decode(ids) == list(map(tokenizer.decode, ids))
         assert len(auto) == tokenizer.vocab_size
         assert auto.eos_token_id == stock.token_to_id("<|end_of_text|>")
         assert mn.load(folder).fingerprint == tokenizer.fingerprint
@@ -83,7 +83,7 @@ def test_same_ids_in_tokenizers_1_0(saved, texts):
     found = json.loads(subprocess.check_output([python, "-c", RUN_IN_1_0], input=job, text=True))
     for tokenizer, (ids, decoded) in zip(saved.values(), found, strict=True):
         for text, row, back in zip(texts, ids, decoded, strict=True):
-            assert (row, back) == (tokenizer.encode(text), normal_form(tokenizer, text)), text
+            assert (row, back) == (tokenizer.encode(text, "all"), tokenizer.decode(row)), text
 
 
 def test_special_tokens_have_ids_that_no_text_reaches(trained):
@@ -91,7 +91,7 @@ def test_special_tokens_have_ids_that_no_text_reaches(trained):
         special = range(tokenizer.vocab_size - len(SPECIAL), tokenizer.vocab_size)
         assert [tokenizer.decode([index]) for index in special] == SPECIAL
         assert not set(special) & set(tokenizer.encode(" ".join(SPECIAL * 2)))
-        assert json.loads(tokenizer.segmenter.files()["tokenizer.json"])["added_tokens"] == []
+        assert tokenizer.special_tokens == dict(zip(SPECIAL, special, strict=True))
 
 
 def test_a_failed_save_leaves_the_old_folder_whole(trained, tmp_path, monkeypatch):
@@ -100,7 +100,7 @@ def test_a_failed_save_leaves_the_old_folder_whole(trained, tmp_path, monkeypatc
     write = type(tmp_path).write_bytes
 
     def fill_up(path, content):
-        if b"split_special_tokens" in content:
+        if b"tokenizer_class" in content:
             raise OSError(28, "No space left on device")
         return write(path, content)
 

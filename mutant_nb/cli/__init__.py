@@ -72,10 +72,23 @@ def _parser() -> argparse.ArgumentParser:
     add("--recipe", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
     add("--algorithm", metavar="NAME", help="default: mutant")
     add("--vocab-size", type=int, metavar="N", help="default: 32768")
-    add("--pretokenizer", metavar="NAME", help="llama4, indic, gpt2, whitespace or space_prefix")
+    add(
+        "--pretokenizer",
+        metavar="NAME",
+        help="llama4, indic, gpt2, whitespace, space_prefix, or regex:PATTERN",
+    )
     add("--normalizer", metavar="NAME", help="none, nfc, nfd or nfkc")
     add("--transition", type=float, metavar="SHARE", help="where stage 2 starts (default: 0.9)")
     add("--special-token", action="append", metavar="TEXT", help="repeatable")
+    roles = "a special token with its role: bos, eos, pad, unk, sep, cls or mask; repeatable"
+    add("--role", action="append", nargs=2, metavar=("ROLE", "TEXT"), help=roles)
+    add("--chat-template", metavar="NAME", help="chatml, or a file of Jinja")
+    add("--reserved", type=int, metavar="N", help="special tokens to keep for later")
+    add(
+        "--multiple-of", type=int, metavar="N", help="round the vocabulary up to a multiple of this"
+    )
+    add("--single-digits", action="store_const", const=True, help="make each digit a token")
+    add("--portable", action="store_const", const=True, help="so that other engines give its ids")
     add("--curate", action="store_const", const=True, help="drop junk and duplicates first")
     add("--mix", metavar="NAME", help="proportional, temperature or parity; shares go in a recipe")
     add("--dev", type=Path, metavar="PATH", help="parallel text to tune --mix parity on")
@@ -90,6 +103,20 @@ def _parser() -> argparse.ArgumentParser:
     add("--baseline", metavar="NAME", help="adds nsl against this tokenizer")
     add("--metric", **many, help="default: all that apply")
     add("--out", type=Path, metavar="FILE", help=".csv or .parquet; default: the terminal")
+
+    add = command("tokenize", "Write a corpus as shards of ids for pretraining.").add_argument
+    add("tokenizer", metavar="TOKENIZER", help="a baseline, a path or a hub id")
+    add("paths", nargs="+", type=Path, metavar="PATH", help="files, folders, or a data folder")
+    add("--out", type=Path, metavar="DIR", required=True)
+    add("--eos", metavar="TEXT", help="what ends a document (default: the token with that role)")
+
+    add = bare_command("export", "Write a tokenizer for another engine.").add_argument
+    add("tokenizer", metavar="TOKENIZER", help="a baseline, a path or a hub id")
+    add("path", type=Path, metavar="FILE", help="ends in .gguf, .tiktoken or .model")
+    add("--text", type=Path, metavar="PATH", help="more text for the engine to check")
+    add("--allow-inexact", action="store_true", help="accept a difference in the ids")
+    add("--overwrite", action="store_true", help="replace a file that export did not write")
+    add("--with-model", action="store_true", help="TOKENIZER is a model: add its weights to .gguf")
 
     add = bare_command("fetch", "Download public text to train and test on.").add_argument
     sets = "flores200, sigmorphon2022, unimorph or wikipedia (default: all)"

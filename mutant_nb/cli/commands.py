@@ -1,12 +1,15 @@
 """What each command does with its parsed arguments. Each returns the exit status."""
 
+import os
 import sys
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
+import mutant_nb as mn
 from mutant_nb.cli.lab import copy_notebooks, open_lab
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.datasets import is_data_folder, open_data
@@ -17,7 +20,10 @@ from mutant_nb.metrics.counts import contestants
 from mutant_nb.metrics.evaluate import evaluate as score
 from mutant_nb.results import is_results_file, results_path, save_results
 from mutant_nb.runtime.ownership import claim
+from mutant_nb.runtime.text import read_text
 from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
+from mutant_nb.tokenizer.load import load
+from mutant_nb.tokenizer.pretraining import tokenize as write_shards
 from mutant_nb.training.train import needed_memory, plan_training, run_recipe
 
 _TERMINAL_METRICS = ("tokens", "fertility", "bytes_per_token", "nsl", "premium", "unknown_rate")
@@ -59,8 +65,13 @@ def report(options: Namespace) -> int:
 
 def train(options: Namespace) -> int:
     names = "algorithm vocab_size pretokenizer normalizer transition engine memory_gb name"
-    settings = {name: getattr(options, name) for name in f"{names} lexicon curate mix dev".split()}
+    names += " lexicon curate mix dev chat_template reserved multiple_of single_digits portable"
+    settings = {name: getattr(options, name) for name in names.split()}
     settings |= {"special_tokens": options.special_token, "languages": options.language}
+    if options.role:
+        settings["special_tokens"] = dict(options.role, other=options.special_token or [])
+    if (template := options.chat_template) and os.path.isfile(template):  # noqa: PTH113 - never raises
+        settings["chat_template"] = read_text(Path(template))
     recipe, name = plan_training(options.recipe, settings)
     paths, out = options.paths, options.out.expanduser()
     claim_folder(out, options.overwrite, [paths, options.recipe, options.dev, options.lexicon])
@@ -96,6 +107,26 @@ def evaluate(options: Namespace) -> int:
         print(f"Wrote {plural(results.height, 'result')} to {out}")
     else:
         print(_wide(results, options.metric))
+    return 0
+
+
+def tokenize(options: Namespace) -> int:
+    tokenizer = load(options.tokenizer)
+    paths = [path / "train" if is_data_folder(path) else path for path in options.paths]
+    shards = write_shards(
+        tokenizer, _read(paths, options), options.out, eos=options.eos, overwrite=options.overwrite
+    )
+    tokens = plural(int(shards["length"].sum()), "token")
+    print(f"Wrote {tokens} in {plural(shards.height, 'shard')} to {options.out}")
+    return 0
+
+
+def export(options: Namespace) -> int:
+    claim([options.path], lambda _: True, inputs=source_paths(options.tokenizer))
+    source: Any = mn.lm.load_model if options.with_model else load
+    given = {name: getattr(options, name) for name in ("text", "allow_inexact", "overwrite")}
+    result = source(options.tokenizer).export(options.path, **given)
+    print(f"Wrote {options.path}: {result}.")
     return 0
 
 

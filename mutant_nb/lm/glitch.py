@@ -43,9 +43,7 @@ def glitch_tokens(
         for tokenizer in pair:
             run = Run(EXPERIMENT, tokenizer, text, chosen, seed, store)
             embeddings = run.train()[0].network.get_input_embeddings().weight.detach().cpu().numpy()
-            learned = tokenizer.vocab_size - len(
-                tokenizer.recipe.get("settings", {}).get("special_tokens", ())
-            )
+            learned = tokenizer.vocab_size - len(tokenizer.special_tokens)
             order = nearest_to_dummies(embeddings[:learned], embeddings[-DUMMY_TOKENS:])
             rows = [
                 {"tokenizer": tokenizer.name, "dataset": f"{k} nearest, {EXPERIMENT} {chosen.name}"}

@@ -11,10 +11,15 @@ import tokenizers
 import torch
 import transformers
 
-from mutant_nb.errors import ModelError
+from mutant_nb.corpus.read import Source
+from mutant_nb.corpus.starter import starter_test_text
+from mutant_nb.errors import ModelError, notify
+from mutant_nb.lm import gguf
 from mutant_nb.lm.presets import Preset
-from mutant_nb.runtime.files import PathLike, digest
-from mutant_nb.tokenizer.formats.folder import saving
+from mutant_nb.runtime.files import PathLike, digest, to_json, write_file
+from mutant_nb.tokenizer.backend import Added
+from mutant_nb.tokenizer.export import AWKWARD, Exported, export
+from mutant_nb.tokenizer.formats.folder import json_table, saving, write_model
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -54,27 +59,69 @@ class LanguageModel:
 
         It replaces a model that `save` wrote there. Any other is refused, unless `overwrite`.
         """
-        library = copy_library(self.tokenizer)
-        roles = {
-            role: library.id_to_token(i) for role, i in marker_ids(self.network.config).items()
+        folder, library = Path(folder).expanduser(), copy_library(self.tokenizer)
+        names = {
+            role: library.id_to_token(n) for role, n in marker_ids(self.network.config).items()
         }
-        wrapped = transformers.PreTrainedTokenizerFast(
-            tokenizer_object=library,
-            split_special_tokens=True,
-            clean_up_tokenization_spaces=False,
-            model_max_length=self.context,
-            model_input_names=["input_ids", "attention_mask"],
-            **roles,
-        )
-        with saving(Path(folder).expanduser(), {}, overwrite, network=True) as staging:
+        roles = {role: text for role, text in names.items() if text}
+        marked = [Added(text, None, {"special": True}) for text in roles.values()]
+        backend = HuggingFaceBackend(library).with_added(marked)
+        config = roles | self.tokenizer.config | {"model_max_length": self.context}
+        with saving(folder, {}, overwrite, network=True) as staging:
             self.network.save_pretrained(staging)
-            wrapped.save_pretrained(staging)
+            write_model(staging, backend, config)
+            # Version 4 of transformers would pass over the new name, and use its default.
+            stored = json_table(staging / "config.json")
+            if "rope_theta" in (rope := stored.get("rope_parameters") or {}):
+                scaling = {key: value for key, value in rope.items() if key != "rope_theta"}
+                stored["rope_theta"] = rope["rope_theta"]
+                stored |= {"rope_scaling": scaling} if rope["rope_type"] != "default" else {}
+                write_file(staging / "config.json", to_json(stored))
+        if cause := _auto_tokenizer_fault(folder, backend):
+            notify(
+                f"{folder}: AutoTokenizer {cause}, since it builds its own for a "
+                f"{self.network.config.model_type} model. Open the tokenizer with "
+                "PreTrainedTokenizerFast.from_pretrained, and the model with mn.lm.load_model."
+            )
+
+    def export(
+        self,
+        path: PathLike,
+        *,
+        text: Source | None = None,
+        allow_inexact: bool = False,
+        overwrite: bool = False,
+    ) -> Exported:
+        """Write a `.gguf` file in float32 that llama.cpp runs. See `Tokenizer.export`."""
+        if (target := Path(path).expanduser()).suffix.lower() != ".gguf":
+            raise ModelError(f"{path}: a model's name must end in .gguf.")
+        gguf.check_architecture(self.network)
+        parts = HuggingFaceBackend(copy_library(self.tokenizer)), self.tokenizer.config, self.name
+        markers = marker_ids(self.network.config)
+        return export(
+            *parts,
+            target,
+            text,
+            allow_inexact,
+            overwrite,
+            lambda draft: gguf.write_model(draft, self.network, *parts, markers),
+        )
 
     def __repr__(self) -> str:
         return f"<LanguageModel {self.name!r}: {self.network.num_parameters():,} parameters>"
 
 
 ModelSource = LanguageModel | PathLike
+
+
+def _auto_tokenizer_fault(folder: Path, backend: HuggingFaceBackend) -> str | None:
+    texts = [*AWKWARD, *(lines[0][:500] for lines in starter_test_text().values())]
+    try:
+        auto = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        rows = auto(texts, add_special_tokens=False, verbose=False)["input_ids"]
+    except Exception:  # each tokenizer class raises its own
+        return "cannot open it"
+    return "gives other ids" if rows != backend.encode(texts) else None
 
 
 def marker_ids(config: Any) -> dict[str, int]:
@@ -136,7 +183,11 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
     path = Path(source).expanduser()
     where = str(path) if path.exists() else os.fspath(source)
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(where, trust_remote_code=False)
+        # For some kinds of model, AutoTokenizer ignores the tokenizer that we saved.
+        stored = json_table(path / "tokenizer_config.json").get("tokenizer_class")
+        generic = stored in ("PreTrainedTokenizerFast", "TokenizersBackend")
+        opener = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer
+        tokenizer = opener.from_pretrained(where, trust_remote_code=False)
         network = transformers.AutoModelForCausalLM.from_pretrained(
             where, trust_remote_code=False, dtype=torch.float32
         )

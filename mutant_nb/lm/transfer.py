@@ -1,22 +1,25 @@
 """Move a pretrained model to another tokenizer, and go on training it."""
 
+import json
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import tokenizers
 import torch
-from tokenizers.processors import TemplateProcessing
+from tokenizers import AddedToken
 
 from mutant_nb.corpus.corpus import sample_evenly
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import check_name
 from mutant_nb.lm.fit import Schedule, fit
-from mutant_nb.lm.model import LanguageModel, ModelSource, copy_library, marker_ids, own_copy
+from mutant_nb.lm.model import LanguageModel, ModelSource, copy_library, own_copy
 from mutant_nb.lm.presets import check_positive
 from mutant_nb.lm.pretrain import TRAINING_VERSION, runs_folder
 from mutant_nb.lm.proxy import seed_list
 from mutant_nb.lm.windows import shuffled, stream
 from mutant_nb.runtime.files import PathLike, digest
+from mutant_nb.tokenizer.assemble import gap_name
 from mutant_nb.tokenizer.backend import flatten
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -40,7 +43,7 @@ def replace_tokenizer(
     check_name("init", init, ("bytes", "random"))
     generator = torch.Generator().manual_seed(seed_list([seed])[0])
     given, old = load(tokenizer), own_copy(model)
-    new, markers = _with_markers(given, old)
+    new, moved = _with_control(given, old)
     parts, shared = old_spellings(old.tokenizer, new)
     noisy = torch.as_tensor(~shared & (init == "random"))
     network = old.network
@@ -55,24 +58,44 @@ def replace_tokenizer(
             rows[noisy] = earlier.mean(0) + earlier.std(0) * noise
             weight.copy_(rows)
     for config in (network.config, network.generation_config):
-        config.pad_token_id = None
-        for role, index in markers.items():
-            setattr(config, f"{role}_id", index)
+        for key in ("bos_token_id", "eos_token_id", "pad_token_id"):
+            ids = getattr(config, key, None)
+            setattr(
+                config, key, list(map(moved.get, ids)) if isinstance(ids, list) else moved.get(ids)
+            )
     return LanguageModel(network, new, name or f"{old.name} with {given.name}")
 
 
-def _with_markers(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[str, int]]:
-    """The new tokenizer with the old one's tokens for a text's start and end, and their ids."""
+def _with_control(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[Any, int]]:
+    """The new tokenizer with the old one's added tokens, roles, post-processor and chat template,
+    which are what the model was trained with. Also the new id of each of those tokens."""
     before, library = copy_library(old.tokenizer), copy_library(new)
-    texts = {role: before.id_to_token(i) for role, i in marker_ids(old.network.config).items()}
-    library.add_special_tokens(list(texts.values()))
-    ids = {role: library.token_to_id(text) for role, text in texts.items()}
-    if before.encode("").ids[:1] == [old.boundary]:
-        text, index = next(zip(texts.values(), ids.values(), strict=True))
-        library.post_processor = TemplateProcessing([text, "$A"], special_tokens=[(text, index)])
-    elif library.encode("").ids:
-        library.post_processor = None
-    return Tokenizer(load(library).segmenter, new.name, new.recipe), ids
+    configs = old.network.config, old.network.generation_config
+    given = (
+        getattr(c, f"{role}_token_id", None) for c in configs for role in ("bos", "eos", "pad")
+    )
+    named = [n for ids in given for n in (ids if isinstance(ids, list) else [ids]) if n is not None]
+    tokens = before.get_added_tokens_decoder()
+    for index in (n for n in named if n not in tokens and n >= 0):
+        tokens[index] = AddedToken(before.id_to_token(index) or gap_name(index), special=True)
+    library.add_tokens([tokens[index] for index in sorted(tokens)])
+    moved = {index: library.token_to_id(token.content) for index, token in tokens.items()}
+    stored = json.loads(library.to_str())
+    processor = json.loads(before.to_str())["post_processor"]
+    stored["post_processor"] = _renumbered(processor, moved)
+    backend = load(tokenizers.Tokenizer.from_str(json.dumps(stored))).segmenter
+    return Tokenizer(backend, new.name, new.recipe, new.config | old.tokenizer.config), moved
+
+
+def _renumbered(part: Any, moved: dict[Any, int]) -> Any:
+    """A post-processor's settings, with the new id of each token that it puts in."""
+    if isinstance(part, list):
+        return [_renumbered(item, moved) for item in part]
+    if not isinstance(part, dict):
+        return part
+    ids = {"ids": [moved[index] for index in part["ids"]]} if "ids" in part else {}
+    pairs = {key: [part[key][0], moved[part[key][1]]] for key in ("cls", "sep") if key in part}
+    return {key: _renumbered(value, moved) for key, value in part.items()} | ids | pairs
 
 
 def old_spellings(old: Tokenizer, new: Tokenizer) -> tuple[list[list[int]], np.ndarray]:

@@ -25,7 +25,8 @@ Chosen = Iterable[str | Mapping[str, Metric]] | Mapping[str, Metric]
 # Programs rely on the order of the rows of a results table.
 _ORDER = """tokens fertility bytes_per_token nsl nsl_per_line premium word_split_rate
 continued_word_rate renyi_efficiency gini active_fraction morph_f1 morph_precision morph_recall
-identifier_f1 identifier_precision identifier_recall unknown_rate round_trip_rate""".split()
+identifier_f1 identifier_precision identifier_recall unknown_rate round_trip_rate
+exact_round_trip_rate""".split()
 _bytes, _seconds, _each = pl.col("bytes"), pl.col("seconds"), pl.lit(1)
 
 #: Those that `mn.lm` measures.

@@ -65,6 +65,9 @@ metrics |= {
     "round_trip_rate": Metric(
         "Share of documents that round-trip", "higher", pl.col("round_trips"), pl.lit(1)
     ),
+    "exact_round_trip_rate": Metric(
+        "Share that round-trip exactly", "higher", pl.col("exact_round_trips"), pl.lit(1)
+    ),
 }
 for kind, entries in {"morph": pl.col("gold_words"), "identifier": pl.col("identifiers")}.items():
     for part, chances in {"precision": cuts, "recall": gold_cuts}.items():

@@ -32,10 +32,11 @@ TALLIES = pl.Schema(
         "word_tokens": pl.Int64(),  # for each placed word, the tokens that overlap it
         "lost_bytes": pl.Float64(),
         "round_trips": pl.Int64(),
+        "exact_round_trips": pl.Int64(),
     }
 )
 # The columns that take most of the time, in the groups that are counted together.
-_COSTLY = [{"placed_words", "split_words", "word_tokens"}, {"round_trips"}]
+_COSTLY = [{"placed_words", "split_words", "word_tokens"}, {"round_trips", "exact_round_trips"}]
 
 
 def word_pattern(language: str) -> str:
@@ -108,7 +109,7 @@ def _tally_batch(
         columns |= _word_counts(normalized, word, cuts.widths, cuts.document)
     columns["lost_bytes"] = lost_bytes(backend, texts, normalized, cuts)
     if "round_trips" in schema:
-        columns["round_trips"] = _round_trips(backend, texts, cuts)
+        columns["round_trips"], columns["exact_round_trips"] = _round_trips(backend, texts, cuts)
     return pl.DataFrame(columns).cast(schema), np.bincount(ids)
 
 
@@ -170,17 +171,19 @@ def lost_bytes(
     return np.asarray(ink(texts).to_numpy() * (1 - kept) + lost_blanks)
 
 
-def _round_trips(backend: Segmenter, texts: pl.Series, cuts: Cuts) -> pl.Series:
+def _round_trips(backend: Segmenter, texts: pl.Series, cuts: Cuts) -> tuple[pl.Series, pl.Series]:
+    """Which texts decode to themselves or to the tokenizer's Unicode form, and which exactly."""
     if cuts.ids is None or not isinstance(backend, Backend):
         # Patches are slices of the text, so they hold it exactly when they cover it.
         covered = _per_document(cuts.document, cuts.inked + cuts.blanks, len(texts))
-        return byte_lengths(texts) == pl.Series(covered)
+        return (same := byte_lengths(texts) == pl.Series(covered)), same
     ids, bounds = cuts.ids.tolist(), np.searchsorted(cuts.document, np.arange(len(texts) + 1))
     decoded = pl.Series(backend.decode([ids[a:b] for a, b in pairwise(bounds)]), dtype=pl.String)
-    same = decoded == texts
-    # SentencePiece's NFKC is a table with no name, so ask the normaliser what it does.
-    if not same.all() and "fi" in backend.normalize(pl.Series(["ﬁ"]))[0]:
-        # The library's NFKC is older than Polars', and either may be the tokenizer's own.
-        same |= decoded == pl.Series(list(map(normalizers.NFKC().normalize_str, texts)))
-        same |= decoded == texts.str.normalize("NFKC")
-    return same
+    same = exact = decoded == texts
+    # SentencePiece's normaliser is a table with no name, so ask it what it does.
+    probe = "" if exact.all() else backend.normalize(pl.Series(["ﬁ e\u0301"]))[0]
+    if form := "NFKC" if "fi" in probe else "NFC" if "é" in probe else None:
+        # The library's tables are older than Polars', and either may be the tokenizer's own.
+        same |= decoded == pl.Series(list(map(getattr(normalizers, form)().normalize_str, texts)))
+        same |= decoded == texts.str.normalize(form)  # type: ignore[arg-type]
+    return same, exact

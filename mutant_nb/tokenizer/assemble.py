@@ -9,6 +9,7 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 NORMALIZERS = ("none", "nfc", "nfd", "nfkc")
 UNKNOWN = "<unk>"
+MAX_GAP = 100_000  # ids in a row that have no token
 BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 # ByteLevel writes a printable byte as itself and the others as U+0100 onwards, and its trainer
@@ -32,6 +33,11 @@ def from_symbols(token: str) -> bytes:
         return token.encode()
 
 
+def gap_name(index: int) -> str:
+    """What stands at an id that has no token. With its space, no byte-level text can spell it."""
+    return f"<|unused {index}|>"
+
+
 def utf8_lengths(points: NDArray[np.integer]) -> NDArray[np.int64]:
     return np.searchsorted([0x80, 0x800, 0x10000], points, side="right") + 1
 
@@ -41,14 +47,14 @@ def make_normalizer(name: str) -> normalizers.Normalizer | None:
 
 
 def byte_bpe(
-    vocabulary: Sequence[str],
+    vocabulary: Sequence[str] | dict[str, int],
     merges: Sequence[tuple[str, str]],
     pattern: str | None,
     normalizer: str = "none",
     ignore_merges: bool = False,
 ) -> tokenizers.Tokenizer:
     """A byte-level BPE. With no pattern, the whole text is one pre-token."""
-    ids = {token: index for index, token in enumerate(vocabulary)}
+    ids = vocabulary if isinstance(vocabulary, dict) else {t: n for n, t in enumerate(vocabulary)}
     tokenizer = tokenizers.Tokenizer(models.BPE(ids, list(merges), ignore_merges=ignore_merges))
     tokenizer.normalizer = make_normalizer(normalizer)
     steps = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
@@ -79,7 +85,7 @@ def unigram_reserved(special_tokens: Sequence[str]) -> list[str]:
 
 def character_unigram(
     pieces: Sequence[tuple[str, float]],
-    pattern: str,
+    pattern: str | None,
     normalizer: str,
     special_tokens: Sequence[str],
 ) -> tokenizers.Tokenizer:
@@ -90,11 +96,9 @@ def character_unigram(
     unknown = len(vocabulary) - len(reserved)
     tokenizer = tokenizers.Tokenizer(models.Unigram(vocabulary, unknown, byte_fallback=True))
     tokenizer.normalizer = make_normalizer(normalizer)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(pattern), "isolated"),
-            reserved_split(special_tokens),
-        ]
-    )
+    steps = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
+    # With no pattern it is to equal SentencePiece, which cuts nowhere.
+    steps.append(reserved_split(special_tokens if pattern else ()))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     return tokenizer

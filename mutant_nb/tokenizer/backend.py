@@ -6,6 +6,7 @@ positions are counted in *ink*: the bytes of the normalised text that are not AS
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -30,6 +31,17 @@ def ink(texts: pl.Series) -> pl.Series:
 
 def flatten(ids: list[list[int]]) -> Integers:
     return np.fromiter(chain.from_iterable(ids), np.int64)
+
+
+@dataclass(frozen=True)
+class Added:
+    """A token that is matched before the model runs. A special one is matched only on request."""
+
+    text: str
+    #: None for its id in the vocabulary, or else the next free one.
+    id: int | None
+    #: Those of `tokenizers.AddedToken`, such as `special`.
+    flags: Mapping[str, bool]
 
 
 @dataclass(frozen=True)
@@ -88,8 +100,17 @@ class Backend(Segmenter):
     @abstractmethod
     def vocab_size(self) -> int: ...
 
+    @property
     @abstractmethod
-    def encode(self, texts: list[str]) -> list[list[int]]: ...
+    def special_tokens(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    def with_added(self, tokens: Sequence[Added]) -> "Backend":
+        """With these tokens, too. It may take this backend's library over."""
+
+    @abstractmethod
+    def encode(self, texts: list[str], allowed: frozenset[str] = frozenset()) -> list[list[int]]:
+        """The text of a special token is ordinary text, unless it is `allowed`."""
 
     @abstractmethod
     def decode(self, ids: list[list[int]]) -> list[str]: ...

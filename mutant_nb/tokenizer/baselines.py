@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mutant_nb.errors import TokenizerError, UnavailableError
 from mutant_nb.runtime.files import bundled
+from mutant_nb.tokenizer.hub import hub_file
 
 PRETRAINED = "mutant-indic"
 HUB_BASELINES = {
@@ -21,6 +22,8 @@ MODEL_FILES = (
     "spiece.model",
     "sentencepiece.bpe.model",
     "tekken.json",
+    "tiktoken.model",
+    "vocab.json",
 )
 
 
@@ -63,33 +66,3 @@ def known_pattern(rank_file: bytes) -> str | None:
                     ):
                         return pattern
     return None
-
-
-def hub_file(repository: str, names: tuple[str, ...] = MODEL_FILES) -> Path:
-    """The first of `names` that a hub repository has. A cached copy needs no network."""
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
-
-    for name in names:
-        try:
-            with contextlib.suppress(errors.LocalEntryNotFoundError):
-                return Path(hf_hub_download(repository, name, local_files_only=True))
-            # With no network, the download would retry for half a minute; this fails at once.
-            get_hf_file_metadata(hf_hub_url(repository, name))
-            return Path(hf_hub_download(repository, name))
-        except errors.GatedRepoError:
-            raise TokenizerError(
-                f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, "
-                "then sign in with `hf auth login`."
-            ) from None
-        except errors.RemoteEntryNotFoundError:
-            continue
-        except (errors.RepositoryNotFoundError, errors.HFValidationError):
-            raise TokenizerError(
-                f"The hub has no {repository}. If it is private, sign in with `hf auth login`."
-            ) from None
-        except Exception as error:  # the HTTP client's own errors come through, too
-            raise UnavailableError(
-                f"The hub cannot be reached for {repository} ({type(error).__name__}). "
-                "Connect once, and it stays cached."
-            ) from None
-    raise TokenizerError(f"{repository} has none of {', '.join(names)}. Give a file instead.")

@@ -2,8 +2,9 @@
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 import tokenizers
+from tokenizers import AddedToken
 
 from mutant_nb.errors import TokenizerError
-from mutant_nb.tokenizer.assemble import from_symbols, to_symbols, utf8_lengths
+from mutant_nb.tokenizer.assemble import (
+    BYTE_PIECES,
+    MAX_GAP,
+    from_symbols,
+    gap_name,
+    to_symbols,
+    utf8_lengths,
+)
 from mutant_nb.tokenizer.backend import (
     BLANK_BYTES,
     BYTE_PIECE,
     SPACE_MARKER,
+    Added,
     Backend,
     Encoded,
     Integers,
@@ -26,7 +36,7 @@ from mutant_nb.tokenizer.backend import (
 from mutant_nb.tokenizer.encode.fast import FastEncoder
 
 
-def _steps(component: Any) -> list[dict[str, Any]]:
+def steps_of(component: Any) -> list[dict[str, Any]]:
     """The settings of a normaliser or pre-tokenizer, with sequences opened out."""
 
     def walk(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -51,7 +61,7 @@ def _keeps_every_byte(tokenizer: tokenizers.Tokenizer, steps: list[dict[str, Any
 
 @lru_cache(maxsize=16)
 def _unpacked(packed: bytes) -> "HuggingFaceBackend":
-    """A worker gets the tokenizer with every task, and builds it only once."""
+    """A worker that gets the tokenizer with every task builds it only once."""
     return HuggingFaceBackend(tokenizers.Tokenizer.from_buffer(zlib.decompress(packed)))
 
 
@@ -63,14 +73,14 @@ class HuggingFaceBackend(Backend):
 
         Its JSON and the rank file that it came from, if they are at hand, each save half a second.
         """
-        self._stored = stored
+        self._stored, self._readers = stored, dict[frozenset[str], tokenizers.Tokenizer]()
         tokenizer.no_truncation()
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True
         if getattr(tokenizer.model, "dropout", None) is not None:
             tokenizer.model.dropout = None
         self.library = tokenizer
-        steps = _steps(tokenizer.normalizer) + _steps(tokenizer.pre_tokenizer)
+        steps = steps_of(tokenizer.normalizer) + steps_of(tokenizer.pre_tokenizer)
         self.byte_level = any(step["type"] == "ByteLevel" for step in steps)
         self.implies_spaces = not self.byte_level
         markers = [step["replacement"] for step in steps if step["type"] == "Metaspace"]
@@ -126,8 +136,7 @@ class HuggingFaceBackend(Backend):
         for token, index in vocabulary.items():
             table[index] = self._spell(token)
         for index, added in self.library.get_added_tokens_decoder().items():
-            if not added.special:
-                table[index] = self._unmarked(added.content).encode()
+            table[index] = self._unmarked(added.content).encode()
         if self.unknown_id is not None:
             table[self.unknown_id] = b""
         return table
@@ -142,9 +151,70 @@ class HuggingFaceBackend(Backend):
     def _unmarked(self, text: str) -> str:
         return text.replace(self._marker, " ") if self._marker else text
 
-    def encode(self, texts: list[str]) -> list[list[int]]:
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        added = sorted(self.library.get_added_tokens_decoder().items())
+        return {token.content: index for index, token in added if token.special}
+
+    def with_added(self, tokens: Sequence[Added]) -> "HuggingFaceBackend":
+        known = {token.content for token in self.library.get_added_tokens_decoder().values()}
+        if not (new := [token for token in tokens if token.text not in known]):
+            return self
+        size, entries = self.library.get_vocab_size(), []
+        for token in new:
+            if self.library.token_to_id(token.text) is None:
+                # The library numbers them in a row, so a gap must be filled.
+                gap = range(size, min(token.id or 0, size + MAX_GAP))
+                entries += [AddedToken(gap_name(index), special=True) for index in gap]
+                size += len(gap) + 1
+            flags = {"normalized": not token.flags.get("special"), **token.flags}
+            entries.append(AddedToken(token.text, **flags))
+        self.library.add_tokens(entries)
+        return HuggingFaceBackend(self.library)
+
+    def _reader(self, allowed: frozenset[str]) -> tokenizers.Tokenizer:
+        """A copy that matches the `allowed` special tokens, and cannot find the others."""
+        if allowed not in self._readers:
+            stored = json.loads(self._json)
+            model = stored["model"]
+            hidden = {t: f"\U0010ffff{t}" for t in self._findable if t not in allowed}
+            for token in stored["added_tokens"]:
+                token["special"] &= token["content"] not in allowed
+                token["content"] = hidden.get(token["content"], token["content"])
+            if isinstance(model["vocab"], dict):
+                model["vocab"] = {hidden.get(t, t): index for t, index in model["vocab"].items()}
+                model["unk_token"] = hidden.get(model["unk_token"], model["unk_token"])
+            else:
+                model["vocab"] = [(hidden.get(t, t), score) for t, score in model["vocab"]]
+            reader = tokenizers.Tokenizer.from_str(json.dumps(stored))
+            reader.encode_special_tokens = True
+            self._readers[allowed] = reader
+        return self._readers[allowed]
+
+    @cached_property
+    def _findable(self) -> dict[str, int]:
+        """The special tokens that the model looks up, as Unigram does all of its pieces."""
+        model = self.library.model
+        found = {t: n for t, n in self.special_tokens.items() if model.token_to_id(t) is not None}
+        if found and isinstance(model, tokenizers.models.BPE):
+            merges = json.loads(self._json)["model"]["merges"] if model.ignore_merges else None
+            made = found if merges is None else set(map("".join, merges))
+            return {token: index for token, index in found.items() if token not in made}
+        return found
+
+    def encode(self, texts: list[str], allowed: frozenset[str] = frozenset()) -> list[list[int]]:
+        rows = self._encode(self._reader(allowed) if allowed else self.library, texts)
+        if self._findable and not allowed:
+            ids = set(self._findable.values()) - {self.unknown_id}
+            unknown = next((t for t, n in self._findable.items() if n == self.unknown_id), None)
+            for index, (row, text) in enumerate(zip(rows, texts, strict=True)):
+                if not ids.isdisjoint(row) or (unknown and unknown in text):
+                    rows[index] = self._encode(self._reader(allowed), [text])[0]
+        return rows
+
+    def _encode(self, library: tokenizers.Tokenizer, texts: list[str]) -> list[list[int]]:
         try:
-            encodings = self.library.encode_batch_fast(texts, add_special_tokens=False)
+            encodings = library.encode_batch_fast(texts, add_special_tokens=False)
         except BaseException as error:  # a Rust panic is not an Exception
             if isinstance(error, KeyboardInterrupt | SystemExit | MemoryError):
                 raise
@@ -155,7 +225,37 @@ class HuggingFaceBackend(Backend):
         return [encoding.ids for encoding in encodings]
 
     def decode(self, ids: list[list[int]]) -> list[str]:
-        return list(self.library.decode_batch(ids, skip_special_tokens=False))
+        if garbled := self._garbled:
+            ids = [list(chain.from_iterable(garbled.get(n, [n]) for n in row)) for row in ids]
+        texts = list(self.library.decode_batch(ids, skip_special_tokens=False))
+        for index, text in enumerate(texts) if self._model.get("byte_fallback") else ():
+            if "\ufffd" in text:
+                texts[index] = self.library.decode(self._mended(ids[index]), False)
+        return texts
+
+    @cached_property
+    def _garbled(self) -> dict[int, list[int]]:
+        """The bytes of each added token that the library would take for symbols, such as `đi`."""
+        added = self.library.get_added_tokens_decoder() if self.byte_level else {}
+        spelled = {
+            index: list(map(self.library.model.token_to_id, to_symbols(token.content.encode())))
+            for index, token in added.items()
+            if from_symbols(token.content) != token.content.encode()
+        }
+        return {index: ids for index, ids in spelled.items() if None not in ids}
+
+    def _mended(self, ids: list[int]) -> list[int]:
+        """One bad byte makes the library replace every byte of its run, so replace it first."""
+        pieces, mended = list(map(self.library.token_to_id, BYTE_PIECES)), list[Any]()
+        values = {index: byte for byte, index in enumerate(pieces)}
+        for is_bytes, run in groupby(ids, values.__contains__):
+            if is_bytes:
+                run = map(
+                    pieces.__getitem__,
+                    bytes(map(values.__getitem__, run)).decode(errors="replace").encode(),
+                )
+            mended += run
+        return ids if None in mended else mended
 
     def _normalized(self, texts: pl.Series) -> pl.Series:
         if self.library.normalizer is None:
@@ -177,7 +277,11 @@ class HuggingFaceBackend(Backend):
 
     def unknown_ink(self, texts: pl.Series) -> Integers:
         # Offsets count characters of the input, so encode text that is normalised already.
-        bare = tokenizers.Tokenizer(self.library.model)
+        bare = tokenizers.Tokenizer(self._readers.get(frozenset(), self.library).model)
+        added = [
+            t.content for t in self.library.get_added_tokens_decoder().values() if not t.special
+        ]
+        bare.add_tokens(self._normalized(pl.Series(added, dtype=pl.String)).to_list())
         bare.pre_tokenizer = self.library.pre_tokenizer
         normalized = self._normalized(texts).to_list()
         encodings = bare.encode_batch(normalized, add_special_tokens=False)

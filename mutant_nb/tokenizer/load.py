@@ -11,45 +11,70 @@ from typing import Any
 import tokenizers
 
 from mutant_nb.errors import TokenizerError, UnavailableError, notify
-from mutant_nb.tokenizer import baselines
-from mutant_nb.tokenizer.backend import Backend
-from mutant_nb.tokenizer.formats.folder import open_folder
-from mutant_nb.tokenizer.formats.model import parse_model, read_file
+from mutant_nb.tokenizer import baselines, control
+from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
+from mutant_nb.tokenizer.formats import gguf, pair, tiktoken
+from mutant_nb.tokenizer.formats.config import CONFIGS, from_transformers, read_config
+from mutant_nb.tokenizer.formats.folder import is_folder_file, open_folder
+from mutant_nb.tokenizer.formats.model import parse_model
+from mutant_nb.tokenizer.formats.text import read_file
+from mutant_nb.tokenizer.hub import hub_file
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.patterns import published
 from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
+_BESIDE = (*CONFIGS, pair.MERGES)
 
-def load(source: object, *, name: str | None = None, pattern: str | None = None) -> Tokenizer:
+
+def load(
+    source: object,
+    *,
+    name: str | None = None,
+    pattern: str | None = None,
+    revision: str | None = None,
+) -> Tokenizer:
     """Load a baseline by name, else a file or folder, else a hub id; or wrap a live object.
 
     A rank file does not say how to pre-tokenize, so unless it is Llama's it needs `pattern`: a
-    regex, or the name of one of our pre-tokenizers.
+    regex, or a name such as "cl100k_base". `revision` is a hub model's branch, tag or commit.
     """
+    pattern = pattern and published(pattern)
+    if revision is not None:
+        if not isinstance(source, str) or source in set(baselines.BASELINES) - set(
+            baselines.HUB_BASELINES
+        ):
+            raise TokenizerError("revision is for a model on the hub. Give its id, or no revision.")
+        found = hub_file(
+            baselines.HUB_BASELINES.get(source, source), baselines.MODEL_FILES, _BESIDE, revision
+        )
+        return _from_path(found, name or source, pattern)
     if isinstance(source, Tokenizer):
-        return source if name is None else Tokenizer(source.segmenter, name, source.recipe)
+        return (
+            source
+            if name is None
+            else Tokenizer(source.segmenter, name, source.recipe, source.config)
+        )
     if isinstance(source, str) and source in baselines.BASELINES:
         return _from_path(baselines.baseline_path(source), name or source, pattern)
     if not isinstance(source, str | os.PathLike):
         usual = getattr(source, "name_or_path", "") or "tokenizer"
-        return Tokenizer(_from_object(source), name or usual)
+        config, added = _object_config(source)
+        return Tokenizer(_from_object(source).with_added(added), name or usual, None, config)
     text, path = os.fspath(source), Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
     if text and os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
         return _from_path(path, name, pattern)
-    problem = "Check the path."
+    problem, kind = "Check the path.", TokenizerError
     if isinstance(source, str) and _could_be_hub_id(path, text):
         try:
-            found = baselines.hub_file(text)
+            found = hub_file(text, baselines.MODEL_FILES, _BESIDE)
         except TokenizerError as error:
-            # Without the hub, only an `owner/model` that is no local path is surely meant for it.
-            if isinstance(error, UnavailableError) and not path.parent.is_dir():
-                raise
-            problem = str(error)
+            problem, kind = str(error), type(error)
         else:
             return _from_path(found, name or text, pattern)
     if nearest := difflib.get_close_matches(text.lower(), baselines.BASELINES, n=1):
         problem = f"Did you mean {nearest[0]!r}?"
-    raise TokenizerError(f"Cannot load {text!r}: no such baseline, file or folder. {problem}")
+    raise kind(f"Cannot load {text!r}: no such baseline, file or folder. {problem}")
 
 
 def one_or_many(sources: object) -> list[object]:
@@ -70,7 +95,8 @@ def load_all(
         try:
             loaded.append(load(source))
         except TokenizerError as error:
-            if skip and isinstance(error, UnavailableError):
+            # Any other name may as well be a mistyped path.
+            if skip and isinstance(error, UnavailableError) and source in baselines.BASELINES:
                 notify(f"Skipped {source}. {error}")
                 continue
             if nearest := difflib.get_close_matches(str(source), list(also_valid), 1, 0.8):
@@ -95,7 +121,7 @@ def distinct_names(loaded: Iterable[Tokenizer]) -> list[Tokenizer]:
 
 def _could_be_hub_id(path: Path, text: str) -> bool:
     shaped = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", text, re.ASCII)
-    return bool(shaped) and path.suffix not in (".json", ".model", ".tiktoken")
+    return bool(shaped) and path.suffix not in (".json", ".model", ".tiktoken", ".gguf")
 
 
 def _from_object(source: Any) -> Backend:
@@ -117,6 +143,33 @@ def _from_object(source: Any) -> Backend:
     )
 
 
+def _object_config(source: Any) -> tuple[control.Config | None, list[Added]]:
+    """The roles, template and added tokens of a `transformers` tokenizer, fast or slow."""
+    if not hasattr(source, "special_tokens_map"):
+        return None, []
+    keys = ("chat_template", "model_max_length", "model_input_names", "padding_side")
+    stored = {key: getattr(source, key, None) for key in keys} | source.special_tokens_map
+    added = {index: token.__getstate__() for index, token in source.added_tokens_decoder.items()}
+    stored |= {"added_tokens_decoder": added, "tokenizer_class": type(source).__name__}
+    return from_transformers(stored, {})
+
+
 def _from_path(path: Path, name: str | None, pattern: str | None) -> Tokenizer:
     path, usual, recipe = open_folder(path)
-    return Tokenizer(parse_model(path, read_file(path), pattern), name or usual, recipe)
+    config, added = read_config(path.parent) if is_folder_file(path) else ({}, [])
+    if gguf.is_gguf(path):
+        model, config = gguf.read_gguf(path, pattern)
+        return Tokenizer(model, name or usual, None, config)
+    if exported := tiktoken.read_companion(path):
+        pattern, config, added = pattern or exported[0], *exported[1:]
+    if path.name == pair.VOCABULARY:
+        found: Segmenter = pair.from_pair(path, pattern, config)
+    else:
+        found = parse_model(path, read_file(path), pattern, added)
+    if isinstance(found, Backend):
+        # Folders of format 1 name their special tokens only in the recipe and the config.
+        planned = control.planned(recipe.get("settings", {}))[0]
+        found = found.with_added(
+            [*(Added(text, None, {"special": True}) for text in planned), *added]
+        )
+    return Tokenizer(found, name or usual, recipe, config)

@@ -1,6 +1,12 @@
 """The pre-tokenizers, as patterns that mean the same to Oniguruma and to `regex`."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+
+import regex
+from tokenizers import Regex, pre_tokenizers
+
+from mutant_nb.errors import SettingError, check_name
 
 SENTENCE_ENDS = ".!?।॥۔؟᱾᱿꯫。"
 
@@ -59,3 +65,82 @@ PRETOKENIZERS = {
         r" ?\S+|\s+(?= \S)|\s+", f"{_LINE_BREAK}| ?(?:{_WHOLE_WORD_STOP})"
     ),
 }
+
+#: Marks a pre-tokenizer as the user's own regex, so that a misspelt name stays an error.
+REGEX = "regex:"
+#: How digits are grouped: from the left, singly, or from the right as llama.cpp's `superbpe` does.
+DIGITS = {
+    "triples": r"\p{N}{1,3}",
+    "single": r"\p{N}",
+    "thousands": r"(?<=[0-9])[0-9]{3}|[0-9]{1,3}(?=(?:[0-9]{3})*+(?![0-9]))|[^\P{N}0-9]{1,3}",
+}
+#: What llama.cpp calls `superbpe`, as one regex. Its second branch keeps a long number linear.
+PORTABLE = r"\P{N}+|(?<=[0-9])[0-9]{3}(?=[0-9])|\p{N}+?(?=(?:[0-9]{3})+(?![0-9])|(?!\p{N}))"
+
+_CL100K = (
+    rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|{LEAD}?\p{{L}}+|\p{{N}}{{1,3}}| ?{SYMBOL}+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+#: The patterns of rank files, as tiktoken, Meta and Qwen publish them.
+PUBLISHED = {
+    **{name: rule.pattern for name, rule in PRETOKENIZERS.items()},
+    **dict.fromkeys(
+        ("r50k_base", "p50k_base", "p50k_edit", "whisper"), PRETOKENIZERS["gpt2"].pattern
+    ),
+    **dict.fromkeys(("o200k_base", "o200k_harmony"), PRETOKENIZERS["llama4"].pattern),
+    "llama3": _CL100K,
+    # tiktoken's own leaves whitespace at the end of a text whole.
+    "cl100k_base": _CL100K.replace(r"|\s*[\r\n]+", r"|\s++\z|\s*[\r\n]+"),
+    "qwen2": _CL100K.replace(DIGITS["triples"], DIGITS["single"]),
+    "superbpe": PORTABLE,
+}
+
+_PROBE = "It's 12345 क्\u200cषि, ২০২৪. aB_c½\t x\r\n\n  ᱥᱟ 中文 😀  "
+
+
+def published(pattern: str) -> str:
+    """A regex, given itself or by its name. Text that could only be a name must be a known one."""
+    if not re.fullmatch(r"\w[\w .-]*", pattern):
+        return pattern.removeprefix(REGEX)
+    names = {re.sub(r"_", "", name.removesuffix("_base")): name for name in PUBLISHED}
+    name = names.get(re.sub(r"[\W_]|base$", "", pattern.lower()), pattern)
+    check_name("pattern", name, PUBLISHED)
+    return PUBLISHED[name]
+
+
+def make_rule(name: str, digits: str = "triples") -> PreTokenizer:
+    """A named pre-tokenizer, with its digits grouped as in `DIGITS`, or the user's own."""
+    if name.startswith(REGEX):
+        if digits == "single":
+            raise SettingError(
+                r"single_digits is for named pre-tokenizers. Put \p{N} in your regex."
+            )
+        return _own_rule(name.removeprefix(REGEX))
+    if not name.replace("_", "").isalnum():
+        raise SettingError(
+            f"Unknown pretokenizer {name!r}. If it is a regex, put {REGEX!r} before it."
+        )
+    check_name("pretokenizer", name, PRETOKENIZERS)
+    rule = PRETOKENIZERS[name]
+    pattern = rule.pattern.replace(DIGITS["triples"], DIGITS[digits])
+    if digits == "single":
+        pattern = pattern.replace(r" ?\p{N}+", r"\p{N}")
+        pattern = re.sub(r"^( \?)?\\S\+", lambda m: rf"\p{{N}}|{m[1] or ''}[^\s\p{{N}}]+", pattern)
+    return replace(rule, pattern=pattern)
+
+
+def _own_rule(given: str) -> PreTokenizer:
+    # Text that the regex passes over is a pre-token too, as it is to `tokenizers`.
+    pattern = rf"(?:{given})|(?:(?!{given})[\s\S])+"
+    try:
+        ours = [found[0] for found in regex.finditer(pattern, _PROBE)]
+        split = pre_tokenizers.Split(Regex(pattern), "isolated").pre_tokenize_str
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise SettingError(f"The regex {given!r} does not compile ({error}). Mend it.") from None
+    if "" in ours or ours != [part for part, _ in split(_PROBE)]:
+        raise SettingError(
+            f"The regex {given!r} matches empty text, or means something else to tokenizers than "
+            r"to Python. Use + for *, (?>x{m,n}) for x{m,n}+, and \A and \z for ^ and $."
+        )
+    last = rf"(?<=[\r\n\p{{N}}])|(?<=[{SENTENCE_ENDS}])(?!\S)"
+    return PreTokenizer(pattern, rf"{PRETOKENIZERS['gpt2'].stop}|(?>{pattern})(?:{last})")

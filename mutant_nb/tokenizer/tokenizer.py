@@ -1,6 +1,8 @@
 """The Tokenizer type."""
 
+import json
 import operator
+import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -9,23 +11,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.shards import batches, total_bytes
-from mutant_nb.errors import SettingError, TokenizerError
+from mutant_nb.errors import SettingError, TokenizerError, suggestion
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.runtime.text import SURROGATE
+from mutant_nb.tokenizer import control
 from mutant_nb.tokenizer.backend import BULK_BYTES, Backend, Segmenter
-from mutant_nb.tokenizer.formats.folder import write_folder
+from mutant_nb.tokenizer.export import Exported, export
+from mutant_nb.tokenizer.formats.folder import saving, write_model
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 
 if TYPE_CHECKING:
     from mutant_nb.tokenizer.encode.sampling import Sampler
+
+_ADDED = re.compile(rb'(?<="added_tokens":)\[.*?\](?=,"normalizer")')
 
 
 class Tokenizer:
     """Turns text into ids and back. Make one with `train` or `load`."""
 
     def __init__(
-        self, backend: Segmenter, name: str, recipe: Mapping[str, Any] | None = None
+        self,
+        backend: Segmenter,
+        name: str,
+        recipe: Mapping[str, Any] | None = None,
+        config: Mapping[str, Any] | None = None,
     ) -> None:
         check_tokenizer_name(name)
         #: What cuts the text. It is for this package's own use, and may change.
@@ -33,6 +44,11 @@ class Tokenizer:
         self.name = name
         #: How it was trained, as in `recipe.json`; empty if it was trained elsewhere.
         self.recipe = dict(recipe or {})
+        planned = control.planned(self.recipe.get("settings", {}))[1]
+        #: The roles of its special tokens and its chat template, as in `tokenizer_config.json`.
+        self.config = dict(config or planned)
+        if not self.recipe and not control.roles_in(self.config):
+            self.config |= control.usual_roles(self.special_tokens)
 
     @property
     def _model(self) -> Backend:
@@ -48,7 +64,19 @@ class Tokenizer:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the model, whatever its name."""
-        return digest(*self.segmenter.files().values())
+        files = self.segmenter.files()
+        # The first release did not list a recipe's special tokens as added ones.
+        own = control.listed(self.recipe.get("settings", {}).get("special_tokens", ()))
+        if own and (found := _ADDED.search(stored := files.get("tokenizer.json", b""))):
+            others = [token for token in json.loads(found[0]) if token["content"] not in own]
+            listed = json.dumps(others, ensure_ascii=False, separators=(",", ":")).encode()
+            files["tokenizer.json"] = stored[: found.start()] + listed + stored[found.end() :]
+        return digest(*files.values())
+
+    @property
+    def special_tokens(self) -> dict[str, int]:
+        """The id of each control token."""
+        return dict(self.segmenter.special_tokens) if isinstance(self.segmenter, Backend) else {}
 
     @cached_property
     def vocabulary(self) -> pl.DataFrame:
@@ -57,14 +85,21 @@ class Tokenizer:
         Markers such as `Ġ` and `▁` are spaces here, and the unknown token spells nothing.
         """
         spelled = pl.Series("bytes", self._model.token_bytes, pl.Binary)
-        named = [t.encode() for t in self.recipe.get("settings", {}).get("special_tokens", [])]
         table = spelled.to_frame().select(pl.int_range(pl.len()).alias("id"), "bytes")
-        control = pl.col("id").is_in(self._model.control_ids)
-        return table.with_columns(special=control | pl.col("bytes").is_in(named))
+        return table.with_columns(special=pl.col("id").is_in(self._model.control_ids))
 
-    def encode(self, text: str) -> list[int]:
-        """The ids of `text`. No special token is added, and none is recognised."""
-        return self._model.encode([_checked(text)])[0]
+    def encode(self, text: str, allowed_special: str | Iterable[str] = ()) -> list[int]:
+        """The ids of `text`. No special token is added.
+
+        The text of one is ordinary text, unless `allowed_special` holds it or is "all".
+        """
+        known = self._model.special_tokens
+        if isinstance(allowed_special, str):
+            allowed_special = known if allowed_special == "all" else [allowed_special]
+        for token in (allowed := frozenset(allowed_special)) - known.keys():
+            hint = suggestion(token, known) if known else f"{self.name} has none."
+            raise SettingError(f"Unknown special token {token!r}. {hint}")
+        return self._model.encode([_checked(text)], allowed)[0]
 
     def encode_batch(self, texts: Iterable[str]) -> pl.Series:
         """`encode` for many texts, on all cores: a list of ids for each."""
@@ -124,8 +159,26 @@ class Tokenizer:
 
         It replaces a tokenizer that `save` wrote there. Any other is refused, unless `overwrite`.
         """
-        files = self.segmenter.files()
-        write_folder(Path(folder).expanduser(), files, self.name, self.recipe, overwrite)
+        with saving(
+            Path(folder).expanduser(), {"name": self.name, **self.recipe}, overwrite
+        ) as staging:
+            write_model(staging, self.segmenter, self.config)
+
+    def export(
+        self,
+        path: PathLike,
+        *,
+        text: Source | None = None,
+        allow_inexact: bool = False,
+        overwrite: bool = False,
+    ) -> Exported:
+        """Write a `.gguf` for llama.cpp, a `.tiktoken` file, or a `.model` for SentencePiece.
+
+        Where the engine is installed, its ids are compared with ours on the starter's test text,
+        and on a sample of `text`. A difference is refused, unless `allow_inexact`.
+        """
+        target = Path(path).expanduser()
+        return export(self._model, self.config, self.name, target, text, allow_inexact, overwrite)
 
     def __repr__(self) -> str:
         size = f"{self.vocab_size:,} tokens" if self.vocab_size else "no vocabulary"

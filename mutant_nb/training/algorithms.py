@@ -7,7 +7,7 @@ from mutant_nb.tokenizer.patches import MAX_ORDER
 from mutant_nb.training.bpe import train_boundless, train_bpe
 from mutant_nb.training.markov import train_patches
 from mutant_nb.training.mix.weights import Mix
-from mutant_nb.training.recipe import Algorithm, Recipe, Trained
+from mutant_nb.training.recipe import OPTIONAL, Algorithm, Recipe, Trained
 from mutant_nb.training.scores import SCORES, Score
 from mutant_nb.training.unigram import train_unigram
 
@@ -19,6 +19,7 @@ _COMMON: dict[str, Any] = {
     "special_tokens": (),
     **_TEXT,
     "engine": "auto",
+    **OPTIONAL,
 }
 _EITHER_ENGINE = ("tokenizers", "numba")
 

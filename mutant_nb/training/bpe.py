@@ -9,7 +9,7 @@ from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import release_freed
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
-from mutant_nb.tokenizer.patterns import PRETOKENIZERS
+from mutant_nb.tokenizer.patterns import PORTABLE
 from mutant_nb.training.engines import rust_bpe
 from mutant_nb.training.merges import Merges, Sequences
 from mutant_nb.training.mix.weights import Mix
@@ -20,7 +20,7 @@ _WORD = re.compile(r"[\S\x1c-\x1f]+")  # Python alone takes these four controls 
 
 
 def train_bpe(mix: Mix, recipe: Recipe) -> Trained:
-    rule, grower = PRETOKENIZERS[recipe.pretokenizer], Grower(recipe)
+    rule, grower = recipe.rule, Grower(recipe)
     pattern = rule.pattern
     merges = grower.stage_1(mix, pattern, recipe.switch)
     facts = {"stage_1_size": len(merges.tokens)} if "transition" in recipe.values else {}
@@ -32,7 +32,7 @@ def train_bpe(mix: Mix, recipe: Recipe) -> Trained:
 
 
 def train_boundless(mix: Mix, recipe: Recipe) -> Trained:
-    rule = PRETOKENIZERS[recipe.pretokenizer]
+    rule = recipe.rule
     rows = with_neighbours(mix.for_stage_2().counts(rule.lines), rule.pattern)
     merges = Grower(recipe).grow(Merges(), rows, 256 + recipe.room, "Merging")
     limit = "as plain BPE, a merge of whole words can also fire inside a word"
@@ -40,6 +40,7 @@ def train_boundless(mix: Mix, recipe: Recipe) -> Trained:
 
 
 def _model(merges: Merges, pattern: str, recipe: Recipe) -> HuggingFaceBackend:
+    pattern = PORTABLE if recipe.portable else pattern
     return HuggingFaceBackend(merges.to_library(pattern, recipe.normalizer, recipe.special_tokens))
 
 
@@ -78,7 +79,7 @@ class Grower:
             cache.code_hash("training"),
             counts.hash_rows().sort().to_numpy().tobytes(),
             [score.function.__name__, score.min_count, *map(recipe.values.get, score.parameters)],
-            recipe.lexicon and [recipe.lexicon.fingerprint, recipe.pretokenizer, recipe.normalizer],
+            recipe.lexicon and [recipe.lexicon.fingerprint, recipe.rule.pattern, recipe.normalizer],
             [recipe.special_tokens, recipe.max_words],
         )
 

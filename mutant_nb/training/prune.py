@@ -10,24 +10,22 @@ from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.corpus.shards import batches, cut_at, total_bytes
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backend import Integers
 from mutant_nb.tokenizer.encode.splitting import normalized, pretokenize
 from mutant_nb.tokenizer.encode.trie import build_trie, code_points
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
-from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import paths
 from mutant_nb.training.bpe import Grower
 from mutant_nb.training.counts import MAX_PRETOKEN_BYTES
 from mutant_nb.training.merges import Merges
 from mutant_nb.training.mix.weights import Mix
 from mutant_nb.training.recipe import Recipe, Trained
+from mutant_nb.training.unigram import NOT_PORTABLE, unigram_model
 
 _LATTICE_BYTES = 2_000_000  # of text in one
 
 
 def train_pruned(mix: Mix, recipe: Recipe) -> Trained:
-    pattern, text = PRETOKENIZERS[recipe.pretokenizer].sentences, mix.for_stage_2()
+    pattern, text = recipe.rule.sentences, mix.for_stage_2()
     pieces = found = candidates(mix, text, recipe)
     if len(found) > recipe.room:
         lattices = read_lattices(text, pattern, build_trie(found))
@@ -36,8 +34,7 @@ def train_pruned(mix: Mix, recipe: Recipe) -> Trained:
         )
     # With equal scores, Unigram's likeliest path is the one with the fewest tokens.
     scored = [(piece, -1.0) for piece in pieces]
-    model = assemble.character_unigram(scored, pattern, recipe.normalizer, recipe.special_tokens)
-    return HuggingFaceBackend(model), {"candidates": len(found)}
+    return unigram_model(scored, pattern, recipe), {"candidates": len(found)}
 
 
 def read_lattices(mix: Mix, pattern: str, trie: Integers) -> list[paths.Lattice]:
@@ -73,7 +70,7 @@ def read_lattices(mix: Mix, pattern: str, trie: Integers) -> list[paths.Lattice]
 
 def candidates(mix: Mix, stage_2: Mix, recipe: Recipe) -> list[str]:
     """Every character, then both stages' tokens that are whole characters, oldest first."""
-    rule, grower, merges = PRETOKENIZERS[recipe.pretokenizer], Grower(recipe), Merges()
+    rule, grower, merges = recipe.rule, Grower(recipe), Merges()
     for source, pattern, setting in (
         (mix, rule.pattern, "subwords"),
         (stage_2, rule.sentences, "superwords"),
@@ -85,7 +82,7 @@ def candidates(mix: Mix, stage_2: Mix, recipe: Recipe) -> list[str]:
         merges = grower.grow(merges, merges.encode(counts), size, f"Learning {setting}")
     whole = [text for t in merges.tokens if (text := t.decode(errors="ignore")).encode() == t]
     # Text that spells a reserved piece is cut when it is encoded, so no token may hold it.
-    reserved = ["<0x", *recipe.reserved]
+    reserved = ["<0x", *recipe.reserved, *NOT_PORTABLE * recipe.portable]
     found = pl.Series([*map(chr, points), *whole]).unique(maintain_order=True)
     unseen = (found.str.len_bytes() == 1) & ~found.is_in(list(map(chr, points)))
     return found.filter(~found.str.contains_any(reserved) & ~unseen).to_list()

@@ -7,12 +7,21 @@ from typing import Any, Literal
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backend import Segmenter
+from mutant_nb.tokenizer.patterns import PreTokenizer, make_rule
 from mutant_nb.training.memory import ENGINE_COSTS
 from mutant_nb.training.mix.settings import DataSettings
 from mutant_nb.training.mix.weights import Mix
 from mutant_nb.training.scores import SCORES, Score
 
 _REPAYS_COMPILING = 8_000_000
+#: Settings that a stored recipe leaves out while they have these values.
+OPTIONAL = {
+    "portable": False,
+    "single_digits": False,
+    "chat_template": "",
+    "reserved": 0,
+    "multiple_of": 1,
+}
 
 Trained = tuple[Segmenter, dict[str, Any]]  # the model, and facts for `recipe.json`
 
@@ -55,6 +64,7 @@ class Recipe:
     vocab_size: int = 256
     pretokenizer: str = "llama4"
     normalizer: str = "none"
+    #: Every control token, with those of the chat template and the reserved ones.
     special_tokens: tuple[str, ...] = ()
     languages: tuple[str, ...] = ()
     hold_out: tuple[str, ...] = ()
@@ -65,6 +75,17 @@ class Recipe:
     @property
     def score(self) -> Score:
         return replace(self.algorithm.score, min_count=self.values.get("min_count", 1))
+
+    @property
+    def portable(self) -> bool:
+        return bool(self.values.get("portable"))
+
+    @property
+    def rule(self) -> PreTokenizer:
+        grouped = "thousands" if self.portable else "triples"
+        return make_rule(
+            self.pretokenizer, "single" if self.values.get("single_digits") else grouped
+        )
 
     @property
     def reserved(self) -> list[str]:
@@ -105,4 +126,5 @@ class Recipe:
     def settings(self) -> dict[str, Any]:
         """What `make_recipe` needs to make this recipe again, as JSON values."""
         values = {k: list(v) if isinstance(v, tuple) else v for k, v in self.values.items()}
+        values = {k: v for k, v in values.items() if k not in OPTIONAL or v != OPTIONAL[k]}
         return {"algorithm": self.name} | values | self.data.settings()

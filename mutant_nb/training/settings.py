@@ -1,25 +1,30 @@
 """From the settings that a user gives to a recipe, checked before any work starts."""
 
 import math
+import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from types import FunctionType
 from typing import Any
 
+import regex
+
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.morphology import read_morphology
 from mutant_nb.errors import SettingError, check_name
-from mutant_nb.tokenizer import assemble
-from mutant_nb.tokenizer.patterns import PRETOKENIZERS
+from mutant_nb.tokenizer import assemble, control
+from mutant_nb.tokenizer.patterns import REGEX, make_rule
 from mutant_nb.training.algorithms import ALGORITHMS, by_score
 from mutant_nb.training.mix.settings import DATA_SETTINGS, make_data_settings
-from mutant_nb.training.recipe import Algorithm, Recipe
+from mutant_nb.training.recipe import OPTIONAL, Algorithm, Recipe
 from mutant_nb.training.scores import Score, fields_read
 
 # Stage 2 writes each token as a code point from U+10000, of which there are just over a million.
 MAX_VOCAB_SIZE = 1_000_000
-_USUAL = ALGORITHMS["mutant"].settings  # those that are fields of a recipe
+_USUAL = ALGORITHMS["mutant"].settings
+_FIELDS = [name for name in _USUAL if name not in OPTIONAL]  # of a recipe
 
 
 def make_recipe(settings: Mapping[str, Any]) -> Recipe:
@@ -37,7 +42,21 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
     values = {k: _typed(k, given.get(k, usual), usual) for k, usual in algorithm.settings.items()}
     if "normalizer" in values:
         values["normalizer"] = values["normalizer"].lower()
-    usual = {key: values[key] for key in _USUAL if key in values}
+    if values.get("portable"):
+        if values["normalizer"] != "none" and "normalizer" in given:
+            raise SettingError(
+                "portable=True has no normalizer, since the engines have none. Leave it out."
+            )
+        values["normalizer"] = "none"
+    for key, low in {"reserved": 0, "multiple_of": 1}.items():
+        if not low <= values.get(key, low) <= MAX_VOCAB_SIZE:
+            raise SettingError(
+                f"{key} must be from {low} to {MAX_VOCAB_SIZE:,}; got {values[key]}."
+            )
+    if algorithm.has_vocabulary:
+        values["vocab_size"] += -values["vocab_size"] % values["multiple_of"]
+    usual = {key: values[key] for key in _FIELDS if key in values}
+    usual["special_tokens"] = tuple(control.planned(values)[0])
     _check(recipe := Recipe(name, algorithm, values, lexicon, data, **usual))
     return recipe
 
@@ -83,11 +102,23 @@ def _own_score(function: Any) -> Score:
 
 
 def as_lexicon(source: Any) -> Gold:
-    return source if isinstance(source, Gold) else read_morphology(source, split="train")
+    with warnings.catch_warnings():  # training needs only the words
+        warnings.filterwarnings("ignore", ".*nothing names a language")
+        return source if isinstance(source, Gold) else read_morphology(source, split="train")
 
 
 def _typed(name: str, value: Any, usual: object) -> Any:
     """`value` in the type of the setting's default."""
+    if name == "special_tokens" and isinstance(value, Mapping):
+        return {role: list(t) if isinstance(t, tuple) else t for role, t in value.items() if t}
+    if name == "pretokenizer" and isinstance(value, re.Pattern | regex.Pattern):
+        if value.flags & (re.IGNORECASE | re.MULTILINE | re.DOTALL | re.VERBOSE):
+            raise SettingError("A pretokenizer's flags are not saved. Write them as in (?i:...).")
+        return f"{REGEX}{value.pattern}"
+    if isinstance(usual, bool):
+        if not isinstance(value, bool):
+            raise SettingError(f"{name} must be True or False; got {value!r}.")
+        return value
     if isinstance(usual, tuple):
         items = [value] if isinstance(value, str) else value
         if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
@@ -102,7 +133,9 @@ def _typed(name: str, value: Any, usual: object) -> Any:
 
 
 def _check(recipe: Recipe) -> None:
-    check_name("pretokenizer", recipe.pretokenizer, PRETOKENIZERS)
+    make_rule(recipe.pretokenizer, "single" if recipe.values.get("single_digits") else "triples")
+    if template := recipe.values.get("chat_template"):
+        control.check_template(template)
     check_name("normalizer", recipe.normalizer, assemble.NORMALIZERS)
     check_name(f"engine for {recipe.name}", recipe.engine, ["auto", *recipe.algorithm.engines])
     if recipe.engine == "tokenizers" and recipe.data.is_weighted:

@@ -6,19 +6,19 @@ from typing import Any
 
 import tokenizers
 
-from mutant_nb.errors import TokenizerError
-from mutant_nb.tokenizer.assemble import from_symbols
+from mutant_nb.errors import TokenizerError, notify
+from mutant_nb.tokenizer.assemble import BYTE_ORDER, to_symbols
+from mutant_nb.tokenizer.backend import Added
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.training.merges import Merges
-from mutant_nb.training.settings import MAX_VOCAB_SIZE
 
 
 def merge(tokenizers: Iterable[object], *, name: str = "merged") -> Tokenizer:
     """Stack byte-level BPEs, such as one for each script. Earlier ones' merges apply first.
 
     They can therefore join bytes that a later one needed apart: `audit` shows what that cost.
+    The first keeps its ids, roles, post-processor and chat template. The others' new tokens follow.
     """
     parts = [load(source) for source in tokenizers]
     if len(parts) < 2:
@@ -31,17 +31,47 @@ def merge(tokenizers: Iterable[object], *, name: str = "merged") -> Tokenizer:
                     f"{part.name} and {parts[0].name} differ in their {key}. "
                     "Train them with one algorithm, pretokenizer and normalizer."
                 )
-    special = [t for p in parts for t in p.recipe.get("settings", {}).get("special_tokens", [])]
-    special = list(dict.fromkeys(special))
-    pairs = [(from_symbols(u), from_symbols(v)) for s in stored for u, v in s["model"]["merges"]]
-    merges = Merges().extended(
-        pairs, MAX_VOCAB_SIZE, lambda token: token.decode(errors="replace") not in special
+    first, model = parts[0], stored[0]["model"]
+    added = {t["content"]: t for settings in stored[::-1] for t in settings["added_tokens"]}
+    ids = model["vocab"] | {token["content"]: token["id"] for token in stored[0]["added_tokens"]}
+    merges, size = dict.fromkeys(map(tuple, model["merges"])), max(ids.values()) + 1
+    for settings in stored[1:]:
+        new = [
+            token for token in to_symbols(bytes(BYTE_ORDER)) if token in settings["model"]["vocab"]
+        ]
+        ids |= {token: size + n for n, token in enumerate(t for t in new if t not in ids)}
+        size = max(ids.values()) + 1
+        for left, right in settings["model"]["merges"]:
+            # No merge may spell an added token, or text would encode to it.
+            if left in ids and right in ids and left + right not in added:
+                merges[left, right] = None
+                size += ids.setdefault(left + right, size) == size
+    stacked = stored[0] | {"model": model | {"vocab": ids, "merges": list(merges)}}
+    backend = HuggingFaceBackend(_library(stacked))
+    tokens = [t for settings in stored[1:] for t in settings["added_tokens"]]
+    flags = ("special", "normalized", "lstrip", "rstrip", "single_word")
+    backend = backend.with_added(
+        [Added(t["content"], None, {f: t[f] for f in flags}) for t in tokens]
     )
+    ids = backend.library.get_vocab()
+    # Ours were trained to be merged. Another's may have a model that relies on its ids.
+    for part, settings in zip(parts[1:], stored[1:], strict=True):
+        own = settings["model"]["vocab"] | {t["content"]: t["id"] for t in settings["added_tokens"]}
+        moved = sum(ids.get(token) != index for token, index in own.items())
+        if moved and not part.recipe and (part.config or part.special_tokens):
+            notify(
+                f"merge keeps the ids of {first.name}, and renumbers {moved:,} of {part.name}'s."
+            )
     record = {
-        "settings": {"special_tokens": special},
+        "settings": {"special_tokens": list(backend.special_tokens)},
         "merged_from": [{"name": p.name, "hash": p.fingerprint, **p.recipe} for p in parts],
     }
-    return Tokenizer(_like(stored[0], merges, special), name, record)
+    config = {key: value for part in parts[::-1] for key, value in part.config.items()}
+    return Tokenizer(backend, name, record, config)
+
+
+def _library(stored: dict[str, Any]) -> tokenizers.Tokenizer:
+    return tokenizers.Tokenizer.from_str(json.dumps(stored))
 
 
 def _stored(tokenizer: Tokenizer) -> dict[str, Any]:
@@ -53,9 +83,3 @@ def _stored(tokenizer: Tokenizer) -> dict[str, Any]:
     raise TokenizerError(
         f"{tokenizer.name} has no list of byte merges to stack. Give tokenizers from a BPE trainer."
     )
-
-
-def _like(first: dict[str, Any], merges: Merges, special: list[str]) -> HuggingFaceBackend:
-    stacked = json.loads(merges.to_library(None, special_tokens=special).to_str())
-    stacked |= {key: first[key] for key in ("normalizer", "pre_tokenizer")}
-    return HuggingFaceBackend(tokenizers.Tokenizer.from_str(json.dumps(stacked)))

@@ -18,7 +18,8 @@ from mutant_nb.errors import CorpusError, SettingError, notify
 from mutant_nb.runtime.files import PathLike, write_file
 from mutant_nb.runtime.ownership import claim
 from mutant_nb.runtime.parallel import in_background, result_of, running_on
-from mutant_nb.tokenizer.backend import Backend, Segmenter
+from mutant_nb.tokenizer import control
+from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
 from mutant_nb.training import memory
 from mutant_nb.training.algorithms import ALGORITHMS
@@ -108,6 +109,12 @@ def run_recipe(
                 f"{name} reached {reached:,} of the {recipe.vocab_size:,} tokens asked for: "
                 "it finds no more to learn in this text. Add text, or ask for fewer."
             )
+        filling = -reached % recipe.values["multiple_of"]
+        names = [
+            *recipe.special_tokens,
+            *control.reserved_names(recipe.values["reserved"], filling),
+        ]
+        backend = backend.with_added([Added(name, None, {"special": True}) for name in names])
         record |= {"vocab_size_asked": recipe.vocab_size, "vocab_size_reached": reached} | facts
     result_of(remembered())
     stored = {"settings": recipe.settings(), "corpus_hash": corpus.fingerprint}
@@ -133,6 +140,7 @@ def _train_mixed(
     if data.mix == "parity":
         # Stage 1 alone stands in for the algorithm: it is quicker, and ranks languages alike.
         shared = {key: getattr(recipe, key) for key in ("vocab_size", "pretokenizer", "normalizer")}
+        shared |= {key: recipe.values[key] for key in ("single_digits", "portable")}
         plain = make_recipe({"algorithm": "bpe_frequency", "engine": "numba", **shared})
         shares = parity_shares(replace(mix, any_unit=True), data.dev, lambda m: _fit(m, plain)[0])
         facts["mix_tuned"] = {"for": "parity", "dev_hash": data.dev and data.dev.fingerprint}

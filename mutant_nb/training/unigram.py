@@ -7,7 +7,6 @@ import polars as pl
 
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
-from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, summed
 from mutant_nb.training.engines.native import run_trainer
 from mutant_nb.training.mix.weights import Mix
@@ -16,15 +15,31 @@ from mutant_nb.training.recipe import Recipe, Trained
 # SentencePiece drops or rewrites these, or its table format does.
 _UNSAFE = re.compile("[\\s\0\u2581\u2585\ufeff]")
 _PROGRESS = re.compile(r"EM sub_iter=\d+ size=(\d+)")
+#: SentencePiece cannot store NUL, and does not cut `<0x41>` and `<unk>` after their first character.
+NOT_PORTABLE = ["\0", "<0", "<u"]
 _SEEDS_PER_TOKEN = 3
 
 
 def train_unigram(mix: Mix, recipe: Recipe) -> Trained:
-    pattern = PRETOKENIZERS[recipe.pretokenizer].pattern
+    pattern = recipe.rule.pattern
     counts = _cut_reserved(mix.counts(pattern), recipe)
+    if recipe.portable:
+        apart = pl.col("pretoken").str.replace_many(NOT_PORTABLE[1:], ["<\x000", "<\0u"])
+        parts = counts.with_columns(apart.str.split("\0")).explode("pretoken")
+        counts = summed(parts.filter(pl.col("pretoken") != ""))
     pieces = _learn_pieces(counts, recipe.room) if recipe.room else []
-    model = assemble.character_unigram(pieces, pattern, recipe.normalizer, recipe.special_tokens)
-    return HuggingFaceBackend(model), {}
+    if recipe.portable:  # it adds scores in 32 bits, which over a long text needs a coarser grid
+        pieces = [(piece, round(score * 32) / 32) for piece, score in pieces]
+    return unigram_model(pieces, pattern, recipe), {}
+
+
+def unigram_model(
+    pieces: list[tuple[str, float]], pattern: str, recipe: Recipe
+) -> HuggingFaceBackend:
+    saved = None if recipe.portable else pattern  # SentencePiece has no regex to cut at
+    return HuggingFaceBackend(
+        assemble.character_unigram(pieces, saved, recipe.normalizer, recipe.special_tokens)
+    )
 
 
 def _cut_reserved(counts: pl.DataFrame, recipe: Recipe) -> pl.DataFrame:

@@ -19,6 +19,7 @@ Kinds = NDArray[np.uint16]
 
 UPPER, LOWER, JOINER, LEAD, NUMBER, SYMBOL, SPACE, BREAK, SLASH, ENDER = (1 << n for n in range(10))
 PRETOKENS, LINES, SENTENCES = range(3)
+TRIPLES, SINGLE, THOUSANDS = range(3)  # in the order of `patterns.DIGITS`
 
 _CLASSES = {
     UPPER: f"[{patterns.UPPER}]",
@@ -32,11 +33,12 @@ _CLASSES = {
     SLASH: "/",
     ENDER: f"[{patterns.SENTENCE_ENDS}]",
 }
-#: For each pattern: the class that may continue a word besides letters, and what is joined.
+#: For each pattern: what may continue a word besides letters, what is joined, and how digits are.
 RULES = {
-    pattern: (extra, unit)
+    pattern: (extra, unit, digits)
     for name, extra in {"llama4": 0, "indic": JOINER}.items()
-    for rule in [patterns.PRETOKENIZERS[name]]
+    for digits, grouping in enumerate(patterns.DIGITS)
+    for rule in [patterns.make_rule(name, grouping)]
     for unit, pattern in enumerate([rule.pattern, rule.lines, rule.sentences])
 }
 
@@ -96,10 +98,31 @@ def _word(points: Integers, kinds: Kinds, at: int, extra: int) -> int:
 
 
 @inlined
-def _other(points: Integers, kinds: Kinds, at: int) -> int:
+def _is_ascii_digit(point: int) -> bool:
+    return ord("0") <= point <= ord("9")
+
+
+@inlined
+def _number(points: Integers, kinds: Kinds, at: int, digits: int) -> int:
+    end = at + 1
+    if digits == THOUSANDS and _is_ascii_digit(points[at]):
+        if at and _is_ascii_digit(points[at - 1]):
+            return at + 3
+        while _is_ascii_digit(points[end]):
+            end += 1
+        return at + (end - at - 1) % 3 + 1
+    while digits != SINGLE and end < at + 3 and kinds[end] & NUMBER:
+        if digits == THOUSANDS and _is_ascii_digit(points[end]):
+            break
+        end += 1
+    return end
+
+
+@inlined
+def _other(points: Integers, kinds: Kinds, at: int, digits: int) -> int:
     """The end of the digits, symbols or whitespace that start here."""
     if kinds[at] & NUMBER:
-        return at + (1 if not kinds[at + 1] & NUMBER else 2 if not kinds[at + 2] & NUMBER else 3)
+        return _number(points, kinds, at, digits)
     start = at + 1 if points[at] == ord(" ") else at
     if kinds[start] & SYMBOL:
         return _run(kinds, _run(kinds, start, SYMBOL), BREAK | SLASH)
@@ -144,7 +167,9 @@ def _decode(data: Bytes, start: int, stop: int, points: Integers, places: Intege
 
 
 @compiled
-def _scan(data: Bytes, documents: Integers, classes: Kinds, extra: int, unit: int) -> Integers:
+def _scan(
+    data: Bytes, documents: Integers, classes: Kinds, extra: int, unit: int, digits: int
+) -> Integers:
     longest = start = found = 0
     for stop in documents:
         longest, start = max(longest, stop - start), stop
@@ -162,7 +187,7 @@ def _scan(data: Bytes, documents: Integers, classes: Kinds, extra: int, unit: in
             joins = unit != PRETOKENS and (
                 (unit == SENTENCES and end > at) or not _stops(points, kinds, at, unit)
             )
-            at = end if end > at else _other(points, kinds, at)
+            at = end if end > at else _other(points, kinds, at, digits)
             found += not (joins and joining)
             ends[found - 1], joining = places[at], joins
     return ends[:found]

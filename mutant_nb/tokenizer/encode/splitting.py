@@ -1,6 +1,7 @@
 """Many documents at once: normalised, and cut into pre-tokens."""
 
 from itertools import chain
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -32,5 +33,8 @@ def pretokenize(texts: pl.Series, pattern: str) -> tuple[bytes, Integers, Intege
     data, documents = utf8(texts)
     if pattern in scanner.RULES:
         return data, scanner.scan(data, documents, pattern), documents
-    parts = chain.from_iterable(map(regex.compile(pattern).findall, texts))
+    if (compiled := regex.compile(pattern)).groups:  # `findall` would give the groups
+        parts = map(itemgetter(0), chain.from_iterable(map(compiled.finditer, texts)))
+    else:
+        parts = map(str, chain.from_iterable(map(compiled.findall, texts)))
     return data, np.fromiter(map(len, map(str.encode, parts)), np.int64).cumsum(), documents

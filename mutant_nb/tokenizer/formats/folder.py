@@ -11,30 +11,32 @@ from typing import Any
 
 from mutant_nb.errors import TokenizerError, check_format
 from mutant_nb.runtime.files import digest, to_json, write_file
-from mutant_nb.runtime.limits import parse_json
+from mutant_nb.runtime.limits import MAX_LOADED_VOCABULARY, parse_json
 from mutant_nb.runtime.ownership import claim, remove
 from mutant_nb.runtime.text import SURROGATE
-from mutant_nb.tokenizer import patches
+from mutant_nb.tokenizer import control, patches
+from mutant_nb.tokenizer.backend import Backend, Segmenter
 from mutant_nb.tokenizer.baselines import MODEL_FILES
-from mutant_nb.tokenizer.formats.model import parse_model, read_file
+from mutant_nb.tokenizer.formats.config import CONFIG, CONFIGS, to_transformers
+from mutant_nb.tokenizer.formats.model import parse_model
+from mutant_nb.tokenizer.formats.pair import MERGES, VOCABULARY
+from mutant_nb.tokenizer.formats.text import read_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _FOLDER_FILES = (MODEL_FILES[0], "tokenizer.json.xz", *MODEL_FILES[1:], patches.FILE_NAME)
-# `transformers` would apply the last two to whichever tokenizer is beside them.
-_CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _NETWORK_FILES = ("config.json", "generation_config.json", "model*.safetensors*", "pytorch_model*")
-_ROLES = {
-    "bos_token": ("<|begin_of_text|>", "<s>", "<bos>", "<|bos|>", "[BOS]"),
-    "eos_token": ("<|end_of_text|>", "<|endoftext|>", "</s>", "<eos>", "<|eos|>", "[EOS]"),
-    "pad_token": ("<|pad|>", "<pad>", "[PAD]"),
+# What the first release wrote into a tokenizer's config.
+_FIRST_CONFIG = {
+    *("tokenizer_class", "split_special_tokens", "clean_up_tokenization_spaces"),
+    *("additional_special_tokens", "bos_token", "eos_token", "pad_token"),
 }
 
 
 def tokenizer_paths(folder: Path) -> list[Path]:
     """Every file that belongs to a tokenizer there, in an order that is safe to remove them in:
     a model never uncovers an older one, and the files that vouch for the others go last."""
-    return [folder / name for name in (*_FOLDER_FILES[::-1], *_CONFIGS[::-1], "recipe.json")]
+    return [folder / name for name in (*_FOLDER_FILES[::-1], MERGES, *CONFIGS[::-1], "recipe.json")]
 
 
 def source_paths(source: object) -> list[Path]:
@@ -75,6 +77,7 @@ def saving(
         files = {path.name: _file_hash(path) for path in sorted(staging.iterdir())}
         [model] = files.keys() & _FOLDER_FILES
         hashes = {"vocabulary_hash": _vocabulary_hash(staging / model), "files": files}
+        hashes["model_hash"] = digest((staging / model).read_bytes())
         stored = {"format_version": FORMAT_VERSION, **recipe, **hashes}
         write_file(staging / "recipe.json", to_json(stored))
         remove(_replaced(folder, network))
@@ -82,14 +85,13 @@ def saving(
             (staging / name).replace(folder / name)
 
 
-def write_folder(
-    folder: Path, model: Mapping[str, bytes], name: str, recipe: Mapping[str, Any], overwrite: bool
-) -> None:
-    with saving(folder, {"name": name, **recipe}, overwrite) as staging:
-        for file, content in model.items():
-            write_file(staging / file, content)
-        if "tokenizer.json" in model:
-            write_file(staging / _CONFIGS[0], to_json(_transformers_config(recipe)))
+def write_model(folder: Path, model: Segmenter, config: control.Config) -> None:
+    files = model.files()
+    for name, content in files.items():
+        write_file(folder / name, content)
+    if isinstance(model, Backend):
+        stored = to_transformers(config, list(model.special_tokens), "tokenizer.json" in files)
+        write_file(folder / CONFIG, to_json(stored))
 
 
 def json_table(path: Path) -> dict[str, Any]:
@@ -122,7 +124,7 @@ def _vocabulary_hash(path: Path) -> str:
 
 def saved_files(folder: Path) -> set[str]:
     """The files that are as a save left them."""
-    recipe, config = json_table(folder / "recipe.json"), json_table(folder / _CONFIGS[0])
+    recipe, config = json_table(folder / "recipe.json"), json_table(folder / CONFIG)
     if "vocabulary_hash" in recipe and isinstance(hashes := recipe.get("files"), dict):
         present = (path for path in folder.iterdir() if path.name in hashes and path.is_file())
         return {"recipe.json", *(p.name for p in present if _file_hash(p) == hashes[p.name])}
@@ -135,13 +137,13 @@ def saved_files(folder: Path) -> set[str]:
         if config.get("model_input_names") == ["input_ids", "attention_mask"]:
             names = {path.name for path in _replaced(folder, network=True)}
             return ours | {"tokenizer.json", *names - {*_FOLDER_FILES, "recipe.json"}}
-        if config.keys() <= {*_transformers_config({}), *_ROLES}:
+        if config.keys() <= _FIRST_CONFIG:
             model = json_table(folder / "tokenizer.json")
             size = len(_vocabulary(model))
             agrees = size == recipe.get("vocab_size_reached", size) and not model.get(
                 "added_tokens"
             )
-            ours |= {_CONFIGS[0], *["tokenizer.json"] * (is_bare or (has_recipe and agrees))}
+            ours |= {CONFIG, *["tokenizer.json"] * (is_bare or (has_recipe and agrees))}
     elif is_bare:
         ours.add("tokenizer.model")
     if "entropy_patches" in json_table(folder / patches.FILE_NAME):
@@ -149,16 +151,9 @@ def saved_files(folder: Path) -> set[str]:
     return ours
 
 
-def _transformers_config(recipe: Mapping[str, Any]) -> dict[str, object]:
-    special = recipe.get("settings", {}).get("special_tokens", [])
-    roles = {role: t for role, usual in _ROLES.items() for t in special if t in usual}
-    return {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "split_special_tokens": True,
-        "clean_up_tokenization_spaces": False,
-        **roles,
-        "additional_special_tokens": [t for t in special if t not in roles.values()],
-    }
+def is_folder_file(path: Path) -> bool:
+    """Whether its name is one that the files beside it belong to."""
+    return path.name in _FOLDER_FILES
 
 
 def open_folder(path: Path) -> tuple[Path, str, dict[str, Any]]:
@@ -171,7 +166,9 @@ def open_folder(path: Path) -> tuple[Path, str, dict[str, Any]]:
                 "again if a save was cut short."
             )
         path = found[0]
-    if path.name not in _FOLDER_FILES:
+    if path.name == MERGES:
+        path = path.with_name(VOCABULARY)
+    if not is_folder_file(path):
         return path, path.stem, {}
     recipe = _read_recipe(path.with_name("recipe.json"))
     recipe.pop("files", None)
@@ -188,8 +185,9 @@ def open_folder(path: Path) -> tuple[Path, str, dict[str, Any]]:
 
 
 def _is_anothers(model: Path, recipe: dict[str, Any]) -> bool:
-    if saved := recipe.pop("vocabulary_hash", None):
-        return bool(saved != _vocabulary_hash(model))
+    exact = recipe.pop("model_hash", None)
+    if saved := recipe.pop("vocabulary_hash", None):  # which takes a second to check
+        return bool(exact != digest(read_file(model)) and saved != _vocabulary_hash(model))
     # The first release left a SentencePiece model in place when it saved patches.
     is_patches = recipe.get("settings", {}).get("algorithm") == "entropy_patches"
     return is_patches and model.name != patches.FILE_NAME
@@ -231,7 +229,9 @@ def _check_shape(recipe: dict[str, Any]) -> None:
         entry(table, key, str)
     if recipe.get("name") is not None and not entry(recipe, "name", str).strip():
         raise ValueError("name is blank")
-    if not all(isinstance(token, str) for token in entry(settings, "special_tokens", list)):
-        raise ValueError("a special token is not text")
+    entry(settings, "chat_template", str)
+    if not 0 <= entry(settings, "reserved", int) <= MAX_LOADED_VOCABULARY:
+        raise ValueError("reserved is out of range")
+    control.planned(settings)
     if SURROGATE.search(to_json(recipe)):
         raise ValueError("it holds a lone surrogate")

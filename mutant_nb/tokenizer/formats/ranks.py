@@ -13,7 +13,7 @@ from mutant_nb.errors import TokenizerError
 from mutant_nb.runtime.cache import once
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.limits import MAX_LOADED_VOCABULARY, MAX_RANKED_TOKEN_BYTES, parse_json
-from mutant_nb.tokenizer.assemble import byte_bpe, to_symbols
+from mutant_nb.tokenizer.assemble import byte_bpe, gap_name, to_symbols
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 
@@ -32,7 +32,11 @@ def is_rank_file(data: bytes) -> bool:
     return _RANK_LINE.match(data) is not None
 
 
-def from_rank_file(path: Path, data: bytes, pattern: str) -> HuggingFaceBackend:
+def from_rank_file(
+    path: Path, data: bytes, pattern: str, named: dict[int, str]
+) -> HuggingFaceBackend:
+    """`named` are added tokens by id, which may lie in the gaps between ranks."""
+
     def convert() -> tokenizers.Tokenizer:
         check_vocabulary(path, sum(1 for _ in re.finditer(rb"\S[^\r\n]*", data)))
         ranks = []
@@ -41,16 +45,19 @@ def from_rank_file(path: Path, data: bytes, pattern: str) -> HuggingFaceBackend:
                 continue
             try:
                 token, rank = line.split()
-                ranks.append((base64.b64decode(token, validate=True), int(rank)))
+                # Whisper's file ends with an empty token.
+                spelled = b"" if token == b"=" else base64.b64decode(token, validate=True)
+                ranks.append((spelled, int(rank)))
             except (ValueError, binascii.Error):
                 raise TokenizerError(
                     f"{path}, line {number}: not a base64 token and its rank. Download it again."
                 ) from None
-        return _convert(path, ranks, pattern)
+        return _convert(path, ranks, pattern, named)
 
     o200k = pattern == PRETOKENIZERS["llama4"].pattern
     return HuggingFaceBackend(
-        *_through_cache(digest(data, pattern), convert), path if o200k else None
+        *_through_cache(digest(data, pattern, *([named] if named else [])), convert),
+        path if o200k else None,
     )
 
 
@@ -72,18 +79,20 @@ def from_tekken(path: Path, data: bytes) -> HuggingFaceBackend:
             raise TokenizerError(
                 f"{path}: not a whole Tekken file ({error!r}). Download it again."
             ) from None
-        return _convert(path, ranks, pattern)
+        return _convert(path, ranks, pattern, {})
 
     return HuggingFaceBackend(*_through_cache(digest(data), convert))
 
 
-def _convert(path: Path, ranks: list[tuple[bytes, int]], pattern: str) -> tokenizers.Tokenizer:
+def _convert(
+    path: Path, ranks: list[tuple[bytes, int]], pattern: str, named: dict[int, str]
+) -> tokenizers.Tokenizer:
     if re.search(r"\{\d*,?\d+\}\+|(?<!\\)\$(?:\||$)", pattern):
         raise TokenizerError(
             f"{path}: the pattern uses {{m,n}}+ or $, which mean something else to tokenizers. "
             r"Write (?>x{m,n}) and \z instead."
         )
-    check_vocabulary(path, len(ranks))
+    check_vocabulary(path, size := max(index for _, index in ranks) + 1)
     # Every split of a token is tried below, which is quadratic in its length.
     if (longest := max(len(token) for token, _ in ranks)) > MAX_RANKED_TOKEN_BYTES:
         raise TokenizerError(
@@ -91,13 +100,14 @@ def _convert(path: Path, ranks: list[tuple[bytes, int]], pattern: str) -> tokeni
             f"{MAX_RANKED_TOKEN_BYTES:,}. Check that this is a rank file."
         )
     rank = {to_symbols(token): index for token, index in ranks}
-    if sorted(rank.values()) != list(range(len(ranks))):
-        raise TokenizerError(f"{path}: ranks must run from 0, once each. Download it again.")
-    vocabulary = sorted(rank, key=rank.__getitem__)
+    tokens = {index: token for token, index in rank.items()}
+    if len(tokens) < len(ranks) or min(tokens) < 0:
+        raise TokenizerError(f"{path}: a token or a rank occurs twice. Download it again.")
+    vocabulary = [tokens[n] if n in tokens else named.get(n, gap_name(n)) for n in range(size)]
     # tiktoken joins any two neighbours that spell a token, so every split is a merge.
     merges = [
         (token[:cut], token[cut:])
-        for token in vocabulary
+        for _, token in sorted(tokens.items())
         for cut in range(1, len(token))
         if token[:cut] in rank and token[cut:] in rank
     ]

@@ -1,0 +1,107 @@
+"""`Tokenizer.export`: write an engine's format, and have that engine check it."""
+
+import filecmp
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mutant_nb.corpus.corpus import sample_evenly
+from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.corpus.starter import starter_test_text
+from mutant_nb.errors import SettingError, TokenizerError, notify
+from mutant_nb.runtime.files import check_folder
+from mutant_nb.runtime.ownership import claim
+from mutant_nb.tokenizer.backend import Backend
+from mutant_nb.tokenizer.control import Config, roles_in
+from mutant_nb.tokenizer.formats import gguf, spm, tiktoken
+
+FORMATS: dict[str, Any] = {".gguf": gguf, ".tiktoken": tiktoken, ".model": spm}
+#: Text on which engines are most likely to part ways.
+AWKWARD = [
+    "In 1947, 12345678 people paid ₹1,00,000.50 (१२३४५ or 2½).",
+    "क्\u200cष \u0958 ﬁ 10⁶ ＡＢ e\u0301 ǅ 👩\u200d👩\u200d👧",
+    "<unk> a<0x41> ▁a \0",
+    "  It's  THEY'LL\tgetUser()\r\n\n    x = 1  \n ",
+]
+_SAMPLE_BYTES = 5_000_000
+_INSTALL = {"llama.cpp": "Put llama-tokenize on the PATH", "tiktoken": "Install tiktoken"}
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path
+    engine: str
+    #: How many texts the engine encoded; none if it is not installed.
+    checked: int
+    #: On how many of them its ids were not ours.
+    different: int
+    #: Its tokens on them all, as a multiple of ours.
+    token_ratio: float | None
+
+    def __str__(self) -> str:
+        if not self.checked:
+            return f"{self.engine} is not installed, so it checked nothing"
+        same = f"{self.engine} gives the same ids for {self.checked - self.different:,}"
+        cost = f", and {self.token_ratio:.3f} times the tokens" * bool(self.different)
+        return f"{same} of {self.checked:,} texts{cost}"
+
+
+def export(
+    backend: Backend,
+    config: Config,
+    name: str,
+    path: Path,
+    text: Source | None,
+    allow_inexact: bool,
+    overwrite: bool,
+    write: Callable[[Path], object] | None = None,
+) -> Exported:
+    """`write` takes the place of the format's own writer."""
+    if not (form := FORMATS.get(path.suffix.lower())):
+        raise SettingError(f"{path}: the name must end in {', '.join(FORMATS)}.")
+    reasons = form.obstacles(backend, path)
+    texts = [*AWKWARD, *(line for lines in starter_test_text().values() for line in lines)]
+    if text is not None:
+        texts += sample_evenly(as_corpus(text), _SAMPLE_BYTES).to_polars()["text"].to_list()
+    check_folder(path.parent)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        draft = Path(folder, "out", path.name)
+        draft.parent.mkdir()
+        write(draft) if write else form.write(draft, backend, config, name)
+        drafts = {path.with_name(file.name): file for file in sorted(draft.parent.iterdir())}
+        claim(
+            drafts, lambda p: form.is_ours(p) or filecmp.cmp(p, drafts[p], False), overwrite, [text]
+        )
+        result = _compared(path, form.ENGINE, form.run(draft, backend, texts), backend, texts)
+        if result.different and not reasons:
+            reasons = ["The cause is not known: the engine's Unicode tables may differ from ours."]
+        if reasons and allow_inexact is not True:
+            raise TokenizerError(
+                f"{path}: not written, since the ids would not be exact: {result}. "
+                f"{' '.join(reasons)} To accept the difference, pass allow_inexact=True "
+                "(--allow-inexact)."
+            )
+        for target, file in drafts.items():
+            file.replace(target)
+    if reasons:
+        notify(f"{path}: the ids are not exact: {result}. {' '.join(reasons)}")
+    elif not result.checked:
+        notify(f"{path}: {result}. {_INSTALL[form.ENGINE]} to have it checked.")
+    if form is gguf and "eos" not in roles_in(config) and not write:
+        notify(f"{path}: no token has the role eos, so llama.cpp will stop at token 11.")
+    return result
+
+
+def _compared(
+    path: Path, engine: str, theirs: list[list[int]] | None, backend: Backend, texts: list[str]
+) -> Exported:
+    if theirs is None:
+        return Exported(path, engine, 0, 0, None)
+    ours = backend.encode(texts)
+    different = len(texts) - sum(map(list.__eq__, ours, theirs))
+    return Exported(
+        path, engine, len(texts), different, sum(map(len, theirs)) / sum(map(len, ours))
+    )

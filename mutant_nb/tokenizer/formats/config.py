@@ -1,0 +1,99 @@
+"""The files beside a model that name its added tokens, their roles and the chat template."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mutant_nb.errors import TokenizerError
+from mutant_nb.runtime.files import to_json
+from mutant_nb.runtime.limits import parse_json
+from mutant_nb.runtime.text import SURROGATE
+from mutant_nb.tokenizer.backend import Added
+from mutant_nb.tokenizer.control import Config, roles_in
+from mutant_nb.tokenizer.formats.text import read_file
+
+CONFIG = "tokenizer_config.json"
+#: `transformers` applies these to whichever tokenizer is beside them.
+CONFIGS = (CONFIG, "special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
+
+_LISTS = ("additional_special_tokens", "extra_special_tokens")
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+# These describe the files as they were, or name code to run.
+_STALE = {
+    *("added_tokens_decoder", "auto_map", "backend", "is_local", "local_files_only", "errors"),
+    *("name_or_path", "split_special_tokens", "vocab_size", "vocab", "merges", "post_processor"),
+}
+
+
+def _table(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    with suppress(ValueError):
+        table = parse_json(read_file(path))
+        if isinstance(table, dict) and not SURROGATE.search(to_json(table)):
+            return table
+    raise TokenizerError(f"{path}: damaged, so its tokens would be lost. Restore it, or remove it.")
+
+
+def read_config(folder: Path) -> tuple[Config, list[Added]]:
+    stored = _table(folder / CONFIGS[1]) | _table(folder / CONFIG)
+    files = [folder / CONFIGS[3], *sorted(folder.glob("additional_chat_templates/*.jinja"))]
+    found = {
+        path.stem: read_file(path).decode(errors="replace") for path in files if path.is_file()
+    }
+    if found:
+        names = {"chat_template": "default"}
+        stored["chat_template"] = {names.get(name, name): text for name, text in found.items()}
+    try:
+        return from_transformers(stored, _table(folder / CONFIGS[2]))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise TokenizerError(
+            f"{folder / CONFIG}: its added tokens cannot be read ({error!r}). Restore it."
+        ) from None
+
+
+def from_transformers(
+    stored: Mapping[str, Any], ids: Mapping[str, int]
+) -> tuple[Config, list[Added]]:
+    """What to keep of a config, and the tokens that it adds. `ids` is `added_tokens.json`."""
+
+    def text(token: Any) -> Any:
+        return token.get("content", token) if isinstance(token, dict) else token
+
+    config = {
+        key: list(map(text, value)) if key in _LISTS and isinstance(value, list) else text(value)
+        for key, value in stored.items()
+        if key not in _STALE and not key.endswith("_file") and value is not None
+    }
+    if isinstance(named := config.get("chat_template"), dict):
+        several = [{"name": name, "template": template} for name, template in named.items()]
+        config["chat_template"] = named["default"] if list(named) == ["default"] else several
+    # Version 5 renamed the list, and version 4 takes the new name for a table.
+    lists = [config.pop(key) for key in _LISTS if isinstance(config.get(key), list)]
+    special = [*roles_in(config).values(), *(token for tokens in lists for token in tokens)]
+    added = {t: Added(t, int(index), {"special": t in special}) for t, index in ids.items()}
+    for index, token in stored.get("added_tokens_decoder", {}).items():
+        flags = {flag: bool(token[flag]) for flag in _FLAGS if flag in token}
+        added[token["content"]] = Added(token["content"], int(index), flags)
+    rest = [Added(token, None, {"special": True}) for token in special if token not in added]
+    tokens = [*sorted(added.values(), key=lambda token: token.id or 0), *rest]
+    if not all(isinstance(token.text, str) for token in tokens):
+        raise TypeError("a token is not text")
+    return config, [token for token in tokens if token.text]
+
+
+def to_transformers(config: Config, special: list[str], is_whole: bool) -> Config:
+    """A config that versions 4 and 5 both open. `is_whole` says that there is a tokenizer.json."""
+    others = [token for token in special if token not in roles_in(config).values()]
+    stored = {"clean_up_tokenization_spaces": False, **config, "additional_special_tokens": others}
+    if is_whole:  # a model's own class would build the pipeline anew, and ignore the saved one
+        if "Bert" in str(stored.get("tokenizer_class")):
+            stored.setdefault(
+                "model_input_names", ["input_ids", "token_type_ids", "attention_mask"]
+            )
+        stored.setdefault("model_input_names", ["input_ids", "attention_mask"])
+        stored["tokenizer_class"] = "PreTrainedTokenizerFast"
+        for key in ("add_bos_token", "add_eos_token", "add_prefix_space"):
+            stored.pop(key, None)
+    return stored

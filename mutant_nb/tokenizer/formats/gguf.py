@@ -1,0 +1,207 @@
+"""GGUF vocabularies. llama.cpp ignores a tokenizer's regex, and picks one of its own by name."""
+
+import json
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Regex, pre_tokenizers, processors
+
+from mutant_nb.errors import TokenizerError, require
+from mutant_nb.tokenizer import assemble
+from mutant_nb.tokenizer.backend import Added, Backend
+from mutant_nb.tokenizer.control import Config, roles_in
+from mutant_nb.tokenizer.formats import spm
+from mutant_nb.tokenizer.formats.byte_bpe import PORTABLE_FIX, ByteBPE, take_apart
+from mutant_nb.tokenizer.formats.ranks import check_vocabulary
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.patterns import PUBLISHED
+from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
+
+ENGINE = "llama.cpp"
+
+_MARK = "mutant_nb.format_version"
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = range(1, 5)
+_IDS = {"bos": "bos", "eos": "eos", "pad": "padding", "unk": "unknown"}
+#: llama.cpp's names, with their regexes and whether a pre-token in the vocabulary is taken whole.
+_SPLITS = {
+    "superbpe": ((PUBLISHED["superbpe"],), False),
+    **dict.fromkeys(
+        ("gpt-2", "phi-2", "roberta-bpe", "mpt", "olmo"), ((PUBLISHED["gpt2"],), False)
+    ),
+    **dict.fromkeys(("smollm", "starcoder", "refact"), ((r"\p{N}", PUBLISHED["gpt2"]), False)),
+    **dict.fromkeys(("llama-bpe", "llama3", "llama-v3"), ((PUBLISHED["llama3"],), True)),
+    "dbrx": ((PUBLISHED["llama3"],), False),
+    **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), ((PUBLISHED["qwen2"],), False)),
+    **dict.fromkeys(("llama4", "gpt-4o"), ((PUBLISHED["llama4"],), False)),
+}
+_SEPARATOR = "\ufdd0\ufdd1"  # noncharacters
+
+
+def _split_name(bpe: ByteBPE) -> str | None:
+    alike = [name for name, (splits, _) in _SPLITS.items() if splits == bpe.splits]
+    return min(alike, key=lambda name: _SPLITS[name][1] != bpe.ignore_merges, default=None)
+
+
+def obstacles(backend: Backend, path: Path) -> list[str]:
+    require("export", "gguf")
+    bpe = take_apart(backend, path)
+    found = {
+        None: ["cuts text by a regex that llama.cpp does not have"],
+        "llama4": ["needs llama.cpp's llama4 split, which only approximates that regex"],
+    }.get(_split_name(bpe), [])
+    return [f"It {' and '.join(all_)}. {PORTABLE_FIX}"] if (all_ := bpe.extras + found) else []
+
+
+def write(path: Path, backend: Backend, config: Config, name: str) -> None:
+    write_gguf(path, take_apart(backend, path), backend, config, name)
+
+
+def write_gguf(
+    path: Path,
+    bpe: ByteBPE,
+    backend: Backend,
+    config: Config,
+    name: str,
+    architecture: str = "llama",
+    add_weights: Callable[[Any], object] = lambda _: None,
+) -> None:
+    import gguf
+
+    assert isinstance(backend, HuggingFaceBackend)
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_uint32(_MARK, 1)
+    writer.add_name(name)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(_split_name(bpe) or "superbpe")  # the one that cuts least
+    kinds = {None: _NORMAL, True: _CONTROL, False: _USER_DEFINED}
+    writer.add_token_list(bpe.tokens)
+    writer.add_token_types([kinds[bpe.added.get(index)] for index in range(len(bpe.tokens))])
+    writer.add_token_merges([" ".join(pair) for pair in bpe.merges])
+    ids = {token: index for index, token in enumerate(bpe.tokens)}
+    roles = {role: ids[text] for role, text in roles_in(config).items() if text in ids}
+    # Unless it is told, llama.cpp takes token 11 for both.
+    roles = ({"bos": roles["eos"]} if "eos" in roles else {}) | roles
+    for role in sorted(roles.keys() & _IDS):
+        writer.add_uint32(f"tokenizer.ggml.{_IDS[role]}_token_id", roles[role])
+    empty = backend.library.encode("").ids
+    writer.add_add_bos_token(bool(empty) and empty[0] == roles.get("bos"))
+    if template := config.get("chat_template"):
+        writer.add_chat_template(template)
+    add_weights(writer)
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+    finally:
+        writer.close()
+
+
+def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]] | None:
+    """llama.cpp takes one text a run, so a copy of the file gets a token to part them with."""
+    if not (program := shutil.which("llama-tokenize")):
+        return None
+    bpe = take_apart(backend, path)
+    # The special tokens get other names, since their text is ordinary text here.
+    plain = [
+        f"{_SEPARATOR}{n}" if bpe.added.get(n) else token for n, token in enumerate(bpe.tokens)
+    ]
+    size = len(plain)
+    added = {n: False for n, special in bpe.added.items() if not special} | {size: True}
+    write_gguf(
+        copy := path.parent.with_name("check.gguf"),
+        replace(bpe, tokens=[*plain, _SEPARATOR], added=added),
+        backend,
+        {},
+        "check",
+    )
+    (source := path.parent.with_name("check.txt")).write_bytes(_SEPARATOR.join(texts).encode())
+    flags = ["--ids", "--no-bos", "--no-escape", "--log-disable"]
+    done = subprocess.run(
+        [program, "-m", copy, "-f", source, *flags], capture_output=True, check=False
+    )
+    if done.returncode or not (found := re.search(rb"\[[\d, ]*\]\s*$", done.stdout)):
+        said = done.stderr.decode(errors="replace").strip()[-300:]
+        raise TokenizerError(
+            f"{program} stopped with status {done.returncode} ({said}). Update it."
+        )
+    rows: list[list[int]] = [[]]
+    for index in json.loads(found[0]):
+        rows.append([]) if index == size else rows[-1].append(index)
+    return rows
+
+
+def _head(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(512)
+
+
+def is_ours(path: Path) -> bool:
+    return _MARK.encode() in _head(path)
+
+
+def is_gguf(path: Path) -> bool:
+    return _head(path)[:4] == b"GGUF"
+
+
+def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
+    require("export", "gguf")
+    import gguf
+
+    try:
+        fields = gguf.GGUFReader(path).fields.items()
+        found = {
+            n.rpartition(".")[2]: f.contents() for n, f in fields if n.startswith("tokenizer.")
+        }
+        tokens, kind = found["tokens"], found["model"]
+        kinds = found.get("token_type") or [_NORMAL] * len(tokens)
+        check_vocabulary(path, len(tokens))
+        ids = {role: found.get(f"{key}_token_id") for role, key in _IDS.items()}
+        config = {f"{role}_token": tokens[n] for role, n in ids.items() if n is not None}
+        if "chat_template" in found:
+            config["chat_template"] = found["chat_template"]
+        if kind == "llama":
+            pieces = zip(tokens, found["scores"], kinds, strict=True)
+            prefix = found.get("add_space_prefix", True)
+            return SentencePieceBackend(spm.model_proto(pieces, "BPE", prefix, True, {})), config
+        if kind != "gpt2":
+            raise TokenizerError(
+                f"{path}: a vocabulary of the kind {kind!r}, where only 'gpt2' and 'llama' can be "
+                "read. Load the model's own tokenizer.json."
+            )
+        backend = _byte_level(path, found, pattern)
+        added = [
+            Added(tokens[index], index, {"special": kind != _USER_DEFINED, "normalized": False})
+            for index, kind in enumerate(kinds)
+            if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
+        ]
+        if found.get("add_bos_token") and (bos := config.get("bos_token")):
+            template = processors.TemplateProcessing([bos, "$A"], None, [(bos, ids["bos"])])
+            backend.library.post_processor = template
+        return backend.with_added(added), config
+    except TokenizerError:
+        raise
+    except Exception as error:  # neither library raises anything narrower
+        raise TokenizerError(
+            f"{path}: holds no whole GGUF vocabulary ({error!r}). Download it again."
+        ) from None
+
+
+def _byte_level(path: Path, found: dict[str, Any], pattern: str | None) -> HuggingFaceBackend:
+    if not pattern and found.get("pre") not in _SPLITS:
+        raise TokenizerError(
+            f"{path}: llama.cpp's split {found.get('pre', 'default')!r} is not known here. "
+            "Pass its regex as pattern=, or load the model's own tokenizer.json."
+        )
+    splits, whole = ((pattern,), False) if pattern else _SPLITS[found["pre"]]
+    merges = [tuple(merge.split(" ")) for merge in found["merges"]]
+    library = assemble.byte_bpe(found["tokens"], merges, None, ignore_merges=whole)
+    steps = [pre_tokenizers.Split(Regex(split), "isolated") for split in splits]
+    library.pre_tokenizer = pre_tokenizers.Sequence([*steps, library.pre_tokenizer[0]])
+    return HuggingFaceBackend(library)

@@ -1,0 +1,91 @@
+"""SentencePiece's model file, written from a Unigram tokenizer or from a list of pieces."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import sentencepiece
+
+from mutant_nb.errors import TokenizerError
+from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name
+from mutant_nb.tokenizer.backend import Backend
+from mutant_nb.tokenizer.control import Config, roles_in
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend, steps_of
+from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
+
+ENGINE = "SentencePiece"
+
+_MARK = "written by mutant-nb"
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
+
+
+def model_proto(
+    pieces: Iterable[tuple[str, float, int]],
+    kind: str,
+    prefix: bool,
+    marks: bool,
+    roles: dict[str, str],
+) -> bytes:
+    """`marks` says whether pieces write a space as `▁`, and `prefix` whether a text gets one."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+    model = ModelProto()
+    for piece, score, piece_kind in pieces:
+        model.pieces.add(piece=piece, score=score, type=piece_kind)
+    spec, text = model.trainer_spec, model.normalizer_spec
+    spec.model_type, spec.model_prefix = TrainerSpec.ModelType.Value(kind), _MARK
+    spec.vocab_size = len(model.pieces)
+    spec.byte_fallback = any(piece.type == _BYTE for piece in model.pieces)
+    for role in sorted(roles.keys() & {"bos", "eos", "pad"}):
+        setattr(spec, f"{role}_piece", roles[role])
+    text.name, text.remove_extra_whitespaces = "identity", False
+    text.add_dummy_prefix, text.escape_whitespaces = prefix, marks
+    return bytes(model.SerializeToString())
+
+
+def obstacles(backend: Backend, path: Path) -> list[str]:
+    if isinstance(backend, SentencePieceBackend):
+        added = len(backend.files()) > 1
+        return ["Its added tokens are not part of the model. Use save, which keeps them."] * added
+    stored = json.loads(backend.files()["tokenizer.json"])["model"]
+    assert isinstance(backend, HuggingFaceBackend)
+    steps = [step["type"] for step in steps_of(backend.library.pre_tokenizer)]
+    if stored["type"] != "Unigram" or not stored["byte_fallback"] or "Metaspace" in steps:
+        raise TokenizerError(
+            f"{path}: this format is for a Unigram tokenizer that was trained here, such as "
+            "'unigram_lm'. Export a BPE to .gguf or .tiktoken."
+        )
+    found = ["has a normaliser that SentencePiece lacks"] * bool(backend.library.normalizer)
+    # One split only keeps text from spelling a reserved piece, which SentencePiece never matches.
+    found += ["cuts text by a regex, which SentencePiece cannot"] * (steps.count("Split") > 1)
+    return [f"It {' and '.join(found)}. Train it with portable=True."] if found else []
+
+
+def write(path: Path, backend: Backend, config: Config, name: str) -> None:
+    if isinstance(backend, SentencePieceBackend):
+        path.write_bytes(backend.files()["tokenizer.model"])
+        return
+    stored = json.loads(backend.files()["tokenizer.json"])
+    pieces = {
+        n: (piece, score, _NORMAL) for n, (piece, score) in enumerate(stored["model"]["vocab"])
+    }
+    for index, (piece, score, _) in pieces.items():
+        if piece in BYTE_PIECES[index : index + 1]:
+            pieces[index] = piece, score, _BYTE
+        elif "\0" in piece:  # which the format cannot hold
+            pieces[index] = gap_name(index), score, _UNUSED
+    for token in stored["added_tokens"]:
+        pieces[token["id"]] = token["content"], 0, _CONTROL if token["special"] else _USER_DEFINED
+    unknown = stored["model"]["unk_id"]
+    pieces[unknown] = pieces[unknown][0], 0, _UNKNOWN
+    path.write_bytes(model_proto(pieces.values(), "UNIGRAM", False, False, roles_in(config)))
+
+
+def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]]:
+    return list(sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes()).encode(texts))
+
+
+def is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 4096))
+        return _MARK.encode() in file.read()

@@ -1,0 +1,156 @@
+"""`tokenize`: a corpus as shards of ids for pretraining, which NumPy alone can read."""
+
+import hashlib
+import io
+import re
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mutant_nb.corpus.corpus import Corpus, shards
+from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.corpus.shards import Shard, batches
+from mutant_nb.errors import SettingError, TokenizerError, check_name
+from mutant_nb.runtime.files import PathLike, digest, output_folder, to_json, write_file
+from mutant_nb.runtime.ownership import claim, holding, remove
+from mutant_nb.runtime.parallel import in_order, running_on
+from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer.backend import BULK_BYTES, Backend
+from mutant_nb.tokenizer.control import roles_in
+from mutant_nb.tokenizer.formats.folder import json_table
+from mutant_nb.tokenizer.load import load
+
+FORMAT_VERSION = 1
+INDEX = "index.json"
+SHARD_BYTES = 64_000_000  # of text in one file of ids
+
+_FILES = ("tokens", "offsets")
+
+
+def tokenize(
+    tokenizer: object,
+    corpus: Source,
+    out: PathLike,
+    *,
+    eos: str | None = None,
+    executor: Executor | None = None,
+    overwrite: bool = False,
+) -> pl.DataFrame:
+    """Write the corpus as `.npy` shards with an end token after each document, and an index.
+
+    `eos` is that token; by default, the one with this role. A run that was stopped goes on where
+    it was. Returns a row for each shard.
+    """
+    loaded, folder = load(tokenizer), Path(out).expanduser()
+    if not (eos := eos or roles_in(loaded.config).get("eos")) or not loaded.special_tokens:
+        raise TokenizerError(
+            f"{loaded.name} has no token to end a document with. Name a special token with eos=, "
+            "or train it with special_tokens={'eos': '</s>'}."
+        )
+    check_name("special token", eos, loaded.special_tokens)
+    text, dtype = as_corpus(corpus), np.min_scalar_type(loaded.vocabulary.height - 1)
+    groups, end = list(_groups(text)), loaded.special_tokens[eos]
+    index: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "tokenizer": loaded.name,
+        "vocab_size": loaded.vocabulary.height,
+        "eos_id": end,
+        "dtype": dtype.name,
+        "source_hash": digest(
+            loaded.fingerprint, end, text.fingerprint, [len(g) for _, g in groups]
+        ),
+        "complete": False,
+        "shards": [],
+    }
+    _claim(folder, len(groups), overwrite, [corpus, list(map(list, text._files.values()))])
+    encode = partial(_encode, end, dtype.str, text.size >= BULK_BYTES)
+    with (
+        holding(output_folder(folder)),
+        running_on(executor),
+        progress("Tokenizing", text.size, "B") as bar,
+    ):
+        earlier = json_table(folder / INDEX)
+        same = earlier.get("source_hash") == index["source_hash"]
+        done = dict(
+            enumerate(earlier["shards"] if same and isinstance(earlier.get("shards"), list) else [])
+        )
+        if not same:  # the index goes first, so that it never vouches for the wrong files
+            write_file(folder / INDEX, to_json(index))
+            remove(path for path in folder.glob("*.npy") if earlier and _is_shard(path))
+        remove(
+            path
+            for path in folder.glob(".*.tmp")
+            if re.fullmatch(r"\.[0-9a-f]{32}\.tmp", path.name)
+        )
+        for number, (language, group) in enumerate(groups):
+            paths = _paths(folder, number)
+            if isinstance(entry := done.get(number), dict) and entry.get("hash") == _hash(paths):
+                index["shards"].append(entry)
+                bar.update(sum(shard.size for shard in group))
+                continue
+            pieces = (batch for shard in group for batch in batches(shard.texts()))
+            parts = []
+            for ids, lengths, size in in_order(encode, pieces, shared=[loaded.segmenter]):
+                parts.append((ids, lengths))
+                bar.update(size)
+            ids, lengths = map(np.concatenate, zip(*parts, strict=True))
+            for path, array in zip(paths, (ids, np.cumsum(np.append(0, lengths))), strict=True):
+                np.save(buffer := io.BytesIO(), array)
+                write_file(path, buffer.getvalue())
+            names = {kind: path.name for kind, path in zip(_FILES, paths, strict=True)}
+            sizes = {"documents": len(lengths), "length": len(ids), "hash": _hash(paths)}
+            index["shards"].append({**names, "language": language, **sizes})
+            write_file(folder / INDEX, to_json(index))
+        write_file(folder / INDEX, to_json(index | {"complete": True}))
+    return pl.DataFrame(index["shards"]).drop("hash")
+
+
+def _groups(corpus: Corpus) -> Iterator[tuple[str, list[Shard]]]:
+    """The text of each file of ids, which has one language."""
+    language, group = "", list[Shard]()
+    for code, shard in shards(corpus):
+        if group and (code != language or sum(s.size for s in group) >= SHARD_BYTES):
+            yield language, group
+            group = []
+        language = code
+        group.append(shard)
+    yield language, group
+
+
+def _paths(folder: Path, number: int) -> list[Path]:
+    return [folder / f"{kind}-{number:05}.npy" for kind in _FILES]
+
+
+def _is_shard(path: Path) -> bool:
+    return bool(re.fullmatch(rf"({'|'.join(_FILES)})-\d{{5,}}\.npy", path.name))
+
+
+def _claim(folder: Path, count: int, overwrite: bool, inputs: list[object]) -> None:
+    stored = json_table(folder / INDEX)
+    ours = {"source_hash", "eos_id", "shards"} <= stored.keys()
+    if ours and stored.get("format_version") != FORMAT_VERSION:
+        raise SettingError(
+            f"{folder / INDEX}: from another version of mutant-nb. Choose another folder."
+        )
+    paths = [folder / INDEX, *(path for n in range(count) for path in _paths(folder, n))]
+    remove(claim(paths, lambda _: ours, overwrite, inputs))
+
+
+def _hash(paths: list[Path]) -> str | None:
+    if not all(path.is_file() for path in paths):
+        return None
+    return digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])
+
+
+def _encode(
+    end: int, dtype: str, bulk: bool, texts: pl.Series, backend: Backend
+) -> tuple[NDArray[Any], NDArray[np.int64], int]:
+    ids, lengths = backend.encode_in_bulk(texts) if bulk else backend.encode_flat(texts)
+    size = int(texts.str.len_bytes().sum())
+    return np.insert(ids, np.cumsum(lengths), end).astype(dtype), lengths + 1, size

@@ -1,0 +1,63 @@
+"""How many of FLORES-22's sentences and of held-out source files each engine encodes as we do.
+
+Usage: python reports/benchmarks/engines.py DATA OUT. Trained tokenizers are kept in OUT.
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import tokenizers
+import transformers
+
+import mutant_nb as mn
+from mutant_nb.corpus.datasets import open_data
+from mutant_nb.corpus.languages import CODE, scheduled_and_english
+from mutant_nb.corpus.read import ReadOptions
+from mutant_nb.experiments import papers_languages
+from mutant_nb.tokenizer.export import FORMATS
+
+RECIPES = {
+    "mutant, portable": {"portable": True},
+    "mutant, no normaliser": {"normalizer": "none"},
+    "mutant": {},
+    "unigram_lm, portable": {"algorithm": "unigram_lm", "portable": True},
+    "unigram_lm": {"algorithm": "unigram_lm"},
+}
+LOADED = ["mutant-indic", "gpt2", "llama3", "llama4", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+
+warnings.simplefilter("ignore", mn.Notice)
+data, out = open_data(sys.argv[1], None, ReadOptions()), Path(sys.argv[2])
+train, flores = papers_languages(data.train, data.tests)
+flores = flores.select(set(flores.languages) & set(scheduled_and_english()))
+code = next(test for test in data.tests if CODE in test.languages).texts(CODE).to_list()
+sentences = flores.to_polars()["text"].to_list()
+texts = sentences + code
+print(f"{len(sentences):,} sentences in {len(flores.languages)} languages; {len(code):,} files")
+
+for number, name in enumerate([*RECIPES, *LOADED]):
+    if not (folder := out / str(number)).exists():
+        settings = {"vocab_size": 65_536, "chat_template": "chatml", **RECIPES.get(name, {})}
+        settings |= {} if "algorithm" in settings else {"engine": "numba"}
+        (mn.load(name) if name in LOADED else mn.train(train, **settings)).save(folder)
+    ours = mn.load(folder)
+    ids = ours.encode_batch(texts).to_list()
+    stock = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    auto = transformers.AutoTokenizer.from_pretrained(folder)
+    found = {
+        "tokenizers": [row.ids for row in stock.encode_batch(texts, add_special_tokens=False)],
+        "AutoTokenizer": auto(texts, add_special_tokens=False, verbose=False)["input_ids"],
+    }
+    for ending, form in FORMATS.items():
+        try:
+            path = ours.export(folder / "export" / f"ours{ending}", allow_inexact=True).path
+        except mn.InputError:
+            continue
+        found[form.ENGINE] = form.run(path, ours.segmenter, texts)
+    tokens = [sum(map(len, part)) for part in (ids[: len(sentences)], ids[len(sentences) :])]
+    print(f"{name}: {tokens[0]:,} tokens on the sentences, {tokens[1]:,} on code")
+    for engine, rows in found.items():
+        same = [a == b for a, b in zip(ids, rows, strict=True)]
+        ratio = sum(map(len, rows[: len(sentences)])) / tokens[0]
+        counts = f"{sum(same[: len(sentences)]):,} sentences, {sum(same[len(sentences) :]):,} files"
+        print(f"  {engine}: {counts}; {ratio:.3f} times the tokens", flush=True)
