@@ -16,6 +16,7 @@ from twins import split
 
 import mutant_nb as mn
 from mutant_nb.cli import main
+from mutant_nb.tokenizer.baselines import HUB_BASELINES
 from mutant_nb.tokenizer.patterns import PORTABLE, make_rule
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -192,3 +193,10 @@ def test_a_qwen2_model_comes_back_with_its_new_tokenizer(trained, small_text, tm
     texts = small_text.texts("hi")
     again = mn.lm.load_model(tmp_path / "new").tokenizer
     assert again.encode_batch(texts).equals(trained["mutant"].encode_batch(texts))
+
+
+@pytest.mark.parametrize("name", ["gpt2", "mbert"])
+def test_roles_that_a_class_implies_are_written_out(outside, tmp_path, name):
+    outside(name).save(tmp_path)
+    ours, theirs = map(transformers.AutoTokenizer.from_pretrained, (tmp_path, HUB_BASELINES[name]))
+    assert ours.special_tokens_map == theirs.special_tokens_map

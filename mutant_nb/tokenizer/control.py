@@ -1,7 +1,7 @@
 """Control tokens, their roles and the chat template, in the terms of `tokenizer_config.json`."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from mutant_nb.errors import SettingError, check_name
@@ -31,6 +31,16 @@ def roles_in(config: Config) -> dict[str, str]:
 
 def usual_roles(tokens: Iterable[str]) -> Config:
     return {f"{role}_token": t for t in tokens for role, usual in ROLES.items() if t in usual}
+
+
+def implied_roles(tokens: Collection[str]) -> Config:
+    """Older models leave their roles to their class in `transformers`, which has these."""
+    names = {f"{r}_token": t for r in ROLES for t in (f"<{r}>", f"[{r.upper()}]") if t in tokens}
+    if {"<s>", "</s>", "<mask>"} <= set(tokens):  # RoBERTa
+        names |= {"cls_token": "<s>", "sep_token": "</s>"}
+    if list(tokens) == ["<|endoftext|>"]:  # GPT-2
+        names |= dict.fromkeys(("bos_token", "unk_token"), "<|endoftext|>")
+    return usual_roles(tokens) | names
 
 
 def listed(given: Any) -> list[str]:

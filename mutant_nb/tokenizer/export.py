@@ -68,8 +68,7 @@ def export(
     check_folder(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-        draft = Path(folder, "out", path.name)
-        draft.parent.mkdir()
+        draft = Path(folder, path.name)
         write(draft) if write else form.write(draft, backend, config, name)
         drafts = {path.with_name(file.name): file for file in sorted(draft.parent.iterdir())}
         claim(

@@ -48,7 +48,7 @@ class Tokenizer:
         #: The roles of its special tokens and its chat template, as in `tokenizer_config.json`.
         self.config = dict(config or planned)
         if not self.recipe and not control.roles_in(self.config):
-            self.config |= control.usual_roles(self.special_tokens)
+            self.config |= control.implied_roles(self.special_tokens)
 
     @property
     def _model(self) -> Backend:

@@ -15,7 +15,7 @@ from mutant_nb.training.recipe import Recipe, Trained
 # SentencePiece drops or rewrites these, or its table format does.
 _UNSAFE = re.compile("[\\s\0\u2581\u2585\ufeff]")
 _PROGRESS = re.compile(r"EM sub_iter=\d+ size=(\d+)")
-#: SentencePiece cannot store NUL, and does not cut `<0x41>` and `<unk>` after their first character.
+#: SentencePiece cannot store NUL, and does not cut `<0x41>` and `<unk>` after the `<` as we do.
 NOT_PORTABLE = ["\0", "<0", "<u"]
 _SEEDS_PER_TOKEN = 3
 

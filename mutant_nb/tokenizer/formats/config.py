@@ -88,7 +88,7 @@ def to_transformers(config: Config, special: list[str], is_whole: bool) -> Confi
     others = [token for token in special if token not in roles_in(config).values()]
     stored = {"clean_up_tokenization_spaces": False, **config, "additional_special_tokens": others}
     if is_whole:  # a model's own class would build the pipeline anew, and ignore the saved one
-        if "Bert" in str(stored.get("tokenizer_class")):
+        if str(stored.get("tokenizer_class")).startswith("BertTokenizer"):
             stored.setdefault(
                 "model_input_names", ["input_ids", "token_type_ids", "attention_mask"]
             )

@@ -4,11 +4,13 @@ import json
 import re
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tokenizers import Regex, pre_tokenizers, processors
 
 from mutant_nb.errors import TokenizerError, require
@@ -39,6 +41,7 @@ _SPLITS = {
     **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), ((PUBLISHED["qwen2"],), False)),
     **dict.fromkeys(("llama4", "gpt-4o"), ((PUBLISHED["llama4"],), False)),
 }
+_TEXTS_A_RUN = 5000  # its time grows with the square of the special tokens in a text
 _SEPARATOR = "\ufdd0\ufdd1"  # noncharacters
 
 
@@ -112,26 +115,23 @@ def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]] | Non
     ]
     size = len(plain)
     added = {n: False for n, special in bpe.added.items() if not special} | {size: True}
-    write_gguf(
-        copy := path.parent.with_name("check.gguf"),
-        replace(bpe, tokens=[*plain, _SEPARATOR], added=added),
-        backend,
-        {},
-        "check",
-    )
-    (source := path.parent.with_name("check.txt")).write_bytes(_SEPARATOR.join(texts).encode())
-    flags = ["--ids", "--no-bos", "--no-escape", "--log-disable"]
-    done = subprocess.run(
-        [program, "-m", copy, "-f", source, *flags], capture_output=True, check=False
-    )
-    if done.returncode or not (found := re.search(rb"\[[\d, ]*\]\s*$", done.stdout)):
-        said = done.stderr.decode(errors="replace").strip()[-300:]
-        raise TokenizerError(
-            f"{program} stopped with status {done.returncode} ({said}). Update it."
-        )
-    rows: list[list[int]] = [[]]
-    for index in json.loads(found[0]):
-        rows.append([]) if index == size else rows[-1].append(index)
+    parted = replace(bpe, tokens=[*plain, _SEPARATOR], added=added)
+    rows: list[list[int]] = []
+    with tempfile.TemporaryDirectory(prefix="mutant-nb-") as folder:
+        copy, source = Path(folder, "check.gguf"), Path(folder, "check.txt")
+        write_gguf(copy, parted, backend, {}, "check")
+        flags = ["-m", copy, "-f", source, "--ids", "--no-bos", "--no-escape", "--log-disable"]
+        for start in range(0, len(texts), _TEXTS_A_RUN):
+            source.write_bytes(_SEPARATOR.join(texts[start : start + _TEXTS_A_RUN]).encode())
+            done = subprocess.run([program, *map(str, flags)], capture_output=True, check=False)
+            if done.returncode or not (found := re.search(rb"\[[\d, ]*\]\s*$", done.stdout)):
+                said = done.stderr.decode(errors="replace").strip()[-300:]
+                raise TokenizerError(
+                    f"{program} stopped with status {done.returncode} ({said}). "
+                    "Update llama.cpp, or check with other text."
+                )
+            ids = np.array([size, *json.loads(found[0])])
+            rows += [row[1:].tolist() for row in np.split(ids, np.flatnonzero(ids == size)[1:])]
     return rows
 
 
