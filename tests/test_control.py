@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 
 import pytest
 import tokenizers
@@ -200,3 +201,30 @@ def test_roles_that_a_class_implies_are_written_out(outside, tmp_path, name):
     outside(name).save(tmp_path)
     ours, theirs = map(transformers.AutoTokenizer.from_pretrained, (tmp_path, HUB_BASELINES[name]))
     assert ours.special_tokens_map == theirs.special_tokens_map
+
+
+def test_merge_keeps_our_control_tokens_last_as_the_first_release_did():
+    parts = [
+        mn.train({"en": [t] * 2}, "bpe_frequency", 258, special_tokens=["<s>"])
+        for t in ("ab", "cd")
+    ]
+    with pytest.warns(mn.Notice, match="renumbers 1 control"):
+        assert mn.merge(parts).encode("ab<s>cd", "all") == [256, 258, 257]
+
+
+def test_a_replaced_tokenizers_other_templates_go_with_it(tmp_path):
+    live = with_control()
+    live.chat_template = {"default": "{{ 1 }}", "tool_use": "{{ 2 }}"}
+    live.save_pretrained(tmp_path)
+    byte_tokenizer().save(tmp_path, overwrite=True)
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path).chat_template is None
+
+
+def test_a_new_tokenizers_roles_give_way_aloud_and_a_model_is_no_vocabulary(tmp_path):
+    chat = mn.train(TEXT, "mutant", 300, chat_template="chatml", portable=True)
+    with pytest.warns(mn.Notice, match="keeps the eos_token that it was trained with"):
+        moved = mn.lm.replace_tokenizer(saved_model(tmp_path / "old", "gpt2", True), chat)
+    with warnings.catch_warnings(action="ignore"):  # llama.cpp need not be installed
+        moved.export(tmp_path / "a.gguf")
+    with pytest.raises(mn.InputError, match="overwrite=True"):
+        chat.export(tmp_path / "a.gguf")

@@ -283,3 +283,41 @@ def test_only_the_exact_round_trip_counts_a_declared_normal_form(form, text):
     library.normalizer = getattr(tokenizers.normalizers, form)()
     found = values(mn.evaluate(library, {"any": [text, "a"]}))
     assert (found["round_trip_rate"], found["exact_round_trip_rate"]) == (1, 0.5)
+
+
+def test_the_usual_control_tokens_of_a_bare_pair_are_marked(tmp_path):
+    byte_tokenizer("t", ("a", "b")).segmenter.library.model.save(str(tmp_path))
+    ids = json.loads((tmp_path / "vocab.json").read_bytes()) | {"<|endoftext|>": 257}
+    write(tmp_path, "vocab.json", json.dumps(ids))
+    assert mn.load(tmp_path).encode("ab<|endoftext|>", "all") == [256, 257]
+    assert mn.load(tmp_path).config["eos_token"] == "<|endoftext|>"
+
+
+def test_t5s_sentinels_are_numbered_from_the_end(sentencepiece_model, tmp_path):
+    write(tmp_path, "spiece.model", sentencepiece_model)
+    config = {"additional_special_tokens": ["<extra_id_0>", "<extra_id_1>"]}
+    write(tmp_path, "tokenizer_config.json", json.dumps(config))
+    assert mn.load(tmp_path).encode("<extra_id_0><extra_id_1>", "all") == [15, 14]
+
+
+def test_a_slow_class_that_renumbers_its_pieces_is_refused(sentencepiece_model, tmp_path):
+    class Shifted(transformers.SentencePieceBackend):
+        def _convert_token_to_id(self, token):
+            return super()._convert_token_to_id(token) + 1
+
+    with pytest.raises(mn.InputError, match="Shifted renumbers"):
+        mn.load(Shifted(vocab_file=str(write(tmp_path, "a.model", sentencepiece_model))))
+
+
+def test_sampling_takes_special_text_for_ordinary_text(outside):
+    assert min(min(row) for row in outside("xlm-r").sample(["<s>old</s>"] * 20)) > 3
+
+
+def test_arguments_of_the_wrong_kind_are_named(tmp_path):
+    for given in ({"pattern": 3}, {"revision": 3}):
+        with pytest.raises(mn.InputError, match="must be text"):
+            mn.load("llama4", **given)
+    with pytest.raises(mn.InputError, match="revision is for a model on the hub"):
+        mn.load(str(tmp_path), revision="main")
+    with pytest.raises(mn.InputError, match="allowed_special must be"):
+        byte_tokenizer().encode("a", None)

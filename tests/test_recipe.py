@@ -167,7 +167,8 @@ def test_only_like_tokenizers_merge(trained, tmp_path):
         mn.merge([trained["mutant"], trained["bpe_frequency"]])
     with pytest.raises(mn.InputError, match="no list of byte merges"):
         mn.merge([trained["unigram_lm"]] * 2)
-    mn.merge([trained["bpe_frequency"], trained["wp_bpe_base"]]).save(tmp_path)
+    with pytest.warns(mn.Notice, match="renumbers 2 control tokens"):
+        mn.merge([trained["bpe_frequency"], trained["wp_bpe_base"]]).save(tmp_path)
     assert mn.load(tmp_path).decode(mn.load(tmp_path).encode("भारत <s>")) == "भारत <s>"
 
 

@@ -97,7 +97,7 @@ def test_patches_have_every_metric_that_needs_no_vocabulary():
             **{"tokens": 4, "fertility": 4 / 3, "bytes_per_token": 9 / 4},
             **{"nsl": 4 / 9, "nsl_per_line": (3 / 8 + 1) / 2},
             **{"word_split_rate": 1 / 3, "continued_word_rate": 1 / 4},
-            **{"unknown_rate": 0, "round_trip_rate": 1},
+            **{"unknown_rate": 0, "round_trip_rate": 1, "exact_round_trip_rate": 1},
             **dict.fromkeys(["renyi_efficiency", "gini", "active_fraction"]),
         }
     )

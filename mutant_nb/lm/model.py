@@ -121,7 +121,11 @@ def _auto_tokenizer_fault(folder: Path, backend: HuggingFaceBackend) -> str | No
         rows = auto(texts, add_special_tokens=False, verbose=False)["input_ids"]
     except Exception:  # each tokenizer class raises its own
         return "cannot open it"
-    return "gives other ids" if rows != backend.encode(texts) else None
+    return (
+        "gives other ids"
+        if rows != backend.encode(texts, frozenset(backend.special_tokens))
+        else None
+    )
 
 
 def marker_ids(config: Any) -> dict[str, int]:

@@ -11,7 +11,7 @@ from tokenizers import AddedToken
 
 from mutant_nb.corpus.corpus import sample_evenly
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import check_name
+from mutant_nb.errors import check_name, notify
 from mutant_nb.lm.fit import Schedule, fit
 from mutant_nb.lm.model import LanguageModel, ModelSource, copy_library, own_copy
 from mutant_nb.lm.presets import check_positive
@@ -21,6 +21,7 @@ from mutant_nb.lm.windows import shuffled, stream
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.tokenizer.assemble import gap_name
 from mutant_nb.tokenizer.backend import flatten
+from mutant_nb.tokenizer.control import ROLES
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -84,7 +85,15 @@ def _with_control(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[A
     processor = json.loads(before.to_str())["post_processor"]
     stored["post_processor"] = _renumbered(processor, moved)
     backend = load(tokenizers.Tokenizer.from_str(json.dumps(stored))).segmenter
-    return Tokenizer(backend, new.name, new.recipe, new.config | old.tokenizer.config), moved
+    kept = old.tokenizer.config
+    keys = ["chat_template", *(f"{role}_token" for role in ROLES)]
+    lost = [key for key in keys if key in kept and new.config.get(key, kept[key]) != kept[key]]
+    if lost and "chat_template" in new.config:
+        notify(
+            f"{old.name} keeps the {', '.join(lost)} that it was trained with, and not "
+            f"{new.name}'s. To train it on others, change model.tokenizer.config."
+        )
+    return Tokenizer(backend, new.name, new.recipe, new.config | kept), moved
 
 
 def _renumbered(part: Any, moved: dict[Any, int]) -> Any:

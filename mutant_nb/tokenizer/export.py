@@ -71,9 +71,13 @@ def export(
         draft = Path(folder, path.name)
         write(draft) if write else form.write(draft, backend, config, name)
         drafts = {path.with_name(file.name): file for file in sorted(draft.parent.iterdir())}
-        claim(
-            drafts, lambda p: form.is_ours(p) or filecmp.cmp(p, drafts[p], False), overwrite, [text]
-        )
+
+        def is_ours(old: Path) -> bool:
+            if gguf.has_weights(old) and not write:  # a vocabulary is no model's successor
+                return False
+            return form.is_ours(old) or filecmp.cmp(old, drafts[old], False)
+
+        claim(drafts, is_ours, overwrite, [text])
         result = _compared(path, form.ENGINE, form.run(draft, backend, texts), backend, texts)
         if result.different and not reasons:
             reasons = ["The cause is not known: the engine's Unicode tables may differ from ours."]

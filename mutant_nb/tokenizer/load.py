@@ -39,16 +39,16 @@ def load(
     A rank file does not say how to pre-tokenize, so unless it is Llama's it needs `pattern`: a
     regex, or a name such as "cl100k_base". `revision` is a hub model's branch, tag or commit.
     """
+    for setting, value in {"pattern": pattern, "revision": revision}.items():
+        if not isinstance(value, str | None):
+            raise TokenizerError(f"{setting} must be text; got {value!r}.")
     pattern = pattern and published(pattern)
     if revision is not None:
-        if not isinstance(source, str) or source in set(baselines.BASELINES) - set(
-            baselines.HUB_BASELINES
-        ):
+        model = baselines.HUB_BASELINES.get(source, source) if isinstance(source, str) else ""
+        if model in baselines.BASELINES or not _could_be_hub_id(Path(model), model):
             raise TokenizerError("revision is for a model on the hub. Give its id, or no revision.")
-        found = hub_file(
-            baselines.HUB_BASELINES.get(source, source), baselines.MODEL_FILES, _BESIDE, revision
-        )
-        return _from_path(found, name or source, pattern)
+        found = hub_file(model, baselines.MODEL_FILES, _BESIDE, revision)
+        return _from_path(found, name or str(source), pattern)
     if isinstance(source, Tokenizer):
         return (
             source
@@ -60,7 +60,9 @@ def load(
     if not isinstance(source, str | os.PathLike):
         usual = getattr(source, "name_or_path", "") or "tokenizer"
         config, added = _object_config(source)
-        return Tokenizer(_from_object(source).with_added(added), name or usual, None, config)
+        backend = _from_object(source).with_added(added)
+        _check_numbering(source, backend)
+        return Tokenizer(backend, name or usual, None, config)
     text, path = os.fspath(source), Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
     if text and os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
         return _from_path(path, name, pattern)
@@ -69,7 +71,7 @@ def load(
         try:
             found = hub_file(text, baselines.MODEL_FILES, _BESIDE)
         except TokenizerError as error:
-            problem, kind = str(error), type(error)
+            problem, kind = f"Check the path. If it is a hub id: {error}", type(error)
         else:
             return _from_path(found, name or text, pattern)
     if nearest := difflib.get_close_matches(text.lower(), baselines.BASELINES, n=1):
@@ -143,12 +145,23 @@ def _from_object(source: Any) -> Backend:
     )
 
 
+def _check_numbering(source: Any, backend: Backend) -> None:
+    """Some slow classes, such as XLM-R's, give their SentencePiece model's pieces other ids."""
+    if isinstance(backend, SentencePieceBackend) and hasattr(source, "convert_tokens_to_ids"):
+        ids = list(range(backend.library.get_piece_size()))
+        if source.convert_tokens_to_ids(backend.library.id_to_piece(ids)) != ids:
+            raise TokenizerError(
+                f"{type(source).__name__} renumbers the pieces of its SentencePiece model. "
+                "Give the fast tokenizer, or the model's tokenizer.json."
+            )
+
+
 def _object_config(source: Any) -> tuple[control.Config | None, list[Added]]:
     """The roles, template and added tokens of a `transformers` tokenizer, fast or slow."""
     if not hasattr(source, "special_tokens_map"):
         return None, []
-    keys = ("chat_template", "model_max_length", "model_input_names", "padding_side")
-    stored = {key: getattr(source, key, None) for key in keys} | source.special_tokens_map
+    keys = "chat_template model_max_length model_input_names padding_side truncation_side"
+    stored = {key: getattr(source, key, None) for key in keys.split()} | source.special_tokens_map
     added = {index: token.__getstate__() for index, token in source.added_tokens_decoder.items()}
     stored |= {"added_tokens_decoder": added, "tokenizer_class": type(source).__name__}
     return from_transformers(stored, {})

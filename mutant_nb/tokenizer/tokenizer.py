@@ -96,8 +96,10 @@ class Tokenizer:
         known = self._model.special_tokens
         if isinstance(allowed_special, str):
             allowed_special = known if allowed_special == "all" else [allowed_special]
+        elif not isinstance(allowed_special, Iterable):
+            raise SettingError(f"allowed_special must be 'all' or a set; got {allowed_special!r}.")
         for token in (allowed := frozenset(allowed_special)) - known.keys():
-            hint = suggestion(token, known) if known else f"{self.name} has none."
+            hint = suggestion(str(token), known) if known else f"{self.name} has none."
             raise SettingError(f"Unknown special token {token!r}. {hint}")
         return self._model.encode([_checked(text)], allowed)[0]
 

@@ -19,6 +19,7 @@ def merge(tokenizers: Iterable[object], *, name: str = "merged") -> Tokenizer:
 
     They can therefore join bytes that a later one needed apart: `audit` shows what that cost.
     The first keeps its ids, roles, post-processor and chat template. The others' new tokens follow.
+    If it was trained here, its control tokens stay last, as `train` has them.
     """
     parts = [load(source) for source in tokenizers]
     if len(parts) < 2:
@@ -33,7 +34,13 @@ def merge(tokenizers: Iterable[object], *, name: str = "merged") -> Tokenizer:
                 )
     first, model = parts[0], stored[0]["model"]
     added = {t["content"]: t for settings in stored[::-1] for t in settings["added_tokens"]}
-    ids = model["vocab"] | {token["content"]: token["id"] for token in stored[0]["added_tokens"]}
+    tokens = [t for settings in stored for t in settings["added_tokens"]]
+    control = {token["content"]: token["id"] for token in stored[0]["added_tokens"]}
+    ids = model["vocab"] | control
+    is_last = min(control.values(), default=0) == len(ids) - len(control)
+    if first.recipe and is_last and not stored[0]["post_processor"]:
+        ids = {token: index for token, index in ids.items() if token not in control}
+        stored[0]["added_tokens"] = []
     merges, size = dict.fromkeys(map(tuple, model["merges"])), max(ids.values()) + 1
     for settings in stored[1:]:
         new = [
@@ -46,14 +53,18 @@ def merge(tokenizers: Iterable[object], *, name: str = "merged") -> Tokenizer:
             if left in ids and right in ids and left + right not in added:
                 merges[left, right] = None
                 size += ids.setdefault(left + right, size) == size
+    if not stored[0]["added_tokens"]:
+        last = dict.fromkeys(t["content"] for t in tokens if t["content"] not in ids)
+        ids |= {token: size + n for n, token in enumerate(last)}
     stacked = stored[0] | {"model": model | {"vocab": ids, "merges": list(merges)}}
     backend = HuggingFaceBackend(_library(stacked))
-    tokens = [t for settings in stored[1:] for t in settings["added_tokens"]]
     flags = ("special", "normalized", "lstrip", "rstrip", "single_word")
     backend = backend.with_added(
         [Added(t["content"], None, {f: t[f] for f in flags}) for t in tokens]
     )
     ids = backend.library.get_vocab()
+    if moved := sum(ids[token] != index for token, index in control.items()):
+        notify(f"merge renumbers {moved:,} control tokens of {first.name}, to keep them last.")
     # Ours were trained to be merged. Another's may have a model that relies on its ids.
     for part, settings in zip(parts[1:], stored[1:], strict=True):
         own = settings["model"]["vocab"] | {t["content"]: t["id"] for t in settings["added_tokens"]}

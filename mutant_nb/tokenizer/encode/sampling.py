@@ -99,7 +99,8 @@ class Sampler:
     @cached_property
     def _trie(self) -> tuple[Integers, int, int]:
         """The trie, the longest piece, and the index that stands for a character with none."""
-        pieces = [piece for piece, _ in self._model["vocab"]]
+        special = self._backend.special_tokens  # their text is ordinary text, so hide them
+        pieces = [f"\U0010ffff{p}" if p in special else p for p, _ in self._model["vocab"]]
         return build_trie(pieces), max(map(len, pieces)), len(pieces)
 
     @cached_property

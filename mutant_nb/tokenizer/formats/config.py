@@ -16,6 +16,7 @@ from mutant_nb.tokenizer.formats.text import read_file
 CONFIG = "tokenizer_config.json"
 #: `transformers` applies these to whichever tokenizer is beside them.
 CONFIGS = (CONFIG, "special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
+TEMPLATES = "additional_chat_templates/*.jinja"
 
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -38,7 +39,7 @@ def _table(path: Path) -> dict[str, Any]:
 
 def read_config(folder: Path) -> tuple[Config, list[Added]]:
     stored = _table(folder / CONFIGS[1]) | _table(folder / CONFIG)
-    files = [folder / CONFIGS[3], *sorted(folder.glob("additional_chat_templates/*.jinja"))]
+    files = [folder / CONFIGS[3], *sorted(folder.glob(TEMPLATES))]
     found = {
         path.stem: read_file(path).decode(errors="replace") for path in files if path.is_file()
     }
@@ -76,7 +77,10 @@ def from_transformers(
     for index, token in stored.get("added_tokens_decoder", {}).items():
         flags = {flag: bool(token[flag]) for flag in _FLAGS if flag in token}
         added[token["content"]] = Added(token["content"], int(index), flags)
-    rest = [Added(token, None, {"special": True}) for token in special if token not in added]
+    # T5's class numbers its sentinels from the end.
+    sentinels = [f"<extra_id_{number}>" for number in range(len(special))][::-1]
+    ordered = [*(t for t in sentinels if t in special), *(t for t in special if t not in sentinels)]
+    rest = [Added(token, None, {"special": True}) for token in ordered if token not in added]
     tokens = [*sorted(added.values(), key=lambda token: token.id or 0), *rest]
     if not all(isinstance(token.text, str) for token in tokens):
         raise TypeError("a token is not text")

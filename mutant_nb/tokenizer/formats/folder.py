@@ -17,7 +17,7 @@ from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer import control, patches
 from mutant_nb.tokenizer.backend import Backend, Segmenter
 from mutant_nb.tokenizer.baselines import MODEL_FILES
-from mutant_nb.tokenizer.formats.config import CONFIG, CONFIGS, to_transformers
+from mutant_nb.tokenizer.formats.config import CONFIG, CONFIGS, TEMPLATES, to_transformers
 from mutant_nb.tokenizer.formats.model import parse_model
 from mutant_nb.tokenizer.formats.pair import MERGES, VOCABULARY
 from mutant_nb.tokenizer.formats.text import read_file
@@ -36,7 +36,8 @@ _FIRST_CONFIG = {
 def tokenizer_paths(folder: Path) -> list[Path]:
     """Every file that belongs to a tokenizer there, in an order that is safe to remove them in:
     a model never uncovers an older one, and the files that vouch for the others go last."""
-    return [folder / name for name in (*_FOLDER_FILES[::-1], MERGES, *CONFIGS[::-1], "recipe.json")]
+    names = (*_FOLDER_FILES[::-1], MERGES, *CONFIGS[::-1], "recipe.json")
+    return [*sorted(folder.glob(TEMPLATES)), *(folder / name for name in names)]
 
 
 def source_paths(source: object) -> list[Path]:

@@ -92,7 +92,8 @@ def write_gguf(
     for role in sorted(roles.keys() & _IDS):
         writer.add_uint32(f"tokenizer.ggml.{_IDS[role]}_token_id", roles[role])
     empty = backend.library.encode("").ids
-    writer.add_add_bos_token(bool(empty) and empty[0] == roles.get("bos"))
+    writer.add_add_bos_token(starts := bool(empty) and empty[0] == roles.get("bos"))
+    writer.add_add_eos_token(len(empty) > starts and empty[-1] == roles.get("eos"))
     if template := config.get("chat_template"):
         writer.add_chat_template(template)
     add_weights(writer)
@@ -146,6 +147,10 @@ def is_ours(path: Path) -> bool:
     return _MARK.encode() in _head(path)
 
 
+def has_weights(path: Path) -> bool:
+    return is_gguf(path) and any(_head(path)[8:16])  # the count of tensors
+
+
 def is_gguf(path: Path) -> bool:
     return _head(path)[:4] == b"GGUF"
 
@@ -181,9 +186,12 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
             for index, kind in enumerate(kinds)
             if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
         ]
-        if found.get("add_bos_token") and (bos := config.get("bos_token")):
-            template = processors.TemplateProcessing([bos, "$A"], None, [(bos, ids["bos"])])
-            backend.library.post_processor = template
+        put = {r: n for r, n in ids.items() if n is not None and found.get(f"add_{r}_token")}
+        if put:
+            before, after = ([tokens[put[r]]] if r in put else [] for r in ("bos", "eos"))
+            backend.library.post_processor = processors.TemplateProcessing(
+                [*before, "$A", *after], None, [(tokens[n], n) for n in set(put.values())]
+            )
         return backend.with_added(added), config
     except TokenizerError:
         raise

@@ -7,6 +7,7 @@ import tokenizers
 from mutant_nb.errors import TokenizerError
 from mutant_nb.runtime.limits import parse_json
 from mutant_nb.tokenizer import assemble
+from mutant_nb.tokenizer.backend import Added
 from mutant_nb.tokenizer.formats.ranks import check_vocabulary
 from mutant_nb.tokenizer.formats.text import read_file
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
@@ -14,6 +15,7 @@ from mutant_nb.tokenizer.patterns import PUBLISHED
 
 VOCABULARY, MERGES = "vocab.json", "merges.txt"
 
+_CONTROL = ("<|endoftext|>", "<s>", "<pad>", "</s>", "<unk>", "<mask>")
 _LIKE_GPT2 = ("", "GPT2", "Roberta", "Bart", "Longformer", "CodeGen", "Whisper", "Deberta")
 
 
@@ -31,6 +33,7 @@ def from_pair(path: Path, pattern: str | None, config: dict[str, object]) -> Hug
         ids = parse_json(content)
         rows = [line.split(" ") for line in lines.decode().replace("\r", "").split("\n") if line]
         merges = [(left, right) for left, right, *_ in rows if left != "#version:"]
+        made = set(map("".join, merges))
         if not ids.keys() >= set(assemble.to_symbols(b" a")) or "a</w>" in ids:
             raise ValueError("it is no byte-level vocabulary")
         check_vocabulary(path, max(ids.values()) + 1)
@@ -48,4 +51,7 @@ def from_pair(path: Path, pattern: str | None, config: dict[str, object]) -> Hug
     if kind in ("Roberta", "Bart", "Longformer") or ids.get("<s>") == 0 == ids.get("</s>", 0) - 2:
         ends = ("</s>", ids.get("</s>", 2)), ("<s>", ids.get("<s>", 0))
         library.post_processor = tokenizers.processors.RobertaProcessing(*ends, True, False)
-    return HuggingFaceBackend(library)
+    # Neither file marks them, and the class in transformers knows them by name.
+    return HuggingFaceBackend(library).with_added(
+        [Added(text, None, {"special": True}) for text in _CONTROL if text in ids.keys() - made]
+    )
