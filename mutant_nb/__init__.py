@@ -22,6 +22,8 @@ from mutant_nb.results import load_results, save_results
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.pretraining import tokenize
 from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training.adapt.extend import extend
+from mutant_nb.training.adapt.prune import prune
 from mutant_nb.training.scores import PairStats
 from mutant_nb.training.stack import merge
 from mutant_nb.training.sweep import sweep
@@ -43,12 +45,14 @@ __all__ = [
     "curate",
     "estimate_memory",
     "evaluate",
+    "extend",
     "leaderboard",
     "load",
     "load_results",
     "merge",
     "mine_identifiers",
     "over_seeds",
+    "prune",
     "rank_agreement",
     "read_corpus",
     "read_morphology",

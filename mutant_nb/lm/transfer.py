@@ -21,7 +21,7 @@ from mutant_nb.lm.windows import shuffled, stream
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.tokenizer.assemble import gap_name
 from mutant_nb.tokenizer.backend import flatten
-from mutant_nb.tokenizer.control import ROLES
+from mutant_nb.tokenizer.control import ROLES, renumbered
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -83,7 +83,7 @@ def _with_control(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[A
     moved = {index: library.token_to_id(token.content) for index, token in tokens.items()}
     stored = json.loads(library.to_str())
     processor = json.loads(before.to_str())["post_processor"]
-    stored["post_processor"] = _renumbered(processor, moved)
+    stored["post_processor"] = renumbered(processor, moved)
     backend = load(tokenizers.Tokenizer.from_str(json.dumps(stored))).segmenter
     kept = old.tokenizer.config
     keys = ["chat_template", *(f"{role}_token" for role in ROLES)]
@@ -94,17 +94,6 @@ def _with_control(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[A
             f"{new.name}'s. To train it on others, change model.tokenizer.config."
         )
     return Tokenizer(backend, new.name, new.recipe, new.config | kept), moved
-
-
-def _renumbered(part: Any, moved: dict[Any, int]) -> Any:
-    """A post-processor's settings, with the new id of each token that it puts in."""
-    if isinstance(part, list):
-        return [_renumbered(item, moved) for item in part]
-    if not isinstance(part, dict):
-        return part
-    ids = {"ids": [moved[index] for index in part["ids"]]} if "ids" in part else {}
-    pairs = {key: [part[key][0], moved[part[key][1]]] for key in ("cls", "sep") if key in part}
-    return {key: _renumbered(value, moved) for key, value in part.items()} | ids | pairs
 
 
 def old_spellings(old: Tokenizer, new: Tokenizer) -> tuple[list[list[int]], np.ndarray]:

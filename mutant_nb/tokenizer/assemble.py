@@ -38,6 +38,16 @@ def gap_name(index: int) -> str:
     return f"<|unused {index}|>"
 
 
+def pack_ids(ids: Sequence[int]) -> str:
+    """A set of ids for a recipe, as hexadecimal with a bit for each."""
+    return np.packbits(np.bincount(np.array(ids, np.int64))).tobytes().hex()
+
+
+def unpack_ids(packed: str) -> list[int]:
+    bits = np.unpackbits(np.frombuffer(bytes.fromhex(packed), np.uint8))
+    return np.flatnonzero(bits).tolist()
+
+
 def utf8_lengths(points: NDArray[np.integer]) -> NDArray[np.int64]:
     return np.searchsorted([0x80, 0x800, 0x10000], points, side="right") + 1
 

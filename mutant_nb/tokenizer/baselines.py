@@ -16,6 +16,8 @@ HUB_BASELINES = {
     "mbert": "google-bert/bert-base-multilingual-cased",
 }
 BASELINES = (PRETRAINED, "llama4", "llama3", "tekken", *HUB_BASELINES)
+#: The baselines that are bare rank files, by their number of ranks.
+RANKED = {200_000: "llama4", 128_000: "llama3", 130_072: "tekken"}
 MODEL_FILES = (
     "tokenizer.json",
     "tokenizer.model",
@@ -39,6 +41,18 @@ def baseline_path(name: str) -> Path:
     if name == "tekken":
         return _installed("mistral_common", "data", "tekken_240911.json")
     return _installed("llama_models", name, "tokenizer.model")
+
+
+def control_tokens(name: str) -> tuple[list[str], list[str]]:
+    """Those that the makers of one in `RANKED` put before its ranks, and after them."""
+    path = baseline_path(name)
+    if name == "tekken":
+        module = importlib.import_module("mistral_common.tokens.tokenizers.tekken")
+        tekken = module.Tekkenizer.from_file(path)
+        names = map(tekken.id_to_piece, range(tekken.num_special_tokens))
+        return [getattr(text, "value", text) for text in names], []
+    module = importlib.import_module(f"llama_models.{name}.tokenizer")
+    return [], list(module.Tokenizer(path).special_tokens)
 
 
 def _installed(package: str, *parts: str) -> Path:

@@ -16,6 +16,8 @@ ROLES = {
     "pad": ("<|pad|>", "<pad>", "[PAD]"),
     **dict.fromkeys(("unk", "sep", "cls", "mask"), ()),
 }
+#: The entry that says how many ids the model has, where that is more than its tokenizer has.
+ROWS = "embedding_rows"
 _START, _END = "<|im_start|>", "<|im_end|>"
 CHATML = (
     "{% for turn in messages %}"
@@ -77,6 +79,17 @@ def planned(settings: Mapping[str, Any]) -> tuple[list[str], Config]:
         config["chat_template"] = template
     tokens += reserved_names(0, settings.get("reserved", 0))
     return list(dict.fromkeys(tokens)), config
+
+
+def renumbered(part: Any, moved: dict[Any, int]) -> Any:
+    """A post-processor's settings, with the new id of each token that it puts in."""
+    if isinstance(part, list):
+        return [renumbered(item, moved) for item in part]
+    if not isinstance(part, dict):
+        return part
+    ids = {"ids": [moved[index] for index in part["ids"]]} if "ids" in part else {}
+    pairs = {key: [part[key][0], moved[part[key][1]]] for key in ("cls", "sep") if key in part}
+    return {key: renumbered(value, moved) for key, value in part.items()} | ids | pairs
 
 
 def check_template(template: str) -> None:

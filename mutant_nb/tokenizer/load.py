@@ -12,10 +12,11 @@ import tokenizers
 
 from mutant_nb.errors import TokenizerError, UnavailableError, notify
 from mutant_nb.tokenizer import baselines, control
+from mutant_nb.tokenizer.assemble import MAX_GAP
 from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
 from mutant_nb.tokenizer.formats import gguf, pair, tiktoken
 from mutant_nb.tokenizer.formats.config import CONFIGS, from_transformers, read_config
-from mutant_nb.tokenizer.formats.folder import is_folder_file, open_folder
+from mutant_nb.tokenizer.formats.folder import is_folder_file, json_table, open_folder
 from mutant_nb.tokenizer.formats.model import parse_model
 from mutant_nb.tokenizer.formats.text import read_file
 from mutant_nb.tokenizer.hub import hub_file
@@ -24,7 +25,8 @@ from mutant_nb.tokenizer.patterns import published
 from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-_BESIDE = (*CONFIGS, pair.MERGES)
+_NETWORK = "config.json"
+_BESIDE = (*CONFIGS, pair.MERGES, _NETWORK)
 
 
 def load(
@@ -185,4 +187,17 @@ def _from_path(path: Path, name: str | None, pattern: str | None) -> Tokenizer:
         found = found.with_added(
             [*(Added(text, None, {"special": True}) for text in planned), *added]
         )
+        if is_folder_file(path):
+            config = with_rows(config, found, json_table(path.with_name(_NETWORK)))
     return Tokenizer(found, name or usual, recipe, config)
+
+
+def with_rows(config: control.Config, backend: Backend, network: dict[str, Any]) -> control.Config:
+    """The config, with the size of the model's embeddings if they have spare rows."""
+    inner = network.get("text_config")
+    rows = (inner if isinstance(inner, dict) else network).get("vocab_size")
+    config, stored = dict(config), config.get(control.ROWS)
+    config.pop(control.ROWS, None)
+    rows = stored if rows is None else rows
+    spare = isinstance(rows, int) and backend.vocab_size < rows <= backend.vocab_size + MAX_GAP
+    return config | ({control.ROWS: rows} if spare else {})

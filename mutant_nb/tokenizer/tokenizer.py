@@ -17,6 +17,7 @@ from mutant_nb.errors import SettingError, TokenizerError, suggestion
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer import control
+from mutant_nb.tokenizer.assemble import unpack_ids
 from mutant_nb.tokenizer.backend import BULK_BYTES, Backend, Segmenter
 from mutant_nb.tokenizer.export import Exported, export
 from mutant_nb.tokenizer.formats.folder import saving, write_model
@@ -77,6 +78,11 @@ class Tokenizer:
     def special_tokens(self) -> dict[str, int]:
         """The id of each control token."""
         return dict(self.segmenter.special_tokens) if isinstance(self.segmenter, Backend) else {}
+
+    @cached_property
+    def id_map(self) -> dict[int, int]:
+        """If `prune` made it, its id for each id of the base that stayed."""
+        return {old: new for new, old in enumerate(unpack_ids(self.recipe.get("kept", "")))}
 
     @cached_property
     def vocabulary(self) -> pl.DataFrame:

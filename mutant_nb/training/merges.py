@@ -96,7 +96,7 @@ class Merges:
             ends = np.concatenate([rows, spaces[~joins_a_space[data[spaces]]] + 1])
             ends.sort(kind="stable")
             word, spelled, bounds = words.distinct(data, ends)
-            ids, lengths = words.apply_merges(spelled, bounds, _BYTE_IDS, table)
+            ids, lengths = words.apply_merges(spelled, bounds, _BYTE_IDS, table, 1)
             placed = np.cumsum(lengths[word])
             shift = np.repeat(np.cumsum(lengths)[word] - placed, lengths[word])
             row_ends = placed[np.searchsorted(ends, rows)]

@@ -10,7 +10,6 @@ from typing import Any, cast
 
 from mutant_nb.corpus import overlap
 from mutant_nb.corpus.corpus import Corpus, corpus_of
-from mutant_nb.corpus.curate import curate
 from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.morphology import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
@@ -25,8 +24,7 @@ from mutant_nb.training import memory
 from mutant_nb.training.algorithms import ALGORITHMS
 from mutant_nb.training.engines.rust_bpe import MAX_SYMBOLS
 from mutant_nb.training.mix.align import align, check_budgets
-from mutant_nb.training.mix.parity import parity_shares
-from mutant_nb.training.mix.weights import Mix, explicit_shares, temperature_shares
+from mutant_nb.training.mix.weights import Mix
 from mutant_nb.training.recipe import Recipe
 from mutant_nb.training.scores import bpe_frequency
 from mutant_nb.training.settings import make_recipe
@@ -97,10 +95,7 @@ def run_recipe(
     corpus = training_text(corpus, recipe)
     recipe = _planned(corpus.size, recipe).changed(languages=tuple(corpus.languages))
     record = _provenance(recipe, name)
-    options = recipe.data.curate
-    text = (
-        curate(corpus, **({} if isinstance(options, bool) else options))[0] if options else corpus
-    )
+    text = recipe.data.curated(corpus)
     remembered = cache(partial(in_background, partial(overlap.remember, corpus)))
     recipe, backend, facts = _train_mixed(text, recipe, remembered, shares_stage_1)
     if isinstance(backend, Backend):
@@ -142,13 +137,10 @@ def _train_mixed(
         shared = {key: getattr(recipe, key) for key in ("vocab_size", "pretokenizer", "normalizer")}
         shared |= {key: recipe.values[key] for key in ("single_digits", "portable")}
         plain = make_recipe({"algorithm": "bpe_frequency", "engine": "numba", **shared})
-        shares = parity_shares(replace(mix, any_unit=True), data.dev, lambda m: _fit(m, plain)[0])
         facts["mix_tuned"] = {"for": "parity", "dev_hash": data.dev and data.dev.fingerprint}
-        recipe = replace(recipe, data=(data := replace(data, mix=shares, dev=None)))
-    if data.mix == "temperature":
-        mix = mix.with_shares(temperature_shares(mix.sizes, data.temperature))
-    elif not isinstance(data.mix, str):
-        mix = mix.with_shares(explicit_shares(mix.sizes, data.mix))
+        data = data.tuned(replace(mix, any_unit=True), lambda m: _fit(m, plain)[0])
+        recipe = replace(recipe, data=data)
+    mix = data.weighted(mix)
     backend: Segmenter
     if data.budgets:
 

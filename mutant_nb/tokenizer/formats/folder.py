@@ -231,6 +231,8 @@ def _check_shape(recipe: dict[str, Any]) -> None:
     if recipe.get("name") is not None and not entry(recipe, "name", str).strip():
         raise ValueError("name is blank")
     entry(settings, "chat_template", str)
+    for key in ("kept", "new_rows"):
+        bytes.fromhex(entry(recipe, key, str))
     if not 0 <= entry(settings, "reserved", int) <= MAX_LOADED_VOCABULARY:
         raise ValueError("reserved is out of range")
     control.planned(settings)

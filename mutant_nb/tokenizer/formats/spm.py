@@ -1,14 +1,16 @@
-"""SentencePiece's model file, written from a Unigram tokenizer or from a list of pieces."""
+"""SentencePiece's model file, to and from the models of `tokenizers`."""
 
 import json
 from collections.abc import Iterable
 from pathlib import Path
 
 import sentencepiece
+import tokenizers
+from tokenizers import Regex, decoders, models, normalizers
 
 from mutant_nb.errors import TokenizerError
 from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name
-from mutant_nb.tokenizer.backend import Backend
+from mutant_nb.tokenizer.backend import SPACE_MARKER, Added, Backend
 from mutant_nb.tokenizer.control import Config, roles_in
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend, steps_of
 from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
@@ -41,6 +43,60 @@ def model_proto(
     text.name, text.remove_extra_whitespaces = "identity", False
     text.add_dummy_prefix, text.escape_whitespaces = prefix, marks
     return bytes(model.SerializeToString())
+
+
+def as_bpe(backend: SentencePieceBackend) -> HuggingFaceBackend | None:
+    """A BPE with byte fallback as `tokenizers` has it, with the same ids. None for another kind."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+    model = ModelProto.FromString(backend.files()["tokenizer.model"])
+    spec, text, pieces = model.trainer_spec, model.normalizer_spec, model.pieces
+    if (
+        spec.model_type != TrainerSpec.BPE
+        or not spec.byte_fallback
+        or spec.treat_whitespace_as_suffix
+    ):
+        return None
+    scores = {piece.piece: piece.score for piece in pieces if piece.type == _NORMAL}
+    # Any two neighbours that spell a piece are joined. Of equals, the one on the left grows first.
+    merges = sorted(
+        (
+            (p[:cut], p[cut:])
+            for p in scores
+            for cut in range(1, len(p))
+            if p[:cut] in scores and p[cut:] in scores
+        ),
+        key=lambda pair: (-scores["".join(pair)], -len(pair[0])),
+    )
+    ids = {piece.piece: index for index, piece in enumerate(pieces)}
+    unknown = pieces[backend.unknown_id].piece
+    library = tokenizers.Tokenizer(models.BPE(ids, merges, unk_token=unknown, byte_fallback=True))
+    steps = (
+        [normalizers.Precompiled(text.precompiled_charsmap)] if text.precompiled_charsmap else []
+    )
+    back = [decoders.ByteFallback(), decoders.Fuse()]
+    if text.remove_extra_whitespaces:
+        steps.append(normalizers.Replace(Regex(r"\A +| +\z|(?<= ) +"), ""))
+    if text.add_dummy_prefix:
+        steps.append(normalizers.Prepend(" "))
+        back.append(decoders.Strip(" ", 1))
+    if text.escape_whitespaces:
+        steps.append(normalizers.Replace(" ", SPACE_MARKER))
+        back.insert(0, decoders.Replace(SPACE_MARKER, " "))
+    library.normalizer, library.decoder = normalizers.Sequence(steps), decoders.Sequence(back)
+    added = ids | json.loads(backend.files().get("added_tokens.json", "{}"))
+    special, own = backend.special_tokens, {p.piece for p in pieces if p.type == _USER_DEFINED}
+    return HuggingFaceBackend(library).with_added(
+        [
+            Added(
+                t,
+                n,
+                {"special": t in special, "normalized": t in own and not text.add_dummy_prefix},
+            )
+            for t, n in added.items()
+            if t in special or t in own or t not in ids
+        ]
+    )
 
 
 def obstacles(backend: Backend, path: Path) -> list[str]:

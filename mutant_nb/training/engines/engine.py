@@ -1,7 +1,7 @@
 """The merge engine: exact greedy merging of weighted rows, under any score."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from mutant_nb.training.scores import Score, bpe_frequency, fields_read
 
 MAX_NODES = 2**31 - 1  # positions are 32-bit; counts are 64-bit
 _LEAST_HEAP = 20_000  # pairs let into the heap when it runs empty or is crowded
+_BANNED = -(2**62)  # a count that never comes back above zero
 _NODES_A_CALL = 250_000  # so that Python sees Ctrl-C between calls
 
 
@@ -25,8 +26,12 @@ def learn_merges(
     parameters: Sequence[float],
     expected: int,
     stage: str,
+    allows: Callable[[bytes], bool] | None = None,
 ) -> Iterator[Merge]:
-    """The best merge at each step, for as long as the caller asks and a pair can be merged."""
+    """The best merge at each step, for as long as the caller asks and a pair can be merged.
+
+    Given `allows`, a pair is passed over unless it spells a new token that this accepts.
+    """
     is_frequency = score.function is bpe_frequency
     native = None if is_frequency else compile_score(score.function, parameters)
     state = _start(rows, tokens, _rule(score, native.address if native else 0))
@@ -48,6 +53,10 @@ def learn_merges(
                 return
             best = state.pairs[pair]
             left, right = spelled[best["left"]], spelled[best["right"]]
+            if allows and (left + right in ids or not allows(left + right)):
+                best["count"], state.pending[0], state.totals[k.PENDING] = _BANNED, pair, 1
+                pair = k.best_pair(state, NONE, NONE, NONE)
+                continue
             yield left, right
             token = ids.setdefault(left + right, len(spelled))
             if token == len(spelled):

@@ -96,9 +96,9 @@ def _rank(table: Integers, left: int, right: int) -> int:
 
 @compiled
 def apply_merges(
-    data: Bytes, bounds: Integers, byte_ids: Bytes, table: Integers
+    data: NDArray[Any], bounds: Integers, byte_ids: NDArray[Any], table: Integers, least: int
 ) -> tuple[Small, Integers]:
-    """The ids of these short pieces end to end, and how many each has."""
+    """The ids of these short pieces end to end, and how many each has. Merging stops at `least`."""
     starts, lengths = bounds[:-1], bounds[1:] - bounds[:-1]
     ids, ranks, used = np.empty(lengths.sum(), np.int32), np.empty(lengths.max(), np.int64), 0
     for piece in range(len(starts)):
@@ -107,7 +107,7 @@ def apply_merges(
             ids[used + at] = byte_ids[data[starts[piece] + at]]
         for at in range(size - 1):
             ranks[at] = _rank(table, ids[used + at], ids[used + at + 1])
-        while size > 1:
+        while size > least:
             best = 0
             for at in range(1, size - 1):
                 best = at if ranks[at] < ranks[best] else best

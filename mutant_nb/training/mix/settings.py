@@ -1,18 +1,20 @@
 """The settings that decide what a trainer is fed: curation, the mix, budgets and sampling."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 from mutant_nb.corpus.corpus import Corpus
-from mutant_nb.corpus.curate import check_curation
+from mutant_nb.corpus.curate import check_curation, curate
 from mutant_nb.corpus.read import as_corpus
 from mutant_nb.corpus.scripts import script_name
 from mutant_nb.errors import SettingError, check_name
+from mutant_nb.tokenizer.backend import Backend
 from mutant_nb.training.memory import MIN_GB, SampleSizes, default_limit, make_sample_sizes
-from mutant_nb.training.mix.parity import check_dev
+from mutant_nb.training.mix.parity import check_dev, parity_shares
+from mutant_nb.training.mix.weights import Mix, explicit_shares, temperature_shares
 
 DATA_SETTINGS = ("curate", "mix", "temperature", "dev", "budgets", "sample", "memory_gb")
 MIXES = ("proportional", "temperature", "parity")
@@ -39,6 +41,23 @@ class DataSettings:
     @property
     def is_weighted(self) -> bool:
         return self.mix != "proportional" or bool(self.budgets)
+
+    def curated(self, corpus: Corpus) -> Corpus:
+        options = self.curate if isinstance(self.curate, Mapping) else {}
+        return curate(corpus, **options)[0] if self.curate else corpus
+
+    def tuned(self, mix: Mix, train: Callable[[Mix], Backend]) -> Self:
+        """With the shares that `parity` comes to, which then need no dev set."""
+        if self.mix != "parity":
+            return self
+        return replace(self, mix=parity_shares(mix, self.dev, train), dev=None)
+
+    def weighted(self, mix: Mix) -> Mix:
+        if self.mix == "temperature":
+            return mix.with_shares(temperature_shares(mix.sizes, self.temperature))
+        if isinstance(self.mix, str):
+            return mix
+        return mix.with_shares(explicit_shares(mix.sizes, self.mix))
 
     def settings(self) -> dict[str, Any]:
         """Those that are in use."""

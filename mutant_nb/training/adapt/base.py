@@ -1,0 +1,136 @@
+"""A model's own BPE, taken apart so that tokens can be added or removed."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+
+from mutant_nb.errors import TokenizerError, UnavailableError, notify
+from mutant_nb.tokenizer import baselines, control
+from mutant_nb.tokenizer.assemble import BYTE_PIECES, from_symbols, gap_name
+from mutant_nb.tokenizer.backend import Integers
+from mutant_nb.tokenizer.formats import spm
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.load import load
+from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+
+Pair = tuple[str, str]
+Points = NDArray[np.uint32]
+
+
+@dataclass(frozen=True)
+class Base:
+    source: Tokenizer
+    #: By id, as its vocabulary writes them. Added tokens and gaps are among them.
+    tokens: list[str]
+    merges: list[Pair]
+    #: Its `tokenizer.json`, less the vocabulary and the merges.
+    settings: dict[str, Any]
+    config: control.Config
+    #: Otherwise its symbols are characters, and those that it lacks fall back to bytes.
+    byte_level: bool
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens)}
+
+    @cached_property
+    def added(self) -> set[str]:
+        return {token["content"] for token in self.settings["added_tokens"]}
+
+    def spelled(self, token: str) -> bytes:
+        return from_symbols(token) if self.byte_level else token.encode()
+
+    def merged(self, points: Points, ends: Integers, least: int = 1) -> tuple[Any, Integers]:
+        """Rows of symbols under the merges, down to `least` tokens: ids, and each row's number.
+
+        A symbol with no token gets the id after the last.
+        """
+        from mutant_nb.training.engines import words
+
+        ids, alphabet = self.ids, np.full(0x110000, len(self.tokens), np.int32)
+        single = [token for token in self.tokens if len(token) == 1]
+        alphabet[list(map(ord, single))] = [ids[token] for token in single]
+        triples = np.array([(ids[u], ids[v], ids[u + v]) for u, v in self.merges], np.int64)
+        table = words.merge_table(*triples.reshape(-1, 3).T.copy())
+        return words.apply_merges(points, np.concatenate([[0], ends]), alphabet, table, least)
+
+    def with_tokens(self, tokens: Sequence[str], merges: Sequence[Pair] = ()) -> Self:
+        return replace(self, tokens=[*self.tokens, *tokens], merges=[*self.merges, *merges])
+
+    def backend(self, moved: dict[int, int] | None = None) -> HuggingFaceBackend:
+        """`moved` gives the new id of each old one, if they differ."""
+        stored = self.settings | {
+            # The library keeps an added token's id only if the model's vocabulary has it too.
+            "model": self.settings["model"] | {"vocab": self.ids, "merges": self.merges},
+            "added_tokens": [
+                token | {"id": self.ids[token["content"]]}
+                for token in self.settings["added_tokens"]
+            ],
+        }
+        if moved is not None:
+            stored["post_processor"] = control.renumbered(stored["post_processor"], moved)
+        return HuggingFaceBackend(tokenizers.Tokenizer.from_str(json.dumps(stored)))
+
+
+def open_base(source: object) -> Base:
+    """Anything that `load` takes, with all the ids that its model has."""
+    tokenizer = load(source)
+    backend = tokenizer.segmenter
+    if isinstance(backend, SentencePieceBackend):
+        backend = spm.as_bpe(backend) or backend
+    stored = json.loads(backend.files().get("tokenizer.json", "{}"))
+    model = stored.get("model", {})
+    vocabulary, merges = model.pop("vocab", ()), model.pop("merges", ())
+    if not (
+        isinstance(backend, HuggingFaceBackend)
+        and model["type"] == "BPE"
+        and not (model["continuing_subword_prefix"] or model["end_of_word_suffix"])
+        and (backend.byte_level or (model["byte_fallback"] and vocabulary.keys() >= {*BYTE_PIECES}))
+    ):
+        kind = model.get("type", "").replace("BPE", "another kind of BPE") or "neither"
+        raise TokenizerError(
+            f"Only byte-level BPE and BPE with byte fallback can be extended or pruned, and "
+            f"{tokenizer.name} is {kind}. Train a new tokenizer, and move the model to it with "
+            "mn.lm.replace_tokenizer."
+        )
+    names = {index: token for token, index in backend.library.get_vocab().items()}
+    config = dict(tokenizer.config)
+    size = max(max(names) + 1, config.pop(control.ROWS, 0))
+    tokens = [names[index] if index in names else gap_name(index) for index in range(size)]
+    base = Base(tokenizer, tokens, list(map(tuple, merges)), stored, config, backend.byte_level)
+    return base if stored["added_tokens"] else _with_control(base)
+
+
+def _with_control(base: Base) -> Base:
+    """Llama's and Tekken's files lack their control tokens, whose ids are taken all the same."""
+    name = baselines.RANKED.get(base.source.vocab_size)
+    if not name or base.source.recipe:
+        return base
+    try:
+        if base.source.name != name and not base.source.vocabulary.equals(load(name).vocabulary):
+            return base
+        before, after = baselines.control_tokens(name)
+    except UnavailableError as error:
+        notify(f"If {base.source.name} is {name}, its control tokens are missing. {error}")
+        return base
+    if before:
+        notify(
+            f"The result has Mistral's own ids: {len(before):,} control tokens come first, so each "
+            f"id is {len(before):,} more than in {base.source.name}."
+        )
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    added = [{"content": text, "special": True, **flags} for text in (*before, *after)]
+    tokens = [*before, *base.tokens[: base.source.vocab_size], *after]
+    return replace(
+        base,
+        tokens=[*tokens, *base.tokens[len(tokens) :]],
+        settings=base.settings | {"added_tokens": added},
+        config=control.implied_roles([*before, *after]) | base.config,
+    )

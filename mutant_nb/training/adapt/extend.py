@@ -1,0 +1,151 @@
+"""`extend`: continued BPE (arXiv 2512.03989), which learns further merges on a base's tokens."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mutant_nb.corpus.languages import CODE
+from mutant_nb.corpus.read import Source
+from mutant_nb.errors import CorpusError, SettingError, notify
+from mutant_nb.tokenizer.assemble import to_symbols
+from mutant_nb.tokenizer.backend import Backend, Integers
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training.adapt import job, marks
+from mutant_nb.training.adapt.base import Base, Pair, Points, open_base
+from mutant_nb.training.adapt.words import Words, own_characters
+from mutant_nb.training.merges import Sequences
+from mutant_nb.training.mix.weights import Mix
+from mutant_nb.training.scores import SCORES
+
+_COVERAGE = 0.9995  # of the characters, as in SentencePiece; the rarest stay in bytes
+_MARKED_SHARE = 0.1  # of the words, from which a regex that cuts at marks is worth a notice
+_FREE = "keep_english=False (--no-keep-english)"
+
+
+def extend(
+    base: object,
+    corpus: Source,
+    add: int = 4096,
+    *,
+    join_marks: bool = False,
+    keep_english: bool | None = None,
+    name: str | None = None,
+    executor: Executor | None = None,
+    **settings: Any,
+) -> Tokenizer:
+    """`base`, which is anything that `load` takes, with `add` more tokens after all of its own.
+
+    English and code keep their ids if `keep_english`, which by default holds unless they are in
+    the corpus. `join_marks` widens a regex that cuts words at their vowel signs. `settings` are
+    `languages`, `curate`, `mix`, `temperature`, `dev` and `memory_gb`, as in `train`.
+    """
+    add = job.checked_size("add", add)
+    for setting, value in {"join_marks": join_marks, "keep_english": keep_english}.items():
+        if not isinstance(value, bool | None):
+            raise SettingError(f"{setting} must be True or False; got {value!r}.")
+    opened = marks.with_marks_joined(open_base(base)) if join_marks else open_base(base)
+    own = {"algorithm": "extend", "add": add, "join_marks": join_marks}
+    name = f"{opened.source.name}+{add}" if name is None else name
+    fit = partial(_fit, opened, add, keep_english)
+    wider = job.run(
+        opened, corpus, fit, name, own | {"keep_english": keep_english}, settings, executor
+    )
+    _say_limits(wider)
+    return wider
+
+
+def _fit(base: Base, add: int, keep: bool | None, mix: Mix) -> tuple[Backend, dict[str, Any]]:
+    keep = not {"eng_Latn", CODE} & mix.sizes.keys() if keep is None else keep
+    wanted = own_characters(mix) if keep else None
+    words = Words(base, mix, wanted)
+    if words.counts.is_empty():
+        raise CorpusError(
+            f"{mix.corpus.name}: its words are all in the letters of English, so new tokens would "
+            f"change how English is encoded. To allow that, pass {_FREE}."
+        )
+    points, ends, counts = words.symbols()
+    allows = _rule(words.counts["pretoken"], wanted)
+    facts: dict[str, Any] = {"first_new_id": len(base.tokens), "english_kept": keep}
+    total = int(words.counts["count"].sum())
+    marked = int(words.counts.filter(pl.col("pretoken").str.contains(marks.MARK))["count"].sum())
+    if marked > _MARKED_SHARE * total and marks.cuts_at_marks(base):
+        facts["pretokens_per_word"] = round(int(counts.sum()) / total, 2)
+    characters = [] if base.byte_level else _characters(base, points, ends, counts, allows)
+    # A script such as Han could take all the room, and leave none for words.
+    base = base.with_tokens(characters := characters[: -(-add // 2)])
+    merges = _learn(base, points, ends, counts, add - len(characters), allows)
+    facts["added"] = len(characters) + len(merges)
+    return base.with_tokens(list(map("".join, merges)), merges).backend(), facts
+
+
+def _rule(pretokens: pl.Series, wanted: str | None) -> Callable[[bytes], bool]:
+    """A token that holds the first two bytes of a wanted character cannot occur in other text."""
+    if not wanted:
+        return bool
+    points = np.frombuffer(pretokens.str.join("").item().encode("utf-32-le"), "<u4")
+    present = pl.Series(list(map(chr, np.flatnonzero(np.bincount(points)))))
+    openings = {char.encode()[:2] for char in present.filter(present.str.contains(wanted))}
+    return lambda token: any(token[at : at + 2] in openings for at in range(len(token) - 1))
+
+
+def _characters(
+    base: Base, points: Points, ends: Integers, counts: Integers, allows: Callable[[bytes], bool]
+) -> list[str]:
+    """Those that the base spells in bytes, commonest first. No merge can join such bytes."""
+    weights = np.bincount(points, np.repeat(counts, np.diff(ends, prepend=0)))
+    order = np.argsort(-weights, kind="stable")
+    before = np.cumsum(weights[order]) - weights[order]
+    common = map(chr, order[before < _COVERAGE * weights.sum()])
+    return [c for c in common if c not in base.ids and not c.isascii() and allows(c.encode())]
+
+
+def _learn(
+    base: Base,
+    points: Points,
+    ends: Integers,
+    counts: Integers,
+    wanted: int,
+    allows: Callable[[bytes], bool],
+) -> list[Pair]:
+    from mutant_nb.training.engines import engine
+
+    ids, lengths = base.merged(points, ends)
+    if base.settings["model"]["ignore_merges"]:  # then a pre-token in the vocabulary is one token
+        parted = np.insert(points, ends, 0xD800).tobytes()  # no text holds a surrogate
+        lines = parted.decode("utf-32-le", "surrogatepass").split("\ud800")[:-1]
+        counts = np.where(pl.Series(lines).is_in(base.tokens), 0, counts)
+    open_rows = (lengths > 1) & (counts > 0)
+    rows = Sequences(ids[np.repeat(open_rows, lengths)], lengths[open_rows], counts[open_rows])
+    # The empty token stands for a symbol that the base lacks.
+    tokens = [*map(base.spelled, base.tokens), b""]
+    stream = engine.learn_merges(
+        rows, tokens, SCORES["bpe_frequency"], (), wanted, "Learning new tokens", allows
+    )
+    write = to_symbols if base.byte_level else bytes.decode
+    return [(write(left), write(right)) for left, right in islice(stream, wanted)]
+
+
+def _say_limits(wider: Tokenizer) -> None:
+    recipe, name = wider.recipe, wider.recipe["base"]["name"]
+    if pieces := recipe.get("pretokens_per_word"):
+        notify(
+            f"The regex of {name} cuts words at their vowel signs, so no extension can take this "
+            f"text below {pieces:.1f} tokens a word. join_marks=True (--join-marks) lifts that "
+            "limit and leaves English as it is, but llama.cpp has no such regex."
+        )
+    if recipe["added"] < recipe["settings"]["add"]:
+        notify(
+            f"{wider.name} got {recipe['added']:,} of the {recipe['settings']['add']:,} tokens "
+            "asked for: it finds no more to learn in this text. Add text, or ask for fewer."
+        )
+    latin = [code for code in recipe["settings"]["languages"] if code.endswith("_Latn")]
+    if latin and recipe["settings"]["keep_english"] is None and recipe["english_kept"]:
+        notify(
+            f"To leave English as it is, each new token for {', '.join(latin)} has a letter "
+            f"outside a to z. {_FREE} saves more, and changes some English ids."
+        )

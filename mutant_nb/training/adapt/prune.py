@@ -1,0 +1,118 @@
+"""`prune`: leaf pruning (arXiv 2512.03989), which removes the tokens that a text least needs."""
+
+import heapq
+from collections import Counter
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mutant_nb.corpus.corpus import shards
+from mutant_nb.corpus.read import Source
+from mutant_nb.corpus.shards import Shard, batches
+from mutant_nb.errors import SettingError
+from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name, pack_ids
+from mutant_nb.tokenizer.backend import BULK_BYTES, SPACE_MARKER, Backend, Integers
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training.adapt import job
+from mutant_nb.training.adapt.base import Base, open_base
+from mutant_nb.training.mix.weights import Mix
+
+
+def prune(
+    base: object,
+    corpus: Source,
+    vocab_size: int,
+    *,
+    name: str | None = None,
+    executor: Executor | None = None,
+    **settings: Any,
+) -> Tokenizer:
+    """`base`, which is anything that `load` takes, cut to the `vocab_size` tokens that the corpus
+    needs most. Bytes and added tokens stay, so it still encodes any text.
+
+    The result's `id_map` gives each kept id's new one. `settings` are as in `extend`.
+    """
+    size, opened = job.checked_size("vocab_size", vocab_size), open_base(base)
+    real = [n for n, token in enumerate(opened.tokens) if token != gap_name(n)]
+    fixed = _fixed(opened)
+    if not len(fixed) <= size <= len(real):
+        raise SettingError(
+            f"{opened.source.name} has {len(real):,} tokens, and {len(fixed):,} of them are bytes "
+            f"or added tokens, which stay. Give a vocab_size between those; got {size:,}."
+        )
+    name = f"{opened.source.name} pruned to {size}" if name is None else name
+    fit = partial(_fit, opened, real, fixed, size)
+    own = {"algorithm": "prune", "vocab_size": size}
+    return job.run(opened, corpus, fit, name, own, settings, executor)
+
+
+def _fixed(base: Base) -> set[int]:
+    if base.byte_level:
+        symbols = [token for token in base.tokens if len(token) == 1]
+    else:  # in bytes, the marker would no longer decode to a space
+        symbols = [*BYTE_PIECES, SPACE_MARKER]
+    kept = {*symbols, *base.added, base.settings["model"]["unk_token"]}
+    return {base.ids[token] for token in kept if token in base.ids}
+
+
+def _fit(
+    base: Base, real: list[int], fixed: set[int], size: int, mix: Mix
+) -> tuple[Backend, dict[str, Any]]:
+    uses, parts = _uses(base, mix).tolist(), _parts(base)
+    kept = set(real) | fixed
+    built_on = Counter(part for index in kept - fixed for part in parts[index])
+
+    def entry(index: int) -> tuple[float, int]:
+        """The tokens that losing it would add. Of equals, the base learned the rarer one later."""
+        return uses[index] * max(len(parts[index]) - 1, 1), -index
+
+    leaves = sorted(entry(index) for index in kept - fixed if not built_on[index])
+    while len(kept) > size:
+        kept.remove(index := -heapq.heappop(leaves)[1])
+        for part in parts[index]:
+            uses[part] += uses[index]
+            built_on[part] -= 1
+            if not built_on[part] and part not in fixed:
+                heapq.heappush(leaves, entry(part))
+    order = sorted(kept)
+    names = set(tokens := [base.tokens[index] for index in order])
+    merges = [(u, v) for u, v in base.merges if u in names and v in names and u + v in names]
+    moved = {old: new for new, old in enumerate(order)}
+    return replace(base, tokens=tokens, merges=merges).backend(moved), {"kept": pack_ids(order)}
+
+
+def _parts(base: Base) -> list[list[int]]:
+    """What each token is made from. A rank file lists many merges for it, but only one fires."""
+    from mutant_nb.tokenizer.encode.trie import code_points
+
+    points, ends = code_points(pl.Series(base.tokens))
+    ids, lengths = base.merged(points.copy(), ends, least=2)
+    parts = [row[row < len(base.tokens)].tolist() for row in np.split(ids, lengths.cumsum()[:-1])]
+    for index, token in enumerate(base.tokens) if not base.byte_level else ():
+        if len(token) == 1:
+            parts[index] = [base.ids[BYTE_PIECES[byte]] for byte in token.encode()]
+    return parts
+
+
+def _uses(base: Base, mix: Mix) -> np.ndarray:
+    text, uses = mix.corpus, np.zeros(len(base.tokens))
+    count = partial(_count, base.backend(), len(uses), text.size >= BULK_BYTES)
+    counted = in_order(count, (shard for _, shard in shards(text)))
+    with progress("Counting tokens", text.size, "B") as bar:
+        for (language, shard), counts in zip(shards(text), counted, strict=True):
+            uses += mix.by_language.get(language, 1) * counts
+            bar.update(shard.size)
+    return uses
+
+
+def _count(backend: Backend, size: int, in_bulk: bool, shard: Shard) -> Integers:
+    encode, counts = backend.encode_in_bulk if in_bulk else backend.encode_flat, np.zeros(size, int)
+    for batch in batches(shard.texts()):
+        counts += np.bincount(encode(batch)[0], minlength=size)
+    return counts
