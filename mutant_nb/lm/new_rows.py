@@ -1,0 +1,54 @@
+"""Train only some rows of the embeddings and the head, at the cost of only those."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+
+def vocabulary_weights(network: Any) -> list[Any]:
+    """The parameters that have a row for each token. Tied ones are listed once."""
+    modules = network.get_input_embeddings(), network.get_output_embeddings()
+    return list(dict.fromkeys(weight for module in modules for weight in module.parameters()))
+
+
+def has_bfloat16(device: Any) -> bool:
+    """In hardware: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    facts = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return device.type == "cpu" and bool(facts.get("avx512_bf16") or facts.get("amx_bf16"))
+
+
+@contextmanager
+def only_rows(network: Any, ids: list[int]) -> Iterator[Any]:
+    """A frozen stand-in whose only parameters are these rows. They are copied back at the end."""
+    chosen = torch.tensor(ids, device=network.device)
+    rows = {w: torch.nn.Parameter(w.detach()[chosen]) for w in vocabulary_weights(network)}
+    small = [
+        copy.deepcopy(module, {id(weight): part for weight, part in rows.items()})
+        for module in (network.get_input_embeddings(), network.get_output_embeddings())
+    ]
+    small[0].padding_idx = None
+    kind = torch.bfloat16 if has_bfloat16(network.device) else torch.float32
+    frozen = {id(w): torch.nn.Parameter(w.detach().to(kind), False) for w in network.parameters()}
+    stand_in = copy.deepcopy(network, frozen)
+    places = torch.full((small[0].num_embeddings,), -1, device=network.device)
+    places[chosen] = torch.arange(len(ids), device=network.device)
+
+    def embed(_: Any, given: tuple[Any], found: Any) -> Any:
+        place = places[given[0]]
+        return torch.where(place[..., None] < 0, found, small[0](place.clamp(min=0)).to(kind))
+
+    def score(_: Any, given: tuple[Any], found: Any) -> Any:
+        return found.float().index_copy_(-1, chosen, small[1](given[0].float()).float())
+
+    stand_in.get_input_embeddings().register_forward_hook(embed)
+    stand_in.get_output_embeddings().register_forward_hook(score)
+    stand_in.new_rows = torch.nn.ModuleList(small)
+    yield stand_in
+    with torch.no_grad():
+        for weight, part in rows.items():
+            weight[chosen] = part
