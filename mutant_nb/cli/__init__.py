@@ -5,7 +5,7 @@ import difflib
 import io
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -57,6 +57,20 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--overwrite", action="store_true", help=replace)
         return sub
 
+    def learner(name: str, summary: str, base: bool = False) -> Callable[..., argparse.Action]:
+        add = command(name, summary).add_argument
+        if base:
+            add("base", metavar="BASE", help="a baseline, a path or a hub id")
+        add("paths", nargs="+", type=Path, metavar="PATH", help="files, folders, or a data folder")
+        add("--out", type=Path, metavar="DIR", required=True)
+        add("--name", help="its name in results" + " (default: the folder's)" * (not base))
+        add("--curate", action="store_const", const=True, help="drop junk and duplicates first")
+        mixes = "proportional, temperature or parity" + "; shares go in a recipe" * (not base)
+        add("--mix", metavar="NAME", help=mixes)
+        add("--dev", type=Path, metavar="PATH", help="parallel text to tune --mix parity on")
+        add("--memory-gb", type=float, metavar="N", help="default: three quarters of the machine's")
+        return add
+
     many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
     add = command("report", "Train, evaluate, and write linked pages.").add_argument
     add("--data", type=Path, metavar="DIR", help="default: $MUTANT_NB_DATA, fetched, starter")
@@ -66,9 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--vocab-size", type=int, metavar="N", help="default: 32768, or 16384 on the starter")
     add("--notebooks", type=Path, metavar="DIR", help="your own report notebooks, changed or new")
 
-    add = command("train", "Train a tokenizer and save it as a folder.").add_argument
-    add("paths", nargs="+", type=Path, metavar="PATH", help="files, folders, or a data folder")
-    add("--out", type=Path, metavar="DIR", required=True)
+    add = learner("train", "Train a tokenizer and save it as a folder.")
     add("--recipe", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
     add("--algorithm", metavar="NAME", help="default: mutant")
     add("--vocab-size", type=int, metavar="N", help="default: 32768")
@@ -89,13 +101,17 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--single-digits", action="store_const", const=True, help="make each digit a token")
     add("--portable", action="store_const", const=True, help="so that other engines give its ids")
-    add("--curate", action="store_const", const=True, help="drop junk and duplicates first")
-    add("--mix", metavar="NAME", help="proportional, temperature or parity; shares go in a recipe")
-    add("--dev", type=Path, metavar="PATH", help="parallel text to tune --mix parity on")
     add("--lexicon", type=Path, metavar="PATH", help="words and their morphs, for morpheme_bpe")
     add("--engine", metavar="NAME", help="auto, tokenizers or numba")
-    add("--memory-gb", type=float, metavar="N", help="default: three quarters of the machine's")
-    add("--name", help="its name in results (default: the folder's)")
+
+    add = learner("extend", "Add tokens for new languages to a model's tokenizer.", base=True)
+    add("--add", type=int, default=4096, metavar="N", help="default: %(default)s")
+    add("--join-marks", action="store_true", help="widen a regex that cuts at vowel signs")
+    kept = "leave the ids of English and code (default: unless they are in the text)"
+    add("--keep-english", action=argparse.BooleanOptionalAction, help=kept)
+
+    add = learner("prune", "Remove the tokens that a text needs least.", base=True)
+    add("--vocab-size", type=int, metavar="N", required=True)
 
     add = command("evaluate", "Score tokenizers on text.").add_argument
     add("path", type=Path, metavar="PATH", help="a file, a folder, or a data folder")

@@ -3,6 +3,7 @@
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from mutant_nb.runtime.text import read_text
 from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.pretraining import tokenize as write_shards
+from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.train import needed_memory, plan_training, run_recipe
 
 _TERMINAL_METRICS = ("tokens", "fertility", "bytes_per_token", "nsl", "premium", "unknown_rate")
@@ -37,6 +39,17 @@ def _read_options(options: Namespace) -> ReadOptions:
 
 def _read(paths: list[Path], options: Namespace) -> Corpus:
     return read_corpus(paths, options.language, **asdict(_read_options(options)))
+
+
+def _training_text(options: Namespace, whole: bool = False) -> Corpus:
+    """Of a data folder, what `evaluate` and `report` will not test on, unless `whole`."""
+    paths = options.paths
+    if whole or len(paths) > 1 or not is_data_folder(paths[0]):
+        return _read([path / "train" if is_data_folder(path) else path for path in paths], options)
+    corpus = open_data(paths[0], options.language, _read_options(options)).train
+    if corpus is None:
+        raise CorpusError(f"{paths[0] / 'train'}: no text in these languages. Choose others.")
+    return corpus
 
 
 def report(options: Namespace) -> int:
@@ -75,17 +88,28 @@ def train(options: Namespace) -> int:
     recipe, name = plan_training(options.recipe, settings)
     paths, out = options.paths, options.out.expanduser()
     claim_folder(out, options.overwrite, [paths, options.recipe, options.dev, options.lexicon])
-    if len(paths) == 1 and is_data_folder(paths[0]) and not recipe.hold_out:
-        # Leave out what `evaluate` and `report` will test on.
-        corpus = open_data(paths[0], options.language, _read_options(options)).train
-        if corpus is None:
-            raise CorpusError(f"{paths[0] / 'train'}: no text in these languages. Choose others.")
-    else:
-        corpus = _read(
-            [path / "train" if is_data_folder(path) else path for path in paths], options
-        )
+    corpus = _training_text(options, bool(recipe.hold_out))
     print(f"Training {name}; estimated memory {needed_memory(corpus, recipe):.1f} GB", flush=True)
     tokenizer = run_recipe(corpus, recipe, name)
+    tokenizer.save(out, overwrite=options.overwrite)
+    print(f"Saved {tokenizer.vocab_size:,} tokens to {options.out}")
+    return 0
+
+
+def extend(options: Namespace) -> int:
+    return _adapt(options, mn.extend, "add join_marks keep_english")
+
+
+def prune(options: Namespace) -> int:
+    return _adapt(options, mn.prune, "vocab_size")
+
+
+def _adapt(options: Namespace, job: Callable[..., Tokenizer], own: str) -> int:
+    out = options.out.expanduser()
+    claim_folder(out, options.overwrite, [options.paths, options.dev, source_paths(options.base)])
+    names = f"{own} name curate mix dev memory_gb".split()
+    settings = {name: getattr(options, name) for name in names}
+    tokenizer = job(load(options.base), _training_text(options), **settings)
     tokenizer.save(out, overwrite=options.overwrite)
     print(f"Saved {tokenizer.vocab_size:,} tokens to {options.out}")
     return 0

@@ -26,6 +26,7 @@ _TABLES = {
     "proxy-lm": "results.parquet",
     "swap": "results.parquet",
     "replacement": "results.parquet inference.parquet",
+    "extend": "results.parquet curve.csv chats.csv",
 }
 
 

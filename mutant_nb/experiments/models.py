@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
+import torch
+import transformers
 
 from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_evenly
 from mutant_nb.corpus.datasets import Data, hold_out
 from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.experiments.inputs import listed, open_for_training, results_folder, training_bytes
+from mutant_nb.lm.model import device
 from mutant_nb.lm.windows import shuffled
 from mutant_nb.results import save_results
 from mutant_nb.runtime.files import PathLike
+from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
 from mutant_nb.tokenizer.load import load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -80,6 +84,30 @@ def set_up(
     else:
         validation = _validation(opened, train.languages, documents)
     return Setup(train, validation, folder, not opened.folder, overwrite)
+
+
+def answers(model: PathLike, prompts: list[str], tokens: int = 48) -> list[str]:
+    """The greedy answer to each prompt, by `transformers` alone, in a chat if it has a template."""
+    where, found = str(Path(model).expanduser()), []
+    tokenizer = transformers.AutoTokenizer.from_pretrained(where, trust_remote_code=False)
+    network = transformers.AutoModelForCausalLM.from_pretrained(
+        where, trust_remote_code=False, dtype=torch.float32
+    ).to(device())
+    with progress("Chatting", len(prompts), "prompt") as bar:
+        for prompt in prompts:
+            if chats := bool(tokenizer.chat_template):
+                turn = [{"role": "user", "content": prompt}]
+                prompt = tokenizer.apply_chat_template(
+                    turn, add_generation_prompt=True, tokenize=False
+                )
+            ids = tokenizer(prompt, add_special_tokens=not chats, return_tensors="pt").input_ids
+            ids = ids.to(network.device)
+            written = network.generate(
+                ids, attention_mask=torch.ones_like(ids), max_new_tokens=tokens, do_sample=False
+            )
+            found.append(tokenizer.decode(written[0, ids.shape[1] :], skip_special_tokens=True))
+            bar.update()
+    return found
 
 
 def _validation(data: Data, languages: list[str], documents: int) -> Corpus:

@@ -17,11 +17,12 @@ from mutant_nb.errors import ModelError, notify
 from mutant_nb.lm import gguf
 from mutant_nb.lm.presets import Preset
 from mutant_nb.runtime.files import PathLike, digest, to_json, write_file
-from mutant_nb.tokenizer.backend import Added
+from mutant_nb.tokenizer.assemble import pack_ids, unpack_ids
+from mutant_nb.tokenizer.backend import Added, Backend
 from mutant_nb.tokenizer.export import AWKWARD, Exported, export
 from mutant_nb.tokenizer.formats.folder import json_table, saving, write_model
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
-from mutant_nb.tokenizer.load import load
+from mutant_nb.tokenizer.load import load, with_rows
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 DUMMY_TOKENS = 16  # rows that no text uses, for finding glitch tokens
@@ -35,6 +36,8 @@ class LanguageModel:
     network: Any
     tokenizer: Tokenizer
     name: str
+    #: The ids whose rows `replace_tokenizer` made, and did not copy.
+    new_rows: tuple[int, ...] = ()
 
     @property
     def boundary(self) -> int:
@@ -67,7 +70,8 @@ class LanguageModel:
         marked = [Added(text, None, {"special": True}) for text in roles.values()]
         backend = HuggingFaceBackend(library).with_added(marked)
         config = roles | self.tokenizer.config | {"model_max_length": self.context}
-        with saving(folder, {}, overwrite, network=True) as staging:
+        record = {"new_rows": pack_ids(self.new_rows)} if self.new_rows else {}
+        with saving(folder, record, overwrite, network=True) as staging:
             self.network.save_pretrained(staging)
             write_model(staging, backend, config)
             # Version 4 of transformers would pass over the new name, and use its default.
@@ -195,13 +199,18 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
         network = transformers.AutoModelForCausalLM.from_pretrained(
             where, trust_remote_code=False, dtype=torch.float32
         )
+        new_rows = tuple(unpack_ids(json_table(path / "recipe.json").get("new_rows", "")))
     except Exception as error:  # each file format and the HTTP client raise their own
         raise ModelError(
             f"{source}: cannot be loaded as a causal language model "
             f"({str(error).partition(chr(10))[0][:300]}). Check the path or id, and the network."
         ) from None
     name = name or path.absolute().name
-    return LanguageModel(network.to(device()).eval(), load(tokenizer, name=name), name)
+    own = load(tokenizer, name=name)
+    rows = {"vocab_size": network.get_input_embeddings().num_embeddings}
+    if isinstance(own.segmenter, Backend):
+        own.config = with_rows(own.config, own.segmenter, rows)
+    return LanguageModel(network.to(device()).eval(), own, name, new_rows)
 
 
 def own_copy(source: ModelSource) -> LanguageModel:

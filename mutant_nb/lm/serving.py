@@ -2,12 +2,14 @@
 
 import inspect
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 import torch
 
+from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError
 from mutant_nb.lm.likelihood import loss_of_text
@@ -31,8 +33,16 @@ def inference(
     true next document one by one, with a cache, as if it had chosen them.
     """
     chosen = choose_preset(preset, {"big": PROXIES["big"]} | PROXIES | SWAPS)
-    check_positive("passages", passages)
     loaded, corpus = contestants(tokenizers, None)[0], as_corpus(corpus)
+    jobs, _ = _passages(corpus, passages)
+    longest = max(len(t.encode(p)) + len(t.encode(r)) for t in loaded for _, p, r in jobs)
+    models = [new_model(t, replace(chosen, context=longest + 1), seed=0) for t in loaded]
+    return time_models(models, corpus, passages, chosen.name)
+
+
+def _passages(corpus: Corpus, passages: int) -> tuple[list[tuple[str, str, str]], dict[str, str]]:
+    """Each one's language, prompt and reply; and a hash of each language's text."""
+    check_positive("passages", passages)
     span, jobs, hashes = PROMPT_DOCUMENTS + 1, [], {}
     for language in corpus.languages:
         texts = corpus.texts(language).head(span * passages)
@@ -42,8 +52,15 @@ def inference(
         for start in range(0, len(texts) - span + 1, span):
             *opening, reply = texts.slice(start, span)
             jobs.append((language, " ".join(opening), f" {reply}"))
-    longest = max(len(t.encode(p)) + len(t.encode(r)) for t in loaded for _, p, r in jobs)
-    models = [new_model(t, replace(chosen, context=longest + 1), seed=0) for t in loaded]
+    return jobs, hashes
+
+
+def time_models(
+    models: Sequence[LanguageModel], corpus: Corpus, passages: int, preset: str
+) -> pl.DataFrame:
+    """As `inference`, for models that exist. `preset` names their architecture in the results."""
+    jobs, hashes = _passages(corpus, passages)
+    jobs = [(language, *_fitted(models, *texts)) for language, *texts in jobs]
     timings: dict[str, dict[str, list[pl.DataFrame]]] = {model.name: {} for model in models}
     with torch.inference_mode(), progress("Timing", len(jobs), "passage") as bar:
         for model in models:
@@ -52,11 +69,11 @@ def inference(
             for model in models:  # in turns, so that a busy moment slows them alike
                 timings[model.name].setdefault(language, []).append(_serve(model, prompt, reply))
             bar.update()
-    settings = {"experiment": "inference", "preset": chosen.name, "hardware": hardware()}
+    settings = {"experiment": "inference", "preset": preset, "hardware": hardware()}
     return pl.concat(
         measured(
             model.name,
-            f"{corpus.name}, inference {chosen.name}",
+            f"{corpus.name}, inference {preset}",
             METRICS,
             {language: pl.concat(rows) for language, rows in timings[model.name].items()},
             hashes,
@@ -64,6 +81,16 @@ def inference(
         )
         for model in models
     )
+
+
+def _fitted(models: Sequence[LanguageModel], prompt: str, reply: str) -> tuple[str, str]:
+    """The same passage for all, shortened until each has room for it."""
+    while len(reply) > 2 and any(
+        len(m.tokenizer.encode(prompt)) + len(m.tokenizer.encode(reply)) >= m.context
+        for m in models
+    ):
+        prompt, reply = prompt[len(prompt) // 2 + 1 :], reply[: max(2, len(reply) // 2)]
+    return prompt, reply
 
 
 def _serve(model: LanguageModel, prompt: str, reply: str) -> pl.DataFrame:

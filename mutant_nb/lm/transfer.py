@@ -1,7 +1,6 @@
-"""Move a pretrained model to another tokenizer, and go on training it."""
+"""Move a pretrained model to another tokenizer."""
 
 import json
-from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -9,52 +8,53 @@ import tokenizers
 import torch
 from tokenizers import AddedToken
 
-from mutant_nb.corpus.corpus import sample_evenly
-from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import check_name, notify
-from mutant_nb.lm.fit import Schedule, fit
 from mutant_nb.lm.model import LanguageModel, ModelSource, copy_library, own_copy
-from mutant_nb.lm.presets import check_positive
-from mutant_nb.lm.pretrain import TRAINING_VERSION, runs_folder
+from mutant_nb.lm.new_rows import vocabulary_weights
 from mutant_nb.lm.proxy import seed_list
-from mutant_nb.lm.windows import shuffled, stream
-from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.tokenizer.assemble import gap_name
 from mutant_nb.tokenizer.backend import flatten
-from mutant_nb.tokenizer.control import ROLES, renumbered
+from mutant_nb.tokenizer.control import ROLES, ROWS, renumbered
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-_MOST_BYTES_A_TOKEN = 16  # on average; it only bounds how much text is drawn
+INITS = ("leading", "bytes", "random")
+_LEADING_DECAY = 0.5  # each old token counts this much of the one before it
 
 
 def replace_tokenizer(
     model: ModelSource,
     tokenizer: object,
     *,
-    init: str = "bytes",
+    init: str | None = None,
     seed: int = 0,
     name: str | None = None,
 ) -> LanguageModel:
     """A copy of the model that reads and writes another tokenizer's ids.
 
-    A token that both have keeps its embedding. A new one gets the mean of the old tokens that
-    spell its bytes or, with `init="random"`, noise of the old embeddings' mean and spread.
+    A token that both have keeps its rows exactly. A new one starts from the old tokens that spell
+    it: `"bytes"` is their mean, and `"leading"`, the default for an extension, favours the first
+    ones in the head. `"random"` is noise of the old rows' mean and spread.
     """
-    check_name("init", init, ("bytes", "random"))
+    if init is not None:
+        check_name("init", init, INITS)
     generator = torch.Generator().manual_seed(seed_list([seed])[0])
     given, old = load(tokenizer), own_copy(model)
+    init = init or ("leading" if "first_new_id" in given.recipe else "bytes")
     new, moved = _with_control(given, old)
-    parts, shared = old_spellings(old.tokenizer, new)
-    noisy = torch.as_tensor(~shared & (init == "random"))
     network = old.network
-    before = [weight.detach().cpu().clone() for weight in _vocabulary_weights(network)]
+    before = [weight.detach().cpu().clone() for weight in vocabulary_weights(network)]
+    parts, shared = old_spellings(old.tokenizer, new, len(before[0]))
+    noisy = torch.as_tensor(~shared & (init == "random"))
     # Whatever was padding is now some token of text, which must be trained like any other.
     network.get_input_embeddings().padding_idx = None
     network.resize_token_embeddings(len(parts), mean_resizing=False)
+    head = set(network.get_output_embeddings().parameters())
     with torch.no_grad():
-        for weight, earlier in zip(_vocabulary_weights(network), before, strict=True):
-            rows = _means(earlier.reshape(len(earlier), -1), parts).view(weight.shape)
+        for weight, earlier in zip(vocabulary_weights(network), before, strict=True):
+            # Where a new token is due, the model has learned to predict its first part.
+            decay = _LEADING_DECAY if init == "leading" and weight in head else 1.0
+            rows = _means(earlier.reshape(len(earlier), -1), parts, decay).view(weight.shape)
             noise = torch.randn(rows[noisy].shape, generator=generator)
             rows[noisy] = earlier.mean(0) + earlier.std(0) * noise
             weight.copy_(rows)
@@ -64,7 +64,8 @@ def replace_tokenizer(
             setattr(
                 config, key, list(map(moved.get, ids)) if isinstance(ids, list) else moved.get(ids)
             )
-    return LanguageModel(network, new, name or f"{old.name} with {given.name}")
+    name = name or f"{old.name} with {given.name}"
+    return LanguageModel(network, new, name, tuple(np.flatnonzero(~shared).tolist()))
 
 
 def _with_control(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[Any, int]]:
@@ -93,27 +94,30 @@ def _with_control(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[A
             f"{old.name} keeps the {', '.join(lost)} that it was trained with, and not "
             f"{new.name}'s. To train it on others, change model.tokenizer.config."
         )
-    return Tokenizer(backend, new.name, new.recipe, new.config | kept), moved
+    config = {key: value for key, value in (new.config | kept).items() if key != ROWS}
+    return Tokenizer(backend, new.name, new.recipe, config), moved
 
 
-def old_spellings(old: Tokenizer, new: Tokenizer) -> tuple[list[list[int]], np.ndarray]:
-    """For each new id, the old ids that spell its bytes; and whether it is one shared token."""
+def old_spellings(old: Tokenizer, new: Tokenizer, rows: int) -> tuple[list[list[int]], np.ndarray]:
+    """For each new id, the old rows that spell its bytes; and whether it is one shared token."""
     before, after = (tokenizer.vocabulary["bytes"].to_list() for tokenizer in (old, new))
     # Later ids win, so a piece of text is preferred to the fallback byte that spells the same.
     by_bytes = {token: index for index, token in enumerate(before) if token}
     by_name, names = copy_library(old).get_vocab(), copy_library(new)
     encoded = old.encode_batch(token.decode(errors="ignore") for token in after).to_list()
-    parts = []
+    parts, shared = [], []
     for index, (token, ids) in enumerate(zip(after, encoded, strict=True)):
-        namesake = by_name.get(names.id_to_token(index))
-        if namesake is not None and before[namesake] == token:
+        namesake = by_name.get(name := names.id_to_token(index))
+        if spare := name == gap_name(index):
+            ids = [index]
+        elif namesake is not None and before[namesake] == token:
             ids = [namesake]
         elif token in by_bytes or b"".join(map(before.__getitem__, ids)) != token:
             # Part of a character is no text, and an encoder may add a space or normalise.
             ids = _longest_matches(token, by_bytes)
-        parts.append(ids)
-    spelled = [len(ids) == 1 and before[ids[0]] == t for ids, t in zip(parts, after, strict=True)]
-    return parts, np.array(spelled)
+        parts.append(ids := [n for n in ids if n < rows])  # Gemma 3 has a token with no row
+        shared.append(len(ids) == 1 and (spare or before[ids[0]] == token))
+    return parts, np.array(shared)
 
 
 def _longest_matches(token: bytes, known: dict[bytes, int]) -> list[int]:
@@ -125,58 +129,13 @@ def _longest_matches(token: bytes, known: dict[bytes, int]) -> list[int]:
     return ids
 
 
-def _means(table: Any, parts: list[list[int]]) -> Any:
-    """The mean of each list of rows; that of the whole table for an empty list."""
+def _means(table: Any, parts: list[list[int]], decay: float) -> Any:
+    """The mean of each list of rows, weighted 1, decay, decay²…; the table's for an empty list."""
     lengths = torch.tensor(list(map(len, parts)))
-    rows = torch.nn.functional.embedding_bag(
-        torch.as_tensor(flatten(parts)), table, lengths.cumsum(0) - lengths, mode="mean"
+    starts, ids = lengths.cumsum(0) - lengths, torch.as_tensor(flatten(parts))
+    weights = (decay ** (torch.arange(len(ids)) - starts.repeat_interleave(lengths))).to(table)
+    sums, totals = (
+        torch.nn.functional.embedding_bag(ids, of, starts, mode="sum", per_sample_weights=weights)
+        for of in (table, table.new_ones(len(table), 1))
     )
-    rows[lengths == 0] = table.mean(0)
-    return rows
-
-
-def _vocabulary_weights(network: Any) -> list[Any]:
-    """The parameters that have a row for each token. Tied ones are listed once."""
-    modules = network.get_input_embeddings(), network.get_output_embeddings()
-    return list(dict.fromkeys(weight for module in modules for weight in module.parameters()))
-
-
-def continue_pretraining(
-    model: ModelSource,
-    corpus: Source,
-    steps: int = 1000,
-    *,
-    unfreeze: bool = False,
-    learning_rate: float | None = None,
-    context: int = 128,
-    batch: int = 16,
-    seed: int = 0,
-    name: str | None = None,
-    folder: PathLike | None = None,
-) -> LanguageModel:
-    """A copy of the model with its embeddings and head trained or, with `unfreeze`, all of it.
-
-    The text is drawn evenly from the languages. The learning rate is 3e-4, or 1e-4 unfrozen.
-    """
-    rate = (1e-4 if unfreeze else 3e-4) if learning_rate is None else learning_rate
-    check_positive("learning_rate", rate, whole=False)
-    for setting, value in {"steps": steps, "context": context, "batch": batch}.items():
-        check_positive(setting, value)
-    store, corpus, trained = runs_folder(folder), as_corpus(corpus), own_copy(model)
-    trained = replace(trained, name=name or f"{trained.name}, trained")
-    schedule = Schedule(min(context, trained.context), batch, rate, seed_list([seed])[0], steps)
-    text = sample_evenly(corpus, steps * batch * schedule.context * _MOST_BYTES_A_TOKEN)
-    trained.network.requires_grad_(unfreeze)
-    for weight in _vocabulary_weights(trained.network):
-        weight.requires_grad_(True)
-    key = digest(
-        TRAINING_VERSION, trained.fingerprint, text.fingerprint, asdict(schedule), unfreeze
-    )
-    fit(
-        trained,
-        stream(trained.tokenizer, shuffled(text), trained.boundary),
-        schedule,
-        store / f"{key}.pt",
-    )
-    trained.network.requires_grad_(True)
-    return trained
+    return torch.where(totals > 0, sums / totals, table.mean(0))

@@ -10,7 +10,7 @@ from mutant_nb.tokenizer.backend import Backend
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend, steps_of
 from mutant_nb.tokenizer.patterns import PUBLISHED
 
-PORTABLE_FIX = "Train it with portable=True."
+PORTABLE_FIX = "Train it with portable=True, or extend its base without join_marks."
 
 
 @dataclass(frozen=True)
