@@ -48,6 +48,8 @@ def parameters(data, out):
         "replacement": shared
         | {"model": str(out / "old"), "vocab_size": 400, "steps": 3, "unfrozen_steps": 2}
         | {"served": [str(out / "bytes")], "served_preset": MICRO, "served_languages": "hi"},
+        "extend": {"data": str(data), "model": str(out / "old"), "language": "hi", "add": 40}
+        | {"sizes": "20,80", "steps": 3, "documents": 5, "passages": 1},
         "speed": {"data": str(data), "jobs": "two_stages,evaluation", "vocab_size": 500}
         | {"tokenizer": str(out / "bytes"), "gigabytes": 0.001, "large_vocab_size": 600}
         | {"limits": "2"},
@@ -156,6 +158,18 @@ def test_replacement(ran):
     )
     assert stages["step"].to_list() == [None, None, 3, None, 3, 5]
     assert mn.lm.load_model(ran / "replacement" / "model").tokenizer.vocab_size == 401
+
+
+def test_extend(ran, outputs):
+    if "extend" not in outputs:
+        pytest.skip("the release has no such notebook")
+    curve = pl.read_csv(ran / "extend" / "curve.csv")
+    assert curve["added"].to_list() == [20, 40, 80] and curve["saved"].is_sorted()
+    tokens = mn.load_results(ran / "extend" / "results.parquet").filter(metric="tokens")
+    english, hindi = (tokens.filter(language=code)["value"] for code in ("eng_Latn", "hin_Deva"))
+    assert english[0] == english[1] and hindi[1] < hindi[0] / 2
+    assert mn.lm.load_model(ran / "extend" / "model").new_rows == tuple(range(264, 304))
+    assert f"Hindi: tokens {hindi[1] / hindi[0] - 1:+.1%}" in outputs["extend"]
 
 
 def test_speed(ran):

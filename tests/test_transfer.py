@@ -10,6 +10,7 @@ from samples import saved_model
 
 import mutant_nb as mn
 from mutant_nb.corpus.questions import read_questions
+from mutant_nb.lm import continued, new_rows
 from mutant_nb.lm.choices import pick
 
 HINDI = ["भारत एक देश है।", "यह एक वाक्य है।"]
@@ -151,3 +152,73 @@ def test_bad_questions(line, cause, tmp_path):
     (tmp_path / "q.jsonl").write_text(f"\n{line}", encoding="utf-8")
     with pytest.raises(mn.InputError, match=f"q.jsonl, line 2: .*{cause}"):
         read_questions(tmp_path / "q.jsonl")
+
+
+def _rows(model):
+    layers = model.network.get_input_embeddings(), model.network.get_output_embeddings()
+    return [weight for layer in layers for weight in layer.parameters()]
+
+
+@pytest.mark.parametrize(("kind", "tied"), [("gpt2", True), ("llama", False), ("phi", False)])
+def test_a_model_follows_its_extension(kind, tied, tmp_path):
+    old = saved_model(tmp_path / "old", kind, tied)  # 257 tokens, and 7 spare rows
+    text = {"hi": [f"{line} {n}" for n in range(99) for line in HINDI]}
+    moved = mn.lm.replace_tokenizer(old, mn.extend(old.tokenizer, text, 20))
+    assert moved.new_rows == tuple(range(264, 284))
+    spelled = moved.tokenizer.vocabulary["bytes"].to_list()
+    index = next(n for n in moved.new_rows if len(spelled[n]) == 3)
+    a, b, c = (spelled.index(bytes([byte])) for byte in spelled[index])
+    for place, (before, after) in enumerate(zip(_rows(old), _rows(moved), strict=True)):
+        assert torch.equal(after[:264], before)
+        leading = (4 * before[a] + 2 * before[b] + before[c]) / 7
+        expected = leading if tied or place else before[[a, b, c]].mean(0)
+        assert torch.allclose(after[index], expected, atol=1e-6)
+
+    moved.save(tmp_path / "new")  # the new rows are known after loading
+    settings = {"steps": 12, "context": 16, "batch": 4, "learning_rate": 0.03, "folder": tmp_path}
+    taught = mn.lm.continue_pretraining(tmp_path / "new", text, new_rows_only=True, **settings)
+    pairs = zip(taught.network.parameters(), moved.network.parameters(), strict=True)
+    assert all(
+        torch.equal(x[:264], y[:264]) if len(x) == 284 else torch.equal(x, y) for x, y in pairs
+    )
+    assert not any(torch.equal(x, y) for x, y in zip(_rows(taught), _rows(moved), strict=True))
+    before, after = (mn.lm.bits_per_byte(m, {"hi": HINDI})["value"][0] for m in (moved, taught))
+    assert after < before
+    resumed = mn.lm.continue_pretraining(moved, text, new_rows_only=True, **settings)
+    assert torch.equal(_rows(resumed)[0], _rows(taught)[0])
+
+
+def test_the_stand_in_has_the_gradients_of_the_whole_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(new_rows, "has_bfloat16", lambda device: False)
+    network, ids = saved_model(tmp_path, "gpt2", True).network, torch.tensor([[5, 9, 7, 9, 200]])
+    with new_rows.only_rows(network, [9, 200]) as stand_in:
+        stand_in(ids, labels=ids).loss.backward()
+    network(ids, labels=ids).loss.backward()
+    [part] = (weight for weight in stand_in.parameters() if weight.requires_grad)
+    assert torch.allclose(
+        part.grad, network.get_input_embeddings().weight.grad[[9, 200]], atol=1e-6
+    )
+
+
+def test_replay_takes_its_share_of_the_tokens(tmp_path, monkeypatch):
+    seen, old = [], saved_model(tmp_path, "gpt2", True)
+    monkeypatch.setattr(continued, "fit", lambda model, ids, *_: seen.extend(ids))
+    again = {"replay": {"en": ["b" * 999]}, "replay_share": 0.25, "folder": tmp_path}
+    mn.lm.continue_pretraining(old, {"fr": ["a" * 299]}, 2, context=16, **again)
+    assert [seen.count(*old.tokenizer.encode(letter)) for letter in "ab"] == [299, 99]
+    with pytest.raises(mn.InputError, match="has no new rows"):
+        mn.lm.continue_pretraining(old, {"hi": HINDI}, new_rows_only=True)
+    with pytest.raises(mn.InputError, match="replay_share must be"):
+        mn.lm.continue_pretraining(old, {"hi": HINDI}, replay_share=1)
+
+
+def test_a_pruned_model_gives_the_same_logits_for_what_stays(distilgpt2):
+    line = "The cat sat on the mat."
+    smaller = mn.prune(distilgpt2.tokenizer, {"en": [line]}, 400)
+    moved = mn.lm.replace_tokenizer(distilgpt2, smaller)
+    assert moved.new_rows == () and moved.boundary == 399
+    assert torch.equal(_rows(moved)[0], _rows(distilgpt2)[0][list(smaller.id_map)])
+    before, after = (
+        m.network(torch.tensor([m.tokenizer.encode(line)])).logits for m in (distilgpt2, moved)
+    )
+    assert torch.allclose(after, before[..., list(smaller.id_map)], atol=1e-3)

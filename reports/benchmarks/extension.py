@@ -66,7 +66,8 @@ def peer() -> Tokenizer:
     from bpe_continue import continue_training
 
     texts = data.train.select(indian).to_polars()["text"]
-    return mn.load(continue_training(base.backend().library, texts, ADD))
+    size, library = len(base.tokens) + ADD, base.backend().library
+    return mn.load(continue_training(library, vocab_size=size, texts=texts, show_progress=False))
 
 
 only_indian = [flag for name in indian for flag in ("--language", name)]
