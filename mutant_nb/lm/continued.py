@@ -19,7 +19,7 @@ from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.tokenizer.backend import Integers
 
 _MOST_BYTES_A_TOKEN = 16  # on average; it only bounds how much text is drawn
-_NEW_ROWS_RATE = 2e-3
+_NEW_ROWS_RATE = 5e-3
 
 
 def continue_pretraining(
@@ -42,7 +42,7 @@ def continue_pretraining(
     `new_rows_only` trains the rows that `replace_tokenizer` made, and leaves every other weight.
 
     The text is drawn evenly from the languages, and `replay_share` of the tokens come from
-    `replay`, if given. The learning rate is 3e-4, 1e-4 unfrozen, or 2e-3 for new rows.
+    `replay`, if given. The learning rate is 3e-4, 1e-4 unfrozen, or 5e-3 for new rows.
     """
     if unfreeze and new_rows_only:
         raise SettingError("unfreeze trains every weight and new_rows_only a few. Choose one.")

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.nn.utils.parametrize import register_parametrization
 
 
 def vocabulary_weights(network: Any) -> list[Any]:
@@ -22,15 +23,39 @@ def has_bfloat16(device: Any) -> bool:
     return device.type == "cpu" and bool(facts.get("avx512_bf16") or facts.get("amx_bf16"))
 
 
+class _Change(torch.nn.Module):  # type: ignore[misc]
+    """What training adds to the new rows: a step for each, one for all, and a linear map.
+
+    Most new tokens are rare, and what they share is learned from all of them at once. Steps are in
+    units of the old rows' spread, so that one learning rate suits any model.
+    """
+
+    def __init__(self, rows: Any, spread: float) -> None:
+        super().__init__()
+        width, self.spread = rows[0].numel(), spread or 1.0
+        self.own = torch.nn.Parameter(rows.new_zeros(len(rows), width))
+        self.shared = torch.nn.Parameter(rows.new_zeros(width))
+        self.map = torch.nn.Parameter(rows.new_zeros(width, width))
+
+    def forward(self, rows: Any) -> Any:
+        centred = (rows - rows.mean(0)).view_as(self.own)
+        mapped = centred @ self.map / (2 * len(self.map) ** 0.5)
+        return rows + (self.spread * (self.own + self.shared) + mapped).view_as(rows)
+
+
 @contextmanager
 def only_rows(network: Any, ids: list[int]) -> Iterator[Any]:
-    """A frozen stand-in whose only parameters are these rows. They are copied back at the end."""
+    """A frozen stand-in in which only these rows learn. They are copied back at the end."""
     chosen = torch.tensor(ids, device=network.device)
-    rows = {w: torch.nn.Parameter(w.detach()[chosen]) for w in vocabulary_weights(network)}
+    rows = {w: torch.nn.Parameter(w.detach()[chosen], False) for w in vocabulary_weights(network)}
+    changes = {part: _Change(part, float(w.detach().std())) for w, part in rows.items()}
     small = [
         copy.deepcopy(module, {id(weight): part for weight, part in rows.items()})
         for module in (network.get_input_embeddings(), network.get_output_embeddings())
     ]
+    for module in small:
+        for name, part in list(module.named_parameters()):
+            register_parametrization(module, name, changes[part])
     small[0].padding_idx = None
     kind = torch.bfloat16 if has_bfloat16(network.device) else torch.float32
     frozen = {id(w): torch.nn.Parameter(w.detach().to(kind), False) for w in network.parameters()}
@@ -51,4 +76,4 @@ def only_rows(network: Any, ids: list[int]) -> Iterator[Any]:
     yield stand_in
     with torch.no_grad():
         for weight, part in rows.items():
-            weight[chosen] = part
+            weight[chosen] = changes[part](part)
