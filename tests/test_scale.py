@@ -10,23 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import polars as pl
 import pytest
-import regex
-import tokenizers
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from samples import TRICKY_TEXT, byte_tokenizer
+from samples import byte_tokenizer
 from twins import split
 
 import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.compat.cells import Cells
 from mutant_nb.corpus import shards
-from mutant_nb.metrics import documents
 from mutant_nb.runtime.files import bundled
 from mutant_nb.runtime.parallel import on_scheduler
 from mutant_nb.tokenizer import assemble
-from mutant_nb.tokenizer.encode import fast, scanner
-from mutant_nb.tokenizer.encode.splitting import normalized, pretokenize
+from mutant_nb.tokenizer.encode.splitting import normalized
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import counts, memory
 from mutant_nb.training.engines import engine
@@ -36,30 +32,6 @@ from mutant_nb.training.mix import weights
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*'odd'", "ignore:.*also occur in the training", "ignore:Cut"
 )
-
-NEAR_THE_RULES = st.text("aAǅkि\u0301\u200d'sSſrELl1½ \t\n\r\xa0/.।,$😀", max_size=24)
-
-
-def pieces(texts, pattern):
-    data, ends, _ = pretokenize(pl.Series(texts, dtype=pl.String), pattern)
-    return shards.cut_at(data, ends).to_list()
-
-
-@pytest.mark.parametrize("pattern", scanner.RULES, ids=range(len(scanner.RULES)))
-@settings(max_examples=60)
-@given(st.lists(TRICKY_TEXT | NEAR_THE_RULES, max_size=6))
-def test_the_scanner_cuts_as_the_tokenizer_does(pattern, texts):
-    assert pieces(texts, pattern) == [part for text in texts for part in split(pattern, text)]
-
-
-@pytest.mark.parametrize("pattern", scanner.RULES, ids=range(len(scanner.RULES)))
-def test_the_scanner_on_dense_random_text_and_real_text(pattern, small_text):
-    letters = list("aAǅकि\u0301\u200d'''sSſrvELl1½   \t\n\r\xa0/.।,$😀\0")
-    texts = list(
-        map("".join, np.random.default_rng(0).choice(np.array(letters, object), (4000, 20)))
-    )
-    texts += small_text.to_polars()["text"].to_list()
-    assert pieces(texts, pattern) == [p for text in texts for p in regex.findall(pattern, text)]
 
 
 @pytest.mark.parametrize("form", ["nfc", "nfd", "nfkc"])
@@ -218,35 +190,6 @@ def test_synthetic_text_keeps_making_new_words_and_sentences(small_text, tmp_pat
     assert words.n_unique() > 1.3 * words.head(len(words) // 2).n_unique()
 
 
-FEW = ["tokens", "fertility", "renyi_efficiency", "unknown_rate"]
-
-
-@pytest.mark.parametrize("name", ["llama4", "gpt2"])
-def test_the_fast_encoder_counts_as_the_library_does(name, outside, small_text, monkeypatch):
-    tokenizer = outside(name)
-    slow = mn.evaluate([tokenizer], small_text)
-    monkeypatch.setattr(documents, "BULK_BYTES", 0)
-    narrow = mn.evaluate([tokenizer], small_text, metrics=FEW)
-    assert narrow.equals(slow.filter(pl.col("metric").is_in(FEW)))
-    assert tokenizer.segmenter._fast._usable and tokenizer.segmenter._fast._encoder
-    for text in ("a<|endoftext|> ", "a\ufdd0b"):
-        ids, lengths = tokenizer.segmenter.encode_in_bulk(pl.Series(["", text]))
-        assert ids.tolist() == tokenizer.encode(text) and lengths.tolist() == [0, len(ids)]
-
-
-def test_a_fast_encoder_that_differs_on_one_rare_character_is_dropped(trained):
-    """Here the fast one lacks the normaliser, and only the 58th document shows it."""
-    backend = trained["bpe_frequency"].segmenter
-    other = tokenizers.Tokenizer.from_str(backend.library.to_str())
-    other.normalizer = assemble.make_normalizer("nfc")
-    backend = mn.load(other).segmenter
-    encoder = fast.FastEncoder(other, backend.encode_flat)
-    texts = pl.Series(["plain text"] * 57 + ["\u0958"])
-    encoder.encode(texts.head(57))
-    with pytest.warns(mn.Notice, match="differs"):
-        assert encoder.encode(texts)[0].tolist() == backend.encode_flat(texts)[0].tolist()
-
-
 def test_dask_gives_the_same_when_a_worker_is_killed(
     in_one_piece, text, small_shards, tmp_path, monkeypatch
 ):
@@ -320,4 +263,4 @@ def test_a_scheduler_address_that_makes_no_sense():
 def test_importing_loads_nothing_heavy():
     script = "import sys, mutant_nb.cli; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert not loaded & {"torch", "numba", "dask", "altair", "transformers", "gigatoken"}
+    assert not loaded & {"torch", "numba", "dask", "altair", "transformers"}

@@ -116,11 +116,11 @@ def shards(corpus: Corpus) -> list[tuple[str, Shard]]:
     return [(code, shard) for code in corpus.languages for shard in corpus._shards[code]]
 
 
-def streamed(corpus: Corpus, language: str | None = None, size: int = 0) -> Iterator[pl.Series]:
+def streamed(corpus: Corpus, language: str | None = None) -> Iterator[pl.Series]:
     """The documents of one language or of all, a batch at a time."""
     for code, shard in shards(corpus):
         if language in (None, code):
-            yield from batches(shard.texts(), size)
+            yield from batches(shard.texts())
 
 
 def count_documents(corpus: Corpus, language: str) -> int:

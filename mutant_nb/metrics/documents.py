@@ -70,11 +70,7 @@ def tally_documents(
     bulk = corpus.size >= BULK_BYTES
     job = partial(_tally_batch, word_pattern(language), schema, bulk)
     parts, counts = [schema.to_frame()], np.zeros(0, np.int64)
-    # The fast encoder spreads a large piece over the cores itself, and needs little memory for it.
-    size = BULK_BYTES if bulk and _only_counted(tokenizer.segmenter, schema) else 0
-    for part, found in in_order(
-        job, streamed(corpus, language, size), shared=[tokenizer.segmenter]
-    ):
+    for part, found in in_order(job, streamed(corpus, language), shared=[tokenizer.segmenter]):
         parts.append(part)
         if len(found) > len(counts):
             counts, found = found.copy(), counts

@@ -1,6 +1,8 @@
 """Assemble plain `tokenizers` objects, which need no code of ours to run."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tokenizers
@@ -50,6 +52,17 @@ def unpack_ids(packed: str) -> list[int]:
 
 def utf8_lengths(points: NDArray[np.integer]) -> NDArray[np.int64]:
     return np.searchsorted([0x80, 0x800, 0x10000], points, side="right") + 1
+
+
+def steps_of(component: Any) -> list[dict[str, Any]]:
+    """The settings of a normaliser or pre-tokenizer, with sequences opened out."""
+
+    def walk(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        yield step
+        for inner in step.get("normalizers") or step.get("pretokenizers") or ():
+            yield from walk(inner)
+
+    return [] if component is None else list(walk(json.loads(component.__getstate__())))
 
 
 def make_normalizer(name: str) -> normalizers.Normalizer | None:

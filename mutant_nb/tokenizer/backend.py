@@ -6,7 +6,7 @@ positions are counted in *ink*: the bytes of the normalised text that are not AS
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -29,7 +29,7 @@ def ink(texts: pl.Series) -> pl.Series:
     return texts.str.len_bytes().cast(pl.Int64) - texts.str.count_matches(BLANK)
 
 
-def flatten(ids: list[list[int]]) -> Integers:
+def flatten(ids: Iterable[Iterable[int]]) -> Integers:
     return np.fromiter(chain.from_iterable(ids), np.int64)
 
 

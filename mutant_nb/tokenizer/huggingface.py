@@ -1,13 +1,13 @@
 """Tokenizers run by the `tokenizers` library."""
 
 import json
+import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,7 @@ from mutant_nb.tokenizer.assemble import (
     MAX_GAP,
     from_symbols,
     gap_name,
+    steps_of,
     to_symbols,
     utf8_lengths,
 )
@@ -33,18 +34,11 @@ from mutant_nb.tokenizer.backend import (
     Integers,
     flatten,
 )
-from mutant_nb.tokenizer.encode.fast import FastEncoder
 
+if TYPE_CHECKING:
+    from mutant_nb.tokenizer.encode.fast import FastEncoder
 
-def steps_of(component: Any) -> list[dict[str, Any]]:
-    """The settings of a normaliser or pre-tokenizer, with sequences opened out."""
-
-    def walk(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        yield step
-        for inner in step.get("normalizers") or step.get("pretokenizers") or ():
-            yield from walk(inner)
-
-    return [] if component is None else list(walk(json.loads(component.__getstate__())))
+_SETTING_UP = threading.Lock()
 
 
 def _keeps_every_byte(tokenizer: tokenizers.Tokenizer, steps: list[dict[str, Any]]) -> bool:
@@ -66,12 +60,10 @@ def _unpacked(packed: bytes) -> "HuggingFaceBackend":
 
 
 class HuggingFaceBackend(Backend):
-    def __init__(
-        self, tokenizer: tokenizers.Tokenizer, stored: bytes = b"", o200k_ranks: Path | None = None
-    ) -> None:
+    def __init__(self, tokenizer: tokenizers.Tokenizer, stored: bytes = b"") -> None:
         """Takes `tokenizer` over, and turns off whatever would change a count.
 
-        Its JSON and the rank file that it came from, if they are at hand, each save half a second.
+        Its JSON, if that is at hand, saves half a second.
         """
         self._stored, self._readers = stored, dict[frozenset[str], tokenizers.Tokenizer]()
         tokenizer.no_truncation()
@@ -87,7 +79,6 @@ class HuggingFaceBackend(Backend):
         markers += [SPACE_MARKER for step in steps if step.get("content") == SPACE_MARKER]
         self._marker: str | None = markers[0] if markers else None
         self.lossless = self.byte_level and _keeps_every_byte(tokenizer, steps)
-        self._fast = FastEncoder(tokenizer, self.encode_flat, o200k_ranks)
 
     def __reduce__(self) -> tuple[object, tuple[bytes]]:
         return _unpacked, (self._packed,)
@@ -97,7 +88,15 @@ class HuggingFaceBackend(Backend):
         return zlib.compress(self._json, 1)
 
     def encode_in_bulk(self, texts: pl.Series) -> Encoded:
-        return self._fast.encode(texts) if self.lossless else self.encode_flat(texts)
+        with _SETTING_UP:
+            fast = self._fast
+        return fast.encode(texts, self.encode_flat) if fast else self.encode_flat(texts)
+
+    @cached_property
+    def _fast(self) -> "FastEncoder | None":
+        from mutant_nb.tokenizer.encode.fast import fast_encoder  # loads Numba
+
+        return fast_encoder(self.library, self._json)
 
     @cached_property
     def _json(self) -> bytes:

@@ -15,6 +15,7 @@ from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.shards import batches, total_bytes
 from mutant_nb.errors import SettingError, TokenizerError, suggestion
 from mutant_nb.runtime.files import PathLike, digest
+from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer import control
 from mutant_nb.tokenizer.assemble import unpack_ids
@@ -115,12 +116,10 @@ class Tokenizer:
         bulk = total_bytes(series) >= BULK_BYTES
         encode = self._model.encode_in_bulk if bulk else self._model.encode_flat
         parts = [pl.Series("ids", [], pl.List(pl.Int64))]
-        for ids, lengths in map(encode, batches(series)):
-            owned = pl.DataFrame({"text": np.repeat(np.arange(len(lengths)), lengths), "ids": ids})
-            rows = pl.DataFrame({"text": np.arange(len(lengths))}).join(
-                owned.group_by("text").agg("ids"), "text", "left", maintain_order="left"
-            )
-            parts.append(rows["ids"].fill_null([]))
+        for ids, lengths in in_order(encode, batches(series), local=True):
+            bounds = pl.DataFrame({"start": np.cumsum(lengths) - lengths, "length": lengths})
+            rows = pl.lit(pl.Series("ids", ids)).implode().list.slice("start", "length")
+            parts.append(bounds.select(rows).to_series())
         return pl.concat(parts)
 
     def decode(self, ids: Iterable[int]) -> str:

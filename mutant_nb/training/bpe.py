@@ -26,7 +26,7 @@ def train_bpe(mix: Mix, recipe: Recipe) -> Trained:
     facts = {"stage_1_size": len(merges.tokens)} if "transition" in recipe.values else {}
     if recipe.transition < 1:
         pattern = getattr(rule, recipe.algorithm.within)
-        sentences = merges.encode(mix.for_stage_2().counts(pattern))
+        sentences = merges.encode(mix.for_stage_2().counts(pattern), mix.compiled)
         merges = grower.grow(merges, sentences, 256 + recipe.room, "Learning multi-word tokens")
     return _model(merges, pattern, recipe), facts
 

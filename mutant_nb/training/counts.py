@@ -8,7 +8,7 @@ import polars as pl
 import regex
 
 from mutant_nb.corpus.corpus import Corpus, shards
-from mutant_nb.corpus.shards import Shard, slices
+from mutant_nb.corpus.shards import Shard, cut_at, slices
 from mutant_nb.errors import notify, plural
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest
@@ -19,25 +19,30 @@ from mutant_nb.tokenizer.encode.splitting import normalized, pretokenize
 # Training time grows with the square of a pre-token's length.
 MAX_PRETOKEN_BYTES = 1024
 # Raise it when counting changes, so that stored counts are not reused.
-COUNTS_VERSION = 1
+COUNTS_VERSION = 2
 _STORED_FROM_BYTES = 200_000  # less is counted faster than it is read back
 
 _GRAPHEME = regex.compile(r"\X")
+_ONE = pl.lit(1, pl.Int64)
 SCHEMA = pl.Schema({"pretoken": pl.String(), "count": pl.Int64()})
 
 
-def count_shard(shard: Shard, pattern: str, normalizer: str) -> pl.DataFrame:
+def count_shard(shard: Shard, pattern: str, normalizer: str, compiled: bool = True) -> pl.DataFrame:
+    data, ends, _ = pretokenize(normalized(shard.texts(), normalizer), pattern, compiled)
+    if not compiled:
+        return totals(pl.DataFrame({"pretoken": cut_at(data, ends)}).with_columns(count=_ONE))
     from mutant_nb.training.engines.words import distinct
 
-    data, ends, _ = pretokenize(normalized(shard.texts(), normalizer), pattern)
     numbers, spelled, bounds = distinct(np.frombuffer(data, np.uint8), ends)
     pretokens = slices(spelled.tobytes(), bounds[:-1], bounds[1:])
     return pl.DataFrame({"pretoken": pretokens, "count": np.bincount(numbers)})
 
 
-def counted(corpus: Corpus, pattern: str, normalizer: str) -> Iterator[tuple[str, pl.DataFrame]]:
+def counted(
+    corpus: Corpus, pattern: str, normalizer: str, compiled: bool = True
+) -> Iterator[tuple[str, pl.DataFrame]]:
     """Each shard's language and counts, in order. They are cached by the shard's content."""
-    count, cut = partial(count_shard, pattern=pattern, normalizer=normalizer), 0
+    count, cut = partial(count_shard, pattern=pattern, normalizer=normalizer, compiled=compiled), 0
     keys = {
         shard: digest("counts", COUNTS_VERSION, shard.hashes.tobytes(), pattern, normalizer)
         for _, shard in shards(corpus)

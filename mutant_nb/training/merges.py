@@ -12,12 +12,12 @@ from mutant_nb.corpus.shards import SHARD_BYTES, batches, utf8
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backend import Integers
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 
 Merge = tuple[bytes, bytes]
 
 Ids = NDArray[np.int32 | np.uint8]  # the narrower while there are only bytes
 
-_SPACE = ord(" ")
 _BYTE_IDS = np.argsort(assemble.BYTE_ORDER).astype(np.uint8)
 
 
@@ -69,40 +69,34 @@ class Merges:
         pairs = [(spelled[left], spelled[right]) for left, right in self.pairs]
         return assemble.byte_bpe([*spelled.values(), *special_tokens], pairs, pattern, normalizer)
 
-    def encode(self, counts: pl.DataFrame) -> Sequences:
-        """Each pre-token of a count table under the merges so far."""
+    def encode(self, counts: pl.DataFrame, compiled: bool = True) -> Sequences:
+        """Each pre-token of a count table under the merges so far. See `Mix.compiled`."""
         texts, weights = counts["pretoken"], counts["count"].to_numpy()
-        parts = list(in_order(self._encoder(), batches(texts, SHARD_BYTES), local=True))
+        encode = self._encoder(compiled) if self.pairs else _as_bytes
+        parts = list(in_order(encode, batches(texts, 0 if self.pairs else SHARD_BYTES), local=True))
         ids = np.concatenate([np.zeros(0, np.uint8), *(ids for ids, _ in parts)])
         lengths = np.concatenate([np.zeros(0, np.int64), *(lengths for _, lengths in parts)])
         return Sequences(ids, lengths, weights)
 
-    def _encoder(self) -> Callable[[pl.Series], tuple[Ids, Integers]]:
-        if not self.pairs:
-            return _as_bytes
-        from mutant_nb.training.engines import words
+    def _encoder(self, compiled: bool) -> Callable[[pl.Series], tuple[Ids, Integers]]:
+        if not compiled:
+            library = HuggingFaceBackend(self.to_library(None))
+            return lambda texts: _narrow(*library.encode_flat(texts))
+        from mutant_nb.tokenizer.encode import bpe
 
         number = {token: index for index, token in enumerate(self.tokens)}
-        merges = np.array([(number[u], number[v], number[u + v]) for u, v in self.pairs])
-        table = words.merge_table(*merges.T.copy())
-        joins_a_space = np.zeros(256, bool)
-        joins_a_space[[left[-1] for left, right in self.pairs if right[0] == _SPACE]] = True
+        merges = np.array([(number[u], number[v], number[u + v]) for u, v in self.pairs], np.int64)
+        encoder = bpe.Encoder(bpe.build(list(self.tokens), merges))
 
         def encode(texts: pl.Series) -> tuple[Ids, Integers]:
-            raw, rows = utf8(texts)
-            data = np.frombuffer(raw, np.uint8)
-            # Text may be cut where no merge reaches across, so each distinct word is encoded once.
-            spaces = np.flatnonzero(data[1:] == _SPACE)
-            ends = np.concatenate([rows, spaces[~joins_a_space[data[spaces]]] + 1])
-            ends.sort(kind="stable")
-            word, spelled, bounds = words.distinct(data, ends)
-            ids, lengths = words.apply_merges(spelled, bounds, _BYTE_IDS, table, 1)
-            placed = np.cumsum(lengths[word])
-            shift = np.repeat(np.cumsum(lengths)[word] - placed, lengths[word])
-            row_ends = placed[np.searchsorted(ends, rows)]
-            return ids[np.arange(len(shift)) + shift], np.diff(row_ends, prepend=0)
+            ids, ends = encoder.encode(*utf8(texts))
+            return _narrow(ids, np.diff(ends, prepend=0))
 
         return encode
+
+
+def _narrow(ids: Integers, lengths: Integers) -> tuple[Ids, Integers]:
+    return ids.astype(np.int32), lengths
 
 
 def _as_bytes(texts: pl.Series) -> tuple[Ids, Integers]:

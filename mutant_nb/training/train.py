@@ -22,7 +22,6 @@ from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
 from mutant_nb.training import memory
 from mutant_nb.training.algorithms import ALGORITHMS
-from mutant_nb.training.engines.rust_bpe import MAX_SYMBOLS
 from mutant_nb.training.mix.align import align, check_budgets
 from mutant_nb.training.mix.weights import Mix
 from mutant_nb.training.recipe import Recipe
@@ -30,8 +29,8 @@ from mutant_nb.training.scores import bpe_frequency
 from mutant_nb.training.settings import make_recipe
 from mutant_nb.training.toml import is_saved_recipe, read_recipe, to_toml
 
-# From here on, the Rust trainer takes a minute or more.
-_LARGE_BYTES = 50_000_000
+# Up to here, a library's trainer is done sooner than Numba's first compiling would be.
+_SMALL_BYTES = 10_000_000
 
 
 def train(
@@ -130,6 +129,7 @@ def _train_mixed(
         sample=sample,
         meanwhile=meanwhile,
         shares_stage_1=shares_stage_1,
+        compiled=recipe.engine == "numba" or corpus.size > _SMALL_BYTES,
     )
     check_budgets(mix, data.budgets)
     if data.mix == "parity":
@@ -181,24 +181,19 @@ def save_recipe(tokenizer: Tokenizer, path: PathLike, *, overwrite: bool = False
 
 
 def _with_engine(size: int, recipe: Recipe) -> Recipe:
-    """`auto` is a library's trainer wherever one can do the job within the memory limit."""
+    """`auto` is a library's trainer for a small job that it can do within the memory limit."""
     if recipe.engine != "auto":
         return recipe
     first = recipe.changed(engine=recipe.algorithm.engines[0])
     too_large = memory.estimate(size, first.memory_costs) > recipe.data.memory_limit
-    # The Rust trainer takes text and not counts, so it cannot weigh them, and counts in 32 bits.
-    beyond = recipe.data.is_weighted or size > MAX_SYMBOLS or too_large
+    # The Rust trainer takes text and not counts, so it cannot weigh them.
+    beyond = recipe.data.is_weighted or size > _SMALL_BYTES or too_large
     return recipe.changed(engine=recipe.algorithm.engines[-1]) if beyond else first
 
 
 def _planned(size: int, asked: Recipe) -> Recipe:
     """The recipe with its engine. Says, before any work, what the user may want to change."""
     recipe = _with_engine(size, asked)
-    if asked.engine == "auto" and recipe.engine == "tokenizers" and size > _LARGE_BYTES:
-        notify(
-            f"On {size / 1e6:,.0f} MB, engine='numba' (--engine numba) gives the same tokenizer "
-            "several times faster, in less memory."
-        )
     needed = memory.estimate(size, recipe.memory_costs)
     limit = recipe.data.memory_limit
     if needed > limit and recipe.algorithm.has_vocabulary:

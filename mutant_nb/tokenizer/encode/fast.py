@@ -1,97 +1,115 @@
-"""Byte-level BPE through `gigatoken`, for as long as it agrees with the tokenizer's own library."""
+"""Encoding in bulk by our compiled scanner and encoders, for the tokenizers that they can run."""
 
-import threading
+import io
+import json
+import re
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 import tokenizers
 
-from mutant_nb.corpus.shards import batches
-from mutant_nb.errors import notify
-from mutant_nb.runtime.parallel import release_freed
-from mutant_nb.tokenizer.backend import Encoded, Integers
-
-CHECK_ONE_IN = 200  # documents
-# Its cache of words only grows, so after this much text it is built anew.
-_BYTES_AN_ENCODER = 64_000_000
-# A batch goes in as one text, with this noncharacter as a special token after each document.
-_END = "\ufdd0"
-# Two encoders most often differ on what class a rare character is in. These contexts show it.
-_PROBE = "a{0}b A{0}B{0} {0}{0}1{0}1 .{0}. {0}\n{0}'s"
+from mutant_nb.corpus.shards import utf8
+from mutant_nb.runtime import cache
+from mutant_nb.runtime.files import digest
+from mutant_nb.tokenizer.assemble import BYTE_PIECES, from_symbols, steps_of, to_symbols
+from mutant_nb.tokenizer.backend import Encoded
+from mutant_nb.tokenizer.encode import bpe, viterbi
+from mutant_nb.tokenizer.encode.scanner import Scanner, scanner_for
+from mutant_nb.tokenizer.encode.splitting import normalized
+from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 
 
+@dataclass(frozen=True)
 class FastEncoder:
-    """Documents are spot-checked, and each character is tried when it first occurs."""
+    form: str
+    #: Each cuts the parts that the one before left. True if a match stands alone.
+    splits: list[tuple[Scanner, bool]]
+    model: bpe.Encoder | viterbi.Encoder
+    #: A document that holds one of these is left to the library, whose rules for them are many.
+    added: pl.Series
 
-    def __init__(
-        self,
-        library: tokenizers.Tokenizer,
-        own: Callable[[pl.Series], Encoded],
-        o200k_ranks: Path | None = None,
-    ) -> None:
-        self._library, self._own, self._ranks = library, own, o200k_ranks
-        self._encoder: tuple[Any, int] | None = None
-        self._usable, self._lock = True, threading.Lock()
-        self._seen, self._documents, self._bytes = np.zeros(0x110000, bool), 0, 0
-        self._seen[ord(_END)] = True
+    def encode(self, texts: pl.Series, own: Callable[[pl.Series], Encoded]) -> Encoded:
+        """`own` is the library's way."""
+        plain = normalized(texts, self.form)
+        holds = pl.all().str.contains_any(pl.lit(self.added).implode())
+        sides = {"plain": plain} | ({} if plain is texts else {"given": texts})
+        left = pl.DataFrame(sides).select(pl.any_horizontal(holds)).to_series()
+        data, documents = utf8(plain.filter(~left))
+        ends = documents
+        for scanner, isolated in self.splits:
+            if (found := scanner.scan(data, ends, isolated)) is None:
+                return own(texts)
+            ends = found
+        ids, placed = self.model.encode(data, ends)
+        bounds = np.append(0, placed)[np.searchsorted(ends, documents, "right")]
+        lengths = np.zeros(len(texts), np.int64)
+        lengths[~left.to_numpy()] = np.diff(bounds, prepend=0)
+        if left.any():
+            others, counts = own(texts.filter(left))
+            ids = np.insert(ids, np.repeat(np.cumsum(lengths)[left.to_numpy()], counts), others)
+            lengths[left.to_numpy()] = counts
+        return ids, lengths
 
-    def encode(self, texts: pl.Series) -> Encoded:
-        if self._usable and (found := self._encode(joined := _joined(texts), len(texts))):
-            if self._agrees(texts, joined, *found):
-                return found
-            if self._usable:
-                self._usable = False
-                notify("The fast encoder differs from the tokenizer's own, which is used instead.")
-        ids, lengths = zip(*map(self._own, batches(texts)), strict=True)
-        return np.concatenate(ids), np.concatenate(lengths)
 
-    def _encode(self, joined: bytes, documents: int) -> Encoded | None:
-        try:
-            with self._lock:
-                if self._bytes > _BYTES_AN_ENCODER:
-                    self._encoder, self._bytes = None, 0
-                    release_freed()
-                self._encoder = encoder, end = self._encoder or self._build()
-                self._bytes += len(joined)
-                # Of its calls, only this one lets other threads run and gives plain arrays.
-                ids = encoder.encode_batch_padded([joined], pad_id=0, parallel=True)[0][0]
-        except BaseException as error:  # a pattern that it lacks; a Rust panic is no Exception
-            if isinstance(error, KeyboardInterrupt | SystemExit | MemoryError):
-                raise
-            self._usable = False
+def fast_encoder(library: tokenizers.Tokenizer, stored: bytes) -> FastEncoder | None:
+    """For a byte-level BPE, or a Unigram model with byte fallback, under plain steps."""
+    forms = [s["type"].lower() for s in steps_of(library.normalizer) if s["type"] != "Sequence"]
+    steps = [step for step in steps_of(library.pre_tokenizer) if step["type"] != "Sequence"]
+    kind: Any = viterbi if isinstance(library.model, tokenizers.models.Unigram) else bpe
+    if kind is bpe:
+        last = steps.pop() if steps else {}
+        if last.get("type") != "ByteLevel" or last["add_prefix_space"]:
             return None
-        if len(ends := np.flatnonzero(ids == end)) != documents:  # the text itself holds one
+        rule = {"pattern": {"Regex": PRETOKENIZERS["gpt2"].pattern}, "behavior": "Isolated"}
+        steps += [rule] * last["use_regex"]
+    splits = []
+    for step in steps:
+        pattern, behavior = step.get("pattern", {}).get("Regex"), step.get("behavior")
+        scanner = pattern and not step.get("invert") and scanner_for(pattern)
+        if not scanner or behavior not in ("Isolated", "MergedWithPrevious"):
             return None
-        return np.delete(ids, ends).astype(np.int64), np.diff(ends, prepend=-1) - 1
-
-    def _build(self) -> tuple[Any, int]:
-        """An encoder with no special token but `_END`, and that one's id."""
-        from gigatoken import Tokenizer
-
-        if self._ranks:
-            end = 1 << 21  # above any rank that loads
-            return Tokenizer.from_tiktoken(self._ranks, "o200k", {_END: end}), end
-        plain = tokenizers.Tokenizer(self._library.model)
-        plain.pre_tokenizer = self._library.pre_tokenizer
-        plain.add_special_tokens([_END])
-        return Tokenizer.from_json(plain.to_str()), plain.token_to_id(_END)
-
-    def _agrees(self, texts: pl.Series, joined: bytes, ids: Integers, lengths: Integers) -> bool:
-        points = np.frombuffer(joined.decode().encode("utf-32-le"), "<u4")
-        new = np.unique(points[~self._seen.take(points)])
-        first = self._documents  # another thread may move it on
-        self._documents = first + len(texts)
-        chosen = np.arange(first, first + len(texts)) % CHECK_ONE_IN == 0
-        probes = pl.Series(["".join(map(_PROBE.format, map(chr, new)))])
-        found = self._encode(_joined(probes), 1)
-        expected = self._own(pl.concat([probes, texts.filter(chosen)]))[0]
-        ours = found and np.concatenate([found[0], ids[np.repeat(chosen, lengths)]])
-        self._seen[new] = agrees = ours is not None and np.array_equal(ours, expected)
-        return agrees
+        splits.append((scanner, behavior == "Isolated"))
+    if forms not in ([], ["nfc"], ["nfd"], ["nfkc"]):
+        return None
+    key = digest("encoder", cache.code_hash("tokenizer"), stored)
+    if not (files := cache.once(key, lambda: _stored_tables(library))):
+        return None
+    tables = kind.Tables(*(np.load(io.BytesIO(files[name])) for name in kind.Tables._fields))
+    form, added = [*forms, "none"][0], pl.Series(json.loads(files["added"]), dtype=pl.String)
+    added = pl.concat([added, normalized(added, form)]).unique()
+    return FastEncoder(form, splits, kind.Encoder(tables), added)
 
 
-def _joined(texts: pl.Series) -> bytes:
-    return bytes(texts.str.join(_END).cast(pl.Binary).item()) + _END.encode()
+def _stored_tables(library: tokenizers.Tokenizer) -> dict[str, bytes]:
+    """Nothing, if the model is of another kind."""
+    model, added = json.loads(library.model.__getstate__()), library.get_added_tokens_decoder()
+    texts, tables = [token.content for token in added.values()], None
+    if model["type"] == "Unigram" and model["byte_fallback"] and model["unk_id"] is not None:
+        pieces, scores = zip(*model["vocab"], strict=True)
+        texts.append(pieces[model["unk_id"]])
+        if None not in (byte_ids := list(map(library.model.token_to_id, BYTE_PIECES))):
+            tables = viterbi.build(pieces, scores, byte_ids)._asdict()
+    elif model["type"] == "BPE" and _is_plain(model):
+        ids, special = model["vocab"], {t.content for t in added.values() if t.special}
+        # What is not in the symbols of bytes cannot be spelled by any text.
+        names = list(filter(re.compile("[!-~¡-¬®-Ń]+").fullmatch, ids))
+        tokens = [b""] * (max(ids.values()) + 1)
+        for name in names:
+            tokens[ids[name]] = from_symbols(name)
+        merges = np.array([(ids[u], ids[v], ids[u + v]) for u, v in model["merges"]], np.int64)
+        whole = [ids[name] for name in names if name not in special] * model["ignore_merges"]
+        tables = bpe.build(tokens, merges.reshape(-1, 3), whole)._asdict()
+    files = {"added": json.dumps(texts).encode()} if tables else {}
+    for name, array in (tables or {}).items():
+        np.save(buffer := io.BytesIO(), array)
+        files[name] = buffer.getvalue()
+    return files
+
+
+def _is_plain(model: dict[str, Any]) -> bool:
+    ids, marked = model["vocab"], model["continuing_subword_prefix"] or model["end_of_word_suffix"]
+    has_bytes = ids.keys() >= set(to_symbols(bytes(range(256))))
+    return not marked and has_bytes and len(set(ids.values())) == len(ids)

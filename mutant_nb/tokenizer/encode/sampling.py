@@ -16,11 +16,11 @@ from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backend import Integers
 from mutant_nb.tokenizer.encode import kernels
 from mutant_nb.tokenizer.encode.trie import NONE, build_trie, code_points
+from mutant_nb.tokenizer.encode.viterbi import UNKNOWN_PENALTY
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 
 DROPOUT = 0.1
 MAX_K_BEST = 512
-_UNKNOWN_PENALTY = 10  # as in both libraries
 
 #: From code points and the ends of pre-tokens, to ids and the character at which each starts.
 Draw = Callable[[Integers, Integers, np.random.Generator], tuple[Integers, Integers]]
@@ -107,7 +107,7 @@ class Sampler:
     def _scores(self) -> kernels.Floats:
         """Each piece's score, then that of a character with no piece."""
         scores = [score for _, score in self._model["vocab"]]
-        return np.array([*scores, min(scores) - _UNKNOWN_PENALTY])
+        return np.array([*scores, min(scores) - UNKNOWN_PENALTY])
 
     def _unigram(self, alpha: float, k_best: int | None) -> Draw:
         if not isinstance(alpha, int | float) or not 0 <= alpha < math.inf:

@@ -1,193 +1,149 @@
-"""The `llama4` and `indic` patterns as a compiled scanner, many times faster than a regex engine.
+"""One compiled scanner for any pattern: it runs the pattern's program over bits of characters."""
 
-The patterns in `patterns.py` are the truth, and the tests hold this to them. Even the character
-classes come from the regex library.
-"""
-
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
-import regex
 from numpy.typing import NDArray
+from tokenizers import Regex, normalizers
 
-from mutant_nb.runtime.jit import compiled, inlined
-from mutant_nb.tokenizer import patterns
+from mutant_nb.runtime.jit import in_place, inlined
 from mutant_nb.tokenizer.backend import Integers
+from mutant_nb.tokenizer.encode import program as p
+from mutant_nb.tokenizer.encode.trie import NONE, Bytes, character_at
 
-Bytes = NDArray[np.uint8]
-Kinds = NDArray[np.uint16]
-
-UPPER, LOWER, JOINER, LEAD, NUMBER, SYMBOL, SPACE, BREAK, SLASH, ENDER = (1 << n for n in range(10))
-PRETOKENS, LINES, SENTENCES = range(3)
-TRIPLES, SINGLE, THOUSANDS = range(3)  # in the order of `patterns.DIGITS`
-
-_CLASSES = {
-    UPPER: f"[{patterns.UPPER}]",
-    LOWER: f"[{patterns.LOWER}]",
-    JOINER: f"[{patterns.JOINERS}]",
-    LEAD: patterns.LEAD,
-    NUMBER: r"\p{N}",
-    SYMBOL: patterns.SYMBOL,
-    SPACE: r"\s",
-    BREAK: r"[\r\n]",
-    SLASH: "/",
-    ENDER: f"[{patterns.SENTENCE_ENDS}]",
-}
-#: For each pattern: what may continue a word besides letters, what is joined, and how digits are.
-RULES = {
-    pattern: (extra, unit, digits)
-    for name, extra in {"llama4": 0, "indic": JOINER}.items()
-    for digits, grouping in enumerate(patterns.DIGITS)
-    for rule in [patterns.make_rule(name, grouping)]
-    for unit, pattern in enumerate([rule.pattern, rule.lines, rule.sentences])
-}
+_PAGE = 256  # characters are looked up this many at a time, when one of them first occurs
+_GAVE_UP = -2
+_MOST_FORKS = 1 << 20
+_RETRIES = 1000  # for each character
 
 
-@cache
-def _classes() -> Kinds:
-    # Planes 4 to 13 are empty, and 15 and 16 are for private use: each is all of one class.
-    points = np.r_[:0x40001, 0xE0000:0xE1000].astype("<u4")
-    text, found = (
-        points.tobytes().decode("utf-32-le", "surrogatepass"),
-        np.zeros(len(points), np.uint16),
-    )
-    for bit, members in _CLASSES.items():
-        for run in regex.finditer(f"{members}+", text):
-            found[run.start() : run.end()] |= bit
-    table = np.full(0x110000, found[0x40000])
-    table[points] = found
-    return table
+class Scanner:
+    def __init__(self, program: p.Program) -> None:
+        self._steps, self._bits = program.steps, np.zeros(0x110000, np.int64)
+        self._removers = [normalizers.Replace(Regex(members), "") for members in program.sets]
+
+    def scan(self, data: bytes, documents: Integers, isolated: bool = True) -> Integers | None:
+        """Where each pre-token ends, given where each document does. None if it is too hard.
+
+        Text between matches is a pre-token if `isolated`, and else joins the match after it.
+        """
+        room = int(np.diff(documents, prepend=0).max(initial=0)) + 1
+        work = np.empty((2, room), np.int64), np.empty((min(room + 999, _MOST_FORKS), 3), np.int64)
+        given = np.frombuffer(data, np.uint8), documents, self._steps, self._bits, isolated
+        marks, unseen = np.empty((len(self._steps), 2), np.int64), np.zeros(0x110000 // _PAGE, bool)
+        ends, done, found = np.empty(len(data), np.int64), 0, 0
+        while done < len(documents):
+            done, found = _scan(*given, *work, marks, unseen, ends, done, found)
+            if done == _GAVE_UP:
+                return None
+            for page in np.flatnonzero(unseen):
+                self._look_up(np.arange(page * _PAGE, (page + 1) * _PAGE, dtype="<u4"))
+            unseen[:] = False
+        return ends[:found]
+
+    def _look_up(self, points: NDArray[np.uint32]) -> None:
+        text, bits = points.tobytes().decode("utf-32-le"), np.full(_PAGE, (2 << 62) - 1)
+        for number, remover in enumerate(self._removers, 1):
+            others = np.frombuffer(remover.normalize_str(text).encode("utf-32-le"), "<u4")
+            bits[others % _PAGE] ^= 1 << number
+        self._bits[points] = bits
 
 
-def scan(data: bytes, documents: Integers, pattern: str) -> Integers:
-    """Where each pre-token ends, given where each document does."""
-    return _scan(np.frombuffer(data, np.uint8), documents, _classes(), *RULES[pattern])
+@lru_cache(maxsize=16)
+def scanner_for(pattern: str) -> Scanner | None:
+    program = p.compile_pattern(pattern)
+    return Scanner(program) if program else None
 
 
 @inlined
-def _run(kinds: Kinds, at: int, bits: int) -> int:
-    while kinds[at] & bits:
-        at += 1
-    return at
+def _match(
+    steps: Integers, bits: Integers, at: int, forks: Integers, marks: Integers, retries: int
+) -> int:
+    """Where the match from here ends, or NONE. A fork is its step, and its last and first place."""
+    step = open_forks = 0
+    while True:
+        while steps[step, p.KIND] == p.FORK and not bits[at] & steps[step + 1, p.FIRST]:
+            step = steps[step, p.TARGET]
+        kind, target, fails = steps[step, p.KIND], steps[step, p.TARGET], False
+        if kind <= p.HOLD:
+            members, least = steps[step, p.SET], at + steps[step, p.LEAST]
+            most, step = at + steps[step, p.MOST], step + 1
+            while bits[at] & members and at < most:
+                at += 1
+            while kind == p.RUN and at > least and not bits[at] & steps[step, p.FIRST]:
+                at -= 1
+            fails = at < least
+            if kind == p.RUN and at > least:
+                forks[open_forks, 0], forks[open_forks, 1] = step, at - 1
+                forks[open_forks, 2], open_forks = least, open_forks + 1
+        elif kind == p.MATCH:
+            return at
+        elif kind == p.JUMP:
+            step = target
+        elif kind == p.FORK:
+            forks[open_forks, 0], forks[open_forks, 1], forks[open_forks, 2] = target, at, at
+            open_forks, step = open_forks + 1, step + 1
+        elif kind == p.MARK:
+            marks[step, 0], marks[step, 1], step = open_forks, at, step + 1
+        elif kind == p.BEHIND:
+            fails = (at > 0 and bits[at - 1] & steps[step, p.SET] != 0) != steps[step, p.LEAST]
+            step += 1
+        elif kind == p.FAIL:
+            fails = True
+        else:
+            at = marks[target, 1] if kind == p.REWIND else at
+            open_forks, step = marks[target, 0], step + 1
+        if fails:
+            if not open_forks:
+                return NONE
+            last, retries = open_forks - 1, retries - 1
+            step, at = forks[last, 0], forks[last, 1]
+            forks[last, 1], open_forks = at - 1, open_forks - (at == forks[last, 2])
+        if open_forks == len(forks) or not retries:
+            return _GAVE_UP
 
 
-@inlined
-def _clitic(points: Integers, at: int) -> int:
-    if points[at] != ord("'"):
-        return at
-    first, second = points[at + 1] | 0x20, points[at + 2] | 0x20
-    if points[at + 1] == 0x17F or first in (ord("s"), ord("t"), ord("m"), ord("d")):  # ſ folds to s
-        return at + 2
-    re_or_ve = first in (ord("r"), ord("v")) and second == ord("e")
-    return at + 3 if re_or_ve or first == second == ord("l") else at
-
-
-@inlined
-def _word(points: Integers, kinds: Kinds, at: int, extra: int) -> int:
-    """The end of the word that starts here; `at` itself if none does."""
-    lead = at + 1 if kinds[at] & LEAD else at
-    for start in range(lead, at - 1, -1):
-        last = _run(kinds, start, UPPER | extra) if kinds[start] & UPPER else start
-        while last >= start and not kinds[last] & LOWER:
-            last -= 1
-        if last >= start:
-            return _clitic(points, _run(kinds, last + 1, LOWER | extra))
-    if kinds[lead] & UPPER:
-        return _clitic(points, _run(kinds, lead, UPPER | extra))
-    return at
-
-
-@inlined
-def _is_ascii_digit(point: int) -> bool:
-    return ord("0") <= point <= ord("9")
-
-
-@inlined
-def _number(points: Integers, kinds: Kinds, at: int, digits: int) -> int:
-    end = at + 1
-    if digits == THOUSANDS and _is_ascii_digit(points[at]):
-        if at and _is_ascii_digit(points[at - 1]):
-            return at + 3
-        while _is_ascii_digit(points[end]):
-            end += 1
-        return at + (end - at - 1) % 3 + 1
-    while digits != SINGLE and end < at + 3 and kinds[end] & NUMBER:
-        if digits == THOUSANDS and _is_ascii_digit(points[end]):
-            break
-        end += 1
-    return end
-
-
-@inlined
-def _other(points: Integers, kinds: Kinds, at: int, digits: int) -> int:
-    """The end of the digits, symbols or whitespace that start here."""
-    if kinds[at] & NUMBER:
-        return _number(points, kinds, at, digits)
-    start = at + 1 if points[at] == ord(" ") else at
-    if kinds[start] & SYMBOL:
-        return _run(kinds, _run(kinds, start, SYMBOL), BREAK | SLASH)
-    end = last = _run(kinds, at, SPACE)
-    while last > at and not kinds[last - 1] & BREAK:
-        last -= 1
-    if last > at:
-        return last
-    return end - 1 if kinds[end] and end > at + 1 else end
-
-
-@inlined
-def _stops(points: Integers, kinds: Kinds, at: int, unit: int) -> bool:
-    """Whether stage 2 must leave the pre-token that starts here alone."""
-    end = at
-    while kinds[end] & SPACE and not kinds[end] & BREAK:
-        end += 1
-    if kinds[end] & BREAK or (unit == SENTENCES and kinds[at] & NUMBER):
-        return True
-    end, seen = at + 1 if points[at] == ord(" ") else at, 0
-    while kinds[end] & SYMBOL:
-        end, seen = end + 1, seen | kinds[end]
-    if seen and kinds[end] & BREAK:
-        return True
-    return bool(unit == SENTENCES and seen & ENDER and (not kinds[end] or kinds[end] & SPACE))
-
-
-@inlined
-def _decode(data: Bytes, start: int, stop: int, points: Integers, places: Integers) -> int:
-    size = 0
-    while start < stop:
-        point, width = np.int64(data[start]), 1
-        if point >= 0x80:
-            width = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
-            point &= 0xFF >> (width + 1)
-            for index in range(start + 1, start + width):
-                point = point << 6 | data[index] & 0x3F
-        points[size], places[size] = point, start
-        size, start = size + 1, start + width
-    places[size] = stop
-    return size
-
-
-@compiled
+@in_place
 def _scan(
-    data: Bytes, documents: Integers, classes: Kinds, extra: int, unit: int, digits: int
-) -> Integers:
-    longest = start = found = 0
-    for stop in documents:
-        longest, start = max(longest, stop - start), stop
-    # Every character has a class, so zeros mark the end and spare each loop a bounds check.
-    points, places = np.empty(longest + 3, np.int64), np.empty(longest + 3, np.int64)
-    kinds, ends, start = np.empty(longest + 3, np.uint16), np.empty(len(data), np.int64), 0
-    for stop in documents:
-        size = _decode(data, start, stop, points, places)
-        for at in range(size):
-            kinds[at] = classes[points[at]]
-        kinds[size : size + 3] = points[size : size + 3] = 0
-        at, joining, start = 0, False, stop
+    data: Bytes,
+    documents: Integers,
+    steps: Integers,
+    table: Integers,
+    isolated: bool,
+    characters: Integers,
+    forks: Integers,
+    marks: Integers,
+    unseen: NDArray[np.bool_],
+    ends: Integers,
+    first: int,
+    found: int,
+) -> tuple[int, int]:
+    """It stops before a document with an `unseen` page. Returns how many are done, and ends."""
+    bits, places = characters[0], characters[1]
+    for document in range(first, len(documents)):
+        place, size, known = documents[document - 1] if document else 0, 0, True
+        while place < documents[document]:
+            point, following = character_at(data, place)
+            bits[size], places[size] = table[point], place
+            if not bits[size]:
+                unseen[point // _PAGE], known = True, False
+            size, place = size + 1, following
+        if not known:
+            return document, found
+        bits[size], places[size] = p.ANYWHERE, place  # in no set, so no run needs a bounds check
+        at = cut = 0
         while at < size:
-            end = _word(points, kinds, at, extra)
-            joins = unit != PRETOKENS and (
-                (unit == SENTENCES and end > at) or not _stops(points, kinds, at, unit)
-            )
-            at = end if end > at else _other(points, kinds, at, digits)
-            found += not (joins and joining)
-            ends[found - 1], joining = places[at], joins
-    return ends[:found]
+            end = NONE
+            if bits[at] & steps[0, p.FIRST]:
+                end = _match(steps, bits, at, forks, marks, _RETRIES * (size + _RETRIES))
+            if end == _GAVE_UP:
+                return _GAVE_UP, found
+            if end == NONE:
+                at += 1
+                continue
+            if isolated and cut < at:
+                ends[found], found = places[at], found + 1
+            ends[found], found, at, cut = places[end], found + 1, end, end
+        if cut < size:
+            ends[found], found = place, found + 1
+    return len(documents), found

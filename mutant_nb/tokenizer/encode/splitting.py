@@ -1,15 +1,14 @@
 """Many documents at once: normalised, and cut into pre-tokens."""
 
 from itertools import chain
-from operator import itemgetter
 
 import numpy as np
 import polars as pl
-import regex
+import tokenizers
 
-from mutant_nb.corpus.shards import utf8
+from mutant_nb.corpus.shards import batches, utf8
 from mutant_nb.tokenizer.assemble import make_normalizer
-from mutant_nb.tokenizer.backend import Integers
+from mutant_nb.tokenizer.backend import Integers, flatten
 
 
 def normalized(texts: pl.Series, name: str) -> pl.Series:
@@ -26,15 +25,25 @@ def normalized(texts: pl.Series, name: str) -> pl.Series:
     )
 
 
-def pretokenize(texts: pl.Series, pattern: str) -> tuple[bytes, Integers, Integers]:
-    """The texts' bytes, where each pre-token ends, and where each text ends."""
-    from mutant_nb.tokenizer.encode import scanner
+def pretokenize(
+    texts: pl.Series, pattern: str, compiled: bool = True
+) -> tuple[bytes, Integers, Integers]:
+    """The texts' bytes, where each pre-token ends, and where each text ends.
 
+    The library's regex engine is slower than the `compiled` scanner, but starts at once.
+    """
     data, documents = utf8(texts)
-    if pattern in scanner.RULES:
-        return data, scanner.scan(data, documents, pattern), documents
-    if (compiled := regex.compile(pattern)).groups:  # `findall` would give the groups
-        parts = map(itemgetter(0), chain.from_iterable(map(compiled.finditer, texts)))
-    else:
-        parts = map(str, chain.from_iterable(map(compiled.findall, texts)))
-    return data, np.fromiter(map(len, map(str.encode, parts)), np.int64).cumsum(), documents
+    if compiled:
+        from mutant_nb.tokenizer.encode.scanner import scanner_for
+
+        scanner = scanner_for(pattern)
+        if scanner and (ends := scanner.scan(data, documents)) is not None:
+            return data, ends, documents
+    splitter = tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, ""))
+    splitter.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated")
+    sizes = [np.zeros(0, np.int64)]
+    for batch in batches(texts):
+        rows = splitter.encode_batch(batch.to_list())
+        sizes.append(np.diff(flatten(chain.from_iterable(row.offsets for row in rows)))[::2])
+    starts = np.flatnonzero(np.frombuffer(data + b" ", np.uint8) & 0xC0 != 0x80)
+    return data, starts[np.concatenate(sizes).cumsum()], documents

@@ -14,6 +14,9 @@ from mutant_nb.tokenizer.backend import Integers
 
 NONE = -1
 ROOT = NONE  # the edge before the first
+MIXER = -7046029254386353131  # for Fibonacci hashing
+
+Bytes = NDArray[np.uint8]
 
 
 def code_points(texts: pl.Series) -> tuple[NDArray[np.uint32], Integers]:
@@ -30,10 +33,25 @@ def build_trie(pieces: Sequence[str]) -> Integers:
 
 
 @inlined
+def character_at(data: Bytes, at: int) -> tuple[int, int]:
+    """The code point that starts at a byte of UTF-8, and where the next one starts."""
+    first = int(np.int64(data[at]))
+    if first < 0x80:
+        return first, at + 1
+    point = (first & 0x1F) << 6 | int(np.int64(data[at + 1])) & 0x3F
+    if first < 0xE0:
+        return point, at + 2
+    point = point << 6 | int(np.int64(data[at + 2])) & 0x3F
+    if first < 0xF0:
+        return point, at + 3
+    return (point & 0x7FFF) << 6 | int(np.int64(data[at + 3])) & 0x3F, at + 4
+
+
+@inlined
 def find_slot(table: Integers, key: int) -> int:
     """The row of a table that holds a key in its first column, or the free row where it would."""
     mask = len(table) - 1
-    slot = (key * -7046029254386353131 >> 32) & mask  # Fibonacci hashing
+    slot = (key * MIXER >> 32) & mask
     while table[slot, 0] != key and table[slot, 0] != NONE:
         slot = (slot + 1) & mask
     return slot

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mutant_nb.errors import TokenizerError
-from mutant_nb.tokenizer.assemble import gap_name
+from mutant_nb.tokenizer.assemble import gap_name, steps_of
 from mutant_nb.tokenizer.backend import Backend
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend, steps_of
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.patterns import PUBLISHED
 
 PORTABLE_FIX = "Train it with portable=True, or extend its base without join_marks."

@@ -15,7 +15,6 @@ from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.limits import MAX_LOADED_VOCABULARY, MAX_RANKED_TOKEN_BYTES, parse_json
 from mutant_nb.tokenizer.assemble import byte_bpe, gap_name, to_symbols
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
-from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 
 _RANK_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*+[A-Za-z0-9+/]++=*[ \t]+\d+\s")
 
@@ -54,10 +53,8 @@ def from_rank_file(
                 ) from None
         return _convert(path, ranks, pattern, named)
 
-    o200k = pattern == PRETOKENIZERS["llama4"].pattern
     return HuggingFaceBackend(
-        *_through_cache(digest(data, pattern, *([named] if named else [])), convert),
-        path if o200k else None,
+        *_through_cache(digest(data, pattern, *([named] if named else [])), convert)
     )
 
 

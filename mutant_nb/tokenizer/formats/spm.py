@@ -9,10 +9,10 @@ import tokenizers
 from tokenizers import Regex, decoders, models, normalizers
 
 from mutant_nb.errors import TokenizerError
-from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name
+from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name, steps_of
 from mutant_nb.tokenizer.backend import SPACE_MARKER, Added, Backend
 from mutant_nb.tokenizer.control import Config, roles_in
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend, steps_of
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
 
 ENGINE = "SentencePiece"

@@ -52,14 +52,15 @@ class Base:
 
         A symbol with no token gets the id after the last.
         """
-        from mutant_nb.training.engines import words
+        from mutant_nb.tokenizer.encode import bpe
 
-        ids, alphabet = self.ids, np.full(0x110000, len(self.tokens), np.int32)
+        ids, alphabet = self.ids, np.full(0x110000, len(self.tokens), np.int64)
         single = [token for token in self.tokens if len(token) == 1]
         alphabet[list(map(ord, single))] = [ids[token] for token in single]
         triples = np.array([(ids[u], ids[v], ids[u + v]) for u, v in self.merges], np.int64)
-        table = words.merge_table(*triples.reshape(-1, 3).T.copy())
-        return words.apply_merges(points, np.concatenate([[0], ends]), alphabet, table, least)
+        table = bpe.merge_table(triples.reshape(-1, 3))
+        merged, lengths = bpe.apply_merges(alphabet[points], ends, table, least)
+        return merged.astype(np.int32), lengths
 
     def with_tokens(self, tokens: Sequence[str], merges: Sequence[Pair] = ()) -> Self:
         return replace(self, tokens=[*self.tokens, *tokens], merges=[*self.merges, *merges])

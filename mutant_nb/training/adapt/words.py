@@ -9,12 +9,11 @@ from mutant_nb.corpus.corpus import sample_bytes
 from mutant_nb.corpus.scripts import main_scripts, script_code, scripts_of_language
 from mutant_nb.corpus.shards import batches, utf8
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.assemble import to_symbols
+from mutant_nb.tokenizer.assemble import steps_of, to_symbols
 from mutant_nb.tokenizer.backend import SPACE_MARKER, Integers
-from mutant_nb.tokenizer.huggingface import steps_of
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS, make_rule
 from mutant_nb.training.adapt.base import Base, Points
-from mutant_nb.training.adapt.marks import splitter
+from mutant_nb.training.adapt.marks import cuts_at_marks, splitter
 from mutant_nb.training.counts import totals
 from mutant_nb.training.mix.weights import Mix
 
@@ -48,12 +47,10 @@ def own_characters(mix: Mix) -> str:
 
 
 class Words:
-    """Counts by our compiled scanner where the base cuts as it does, and else by spaces first."""
+    """Counts by the base's one regex if that keeps words whole, and else by spaces first."""
 
     def __init__(self, base: Base, mix: Mix, wanted: str | None) -> None:
-        from mutant_nb.tokenizer.encode.scanner import RULES
-
-        self._base, self._splitter = base, splitter(base)
+        self._base, self._splitter, self._are_pretokens = base, splitter(base), True
         library = self._splitter.library
         forms = {step["type"].lower() for step in steps_of(library.normalizer)} - {"sequence"}
         form = next(
@@ -65,11 +62,10 @@ class Words:
             case [
                 {"pattern": {"Regex": pattern}, "behavior": "Isolated"},
                 {"use_regex": False, "add_prefix_space": False},
-            ] if pattern in RULES and forms <= {form}:
+            ] if forms <= {form} and not cuts_at_marks(base):
                 pass
             case _:
-                pattern = PRETOKENIZERS["space_prefix"].pattern
-        self._are_pretokens = pattern in RULES
+                pattern, self._are_pretokens = PRETOKENIZERS["space_prefix"].pattern, False
         table = replace(mix, normalizer=form).counts(pattern)
         #: Columns `pretoken` and `count`, of those that hold a character of the class `wanted`.
         self.counts = table.filter(pl.col("pretoken").str.contains(wanted)) if wanted else table

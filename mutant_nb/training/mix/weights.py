@@ -35,6 +35,8 @@ class Mix:
     meanwhile: Callable[[], object] = tuple
     #: Whether stage 1 goes through the cache, for a sweep.
     shares_stage_1: bool = False
+    #: Whether to count and encode by compiled code, which a fresh install must first compile.
+    compiled: bool = True
     _scripts: dict[str, pl.Series] = field(default_factory=dict)
 
     @property
@@ -88,7 +90,7 @@ class Mix:
                 self.thinning["pretokens_dropped"] = dropped
             return kept
 
-        for language, part in counted(self.corpus, pattern, self.normalizer):
+        for language, part in counted(self.corpus, pattern, self.normalizer, self.compiled):
             if self.by_language or self.by_script:
                 weight = max(1, round(_PARTS * self.by_language.get(language, 1)))
                 part = part.with_columns(pl.col("count") * weight)
