@@ -52,7 +52,7 @@ def parameters(data, out):
         | {"sizes": "20,80", "steps": 3, "documents": 5, "passages": 1},
         "speed": {"data": str(data), "jobs": "two_stages,evaluation", "vocab_size": 500}
         | {"tokenizer": str(out / "bytes"), "gigabytes": 0.001, "large_vocab_size": 600}
-        | {"limits": "2"},
+        | {"limits": "2", "repeats": 1},
     }
     return {
         **{

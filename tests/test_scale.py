@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import time
+import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -175,11 +176,14 @@ def test_past_the_limit_the_recipe_repeats_the_sample(small_text, algorithm, mon
     assert again.fingerprint == tokenizer.fingerprint != other.fingerprint
 
 
-def test_a_large_corpus_hears_of_the_faster_engine(small_text, monkeypatch):
-    monkeypatch.setattr(sys.modules["mutant_nb.training.train"], "_LARGE_BYTES", 1000)
-    with pytest.warns(mn.Notice, match="engine='numba'"):
-        mn.train(small_text, "bpe_frequency", 260)
+def test_auto_takes_numba_for_a_large_corpus_without_a_word(small_text, monkeypatch):
     assert mn.estimate_memory(small_text) > mn.estimate_memory(small_text, engine="numba") > 0.5
+    small = mn.train(small_text, "mutant", 400)
+    monkeypatch.setattr(sys.modules["mutant_nb.training.train"], "_SMALL_BYTES", 1000)
+    with warnings.catch_warnings(action="error"):
+        large = mn.train(small_text, "mutant", 400)
+    assert [t.recipe["settings"]["engine"] for t in (small, large)] == ["tokenizers", "numba"]
+    assert small.fingerprint == large.fingerprint
 
 
 def test_synthetic_text_keeps_making_new_words_and_sentences(small_text, tmp_path):

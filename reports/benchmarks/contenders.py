@@ -5,6 +5,7 @@ Each imports only its own library, so that none pays for another's.
 
 import base64
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -69,6 +70,37 @@ def train_rustbpe(job: Job) -> Job:
     return {"tokens": len(ranks)}
 
 
+def train_ffbpe(job: Job) -> Job:
+    import ffbpe
+
+    counter = ffbpe.PreTokenizer([], pat_str=job["pattern"]).word_counter()
+    counter.add_source(_documents(job))
+    trainer = ffbpe.BpeTrainer([])
+    trainer.add_word_counter(counter)
+    trainer.train(job["vocab_size"])
+    trainer.validate_model().save_pretrained(job["out"])
+    return {"tokens": trainer.vocab_size}
+
+
+def train_gigabpe(job: Job) -> Job:
+    """It reads plain text only, and has no regex but GPT-2's."""
+    import gigabpe
+
+    files = sorted(map(str, Path(job["text"]).iterdir()))
+    gigabpe.train_tokenizer(
+        files, vocab_size=job["vocab_size"], output=job["out"], pretokenizer="bytelevel"
+    )
+    return {"tokens": len(json.loads(Path(job["out"]).read_bytes())["model"]["vocab"])}
+
+
+def train_default(job: Job) -> Job:
+    import mutant_nb as mn
+
+    tokenizer = mn.train(job["text"], vocab_size=job["vocab_size"] // 8)
+    tokenizer.save(job["out"])
+    return {"tokens": tokenizer.vocab_size}
+
+
 def train_ours(job: Job) -> Job:
     import mutant_nb as mn
 
@@ -79,7 +111,7 @@ def train_ours(job: Job) -> Job:
 
 
 def count_library(job: Job) -> Job:
-    """The clock starts once the tokenizer and the text are loaded, here and in `count_ours`."""
+    """The clock starts once the tokenizer and the text are loaded, here and below."""
     from tokenizers import Tokenizer
 
     tokenizer, documents = Tokenizer.from_file(job["library_file"]), iter(list(_documents(job)))
@@ -87,6 +119,44 @@ def count_library(job: Job) -> Job:
     start, total = time.perf_counter(), 0
     while batch := list(islice(documents, 4096)):
         total += sum(map(len, tokenizer.encode_batch_fast(batch, add_special_tokens=False)))
+    return {"tokens": total, "seconds": time.perf_counter() - start}
+
+
+def count_tiktoken(job: Job) -> Job:
+    """It has no normaliser and goes by ranks, so its total differs a little."""
+    import tiktoken
+
+    from mutant_nb.tokenizer.assemble import from_symbols
+
+    stored = json.loads(Path(job["library_file"]).read_bytes())
+    encoding = tiktoken.Encoding(
+        "ours",
+        pat_str=stored["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"],
+        mergeable_ranks={from_symbols(t): n for t, n in stored["model"]["vocab"].items()},
+        special_tokens={},
+    )
+    documents = iter(list(_documents(job)))
+    start, total = time.perf_counter(), 0
+    while batch := list(islice(documents, 4096)):
+        total += sum(map(len, encoding.encode_ordinary_batch(batch, num_threads=os.cpu_count())))
+    return {"tokens": total, "seconds": time.perf_counter() - start}
+
+
+def encode_ours(job: Job) -> Job:
+    import mutant_nb as mn
+
+    tokenizer, documents = mn.load(job["tokenizer"]), list(_documents(job))
+    start = time.perf_counter()
+    total = tokenizer.encode_batch(documents).list.len().sum()
+    return {"tokens": total, "seconds": time.perf_counter() - start}
+
+
+def tokenize_ours(job: Job) -> Job:
+    import mutant_nb as mn
+
+    tokenizer, corpus = mn.load(job["tokenizer"]), mn.read_corpus(job["text"])
+    start = time.perf_counter()
+    total = mn.tokenize(tokenizer, corpus, job["out"])["length"].sum()
     return {"tokens": total, "seconds": time.perf_counter() - start}
 
 
