@@ -148,6 +148,7 @@ def test_several_tests_score_as_each_alone():
 def test_encode_batch_gives_the_librarys_ids(trained, texts):
     for tokenizer in (trained["mutant"], trained["unigram_lm"]):
         library = tokenizers.Tokenizer.from_buffer(tokenizer.segmenter.files()["tokenizer.json"])
+        library.encode_special_tokens = True
         ids = tokenizer.encode_batch(texts)
         assert ids.dtype == pl.List(pl.Int64)
         assert ids.to_list() == [library.encode(text).ids for text in texts]

@@ -132,7 +132,7 @@ def test_a_tokenizer_that_loses_text_never_wins():
     assert board.select("tokenizer", "rank", "note").rows() == [
         ("merged", 1, None),
         ("bytes", 2, None),
-        ("lossy", None, "loses text in hin_Deva"),
+        ("lossy", None, "loses text in fra_Latn"),
     ]
     for pair in ((lossy, BYTES), (BYTES, lossy)):
         assert mn.compare(*pair, text).select("flagged", "winner").unique().rows() == [(True, None)]

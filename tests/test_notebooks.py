@@ -52,7 +52,7 @@ def parameters(data, out):
         | {"sizes": "20,80", "steps": 3, "documents": 5, "passages": 1},
         "speed": {"data": str(data), "jobs": "two_stages,evaluation", "vocab_size": 500}
         | {"tokenizer": str(out / "bytes"), "gigabytes": 0.001, "large_vocab_size": 600}
-        | {"limits": "2", "repeats": 1},
+        | {"limits": "2"},
     }
     return {
         **{
@@ -72,6 +72,7 @@ def outcomes(request, data, tmp_path_factory):
     byte_tokenizer().save(out / "bytes")
     saved_model(out / "old", "gpt2", tied=True)
     given = parameters(data, out)
+    given["speed"] |= {} if request.param else {"repeats": 1}
     paths = notebook("any", request.param).parent.glob("*.ipynb")
     jobs = [
         Job(path, given[path.stem]) for path in sorted(paths, key=lambda p: [*given].index(p.stem))

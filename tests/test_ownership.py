@@ -195,6 +195,9 @@ def test_language_models(kinds, tmp_path, monkeypatch):
     refuses(ours, "tokenizer.json", lambda: kinds["bpe"].save(ours))
 
     released = shutil.copytree(ours, tmp_path / "released", ignore=lambda *_: ["recipe.json"])
+    config = json.loads((released / "tokenizer_config.json").read_bytes())
+    config |= {"split_special_tokens": True, "model_input_names": ["input_ids", "attention_mask"]}
+    (released / "tokenizer_config.json").write_text(json.dumps(config))
     for saver in (transformers.AutoTokenizer.from_pretrained(released), old.network):
         saver.save_pretrained(tmp_path / "tuned")
     refuses(tmp_path / "tuned", "config.json", lambda: new.save(tmp_path / "tuned"))

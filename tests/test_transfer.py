@@ -115,7 +115,8 @@ def test_move_train_save_and_generate(kind, tied, name, trained, tmp_path):
     network = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "new")
     wrapped = transformers.AutoTokenizer.from_pretrained(tmp_path / "new")
     prompt = wrapped(f"{HINDI[0]} <end> of the", return_tensors="pt")
-    assert prompt["input_ids"][0].tolist() == tokenizer.encode(f"{HINDI[0]} <end> of the")
+    expected = [*tokenizer.encode(f"{HINDI[0]} "), 1500, *tokenizer.encode(" of the")]
+    assert prompt["input_ids"][0].tolist() == expected
     assert wrapped.eos_token_id == network.generation_config.eos_token_id == 1500
     assert torch.equal(network(**prompt).logits, frozen.network(**prompt).logits)
     written = network.generate(**prompt, min_new_tokens=3, max_new_tokens=3)[0]

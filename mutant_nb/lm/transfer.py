@@ -18,7 +18,7 @@ from mutant_nb.tokenizer.control import ROLES, ROWS, renumbered
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-INITS = ("leading", "bytes", "random")
+INITS = ("bytes", "mean", "leading", "random")
 _LEADING_DECAY = 0.5  # each old token counts this much of the one before it
 
 
@@ -26,21 +26,21 @@ def replace_tokenizer(
     model: ModelSource,
     tokenizer: object,
     *,
-    init: str | None = None,
+    init: str = "bytes",
     seed: int = 0,
     name: str | None = None,
 ) -> LanguageModel:
     """A copy of the model that reads and writes another tokenizer's ids.
 
     A token that both have keeps its rows exactly. A new one starts from the old tokens that spell
-    it: `"bytes"` is their mean, and `"leading"`, the default for an extension, favours the first
-    ones in the head. `"random"` is noise of the old rows' mean and spread.
+    it: from their `"mean"`, or from one in which the `"leading"` ones count more in the head.
+    `"bytes"` is the second for an extension and the first otherwise. `"random"` is noise of the
+    old rows' mean and spread.
     """
-    if init is not None:
-        check_name("init", init, INITS)
+    check_name("init", init, INITS)
     generator = torch.Generator().manual_seed(seed_list([seed])[0])
     given, old = load(tokenizer), own_copy(model)
-    init = init or ("leading" if "first_new_id" in given.recipe else "bytes")
+    init = "leading" if init == "bytes" and "first_new_id" in given.recipe else init
     new, moved = _with_control(given, old)
     network = old.network
     before = [weight.detach().cpu().clone() for weight in vocabulary_weights(network)]

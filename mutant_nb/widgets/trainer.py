@@ -9,6 +9,7 @@ from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.training.recipe import OPTIONAL
 from mutant_nb.training.train import train
 from mutant_nb.widgets.status import Status
 
@@ -72,7 +73,11 @@ class Trainer:
         # The size carries over, so that one algorithm can be compared with the next.
         size = old["vocab_size"].value if "vocab_size" in old else VOCAB_SIZE
         for name, usual in defaults.items():
-            if isinstance(usual, int | float) and not isinstance(usual, bool):
+            if (
+                isinstance(usual, int | float)
+                and not isinstance(usual, bool)
+                and name not in OPTIONAL
+            ):
                 start = size if name == "vocab_size" else usual
                 self.settings[name] = _slider(algorithm, name, start)
         for control in self.settings.values():
