@@ -5,6 +5,8 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from mutant_nb.runtime.cache import cached
 
@@ -37,3 +39,19 @@ def in_place(function: F) -> F:
 def inlined(function: F) -> F:
     """A helper that allocates nothing either, and is compiled into its callers."""
     return _jit(function, forceinline=True, _nrt=False)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, row: Any) -> Any:
+    """Ask for a row ahead of its use: a loop over a large table mostly waits for memory."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        table = context.make_array(array)(context, builder, values[0])
+        offset = builder.mul(values[1], builder.extract_value(table.strides, 0))
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        address = builder.gep(builder.bitcast(table.data, pointer), [offset])
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [address, number(1), number(3), number(1)])
+
+    return numba.void(array, numba.int64), generate

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 import polars as pl
 import regex
 
 from mutant_nb.corpus.corpus import Corpus, shards
-from mutant_nb.corpus.shards import Shard, cut_at, slices
+from mutant_nb.corpus.shards import Shard, cut_at
 from mutant_nb.errors import notify, plural
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest
@@ -33,9 +32,8 @@ def count_shard(shard: Shard, pattern: str, normalizer: str, compiled: bool = Tr
         return totals(pl.DataFrame({"pretoken": cut_at(data, ends)}).with_columns(count=_ONE))
     from mutant_nb.training.engines.words import distinct
 
-    numbers, spelled, bounds = distinct(np.frombuffer(data, np.uint8), ends)
-    pretokens = slices(spelled.tobytes(), bounds[:-1], bounds[1:])
-    return pl.DataFrame({"pretoken": pretokens, "count": np.bincount(numbers)})
+    spelled, ends, counts = distinct(data, ends)
+    return pl.DataFrame({"pretoken": cut_at(spelled, ends), "count": counts})
 
 
 def counted(

@@ -16,7 +16,7 @@ from mutant_nb.training.scores import Score, bpe_frequency, fields_read
 MAX_NODES = 2**31 - 1  # positions are 32-bit; counts are 64-bit
 _LEAST_HEAP = 20_000  # pairs let into the heap when it runs empty or is crowded
 _BANNED = -(2**62)  # a count that never comes back above zero
-_NODES_A_CALL = 250_000  # so that Python sees Ctrl-C between calls
+_MERGES_A_CALL = 256
 
 
 def learn_merges(
@@ -38,6 +38,7 @@ def learn_merges(
     del rows
     spelled, ids = list(tokens), {token: index for index, token in enumerate(tokens)}
     pair, crowded = k.best_pair(state, NONE, NONE, NONE), 0
+    more = np.zeros((0 if allows else _MERGES_A_CALL, 2), np.int64)
     with progress(stage, expected, "token") as bar:
         while True:
             while (pair == NONE and state.floor[0] > -math.inf) or state.totals[k.HEAP] > crowded:
@@ -62,9 +63,13 @@ def learn_merges(
             if token == len(spelled):
                 spelled.append(left + right)
             # Every new pair holds the new token, on one side or the other.
-            state = _with_room(state, len(spelled), 2 * len(spelled))
-            pair = k.advance(state, pair, token)
-            bar.update(bar.n < expected)
+            state = _with_room(state, len(spelled) + len(more), 2 * len(spelled))
+            pair, made = k.advance(state, pair, token, len(spelled), crowded, more)
+            for first, second in more[:made].tolist():
+                yield spelled[first], spelled[second]
+                spelled.append(spelled[first] + spelled[second])
+                ids[spelled[-1]] = len(spelled) - 1
+            bar.update(min(1 + made, expected - bar.n))
 
 
 def _rule(score: Score, address: int) -> k.Large:
@@ -108,7 +113,8 @@ def _start(rows: Sequences, tokens: Sequence[bytes], rule: k.Large) -> k.State:
         nodes=np.zeros((size, 3), np.int32),
         weights=np.array(weights, np.int64),
         marks=marks,
-        tokens=np.array([[0, len(token), NONE, NONE] for token in tokens], np.int64),
+        tokens=np.array(list(map(_row, tokens)), np.int64),
+        taken=np.zeros(k.HASHES, bool),
         pairs=np.zeros(0, k.PAIR_TYPE),
         extras=np.zeros((0, 3), np.int64),
         pool=np.zeros(size + size // 16, np.int32),
@@ -122,15 +128,11 @@ def _start(rows: Sequences, tokens: Sequence[bytes], rule: k.Large) -> k.State:
         waiting=nodes_of(rows.waiting).astype(np.int32),
         offsets=np.array(rows.offsets, np.int64),
     )
-    k.lay_out(
-        state,
-        rows.ids,
-        np.array(rows.lengths, np.int64),
-        weight_of_row,
-    )
+    state.taken[state.tokens[:, k.HASH]] = True
+    k.lay_out(state, rows.ids, np.array(rows.lengths, np.int64), weight_of_row)
     slots = np.zeros((0, 2), np.int64)
-    for start in range(0, size - 1, _NODES_A_CALL):
-        stop = min(start + _NODES_A_CALL, size - 1)
+    for start in range(0, size - 1, k.NODES_A_CALL):
+        stop = min(start + k.NODES_A_CALL, size - 1)
         state = _with_room(state, len(tokens), stop - start)
         most = min(int(state.totals[k.PAIRS]) + stop - start, len(tokens) ** 2)
         if len(slots) < 1.3 * most:
@@ -141,11 +143,16 @@ def _start(rows: Sequences, tokens: Sequence[bytes], rule: k.Large) -> k.State:
     return state
 
 
+def _row(token: bytes) -> list[int]:
+    size = len(token)
+    return [0, size, NONE, NONE, int.from_bytes(token) % k.HASHES, pow(256, size, k.HASHES)]
+
+
 def _with_room(state: k.State, tokens: int, new_pairs: int) -> k.State:
     """The same state, grown if need be: the kernels never allocate."""
     if tokens > len(state.tokens):
         state = state._replace(
-            tokens=np.concatenate([state.tokens, np.tile([0, 0, NONE, NONE], (tokens, 1))]),
+            tokens=np.concatenate([state.tokens, np.tile(_row(b""), (tokens, 1))]),
             pair_with=np.full((len(state.tokens) + tokens, 2), NONE, np.int32),
         )
     used = int(state.totals[k.PAIRS])

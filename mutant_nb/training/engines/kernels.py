@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import float64, int64, void
+from numba import float64
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from mutant_nb.runtime.jit import in_place, inlined
+from mutant_nb.runtime.jit import in_place, inlined, prefetch
 from mutant_nb.tokenizer.encode.trie import NONE, find_slot
 
 # Columns of `nodes`. SYMBOL is NONE between rows, and in a pre-token that is not yet whole
@@ -26,7 +26,9 @@ CUT_BEFORE, CUT_INSIDE = 1, 2
 # Columns of `extras`, which has a row for each pair. Only two scores ever write to it.
 DISJOINT, WITHIN, ACROSS = range(3)
 # Columns of `tokens`. AS_LEFT and AS_RIGHT start chains of all pairs that hold the token.
-FREQUENCY, LENGTH, AS_LEFT, AS_RIGHT = range(4)
+# HASH is its bytes as one number, and SHIFT is 256 to the power of its length, both modulo HASHES.
+FREQUENCY, LENGTH, AS_LEFT, AS_RIGHT, HASH, SHIFT = range(6)
+HASHES = 8_388_593  # a prime
 # Entries of `totals`.
 TOKENS, PAIRS, HEAP, PENDING, POOL, STEP, FIRST_NEW, UNDEFINED = range(8)
 # Entries of `rule`, and the ways in which a score may depend on N.
@@ -42,6 +44,7 @@ PAIR_TYPE = np.dtype(
 )
 
 _AHEAD = 8  # entries of a list
+NODES_A_CALL = 250_000  # so that Python sees Ctrl-C between calls
 
 Small = NDArray[np.int32]
 Large = NDArray[np.int64]
@@ -52,6 +55,7 @@ class State(NamedTuple):
     weights: Large
     marks: NDArray[np.uint8]  # of the last nodes, which spell a lexicon
     tokens: Large
+    taken: NDArray[np.bool_]  # whether a token has this hash
     pairs: Any
     extras: Large
     pool: Small
@@ -78,22 +82,6 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), unpacked)
 
     return float64(address, arguments), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(_: Any, array: Any, row: Any) -> Any:
-    """Ask for a row ahead of its use: most of a merge's time goes in waiting for memory."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        table = context.make_array(array)(context, builder, values[0])
-        offset = builder.mul(values[1], builder.extract_value(table.strides, 0))
-        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
-        address = builder.gep(builder.bitcast(table.data, pointer), [offset])
-        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [address, number(1), number(3), number(1)])
-
-    return void(array, int64), generate
 
 
 @inlined
@@ -303,6 +291,7 @@ def count_pairs(s: State, slots: Large, start: int, stop: int) -> None:
             if slots[slot, 0] == NONE:
                 slots[slot, 0], slots[slot, 1] = key, _new_pair(s, left, right)
             s.nodes[node, PAIR] = slots[slot, 1]
+            s.pairs[slots[slot, 1]].size += 1
             _tally(s, node, slots[slot, 1], 1)
 
 
@@ -321,14 +310,20 @@ def _append(s: State, pair: int, node: int) -> None:
 
 
 @in_place
-def list_nodes(s: State) -> None:
+def _list_anew(s: State) -> None:
     """Write every pair's list anew, with no stale entries."""
-    s.totals[POOL] = 0
     for pair in range(s.totals[PAIRS]):
         s.pairs[pair].size = 0
     for node in range(len(s.nodes)):
         if s.nodes[node, PAIR] != NONE:
             s.pairs[s.nodes[node, PAIR]].size += 1
+    list_nodes(s)
+
+
+@in_place
+def list_nodes(s: State) -> None:
+    """Write every pair's list, given its size."""
+    s.totals[POOL] = 0
     _make_room(s, 0)
     for node in range(len(s.nodes)):
         if s.nodes[node, PAIR] != NONE:
@@ -355,12 +350,12 @@ def _relink(s: State, node: int, token: int, used: int) -> int:
 @inlined
 def _look_ahead(s: State, index: int, stop: int) -> None:
     if index + 2 * _AHEAD < stop:
-        _prefetch(s.nodes, s.pool[index + 2 * _AHEAD] - 2)
-        _prefetch(s.nodes, s.pool[index + 2 * _AHEAD] + 3)
+        prefetch(s.nodes, s.pool[index + 2 * _AHEAD] - 2)
+        prefetch(s.nodes, s.pool[index + 2 * _AHEAD] + 3)
     if index + _AHEAD < stop and s.nodes[s.pool[index + _AHEAD], PAIR] != NONE:
         node = s.pool[index + _AHEAD]
-        _prefetch(s.pairs, s.nodes[_previous(s, node), PAIR])
-        _prefetch(s.pairs, s.nodes[_next(s, node), PAIR])
+        prefetch(s.pairs, s.nodes[_previous(s, node), PAIR])
+        prefetch(s.pairs, s.nodes[_next(s, node), PAIR])
 
 
 @inlined
@@ -397,13 +392,21 @@ def _merge_at(s: State, pair: int, token: int) -> tuple[int, int]:
     return merged, used
 
 
+@inlined
+def _hash(s: State, pair: int) -> int:
+    left, right = s.pairs[pair].left, s.pairs[pair].right
+    return int((s.tokens[left, HASH] * s.tokens[right, SHIFT] + s.tokens[right, HASH]) % HASHES)
+
+
 @in_place
-def advance(s: State, pair: int, token: int) -> int:
+def _merge(s: State, pair: int, token: int) -> int:
     """Merge every occurrence of a pair into a token, and return the next best pair."""
     s.totals[STEP] += 1
     left: Any = np.int64(s.pairs[pair].left)
     right: Any = np.int64(s.pairs[pair].right)
     s.tokens[token, LENGTH] = s.tokens[left, LENGTH] + s.tokens[right, LENGTH]
+    s.tokens[token, SHIFT] = s.tokens[left, SHIFT] * s.tokens[right, SHIFT] % HASHES
+    s.tokens[token, HASH], s.taken[_hash(s, pair)] = _hash(s, pair), True
     # If an earlier merge spelled the same token, the pairs that it made are used again.
     known = s.tokens[token, AS_LEFT] != NONE or s.tokens[token, AS_RIGHT] != NONE
     if known:
@@ -417,7 +420,7 @@ def advance(s: State, pair: int, token: int) -> int:
     s.totals[FIRST_NEW] = 0 if known else s.totals[PAIRS]
     merged, used = _merge_at(s, pair, token)
     if known or s.totals[POOL] + used > len(s.pool):
-        list_nodes(s)
+        _list_anew(s)
     else:
         _make_room(s, s.totals[FIRST_NEW])
         for index in range(used):
@@ -427,3 +430,21 @@ def advance(s: State, pair: int, token: int) -> int:
     s.tokens[token, FREQUENCY] += merged
     s.totals[TOKENS] -= merged
     return best_pair(s, left, right, token)
+
+
+@in_place
+def advance(s: State, pair: int, token: int, unused: int, crowded: int, more: Large) -> Any:
+    """Merge a pair into a token. Then go on, into tokens from `unused`, until Python is needed.
+
+    Returns the next best pair, and how many rows of `more` now hold the further merges.
+    """
+    made = work = 0
+    while True:
+        work += s.totals[PAIRS] if s.rule[READS_TOTAL] == FREELY else s.pairs[pair].size
+        pair, token = _merge(s, pair, token), unused + made
+        if pair == NONE or made == len(more) or work > NODES_A_CALL or s.taken[_hash(s, pair)]:
+            return pair, made
+        has_room = s.totals[PAIRS] + 2 * (token + 1) <= len(s.pairs)
+        if not has_room or s.totals[HEAP] > crowded or s.totals[UNDEFINED] != NONE:
+            return pair, made
+        more[made, 0], more[made, 1], made = s.pairs[pair].left, s.pairs[pair].right, made + 1
