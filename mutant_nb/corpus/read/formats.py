@@ -8,6 +8,7 @@ from io import BytesIO
 from itertools import chain, islice
 from pathlib import Path
 
+import orjson
 import polars as pl
 
 from mutant_nb.corpus.languages import CODE, language_code
@@ -17,7 +18,7 @@ from mutant_nb.corpus.read.files import MARKUP, kind_of, stem_of
 from mutant_nb.corpus.read.records import Documents
 from mutant_nb.errors import CorpusError, notify
 from mutant_nb.runtime.delimited import Table, plain
-from mutant_nb.runtime.limits import parse_json
+from mutant_nb.runtime.limits import check_nesting, parse_json
 from mutant_nb.runtime.text import BadLines, open_bytes, read_parts
 
 # Not .ml or .pl: `train.ml` is Malayalam far more often than OCaml.
@@ -27,6 +28,7 @@ SOURCE_CODE = {
     *(".hs", ".sh", ".sql", ".css"),
 }
 _JSON = (".json", ".jsonl", ".ndjson")
+_PARSED_AT_ONCE = 100_000  # bytes
 _RECORD = re.compile(rb'\s*(\[\s*)?\{\s*"([^"\\\n]|\\.)*"\s*:')
 _STATEMENT = re.compile(rb"(?m)[;{}]\s*$|^\s*(//|/\*|#|import |export |using |const |let |type )")
 _CONLLU = re.compile(rb"(\s*#.*\n)*\s*1(-\d+)?(\t[^\t\n]+){9}\n")
@@ -179,14 +181,28 @@ def _from_json(
                 "save it as .jsonl with one record a line, where bad lines can be skipped."
             )
 
-    def values() -> Iterator[tuple[int, object]]:
-        for number, line in enumerate(chain.from_iterable(map(BytesIO, parts)), 1):
+    def runs() -> Iterator[Iterable[tuple[int, object]]]:
+        number = 1
+        for part in map(BytesIO, parts):
+            while lines := part.readlines(_PARSED_AT_ONCE):
+                yield _values(lines, number, bad)
+                number += len(lines)
+
+    yield from records.from_records(chain.from_iterable(runs()), asked, bad, "line")
+
+
+def _values(lines: list[bytes], first: int, bad: BadLines) -> Iterator[tuple[int, object]]:
+    """orjson is the faster, but refuses blank lines and the NaN that Python itself writes."""
+    try:
+        check_nesting(values := list(map(orjson.loads, lines)))
+    except ValueError:
+        for number, line in enumerate(lines, first):
             if not isinstance(value := _parsed(line), Exception):
                 yield number, value
             elif line.decode().strip():
                 bad.report(number, _cause(value), "Mend the line.")
-
-    yield from records.from_records(values(), asked, bad, "line")
+    else:
+        yield from enumerate(values, first)
 
 
 def _parsed(data: bytes) -> object:
