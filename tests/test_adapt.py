@@ -188,6 +188,7 @@ def test_the_mix_and_curation_decide_what_is_learned():
         (lambda b, t: mn.extend(b, {"hi": ["क"]}, join_marks="no"), "True or False"),
         (lambda b, t: mn.extend(b, {"hi": ["क"]}, curat=True), "curate"),
         (lambda b, t: mn.extend(b, {"hin_Latn": ["namaste"]}), "keep_english=False"),
+        (lambda b, t: mn.extend(b, {"hi": ["அம்மா"]}), "letter of hin_Deva.*as_language"),
         (lambda b, t: mn.prune(b, {"hi": ["क"]}, 257), "702 tokens, and 258 of them"),
         (lambda b, t: mn.prune(b, {"hi": ["क"]}, 703), "702 tokens"),
     ],
@@ -262,6 +263,32 @@ def test_mistrals_sentencepiece_model(text):
     assert wider.recipe["first_new_id"] == theirs.vocab_size()
     assert count(wider, text["ta"]) < 0.7 * sum(map(len, theirs.encode(text["ta"])))
     assert all(wider.decode(wider.encode(line)) == line for line in text["ta"][:50])
+
+
+@pytest.mark.parametrize(
+    ("settings", "before", "after"),
+    [
+        ({}, ["<s>"], []),
+        ({"add_bos_token": False, "add_eos_token": True}, [], ["</s>"]),
+        ({"add_bos_token": False}, [], []),
+    ],
+)
+def test_a_sentencepiece_folder_keeps_its_first_and_last_tokens(settings, before, after, tmp_path):
+    model = files(pytest.importorskip("mistral_common")) / "data" / "tokenizer.model.v1"
+    (tmp_path / "tokenizer.model").write_bytes(model.read_bytes())
+    config = {"tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config | settings))
+    text = {"ta": ["அம்மா a"]}
+    for changed in (mn.extend(tmp_path, text, 2), mn.prune(tmp_path, text, 300)):
+        assert stock(changed).encode("a").tokens == [*before, "▁a", *after]
+
+
+def test_a_tab_may_stand_in_for_its_byte(bases, text):
+    stored = json.loads(stock(bases["fallback"]).to_str())
+    stored["model"]["vocab"]["\t"] = stored["model"]["vocab"].pop("<0x09>")
+    base = tokenizers.Tokenizer.from_str(json.dumps(stored))
+    for changed in (mn.extend(base, text, 20), mn.prune(base, text, 260)):
+        assert changed.decode(changed.encode("a\tb")) == "a\tb"
 
 
 def test_the_commands(bases, text, tmp_path, capsys):

@@ -12,6 +12,7 @@ import mutant_nb as mn
 from mutant_nb.corpus.questions import read_questions
 from mutant_nb.lm import continued, new_rows
 from mutant_nb.lm.choices import pick
+from mutant_nb.lm.model import own_copy
 
 HINDI = ["भारत एक देश है।", "यह एक वाक्य है।"]
 
@@ -222,3 +223,29 @@ def test_a_pruned_model_gives_the_same_logits_for_what_stays(distilgpt2):
         m.network(torch.tensor([m.tokenizer.encode(line)])).logits for m in (distilgpt2, moved)
     )
     assert torch.allclose(after, before[..., list(smaller.id_map)], atol=1e-3)
+
+
+def test_generation_rules_follow_their_tokens(distilgpt2):
+    smaller = mn.prune(distilgpt2.tokenizer, {"en": ["The cat sat on the mat."]}, 400)
+    [cat], [mat], [dog] = map(distilgpt2.tokenizer.encode, (" cat", " mat", " elephant"))
+    old = own_copy(distilgpt2)
+    old.network.generation_config.update(
+        suppress_tokens=[cat, dog],
+        begin_suppress_tokens=[dog],
+        bad_words_ids=[[cat, mat], [cat, dog]],
+        sequence_bias=[[[mat], -2]],
+        forced_eos_token_id=mat,
+    )
+    with pytest.warns(mn.Notice, match="tokens that are gone"):
+        rules = mn.lm.replace_tokenizer(old, smaller).network.generation_config
+    [cat], [mat] = map(smaller.encode, (" cat", " mat"))
+    assert (rules.suppress_tokens, rules.begin_suppress_tokens) == ([cat], None)
+    assert (rules.bad_words_ids, rules.sequence_bias) == ([[cat, mat]], [[[mat], -2.0]])
+    assert rules.forced_eos_token_id == mat
+
+
+def test_a_second_replacement_says_that_it_freezes_the_first_ones_rows(tmp_path):
+    model = saved_model(tmp_path, "gpt2", True)
+    model = mn.lm.replace_tokenizer(model, mn.extend(model.tokenizer, {"hi": HINDI}, 5))
+    with pytest.warns(mn.Notice, match="5 rows that were new"):
+        mn.lm.replace_tokenizer(model, mn.extend(model.tokenizer, {"ta": ["அம்மா"]}, 2))

@@ -146,7 +146,8 @@ def choose_languages(wanted: str | Iterable[str], present: Iterable[str]) -> lis
         elif language_code(name):
             raise SettingError(
                 f"There is no text in {code}, only in: {', '.join(present)}. "
-                "A file's language comes from its name, its folder or a 'language' column."
+                "A file's language comes from its name, its folder or a 'language' column. "
+                "To set it, pass as_language= to read_corpus (--as-language)."
             )
         else:
             spellings = [key for key, known in _codes().items() if known in present]

@@ -19,6 +19,10 @@ from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 INITS = ("bytes", "mean", "leading", "random")
+_RULES = (
+    *("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"),
+    *("forced_bos_token_id", "forced_eos_token_id"),
+)
 _LEADING_DECAY = 0.5  # each old token counts this much of the one before it
 
 
@@ -64,8 +68,36 @@ def replace_tokenizer(
             setattr(
                 config, key, list(map(moved.get, ids)) if isinstance(ids, list) else moved.get(ids)
             )
+    kept = {parts[index][0]: index for index in np.flatnonzero(shared).tolist()}
+    _move_rules(network.generation_config, kept)
+    if earlier_rows := len(kept.keys() & set(old.new_rows)):
+        notify(
+            f"{earlier_rows:,} rows that were new in {old.name} now count as old, so new_rows_only "
+            "will leave them as they are. If they are not trained yet, start from the original."
+        )
     name = name or f"{old.name} with {given.name}"
     return LanguageModel(network, new, name, tuple(np.flatnonzero(~shared).tolist()))
+
+
+def _move_rules(config: Any, kept: dict[int, int]) -> None:
+    """Renumber the ids that generation bans, favours or forces. A rule on a lost id is dropped."""
+
+    def moved(rule: Any) -> Any:
+        if not isinstance(rule, list | tuple):  # a float is a bias
+            return rule if isinstance(rule, float) else kept.get(rule)
+        return None if None in (parts := list(map(moved, rule))) else parts
+
+    for key in _RULES:
+        if (given := getattr(config, key, None)) is None:
+            continue
+        if key == "sequence_bias":
+            pairs = given.items() if isinstance(given, dict) else given
+            given = [[ids, float(bias)] for ids, bias in pairs]
+        rules = list(map(moved, given if isinstance(given, list | tuple) else [given]))
+        if None in rules:
+            notify(f"Some of the model's {key} name tokens that are gone, and were dropped.")
+        rules = [rule for rule in rules if rule is not None]
+        setattr(config, key, rules[0] if rules and isinstance(given, int) else rules or None)
 
 
 def _with_control(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[Any, int]]:

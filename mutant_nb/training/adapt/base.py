@@ -1,7 +1,7 @@
 """A model's own BPE, taken apart so that tokens can be added or removed."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
+from tokenizers.processors import TemplateProcessing
 
 from mutant_nb.errors import TokenizerError, UnavailableError, notify
 from mutant_nb.tokenizer import baselines, control
@@ -80,12 +81,34 @@ class Base:
         return HuggingFaceBackend(tokenizers.Tokenizer.from_str(json.dumps(stored)))
 
 
+def byte_ids(ids: Mapping[str, int]) -> list[int | None]:
+    """The token that each byte falls back to. Older Gemma has a tab in place of its byte."""
+    return [
+        ids.get(piece, ids.get(chr(byte)) if byte < 0x80 else None)
+        for byte, piece in enumerate(BYTE_PIECES)
+    ]
+
+
+def _ends(library: tokenizers.Tokenizer, config: control.Config) -> TemplateProcessing | None:
+    """What `transformers` puts around a SentencePiece model's ids. A tokenizer.json must say it."""
+    usual = str(config.get("tokenizer_class")).startswith(("Llama", "CodeLlama", "Gemma"))
+    bos = [config.get("bos_token", "<s>")] * bool(config.get("add_bos_token", usual))
+    eos = [config.get("eos_token", "</s>")] * bool(config.get("add_eos_token"))
+    ids = {token: library.token_to_id(token) for token in (*bos, *eos)}
+    if not ids or None in ids.values():
+        return None
+    single, second = [*bos, "$A", *eos], [f"{part}:1" for part in (*bos, "$B", *eos)]
+    return TemplateProcessing(single, single + second, list(ids.items()))
+
+
 def open_base(source: object) -> Base:
     """Anything that `load` takes, with all the ids that its model has."""
     tokenizer = load(source)
     backend = tokenizer.segmenter
     if isinstance(backend, SentencePieceBackend):
-        backend = spm.as_bpe(backend) or backend
+        if converted := spm.as_bpe(backend):
+            converted.library.post_processor = _ends(converted.library, tokenizer.config)
+            backend = HuggingFaceBackend(converted.library)
     stored = json.loads(backend.files().get("tokenizer.json", "{}"))
     model = stored.get("model", {})
     vocabulary, merges = model.pop("vocab", ()), model.pop("merges", ())
@@ -93,7 +116,7 @@ def open_base(source: object) -> Base:
         isinstance(backend, HuggingFaceBackend)
         and model["type"] == "BPE"
         and not (model["continuing_subword_prefix"] or model["end_of_word_suffix"])
-        and (backend.byte_level or (model["byte_fallback"] and vocabulary.keys() >= {*BYTE_PIECES}))
+        and (backend.byte_level or (model["byte_fallback"] and None not in byte_ids(vocabulary)))
     ):
         kind = model.get("type", "").replace("BPE", "another kind of BPE") or "neither"
         raise TokenizerError(

@@ -65,8 +65,9 @@ def _fit(base: Base, add: int, keep: bool | None, mix: Mix) -> tuple[Backend, di
     words = Words(base, mix, wanted)
     if words.counts.is_empty():
         raise CorpusError(
-            f"{mix.corpus.name}: its words are all in the letters of English, so new tokens would "
-            f"change how English is encoded. To allow that, pass {_FREE}."
+            f"{mix.corpus.name}: no word has a letter of {', '.join(mix.sizes)} outside a to z, so "
+            "new tokens would change how English is encoded. If the language is wrong, pass "
+            f"as_language= to read_corpus (--as-language). To allow the change, pass {_FREE}."
         )
     points, ends, counts = words.symbols()
     allows = _rule(words.counts["pretoken"], wanted)
@@ -143,9 +144,11 @@ def _say_limits(wider: Tokenizer) -> None:
             f"{wider.name} got {recipe['added']:,} of the {recipe['settings']['add']:,} tokens "
             "asked for: it finds no more to learn in this text. Add text, or ask for fewer."
         )
-    latin = [code for code in recipe["settings"]["languages"] if code.endswith("_Latn")]
+    taught = (code for code in recipe["settings"]["languages"] if code != "eng_Latn")
+    latin = [code for code in taught if code.endswith("_Latn")]
     if latin and recipe["settings"]["keep_english"] is None and recipe["english_kept"]:
         notify(
             f"To leave English as it is, each new token for {', '.join(latin)} has a letter "
-            f"outside a to z. {_FREE} saves more, and changes some English ids."
+            f"outside a to z; a loan such as résumé may still change. {_FREE} saves more, and "
+            "changes some English ids."
         )

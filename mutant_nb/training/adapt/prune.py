@@ -20,7 +20,7 @@ from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name, pack_ids
 from mutant_nb.tokenizer.backend import BULK_BYTES, SPACE_MARKER, Backend, Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.adapt import job
-from mutant_nb.training.adapt.base import Base, open_base
+from mutant_nb.training.adapt.base import Base, byte_ids, open_base
 from mutant_nb.training.mix.weights import Mix
 
 
@@ -56,7 +56,7 @@ def _fixed(base: Base) -> set[int]:
     if base.byte_level:
         symbols = [token for token in base.tokens if len(token) == 1]
     else:  # in bytes, the marker would no longer decode to a space
-        symbols = [*BYTE_PIECES, SPACE_MARKER]
+        symbols = [*(base.tokens[n] for n in byte_ids(base.ids) if n is not None), SPACE_MARKER]
     kept = {*symbols, *base.added, base.settings["model"]["unk_token"]}
     return {base.ids[token] for token in kept if token in base.ids}
 
@@ -96,7 +96,8 @@ def _parts(base: Base) -> list[list[int]]:
     parts = [row[row < len(base.tokens)].tolist() for row in np.split(ids, lengths.cumsum()[:-1])]
     for index, token in enumerate(base.tokens) if not base.byte_level else ():
         if len(token) == 1:
-            parts[index] = [base.ids[BYTE_PIECES[byte]] for byte in token.encode()]
+            pieces = (BYTE_PIECES[byte] for byte in token.encode())
+            parts[index] = [base.ids[piece] for piece in pieces if piece in base.ids]
     return parts
 
 
