@@ -105,10 +105,9 @@ def open_base(source: object) -> Base:
     """Anything that `load` takes, with all the ids that its model has."""
     tokenizer = load(source)
     backend = tokenizer.segmenter
-    if isinstance(backend, SentencePieceBackend):
-        if converted := spm.as_bpe(backend):
-            converted.library.post_processor = _ends(converted.library, tokenizer.config)
-            backend = HuggingFaceBackend(converted.library)
+    if isinstance(backend, SentencePieceBackend) and (converted := spm.as_bpe(backend)):
+        converted.library.post_processor = _ends(converted.library, tokenizer.config)
+        backend = HuggingFaceBackend(converted.library)
     stored = json.loads(backend.files().get("tokenizer.json", "{}"))
     model = stored.get("model", {})
     vocabulary, merges = model.pop("vocab", ()), model.pop("merges", ())
