@@ -12,7 +12,7 @@ from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_evenly
 from mutant_nb.corpus.datasets import Data, hold_out
 from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.experiments.inputs import listed, open_for_training, results_folder, training_bytes
-from mutant_nb.lm.model import device
+from mutant_nb.lm.hardware import device
 from mutant_nb.lm.windows import shuffled
 from mutant_nb.results import save_results
 from mutant_nb.runtime.files import PathLike

@@ -1,20 +1,19 @@
-"""The one training loop: AdamW, warm-up then cosine, with a checkpoint to resume from."""
+"""The one training loop, with a checkpoint to resume from."""
 
 import math
 import time
-import zipfile
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from mutant_nb.errors import TrainingError, notify
+from mutant_nb.lm import checkpoints
 from mutant_nb.lm.model import LanguageModel
 from mutant_nb.lm.windows import UNSCORED, losses
-from mutant_nb.runtime.files import staged
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.backend import Integers
 
@@ -28,7 +27,8 @@ class Schedule:
     context: int
     batch: int
     learning_rate: float
-    seed: int
+    #: With none, the windows are read in order.
+    seed: int | None
     #: With none, the text is read exactly once.
     steps: int = 0
 
@@ -43,7 +43,9 @@ def rate_factor(step: int, steps: int) -> float:
 
 
 @lru_cache(maxsize=2)
-def _order(windows: int, seed: int, epoch: int) -> Integers:
+def _order(windows: int, seed: int | None, epoch: int) -> Integers:
+    if seed is None:
+        return np.arange(windows)
     return np.random.default_rng([seed, epoch]).permutation(windows)
 
 
@@ -58,8 +60,52 @@ def batch_at(ids: Integers, schedule: Schedule, step: int) -> tuple[Integers, In
     return ids[inside], np.where(places == inside, ids[inside + 1], UNSCORED)
 
 
-def fit(model: LanguageModel, ids: Integers, schedule: Schedule, checkpoint: Path) -> list[float]:
-    """Train the parameters that need gradients, in place, and return each step's train BPB.
+class Learner(Protocol):
+    """A way to update a network. Its state goes into the checkpoint."""
+
+    def step(self, inputs: Integers, targets: Integers, step: int, steps: int) -> Any:
+        """Learn from one batch, and return the nats at each position."""
+
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any, /) -> None: ...
+
+
+class AdamWLearner:
+    """Trains the parameters that need gradients, with a warm-up and then a cosine."""
+
+    def __init__(self, network: Any, rate: float) -> None:
+        trained = [p for p in network.parameters() if p.requires_grad]
+        groups = [
+            {"params": [p for p in trained if p.dim() > 1], "weight_decay": 0.1},
+            {"params": [p for p in trained if p.dim() <= 1], "weight_decay": 0.0},
+        ]
+        self.network, self.rate = network, rate
+        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
+        self.state_dict = self.optimizer.state_dict
+        self.load_state_dict = self.optimizer.load_state_dict
+
+    def step(self, inputs: Integers, targets: Integers, step: int, steps: int) -> Any:
+        parts, count = [], int((targets != UNSCORED).sum())
+        for part in losses(self.network, inputs, targets):
+            (part.sum() / count).backward()
+            parts.append(part.detach())
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.rate * rate_factor(step, steps)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return torch.cat(parts)
+
+
+def fit(
+    model: LanguageModel,
+    ids: Integers,
+    schedule: Schedule,
+    checkpoint: Path,
+    learner: Learner | None = None,
+) -> list[float]:
+    """Train the model in place, by default with AdamW, and return each step's train BPB.
 
     The network stays in evaluation mode: one pass over the text needs no dropout.
     """
@@ -71,13 +117,10 @@ def fit(model: LanguageModel, ids: Integers, schedule: Schedule, checkpoint: Pat
             f"{steps * per_step:,}, so it repeats {steps * per_step / len(ids):.1f} times. "
             "Add text, or take fewer steps."
         )
-    trained = {name: p for name, p in model.network.named_parameters() if p.requires_grad}
-    groups = [
-        {"params": [p for p in trained.values() if p.dim() > 1], "weight_decay": 0.1},
-        {"params": [p for p in trained.values() if p.dim() <= 1], "weight_decay": 0.0},
-    ]
-    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
-    history = _resume(checkpoint, model, optimizer)
+    learner = learner or AdamWLearner(model.network, schedule.learning_rate)
+    history, state = checkpoints.restore(checkpoint, model.network)
+    if state is not None:
+        learner.load_state_dict(state)
     sizes = np.zeros(model.network.get_input_embeddings().num_embeddings)
     spelled = model.tokenizer.vocabulary["bytes"].bin.size().head(len(sizes))
     sizes[: len(spelled)] = spelled
@@ -85,8 +128,7 @@ def fit(model: LanguageModel, ids: Integers, schedule: Schedule, checkpoint: Pat
     with progress(f"Training {model.name}", steps - len(history), "step") as bar:
         for step in range(len(history), steps):
             inputs, targets = batch_at(ids, schedule, step)
-            rate = schedule.learning_rate * rate_factor(step, steps)
-            nats = _step(model.network, optimizer, inputs, targets, rate)
+            nats = learner.step(inputs, targets, step, steps).cpu().double().numpy()
             text = (targets != UNSCORED) & (targets != model.boundary)
             history.append(
                 float(nats[text].sum() / math.log(2) / max(sizes[targets[text]].sum(), 1))
@@ -97,43 +139,9 @@ def fit(model: LanguageModel, ids: Integers, schedule: Schedule, checkpoint: Pat
                 )
             last = step + 1 == steps
             if last or time.monotonic() - saved > CHECKPOINT_SECONDS:
-                state = {"weights": {n: p.detach() for n, p in trained.items()}, "history": history}
-                with staged(checkpoint) as temporary, temporary.open("wb") as file:
-                    torch.save(
-                        state | ({} if last else {"optimizer": optimizer.state_dict()}), file
-                    )
+                state = None if last else learner.state_dict()
+                checkpoints.store(checkpoint, model.network, history, state)
                 saved = time.monotonic()
             bar.set_postfix(bpb=f"{history[-1]:.3f}", refresh=False)
             bar.update()
-    return history
-
-
-def _step(network: Any, optimizer: Any, inputs: Integers, targets: Integers, rate: float) -> Any:
-    parts, count = [], int((targets != UNSCORED).sum())
-    for part in losses(network, inputs, targets):
-        (part.sum() / count).backward()
-        parts.append(part.detach())
-    torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-    for group in optimizer.param_groups:
-        group["lr"] = rate
-    optimizer.step()
-    optimizer.zero_grad()
-    return torch.cat(parts).cpu().double().numpy()
-
-
-def _resume(checkpoint: Path, model: LanguageModel, optimizer: Any) -> list[float]:
-    if not checkpoint.exists():
-        return []
-    try:
-        with zipfile.ZipFile(checkpoint) as archive:
-            if archive.testzip():  # torch writes checksums, and does not check them
-                raise zipfile.BadZipFile
-        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
-        weights, history = dict(state["weights"]), list(map(float, state["history"]))
-    except Exception:  # torch names no class for a damaged file
-        notify(f"{checkpoint}: a damaged checkpoint, so this run starts again.")
-        return []
-    model.network.load_state_dict(weights, strict=False)
-    if "optimizer" in state:
-        optimizer.load_state_dict(state["optimizer"])
     return history

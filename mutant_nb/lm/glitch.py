@@ -7,7 +7,8 @@ import polars as pl
 
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import SettingError
-from mutant_nb.lm.model import DUMMY_TOKENS, hardware
+from mutant_nb.lm.hardware import hardware
+from mutant_nb.lm.model import DUMMY_TOKENS
 from mutant_nb.lm.presets import PROXIES, PresetLike, choose_preset
 from mutant_nb.lm.pretrain import Run, runs_folder
 from mutant_nb.lm.proxy import EXPERIMENT, budgeted, seed_list
@@ -42,7 +43,8 @@ def glitch_tokens(
     for seed in seeds:
         for tokenizer in pair:
             run = Run(EXPERIMENT, tokenizer, text, chosen, seed, store)
-            embeddings = run.train()[0].network.get_input_embeddings().weight.detach().cpu().numpy()
+            # The head: untied, the input rows of tokens that never occur stay as they were drawn.
+            embeddings = run.train()[0].network.lm_head.weight.detach().cpu().numpy()
             learned = tokenizer.vocab_size - len(tokenizer.special_tokens)
             order = nearest_to_dummies(embeddings[:learned], embeddings[-DUMMY_TOKENS:])
             rows = [

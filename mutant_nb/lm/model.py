@@ -2,7 +2,6 @@
 
 import copy
 import os
-import platform
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,9 @@ import transformers
 from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import ModelError, notify
-from mutant_nb.lm import gguf
-from mutant_nb.lm.presets import Preset
+from mutant_nb.lm import gguf, ladder
+from mutant_nb.lm.hardware import device, seeded
+from mutant_nb.lm.presets import Preset, Rung
 from mutant_nb.runtime.files import PathLike, digest, to_json, write_file
 from mutant_nb.tokenizer.assemble import pack_ids, unpack_ids
 from mutant_nb.tokenizer.backend import Added, Backend
@@ -145,27 +145,19 @@ def copy_library(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
     return tokenizers.Tokenizer.from_str(tokenizer.segmenter.library.to_str())
 
 
-def device() -> Any:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-
-
-def hardware() -> str:
-    if device().type == "cuda":
-        return str(torch.cuda.get_device_name())
-    if device().type != "cpu":
-        return str(device().type)
-    facts = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    name = facts.get("cpu_name") or platform.machine()
-    threads = torch.get_num_threads()
-    return f"{name}, {threads} thread{'s' * (threads > 1)}"
-
-
 def new_model(tokenizer: Tokenizer, preset: Preset, seed: int) -> LanguageModel:
-    """An untrained GPT-2 with tied embeddings. After the tokenizer's ids come a boundary and the
-    dummies, so the tokenizer needs no special token."""
+    """An untrained model. After the tokenizer's ids come a boundary and the dummies, so the
+    tokenizer needs no special token."""
     boundary = tokenizer.vocabulary.height
+    make = ladder.new_network if isinstance(preset, Rung) else _new_gpt2
+    with seeded(seed):
+        network = make(boundary + 1 + DUMMY_TOKENS, boundary, preset)
+    return LanguageModel(network.to(device()).eval(), tokenizer, tokenizer.name)
+
+
+def _new_gpt2(rows: int, boundary: int, preset: Preset) -> Any:
     config = transformers.GPT2Config(
-        vocab_size=boundary + 1 + DUMMY_TOKENS,
+        vocab_size=rows,
         n_positions=preset.context,
         n_embd=preset.width,
         n_layer=preset.layers,
@@ -174,10 +166,7 @@ def new_model(tokenizer: Tokenizer, preset: Preset, seed: int) -> LanguageModel:
         bos_token_id=boundary,
         eos_token_id=boundary,
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        network = transformers.GPT2LMHeadModel(config)
-    return LanguageModel(network.to(device()).eval(), tokenizer, tokenizer.name)
+    return transformers.GPT2LMHeadModel(config)
 
 
 def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel:

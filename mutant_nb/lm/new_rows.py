@@ -8,19 +8,13 @@ from typing import Any
 import torch
 from torch.nn.utils.parametrize import register_parametrization
 
+from mutant_nb.lm.hardware import has_bfloat16
+
 
 def vocabulary_weights(network: Any) -> list[Any]:
     """The parameters that have a row for each token. Tied ones are listed once."""
     modules = network.get_input_embeddings(), network.get_output_embeddings()
     return list(dict.fromkeys(weight for module in modules for weight in module.parameters()))
-
-
-def has_bfloat16(device: Any) -> bool:
-    """In hardware: emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    facts = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    return device.type == "cpu" and bool(facts.get("avx512_bf16") or facts.get("amx_bf16"))
 
 
 class _Change(torch.nn.Module):  # type: ignore[misc]

@@ -23,10 +23,22 @@ class Preset:
     vocab_size: int = 0
 
 
+class Rung(Preset):
+    """A size of the ladder: another network than GPT-2's, and `learning_rate` is Muon's."""
+
+
+LADDER = {
+    "cpu-1": Rung("cpu-1", 2, 64, 2, 64, 16, 0.02, megabytes=3),
+    "cpu-2": Rung("cpu-2", 2, 128, 2, 64, 32, 0.02, megabytes=8),
+    "cpu-3": Rung("cpu-3", 3, 192, 3, 128, 32, 0.02, megabytes=18),
+    "gpu-1": Rung("gpu-1", 6, 384, 6, 512, 32, 0.02, megabytes=100),
+    "gpu-2": Rung("gpu-2", 12, 768, 6, 1024, 32, 0.02, megabytes=200),
+}
 PROXIES = {
     "tiny": Preset("tiny", 2, 64, 4, 64, 16, 5e-3, megabytes=3),
     "small": Preset("small", 2, 128, 4, 128, 16, 3e-3, megabytes=10),
     "big": Preset("big", 8, 512, 8, 512, 64, 6e-4, megabytes=100),
+    **LADDER,
 }
 SWAPS = {
     "scaled": Preset("scaled", 2, 64, 4, 64, 16, 3e-3, steps=400, vocab_size=8192),
@@ -52,6 +64,8 @@ def choose_preset(given: PresetLike, known: Mapping[str, Preset]) -> Preset:
         preset = replace(preset, name=f"{name} with {described}", **changes)
     if preset.width % preset.heads or preset.context < 2:
         raise SettingError("width must be a multiple of heads, and context at least 2.")
+    if isinstance(preset, Rung) and preset.width // preset.heads % 2:
+        raise SettingError("Rotary positions turn pairs, so width / heads must be even.")
     return preset
 
 

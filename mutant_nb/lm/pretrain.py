@@ -11,15 +11,20 @@ import polars as pl
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.overlap import unseen
 from mutant_nb.errors import CorpusError, ResultsError, notify, plural
+from mutant_nb.lm import checkpoints
 from mutant_nb.lm.fit import Schedule, fit
+from mutant_nb.lm.hardware import hardware
+from mutant_nb.lm.ladder import MuonLearner
 from mutant_nb.lm.likelihood import bpb_rows
-from mutant_nb.lm.model import LanguageModel, hardware, new_model
-from mutant_nb.lm.presets import Preset
+from mutant_nb.lm.model import LanguageModel, new_model
+from mutant_nb.lm.presets import Preset, Rung
 from mutant_nb.lm.rows import as_results
-from mutant_nb.lm.windows import shuffled, stream
+from mutant_nb.lm.windows import passages, shuffled, stream
+from mutant_nb.metrics.costs import body_parameters, training_flops
 from mutant_nb.results import load_results, save_results
 from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.files import PathLike, check_folder, digest
+from mutant_nb.tokenizer.backend import Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 # Raise it when the loop or the model changes, so that old runs are neither resumed nor ranked.
@@ -63,6 +68,9 @@ class Run:
     #: Arguments of `Tokenizer.sample`, for the training text only.
     sampling: dict[str, Any] = field(default_factory=dict)
     rate_multiple: float = 1.0
+    #: On the ladder, the steps to take if not those of `text`, and other text to fill them with.
+    steps: int | None = None
+    extra: Corpus | None = None
 
     @property
     def settings(self) -> dict[str, object]:
@@ -74,22 +82,53 @@ class Run:
             "training": digest(TRAINING_VERSION, self.text.fingerprint, asdict(self.preset)),
             **self.sampling,
             "rate": self.rate_multiple,
+            **({"steps": self.steps} if self.steps else {}),
+            **({"extra": self.extra.fingerprint} if self.extra else {}),
             "seed": self.seed,
         }
+
+    @property
+    def step_flops(self) -> float:
+        preset, size = self.preset, self.tokenizer.vocab_size
+        body = body_parameters(preset.width, preset.layers)
+        return float(preset.batch * preset.context * training_flops(body, size, preset.width))
 
     def train(self) -> tuple[LanguageModel, list[float]]:
         """The model and its train BPB at each step. A finished run is only loaded."""
         preset, model = self.preset, new_model(self.tokenizer, self.preset, self.seed)
+        path = self.folder / f"{digest(self.settings)}.pt"
+        history, unfinished = checkpoints.restore(path, model.network)
+        if history and unfinished is None:
+            return model, history
         rate = preset.learning_rate * self.rate_multiple
+        if isinstance(preset, Rung):
+            ids = self._paired_ids(model.boundary)
+            schedule = Schedule(preset.context, preset.batch, rate, None)
+            learner = MuonLearner(model.network, rate, len(ids))
+            return model, fit(model, ids, schedule, path, learner)
+        enough = preset.steps * preset.batch * preset.context or np.inf
+        ids = self._ids(shuffled(self.text), model.boundary, enough)
         schedule = Schedule(preset.context, preset.batch, rate, self.seed, preset.steps)
-        ids = stream(
-            self.tokenizer,
-            shuffled(self.text),
-            model.boundary,
-            self.sampling and self.sampling | {"seed": self.seed},
-            enough=preset.steps * preset.batch * preset.context or np.inf,
-        )
-        return model, fit(model, ids, schedule, self.folder / f"{digest(self.settings)}.pt")
+        return model, fit(model, ids, schedule, path)
+
+    def _ids(self, texts: pl.Series, boundary: int, enough: float = np.inf) -> Integers:
+        sampling = self.sampling and self.sampling | {"seed": self.seed}
+        return stream(self.tokenizer, texts, boundary, sampling, enough)
+
+    def _paired_ids(self, boundary: int) -> Integers:
+        """Whole steps. Text is cut or added at the start, so that paired runs end on the same."""
+        ids = self._ids(passages(self.text, self.seed), boundary)
+        per_step = self.preset.batch * self.preset.context
+        wanted = (self.steps or max(1, (len(ids) - 1) // per_step)) * per_step + 1
+        if self.extra and wanted > len(ids):
+            extra = self._ids(passages(self.extra, self.seed), boundary, wanted - len(ids))
+            ids = np.concatenate([extra, ids])
+        if wanted > len(ids):
+            notify(
+                f"The text gives {self.tokenizer.name} {len(ids):,} tokens and the run takes "
+                f"{wanted:,}, so some of it repeats. Add text, or lower the preset's megabytes."
+            )
+        return np.resize(ids[::-1], wanted)[::-1].copy()
 
     def results(self, name: str, validation: Corpus, curve: bool = False) -> pl.DataFrame:
         """Validation `bpb` at the last step and, with `curve`, `train_bpb` at every one."""
@@ -103,6 +142,11 @@ class Run:
                 | {"tokenizer": name, "dataset": validation.name}
                 for step, value in enumerate(history if curve else [], 1)
             ]
+            if isinstance(self.preset, Rung):
+                steps += [
+                    {"metric": "train_flops", "value": len(history) * self.step_flops, "n": 1}
+                    | {"tokenizer": name, "dataset": validation.name, "step": len(history)}
+                ]
             rows = rows.with_columns(step=pl.lit(len(history), pl.Int64))
             rows = pl.concat([rows, as_results(steps, **settings)])
             checked = rows.with_columns(checksum=pl.lit(digest(rows.write_csv())))

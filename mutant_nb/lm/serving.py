@@ -12,8 +12,9 @@ import torch
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError
+from mutant_nb.lm.hardware import hardware
 from mutant_nb.lm.likelihood import loss_of_text
-from mutant_nb.lm.model import LanguageModel, hardware, new_model
+from mutant_nb.lm.model import LanguageModel, new_model
 from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, check_positive, choose_preset
 from mutant_nb.lm.rows import measured
 from mutant_nb.metrics.counts import contestants

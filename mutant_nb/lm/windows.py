@@ -1,5 +1,6 @@
 """Text as ids, ids as windows, and the loss on those windows."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.shards import batches, document_hashes
+from mutant_nb.lm.hardware import has_bfloat16
 from mutant_nb.tokenizer.backend import Integers, flatten
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -17,12 +19,22 @@ UNSCORED = -100  # the target that torch's cross entropy passes over
 _LOGITS = {"cpu": 2**21}
 _ACCELERATOR_LOGITS = 2**28
 _LEAST_TOKENS = 256
+# Up to 600 characters, ending with a line if it can, and else before a space.
+_PASSAGE = re.compile(r"(?s).{1,600}(?:(?<=\n)|\Z)|.{1,600}(?=\s)|.{1,600}")
 
 
 def shuffled(corpus: Corpus) -> pl.Series:
     """All documents, with the languages mixed, in an order that only their text decides."""
     texts = corpus.to_polars()["text"]
     return texts.gather(np.argsort(document_hashes(texts), kind="stable"))
+
+
+def passages(corpus: Corpus, seed: int) -> pl.Series:
+    """All the text in short passages, in an order that only it and the seed decide. Read in turn,
+    they give every tokenizer's model the same text at the same point of its training."""
+    cut = pl.Series([_PASSAGE.findall(text) for text in shuffled(corpus)], dtype=pl.List(pl.String))
+    texts = cut.explode().drop_nulls()
+    return texts.gather(np.random.default_rng(seed).permutation(len(texts)))
 
 
 def stream(
@@ -53,7 +65,7 @@ def losses(network: Any, inputs: Integers, targets: Integers) -> Iterator[Any]:
     device, size = network.device, network.get_input_embeddings().num_embeddings
     tokens = max(_LEAST_TOKENS, _LOGITS.get(device.type, _ACCELERATOR_LOGITS) // size)
     rows = max(1, tokens // inputs.shape[1])
-    halved = device.type == "cuda" and torch.cuda.is_bf16_supported() and torch.is_grad_enabled()
+    halved = device.type == "cuda" and has_bfloat16(device) and torch.is_grad_enabled()
     for start in range(0, len(inputs), rows):
         x, y = (torch.as_tensor(a[start : start + rows], device=device) for a in (inputs, targets))
         with torch.autocast(device.type, torch.bfloat16, enabled=halved):

@@ -33,6 +33,7 @@ _bytes, _seconds, _each = pl.col("bytes"), pl.col("seconds"), pl.lit(1)
 MODEL_METRICS = {
     "bpb": Metric("Bits per byte", "lower", pl.col("bits"), _bytes),
     "train_bpb": Metric("Bits per byte in training", "lower"),
+    "train_flops": Metric("FLOPs in training", "lower"),
     "equivalent_steps": Metric("GPT-2-equivalent steps", "higher"),
     "accuracy": Metric("Accuracy", "higher", pl.col("correct"), _each),
     "accuracy_norm": Metric(

@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -70,10 +70,11 @@ def once(key: str, make: Callable[[], Files]) -> Files:
     return files
 
 
-def trim() -> None:
-    """Remove the entries that were used longest ago, down to `MAX_BYTES`."""
+def trim(paths: Iterable[Path] | None = None, room: int | None = None) -> None:
+    """Remove the entries, or `paths`, that were used longest ago, down to `room` bytes."""
     with suppress(OSError):
-        entries, room = [(path.stat(), path) for path in cached("work").iterdir()], MAX_BYTES
+        entries = [(p.stat(), p) for p in (cached("work").iterdir() if paths is None else paths)]
+        room = MAX_BYTES if room is None else room
         for facts, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
             if (room := room - facts.st_size) < 0:
                 path.unlink()

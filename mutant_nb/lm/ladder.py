@@ -1,0 +1,149 @@
+"""The ladder's network, and its training step.
+
+The network is `transformers`' NanoChat: rotary positions, RMS norm, normalised queries and keys,
+a squared ReLU and an untied head. Muon trains the layers, and Adam the embeddings and the head.
+"""
+
+from functools import cache
+from typing import Any
+
+import torch
+import transformers
+
+from mutant_nb.lm.hardware import has_bfloat16
+from mutant_nb.lm.muon import Muon
+from mutant_nb.lm.presets import Preset
+from mutant_nb.lm.windows import UNSCORED
+from mutant_nb.tokenizer.backend import Integers
+
+# Adam's rates, as multiples of Muon's. The head's is for a width of 128, and falls with its root.
+EMBEDDING_RATE, HEAD_RATE = 15.0, 0.5
+BETAS = (0.9, 0.995)
+WARM_UP, DECAY = 0.02, 0.5  # of the steps
+_REPAYS_COMPILING = 3e12  # FLOPs in the layers
+_LOGITS = {"cpu": 2**24}  # held at once, within a factor of two
+_ACCELERATOR_LOGITS = 2**28
+
+
+def new_network(rows: int, boundary: int, preset: Preset) -> Any:
+    """The head and the output projections start at zero. The layers are drawn before the
+    embeddings, so that one seed gives the same layers whatever the vocabulary."""
+    config = transformers.NanoChatConfig(
+        vocab_size=rows + -rows % 64,  # which multiplies faster
+        hidden_size=preset.width,
+        intermediate_size=4 * preset.width,
+        num_hidden_layers=preset.layers,
+        num_attention_heads=preset.heads,
+        num_key_value_heads=preset.heads,
+        max_position_embeddings=preset.context,
+        final_logit_softcapping=None,
+        tie_word_embeddings=False,
+        bos_token_id=boundary,
+        eos_token_id=boundary,
+        pad_token_id=None,
+    )
+    with torch.random.fork_rng(devices=[]):
+        network = transformers.NanoChatForCausalLM(config)
+    for name, weight in network.model.layers.named_parameters():
+        writes = "o_proj" in name or "fc2" in name
+        weight.data.normal_(0, 0 if writes else preset.width**-0.5)
+    network.model.embed_tokens.weight.data.normal_()
+    network.lm_head.weight.data.zero_()
+    return network
+
+
+def rate_factor(step: int, steps: int) -> float:
+    return min((step + 1) / (WARM_UP * steps), 1, (steps - step) / (DECAY * steps))
+
+
+def _through(layer: Any, states: Any, mask: Any, rotation: Any) -> Any:
+    return layer(states, attention_mask=mask, position_embeddings=rotation)
+
+
+@cache
+def _compiled(device: Any) -> Any:
+    """`_through`, compiled if this machine can: that takes a C++ compiler, or Triton on a GPU."""
+    try:
+        torch.compile(lambda x: x * x + 1)(torch.ones(2, device=device))
+    except Exception:  # each missing tool raises its own
+        return _through
+    return torch.compile(_through, dynamic=False)
+
+
+class MuonLearner:
+    """See `fit.Learner`."""
+
+    def __init__(self, network: Any, rate: float, tokens: int) -> None:
+        self.network, self.device, body = network, network.device, network.model
+        self.dtype = torch.bfloat16 if has_bfloat16(self.device) else torch.float32
+        head_rate = rate * HEAD_RATE * (128 / network.config.hidden_size) ** 0.5
+        tables = [
+            {"params": [body.embed_tokens.weight], "lr": rate * EMBEDDING_RATE},
+            {"params": [network.lm_head.weight], "lr": head_rate},
+        ]
+        self.optimizers = [
+            Muon(body.layers.parameters(), rate, self.dtype),
+            torch.optim.Adam(tables, betas=BETAS, eps=1e-10, fused=True),
+        ]
+        self.rates = [[group["lr"] for group in o.param_groups] for o in self.optimizers]
+        work = 6 * tokens * sum(weight.numel() for weight in body.layers.parameters())
+        self.through = _compiled(self.device) if work > _REPAYS_COMPILING else _through
+        rows = network.config.vocab_size
+        at_once = 1 << (_LOGITS.get(self.device.type, _ACCELERATOR_LOGITS) // rows).bit_length()
+        self.logits = torch.empty(at_once, rows, dtype=self.dtype, device=self.device)
+        if self.device.type == "cpu":  # where the fused kernel is the slower one for short windows
+            network.set_attn_implementation("eager")
+
+    def state_dict(self) -> Any:
+        return [optimizer.state_dict() for optimizer in self.optimizers]
+
+    def load_state_dict(self, states: Any) -> None:
+        for optimizer, state in zip(self.optimizers, states, strict=True):
+            optimizer.load_state_dict(state)
+
+    def step(self, inputs: Integers, targets: Integers, step: int, steps: int) -> Any:
+        nats = self.backward(inputs, targets)
+        for optimizer, rates in zip(self.optimizers, self.rates, strict=True):
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * rate_factor(step, steps)
+            optimizer.step()
+            optimizer.zero_grad()
+        return nats
+
+    def backward(self, inputs: Integers, targets: Integers) -> Any:
+        """Set the gradients of the mean loss, and return the nats at each position."""
+        x, y = (torch.as_tensor(a, device=self.device).long() for a in (inputs, targets))
+        states = self._final_states(x)
+        nats, gradient = self._head(states.detach().flatten(0, 1).to(self.dtype), y.flatten())
+        states.backward(gradient.view_as(states))
+        return nats.view_as(y)
+
+    def _final_states(self, ids: Any) -> Any:
+        """The network's own forward pass, written out so that one compiled layer serves all."""
+        body, places = self.network.model, torch.arange(ids.shape[1], device=self.device)
+        states = body.norm(body.embed_tokens(ids))
+        rotation, mask = body.rotary_emb(states, position_ids=places[None]), None
+        if self.device.type == "cpu":
+            mask = torch.where(places > places[:, None], -1e9, 0.0)[None, None]
+        with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+            for layer in body.layers:
+                states = self.through(layer, states, mask, rotation)
+        return body.norm(states)
+
+    def _head(self, states: Any, targets: Any) -> tuple[Any, Any]:
+        """The head is most of the work, so its gradient is by hand: p, less 1 at the target."""
+        weight, size = self.network.lm_head.weight, len(self.logits)
+        rows = weight.detach().to(self.dtype)
+        columns, total = rows.T.contiguous(), torch.zeros(rows.T.shape, device=self.device)
+        scored, targets = targets != UNSCORED, targets.clamp(min=0)
+        states, hits, gradients = states * scored[:, None], [], []
+        for part, wanted in zip(states.split(size), targets.split(size), strict=True):
+            p = torch.mm(part, columns, out=self.logits[: len(part)])
+            places = torch.arange(len(part), device=self.device), wanted
+            hits.append(torch.softmax(p, 1, out=p)[places])
+            p[places] = hits[-1] - 1
+            gradients.append(p @ rows)
+            total += part.T @ p
+        weight.grad = total.div_(scored.sum()).T.contiguous()
+        nats = -torch.cat(hits).float().clamp(min=1e-30).log()
+        return nats * scored, torch.cat(gradients) * (scored / scored.sum())[:, None]
