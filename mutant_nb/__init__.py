@@ -13,6 +13,7 @@ from mutant_nb.corpus.read import read_corpus
 from mutant_nb.errors import InputError, Notice
 from mutant_nb.metrics.audit import audit
 from mutant_nb.metrics.compare import compare
+from mutant_nb.metrics.costs import cost
 from mutant_nb.metrics.counts import Counts, tally
 from mutant_nb.metrics.evaluate import evaluate
 from mutant_nb.metrics.leaderboard import leaderboard
@@ -42,6 +43,7 @@ __all__ = [
     "Tokenizer",
     "audit",
     "compare",
+    "cost",
     "curate",
     "estimate_memory",
     "evaluate",

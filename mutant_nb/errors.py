@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -90,6 +91,12 @@ def suggestion(name: object, valid: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(names)}."
+
+
+def check_positive(name: str, value: object, whole: bool = True) -> None:
+    is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+    if not is_number or not 0 < value < math.inf:  # type: ignore[operator]
+        raise SettingError(f"{name} must be a {'whole ' * whole}number above 0; got {value!r}.")
 
 
 def check_name(kind: str, name: object, valid: Iterable[str]) -> None:

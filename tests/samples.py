@@ -65,3 +65,4 @@ def saved_model(folder, kind, tied):
 
 
 MICRO = {"layers": 1, "width": 16, "heads": 2, "context": 16, "batch": 8}
+RUNG = MICRO | {"preset": "cpu-1", "megabytes": 0.004, "vocab_size": 400}

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 import tokenizers
 from notebook_runs import RELEASE, notebook, on_one_kernel, shown
-from samples import MICRO, byte_tokenizer, saved_model
+from samples import MICRO, RUNG, byte_tokenizer, saved_model
 
 import mutant_nb as mn
 from mutant_nb.cli import main
@@ -42,6 +42,12 @@ def parameters(data, out):
         "proxy_lm": shared
         | {"tokenizers": "mutant,bpe_frequency+dropout", "presets": sizes, "seeds": 2}
         | {"vocab_size": 500},
+        "ladder": shared
+        | {"tokenizers": "", "presets": [RUNG, RUNG | {"width": 32}], "seeds": 2}
+        | {"variants": {"short": {"algorithm": "bpe_frequency", "pretokenizer": "gpt2"}}},
+        "choose": shared
+        | {"algorithms": "bpe_frequency,mutant", "variants": {}, "sizes": "400,600", "width": 8}
+        | {"layers": 1, "proxy": RUNG, "seeds": 2},
         "swap": shared
         | {"preset": MICRO | {"steps": 25, "vocab_size": 300}, "algorithm": "length_penalized"}
         | {"others": "", "reference": str(out / "bytes")},
@@ -146,6 +152,28 @@ def test_proxy_lm(ran):
     assert set(results.filter(metric="glitch_tokens")["tokenizer"]) == {"mutant", "bpe_frequency"}
 
 
+def test_ladder(ran, outputs):
+    if "ladder" not in outputs:
+        pytest.skip("the release has no such notebook")
+    results = mn.load_results(ran / "ladder" / "results.parquet")
+    spent = results.filter(metric="train_flops", seed=0).partition_by("dataset")
+    assert [rows["value"].n_unique() for rows in spent] == [2, 1, 2, 1]  # text, then FLOPs
+    bits = results.filter(metric="bpb", language="overall", dataset=pl.last("dataset"))
+    means = bits.group_by("tokenizer").agg(pl.mean("value")).sort("tokenizer")["value"]
+    assert f"short {means[1] / means[0] - 1:+.2%}" in outputs["ladder"]
+    assert f"</strong> {means.min():.3f}" in outputs["overview"]
+
+
+def test_choose(ran, outputs):
+    if "choose" not in outputs:
+        pytest.skip("the release has no such notebook")
+    rows = mn.load_results(ran / "choose" / "results.parquet")
+    tokens = rows.group_by("vocab_size", "tokenizer").agg((1e6 / pl.col("value")).mean())
+    flops, size = min((6 * (12 * 8 * 8 + 8 * size) * n, size) for size, _, n in tokens.rows())
+    assert f"with {size} tokens: {flops:.2e} FLOPs" in outputs["choose"]
+    assert "mutant is " in outputs["choose"] and "Indian languages" in outputs["choose"]
+
+
 def test_swap(ran):
     final = mn.load_results(ran / "swap" / "results.parquet").filter(
         metric="bpb", language="overall"
@@ -184,7 +212,8 @@ def test_speed(ran):
 
 def test_the_dashboard_shows_these_runs(ran, outputs):
     kinds = [run.kind for run in mn.reports.load_runs(ran)]
-    assert kinds == ["report", "benchmark", "proxy-lm", "swap", "replacement", "inference"]
+    ladder = ["ladder"] * ("ladder" in outputs)
+    assert kinds == ["report", "benchmark", "proxy-lm", *ladder, "swap", "replacement", "inference"]
     assert (
         "not run" not in outputs["overview"].lower() and "has no vocabulary" in outputs["overview"]
     )

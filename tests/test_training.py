@@ -1,5 +1,6 @@
 import random
 
+import polars as pl
 import pytest
 import regex
 from hypothesis import given, settings
@@ -171,3 +172,61 @@ def test_a_trainer_that_dies_is_reported(small_text):
     job = {"kind": "unigram", "options": {"vocab_size": -1}}
     with pytest.raises(TrainingError, match="vocab_size"):
         run_trainer(job, small_text.to_polars().head(1), "Training", 1, lambda line: None)
+
+
+def slow_cohesion(piece, sentences):
+    words, shares = regex.compile(r" ?[\p{L}\p{M}]+| ").findall, [1.0]
+
+    def occurrences(text):
+        return sum(n * len(regex.findall(text, s, overlapped=True)) for s, n in sentences.items())
+
+    own = words(piece)
+    whole = sum(
+        n * (words(s)[at : at + len(own)] == own) for s, n in sentences.items() for at in range(20)
+    )
+    for cut in range(1, len(own)):
+        sides = "".join(own[:cut]), "".join(own[cut:])
+        shares.append(whole / max(1, min(map(occurrences, sides))))
+    return min(shares)
+
+
+_PHRASES = st.lists(st.sampled_from([" a", " b", " ab", " कि", "b"]), min_size=1, max_size=4)
+
+
+@given(
+    st.lists(_PHRASES.map("".join), min_size=1, unique=True),
+    st.dictionaries(_PHRASES.map("".join), st.integers(1, 5), min_size=1),
+)
+def test_cohesion_equals_its_slow_twin(pieces, sentences):
+    from mutant_nb.training.cohesion import cohesion
+
+    counts = pl.DataFrame({"pretoken": list(sentences), "count": list(sentences.values())})
+    found = cohesion(pl.Series(pieces), counts, r" ?[\p{L}\p{M}]+| ")
+    assert found.tolist() == pytest.approx([slow_cohesion(piece, sentences) for piece in pieces])
+
+
+def test_cohesion_keeps_a_set_phrase_and_drops_a_chance_pair():
+    words = ["red", "tall", "old", "wet"]
+    text = {"en": [f"so {a} {b} in Hong Kong" for a in words for b in words] * 3}
+    with pytest.warns(mn.Notice, match="reached"):
+        usual, strict = (mn.train(text, "mutant_plus", 600, cohesion=c) for c in (0, 0.6))
+    spans = [{t for t in found.vocabulary["bytes"] if b" " in t[1:]} for found in (usual, strict)]
+    assert any(b"red" in token for token in spans[0])
+    assert b" in Hong Kong" in spans[1] and not any(b"red" in token for token in spans[1])
+    assert "cohesion" not in usual.recipe["settings"]
+
+
+@pytest.mark.filterwarnings("ignore:Cut 1 pre-token")
+@pytest.mark.parametrize("portable", [False, True])
+def test_likeliest_settles_ties_by_frequency_and_adds_no_token(portable):
+    corpus = mn.read_corpus().select(["en"])
+    texts = corpus.texts("en").head(300)
+    usual, tied = (
+        mn.train(corpus, "mutant_plus", 1000, likeliest=flag, portable=portable)
+        for flag in (False, True)
+    )
+    assert usual.vocabulary.equals(tied.vocabulary)
+    rows = [tokenizer.encode_batch(texts) for tokenizer in (usual, tied)]
+    assert rows[0].list.len().equals(rows[1].list.len())
+    entropies = [ids.explode().unique_counts().entropy() for ids in rows]
+    assert entropies[1] < entropies[0]

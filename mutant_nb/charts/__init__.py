@@ -11,7 +11,7 @@ from mutant_nb.charts.cuts import pieces, tokens
 from mutant_nb.charts.scores import by_language, by_tokenizer, differences, heatmap
 from mutant_nb.charts.shares import shares
 
-_OF_THE_DASHBOARD = ["curves", "profile", "seed_differences", "trade_off", "two_sizes"]
+_OF_THE_DASHBOARD = ["curves", "profile", "scaling", "seed_differences", "trade_off", "two_sizes"]
 __all__ = ["by_language", "by_tokenizer", "differences", "heatmap", "pieces", "shares", "tokens"]
 __all__ += _OF_THE_DASHBOARD
 

@@ -61,6 +61,15 @@ def seed_differences(results: pl.DataFrame, baseline: str = "bpe_frequency") -> 
     return _cells()["seed_differences"](results, _marks(results), baseline)
 
 
+def scaling(results: pl.DataFrame, baseline: str = "bpe_frequency") -> Any:
+    """Overall BPB against training FLOPs on the ladder, and each size's gap to the `baseline`.
+
+    >>> mn.charts.scaling(mn.lm.proxy_lm([plain, ours], corpus, test, "cpu-1"))
+    """
+    select_metric(results, "train_flops")
+    return _cells()["scaling"](results, _marks(results), baseline)
+
+
 def two_sizes(results: pl.DataFrame, first: str, second: str) -> Any:
     """Overall BPB under one preset against another."""
     return _cells()["two_sizes"](results, _marks(results), first, second)

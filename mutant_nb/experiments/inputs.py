@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import polars as pl
+
 from mutant_nb.charts.style import draw_offline
 from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_bytes
 from mutant_nb.corpus.datasets import Data, open_data
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions
-from mutant_nb.errors import CorpusError, SettingError, check_name
+from mutant_nb.errors import CorpusError, SettingError, check_name, check_positive
 from mutant_nb.results import is_our_table
 from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.files import PathLike, digest, output_folder
@@ -24,6 +26,8 @@ _TABLES = {
     "ablations": "results.parquet summary.csv",
     "speed": "race.csv scale.csv sampling.csv",
     "proxy-lm": "results.parquet",
+    "ladder": "results.parquet",
+    "choose": "results.parquet costs.csv verdict.parquet",
     "swap": "results.parquet",
     "replacement": "results.parquet inference.parquet",
     "extend": "results.parquet curve.csv chats.csv",
@@ -54,6 +58,15 @@ def training_bytes(megabytes: float) -> int:
     return round(megabytes * 1e6)
 
 
+def whole_numbers(name: str, given: Any) -> list[int]:
+    """From one, a list, or numbers parted by commas."""
+    items = listed(given if isinstance(given, str | list | tuple) else [given], ())
+    numbers = [int(n) if str(n).replace("_", "").isdecimal() else n for n in items]
+    for number in numbers:
+        check_positive(name, number)
+    return list(map(int, numbers))
+
+
 def results_folder(
     out: PathLike, *identity: object, overwrite: bool = False, inputs: Iterable[object] = ()
 ) -> Path:
@@ -81,6 +94,17 @@ def open_for_training(
     if opened.train is None:
         raise CorpusError(f"{data}: no training text. Put it under train/.")
     return opened.train, opened
+
+
+def first_documents(data: Data, languages: list[str], documents: int) -> Corpus:
+    """Of each language's test text, from the first test set that has it."""
+    texts: dict[str, pl.Series] = {}
+    used = []
+    for test in data.tests:
+        if new := [code for code in test.languages if code in languages and code not in texts]:
+            texts |= {code: test.texts(code).head(documents) for code in new}
+            used.append(test.name)
+    return corpus_of(texts, "+".join(used))
 
 
 def sample_each(text: Corpus, share: float) -> Corpus:

@@ -3,15 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import torch
 import transformers
 
 from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_evenly
-from mutant_nb.corpus.datasets import Data, hold_out
+from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.languages import choose_languages
-from mutant_nb.experiments.inputs import listed, open_for_training, results_folder, training_bytes
+from mutant_nb.experiments.inputs import (
+    first_documents,
+    listed,
+    open_for_training,
+    results_folder,
+    training_bytes,
+)
 from mutant_nb.lm.hardware import device
 from mutant_nb.lm.windows import shuffled
 from mutant_nb.results import save_results
@@ -38,13 +45,22 @@ class Setup:
         return self.folder / ".cache" / "models"
 
     def tokenizer(
-        self, source: str, size: int, megabytes: float, name: str = "", **settings: str
+        self,
+        source: str,
+        size: int,
+        megabytes: float,
+        name: str = "",
+        within: str = "",
+        **settings: Any,
     ) -> Tokenizer:
-        """An algorithm trained on this text, or anything that `load` takes."""
+        """An algorithm trained on this text, or anything that `load` takes.
+
+        It is saved under `trained/`, in the folder `within` if one is given.
+        """
         if source not in ALGORITHMS:
             return load_all([source], also_valid=ALGORITHMS, skip=False)[0]
         recipe = make_recipe(shared_settings(source, vocab_size=size, **settings))
-        claim_folder(folder := self.folder / "trained" / (name or source), self.overwrite)
+        claim_folder(folder := self.folder / "trained" / within / (name or source), self.overwrite)
         text = sample_evenly(self.train, training_bytes(megabytes))
         tokenizer, _ = trained_once(text, recipe, name or source)
         tokenizer.save(folder, overwrite=self.overwrite)
@@ -82,7 +98,7 @@ def set_up(
         chosen = {code: shuffled(held.select([code])).head(documents) for code in held.languages}
         validation = corpus_of(chosen, held.name)
     else:
-        validation = _validation(opened, train.languages, documents)
+        validation = first_documents(opened, train.languages, documents)
     return Setup(train, validation, folder, not opened.folder, overwrite)
 
 
@@ -108,13 +124,3 @@ def answers(model: PathLike, prompts: list[str], tokens: int = 48) -> list[str]:
             found.append(tokenizer.decode(written[0, ids.shape[1] :], skip_special_tokens=True))
             bar.update()
     return found
-
-
-def _validation(data: Data, languages: list[str], documents: int) -> Corpus:
-    texts: dict[str, pl.Series] = {}
-    used = []
-    for test in data.tests:
-        if new := [code for code in test.languages if code in languages and code not in texts]:
-            texts |= {code: test.texts(code).head(documents) for code in new}
-            used.append(test.name)
-    return corpus_of(texts, "+".join(used))

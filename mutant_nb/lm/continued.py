@@ -7,11 +7,10 @@ import numpy as np
 
 from mutant_nb.corpus.corpus import Corpus, sample_evenly
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import CorpusError, ModelError, SettingError, notify
+from mutant_nb.errors import CorpusError, ModelError, SettingError, check_positive, notify
 from mutant_nb.lm.fit import Schedule, fit
 from mutant_nb.lm.model import LanguageModel, ModelSource, own_copy
 from mutant_nb.lm.new_rows import only_rows, vocabulary_weights
-from mutant_nb.lm.presets import check_positive
 from mutant_nb.lm.pretrain import TRAINING_VERSION, runs_folder
 from mutant_nb.lm.proxy import seed_list
 from mutant_nb.lm.windows import shuffled, stream

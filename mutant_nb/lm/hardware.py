@@ -29,6 +29,13 @@ def has_bfloat16(device: Any) -> bool:
     return device.type == "cpu" and bool(_cpu().get("avx512_bf16") or _cpu().get("amx_bf16"))
 
 
+def serving_dtype() -> Any:
+    """A GPU serves in 16 bits."""
+    if device().type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if has_bfloat16(device()) else torch.float16
+
+
 def _cpu() -> Any:
     return torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 

@@ -17,8 +17,8 @@ from mutant_nb.lm.windows import UNSCORED
 from mutant_nb.tokenizer.backend import Integers
 
 # Adam's rates, as multiples of Muon's. The head's is for a width of 128, and falls with its root.
-EMBEDDING_RATE, HEAD_RATE = 15.0, 0.5
-BETAS = (0.9, 0.995)
+EMBEDDING_RATE, HEAD_RATE = 25.0, 0.8
+BETAS = (0.5, 0.999)
 WARM_UP, DECAY = 0.02, 0.5  # of the steps
 _REPAYS_COMPILING = 3e12  # FLOPs in the layers
 _LOGITS = {"cpu": 2**24}  # held at once, within a factor of two

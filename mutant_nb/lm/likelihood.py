@@ -10,8 +10,8 @@ import torch
 from mutant_nb.corpus.corpus import Corpus, text_fingerprint
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.shards import batches, byte_lengths
+from mutant_nb.errors import check_positive
 from mutant_nb.lm.model import LanguageModel, ModelSource, load_model
-from mutant_nb.lm.presets import check_positive
 from mutant_nb.lm.rows import measured
 from mutant_nb.lm.windows import UNSCORED, losses, stream
 from mutant_nb.metrics.bootstrap import Floats

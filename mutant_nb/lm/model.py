@@ -180,11 +180,7 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
     path = Path(source).expanduser()
     where = str(path) if path.exists() else os.fspath(source)
     try:
-        # For some kinds of model, AutoTokenizer ignores the tokenizer that we saved.
-        stored = json_table(path / "tokenizer_config.json").get("tokenizer_class")
-        generic = stored in ("PreTrainedTokenizerFast", "TokenizersBackend")
-        opener = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer
-        tokenizer = opener.from_pretrained(where, trust_remote_code=False)
+        tokenizer = open_tokenizer(where)
         network = transformers.AutoModelForCausalLM.from_pretrained(
             where, trust_remote_code=False, dtype=torch.float32
         )
@@ -200,6 +196,14 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
     if isinstance(own.segmenter, Backend):
         own.config = with_rows(own.config, own.segmenter, rows)
     return LanguageModel(network.to(device()).eval(), own, name, new_rows)
+
+
+def open_tokenizer(where: str) -> Any:
+    """For some kinds of model, AutoTokenizer ignores the tokenizer that we saved."""
+    stored = json_table(Path(where) / "tokenizer_config.json").get("tokenizer_class")
+    generic = stored in ("PreTrainedTokenizerFast", "TokenizersBackend")
+    opener = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer
+    return opener.from_pretrained(where, trust_remote_code=False)
 
 
 def own_copy(source: ModelSource) -> LanguageModel:

@@ -1,11 +1,10 @@
 """Model sizes and training budgets."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from mutant_nb.errors import SettingError, check_name
+from mutant_nb.errors import SettingError, check_name, check_positive
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,7 @@ class Preset:
     #: A proxy LM reads this much text once. The swap takes `steps`, whatever text that needs.
     megabytes: float = 0
     steps: int = 0
+    #: Of the tokenizers that an experiment makes for it.
     vocab_size: int = 0
 
 
@@ -28,11 +28,11 @@ class Rung(Preset):
 
 
 LADDER = {
-    "cpu-1": Rung("cpu-1", 2, 64, 2, 64, 16, 0.02, megabytes=3),
-    "cpu-2": Rung("cpu-2", 2, 128, 2, 64, 32, 0.02, megabytes=8),
-    "cpu-3": Rung("cpu-3", 3, 192, 3, 128, 32, 0.02, megabytes=18),
-    "gpu-1": Rung("gpu-1", 6, 384, 6, 512, 32, 0.02, megabytes=100),
-    "gpu-2": Rung("gpu-2", 12, 768, 6, 1024, 32, 0.02, megabytes=200),
+    "cpu-1": Rung("cpu-1", 2, 64, 1, 64, 24, 0.015, megabytes=3, vocab_size=4096),
+    "cpu-2": Rung("cpu-2", 2, 128, 2, 64, 32, 0.015, megabytes=7, vocab_size=8192),
+    "cpu-3": Rung("cpu-3", 3, 192, 3, 128, 32, 0.015, megabytes=18, vocab_size=16_384),
+    "gpu-1": Rung("gpu-1", 6, 384, 6, 512, 32, 0.015, megabytes=80, vocab_size=32_768),
+    "gpu-2": Rung("gpu-2", 12, 768, 6, 1024, 32, 0.015, megabytes=160, vocab_size=65_536),
 }
 PROXIES = {
     "tiny": Preset("tiny", 2, 64, 4, 64, 16, 5e-3, megabytes=3),
@@ -67,9 +67,3 @@ def choose_preset(given: PresetLike, known: Mapping[str, Preset]) -> Preset:
     if isinstance(preset, Rung) and preset.width // preset.heads % 2:
         raise SettingError("Rotary positions turn pairs, so width / heads must be even.")
     return preset
-
-
-def check_positive(name: str, value: Any, whole: bool = True) -> None:
-    kinds = int if whole else int | float
-    if isinstance(value, bool) or not isinstance(value, kinds) or not 0 < value < math.inf:
-        raise SettingError(f"{name} must be a {'whole ' * whole}number above 0; got {value!r}.")

@@ -155,4 +155,5 @@ class Run:
             tokenizer=pl.lit(name),
             dataset=pl.lit(f"{validation.name}, {self.experiment} {self.preset.name}"),
             seed=pl.lit(self.seed, pl.Int64),
+            signature=pl.col("signature") + "|paired:yes" * isinstance(self.preset, Rung),
         )

@@ -10,8 +10,8 @@ import polars as pl
 from mutant_nb.corpus.corpus import Corpus, filtered, sample_evenly
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.shards import document_hashes
-from mutant_nb.errors import SettingError, check_name, notify
-from mutant_nb.lm.presets import LADDER, PROXIES, Preset, PresetLike, Rung, check_positive, choose_preset
+from mutant_nb.errors import SettingError, check_name, check_positive, notify
+from mutant_nb.lm.presets import LADDER, PROXIES, Preset, PresetLike, Rung, choose_preset
 from mutant_nb.lm.pretrain import Run, held_out, runs_folder
 from mutant_nb.metrics.counts import contestants
 from mutant_nb.runtime.files import PathLike
@@ -36,9 +36,13 @@ def proxy_lm(
 ) -> pl.DataFrame:
     """Pretrain a model for each tokenizer and seed, and give its validation `bpb`.
 
-    Each model reads the preset's text once. With `equal="flops"`, only the first tokenizer's does:
-    the others read as much as the same FLOPs pay for. That needs a preset of the ladder, such as
-    `cpu-1`. `dropout`, or `alpha` and `k_best`, sample the training text as `Tokenizer.sample` does.
+    >>> mn.over_seeds(mn.lm.proxy_lm([plain, ours], corpus, test, "cpu-1", equal="flops"))
+
+    Each model reads the `preset`'s share of `train` once, and is scored on `validation`. With
+    `equal="flops"` only the first tokenizer's does, and the others read as much as the same FLOPs
+    pay for. That needs a preset of the ladder, such as `cpu-1`. `seeds` is a count or a list.
+
+    `dropout`, or `alpha` and `k_best`, sample the training text as `Tokenizer.sample` does.
     Checkpoints go to `folder`, or to the cache; a rerun resumes from them.
     """
     chosen, seeds, store = choose_preset(preset, PROXIES), seed_list(seeds), runs_folder(folder)

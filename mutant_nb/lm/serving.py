@@ -1,5 +1,6 @@
 """Serving speed: one architecture writes the same parallel text under each tokenizer."""
 
+import copy
 import inspect
 import time
 from collections.abc import Sequence
@@ -11,11 +12,11 @@ import torch
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import CorpusError
-from mutant_nb.lm.hardware import hardware
+from mutant_nb.errors import CorpusError, check_positive
+from mutant_nb.lm.hardware import hardware, serving_dtype
 from mutant_nb.lm.likelihood import loss_of_text
 from mutant_nb.lm.model import LanguageModel, new_model
-from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, check_positive, choose_preset
+from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, choose_preset
 from mutant_nb.lm.rows import measured
 from mutant_nb.metrics.counts import contestants
 from mutant_nb.runtime.files import digest
@@ -62,6 +63,8 @@ def time_models(
     """As `inference`, for models that exist. `preset` names their architecture in the results."""
     jobs, hashes = _passages(corpus, passages)
     jobs = [(language, *_fitted(models, *texts)) for language, *texts in jobs]
+    dtype = serving_dtype()
+    models = [_in_precision(model, dtype) for model in models]
     timings: dict[str, dict[str, list[pl.DataFrame]]] = {model.name: {} for model in models}
     with torch.inference_mode(), progress("Timing", len(jobs), "passage") as bar:
         for model in models:
@@ -71,6 +74,7 @@ def time_models(
                 timings[model.name].setdefault(language, []).append(_serve(model, prompt, reply))
             bar.update()
     settings = {"experiment": "inference", "preset": preset, "hardware": hardware()}
+    settings |= {} if dtype == torch.float32 else {"precision": str(dtype).removeprefix("torch.")}
     return pl.concat(
         measured(
             model.name,
@@ -82,6 +86,12 @@ def time_models(
         )
         for model in models
     )
+
+
+def _in_precision(model: LanguageModel, dtype: Any) -> LanguageModel:
+    if model.network.dtype == dtype:
+        return model
+    return replace(model, network=copy.deepcopy(model.network).to(dtype))
 
 
 def _fitted(models: Sequence[LanguageModel], prompt: str, reply: str) -> tuple[str, str]:

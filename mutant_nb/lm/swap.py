@@ -8,7 +8,8 @@ import polars as pl
 import tokenizers
 
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.lm.presets import SWAPS, PresetLike, check_positive, choose_preset
+from mutant_nb.errors import check_positive
+from mutant_nb.lm.presets import SWAPS, PresetLike, choose_preset
 from mutant_nb.lm.pretrain import Run, held_out, runs_folder
 from mutant_nb.lm.proxy import seed_list
 from mutant_nb.metrics.counts import contestants

@@ -4,7 +4,14 @@ from typing import TypeVar
 
 import polars as pl
 
+from mutant_nb.errors import ResultsError, check_positive
+from mutant_nb.metrics.counts import contestants
+from mutant_nb.results import OVERALL, select_metric, signed
+
 Size = TypeVar("Size", int, pl.Expr)
+
+#: By fingerprint, of the tokenizers that this process has evaluated. Their results do not hold it.
+VOCAB_SIZES: dict[str, int] = {}
 
 
 def body_parameters(width: int, layers: int) -> int:
@@ -15,3 +22,83 @@ def body_parameters(width: int, layers: int) -> int:
 def training_flops(body: int, vocab_size: Size, width: int) -> Size:
     """For one token. Generating it takes a third as many."""
     return 6 * (body + vocab_size * width)
+
+
+def tao_size(body: int, width: int) -> int:
+    """The best vocabulary by the fit of Tao et al. (arXiv 2407.13623), made on English."""
+    return round(3_145_728 * float((body / 33_000_000) ** 0.8354) / width)
+
+
+def cost(
+    results: pl.DataFrame,
+    width: int = 2048,
+    layers: int = 16,
+    *,
+    parameters: int | None = None,
+    tied: bool = True,
+    tokenizers: object = None,
+) -> pl.DataFrame:
+    """What each tokenizer costs a model of this `width` and number of `layers`, cheapest first.
+
+    >>> mn.cost(mn.sweep(corpus, test, {"8K": {"vocab_size": 8192}}), width=2048, layers=16)
+
+    `results` come from `sweep` or `evaluate`, and hold `bytes_per_token`. For a table that
+    `evaluate` made in another session, also give its `tokenizers`. `parameters` are those outside
+    the embeddings, by default 12 × layers × width². With `tied=False` the head has its own.
+
+    There is a row for each dataset and tokenizer, with its `embedding_parameters`, their
+    `embedding_share` of the model, and `training_flops_per_mb` and `serving_flops_per_mb` for a
+    megabyte drawn evenly from the languages. `cheapest` marks the lowest that loses no text.
+    `tao_vocab_size` is the size that Tao et al. advise; it was not fitted on Indian languages.
+    """
+    check_positive("width", width)
+    check_positive("layers", layers)
+    body = body_parameters(width, layers) if parameters is None else parameters
+    check_positive("parameters", body)
+    rows = select_metric(results, "bytes_per_token").remove(language=OVERALL).drop_nulls("value")
+    rows = _with_sizes(rows, tokenizers).filter(pl.col("vocab_size") > 0)
+    # A tokenizer that was not tested on a costly language must not look the cheaper for it.
+    entrants = pl.col("tokenizer").n_unique()
+    rows = rows.filter(entrants.over("dataset", "language") == entrants.over("dataset"))
+    if rows.is_empty():
+        raise ResultsError(
+            "No language was tested with all of these tokenizers, or none has a vocabulary. "
+            "Evaluate them on the same text."
+        )
+    size, per_token = pl.col("vocab_size"), pl.col("bytes_per_token")
+    harmonic_mean = 1 / (1 / pl.col("value")).mean()
+    embeddings = size * width * (1 if tied else 2)
+    training = training_flops(body, size, width) * 1e6 / per_token
+    fair = pl.when(~pl.col("flagged")).then(training)
+    return (
+        rows.unique(["dataset", "tokenizer", "language"], keep="last", maintain_order=True)
+        .group_by("dataset", "tokenizer", maintain_order=True)
+        .agg(size.first(), pl.col("flagged").any(), bytes_per_token=harmonic_mean)
+        .select(
+            *("dataset", "tokenizer", size, per_token),
+            embedding_parameters=embeddings,
+            embedding_share=embeddings / (embeddings + body),
+            training_flops_per_mb=training,
+            serving_flops_per_mb=training / 3,
+            cheapest=(fair == fair.min().over("dataset")).fill_null(False),
+            tao_vocab_size=pl.lit(tao_size(body, width), pl.Int64),
+            flagged="flagged",
+        )
+        .sort("dataset", "training_flops_per_mb", maintain_order=True)
+    )
+
+
+def _with_sizes(rows: pl.DataFrame, tokenizers: object) -> pl.DataFrame:
+    """An algorithm with no vocabulary has the size 0."""
+    given = [] if tokenizers is None else contestants(tokenizers, None)[0]
+    known = VOCAB_SIZES | {tokenizer.fingerprint: tokenizer.vocab_size for tokenizer in given}
+    size = signed("model").replace_strict(known, default=None, return_dtype=pl.Int64)
+    if "vocab_size" in rows.columns:
+        size = pl.coalesce(pl.col("vocab_size").cast(pl.Int64), size, 0)
+    rows = rows.with_columns(vocab_size=size)
+    if unknown := sorted(set(rows.filter(pl.col("vocab_size").is_null())["tokenizer"])):
+        raise ResultsError(
+            f"These results do not hold the vocabulary size of {', '.join(unknown)}. "
+            "Pass those tokenizers too, as in tokenizers=[ours, 'llama4']."
+        )
+    return rows

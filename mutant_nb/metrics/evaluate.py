@@ -11,6 +11,7 @@ from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.errors import SettingError
 from mutant_nb.metrics.bootstrap import Bootstrap
 from mutant_nb.metrics.catalogue import MODEL_METRICS, RENYI_ORDER, Chosen, built_in, choose
+from mutant_nb.metrics.costs import VOCAB_SIZES
 from mutant_nb.metrics.counts import (
     Test,
     Tests,
@@ -91,6 +92,7 @@ def score_tests(
     """Scores, a language at a time, so that only one language's counts are in memory."""
     names = pl.col("tokenizer").cast(pl.Enum(list(dict.fromkeys(t.name for t in tokenizers))))
     tables = []
+    VOCAB_SIZES.update((t.fingerprint, t.vocab_size) for t in tokenizers)
     for test, metrics in zip(tests, metrics_for(tests, baseline, asked, order), strict=True):
         if not metrics:
             continue

@@ -1,58 +1,77 @@
 """Results that come from several training runs: differences, their errors, and rankings."""
 
+import numpy as np
 import polars as pl
 
 from mutant_nb.errors import check_name
 from mutant_nb.metrics.catalogue import metric_of
 from mutant_nb.results import OVERALL, select_metric, signed
 
-RESOLVED = 2  # standard errors
-_BASIS = signed("text").fill_null("") + signed("training").fill_null("")
+RESOLVED = 2  # standard errors, where runs are not paired
+_BASIS = pl.concat_str(signed(key).fill_null("") for key in ("text", "training", "flops of"))
+
+
+def t_quantile(freedom: int, probability: float = 0.975) -> float:
+    """Student's. With t = √freedom × tan θ, the density of θ is a power of its cosine."""
+    angles = np.linspace(0, np.pi / 2, 100_001)
+    mass = np.cumsum([0, *np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1)])
+    return float(np.sqrt(freedom) * np.tan(np.interp(2 * probability - 1, mass / mass[-1], angles)))
 
 
 def over_seeds(
     results: pl.DataFrame, baseline: str = "bpe_frequency", metric: str = "bpb"
 ) -> pl.DataFrame:
-    """Each tokenizer's mean over seeds, and its `difference` from the baseline's.
+    """Each tokenizer's mean over seeds, and its `difference` from the `baseline`'s.
 
-    `standard_error` is that of the difference. `resolved` is false within two of them, and with
-    a single seed. Only runs on the same text and settings are set against each other.
+    >>> mn.over_seeds(mn.lm.proxy_lm([plain, ours], corpus, test, "cpu-1"))
+
+    `standard_error` is that of the difference. Runs of the ladder are paired by seed, and `low`
+    and `high` bound a 95% t interval; for other runs they lie two standard errors away. `resolved`
+    is false if that range holds 0, and with a single seed. Only runs on the same text and settings
+    are set against each other.
     """
-    rows = select_metric(results, metric).unique(maintain_order=True)
+    rows = select_metric(results, metric).unique(maintain_order=True).with_columns(basis=_BASIS)
     check_name("baseline", baseline, rows["tokenizer"].unique(maintain_order=True))
     keys, value = ["dataset", "language", "basis"], pl.col("value")
+    twins = rows.filter(tokenizer=baseline).group_by(*keys, "seed").agg(twin=value.mean())
+    gap = value - pl.col("twin")
     means = (
-        rows.with_columns(basis=_BASIS)
+        rows.join(twins, [*keys, "seed"], "left", maintain_order="left")
         .group_by(*keys, "tokenizer", maintain_order=True)
         .agg(
             pl.col("flagged").any(),
             value.mean(),
             seeds=value.count().cast(pl.Int64),
             variance=value.var() / value.count(),
+            paired=signed("paired").is_not_null().all(),
+            gap=gap.mean(),
+            gap_variance=gap.var() / gap.count(),
+            pairs=gap.count(),
         )
     )
     reference = means.filter(tokenizer=baseline).select(
         *keys, base="value", noise="variance", lossy="flagged"
     )
-    other = pl.col("tokenizer") != baseline
+    other, paired = pl.when(pl.col("tokenizer") != baseline), pl.when("paired")
     difference, error = pl.col("difference"), pl.col("standard_error")
+    quantiles = {n: t_quantile(n - 1) for n in means["pairs"].unique() if n > 1}
+    t = pl.col("pairs").replace_strict(quantiles, default=None, return_dtype=pl.Float64)
+    reach = paired.then(t).otherwise(RESOLVED) * error
+    variance = paired.then("gap_variance").otherwise(pl.col("variance") + pl.col("noise"))
+    is_clear = (difference.abs() > reach) & ~pl.col("flagged") & ~pl.col("lossy")
     return (
         means.join(reference, keys, "left", maintain_order="left")
         .with_columns(
-            difference=pl.when(other).then(value - pl.col("base")),
-            standard_error=pl.when(other).then((pl.col("variance") + pl.col("noise")).sqrt()),
-        )
-        .with_columns(
-            resolved=pl.when(other).then(
-                (
-                    (difference.abs() > RESOLVED * error) & ~pl.col("flagged") & ~pl.col("lossy")
-                ).fill_null(False)
-            )
+            difference=other.then(paired.then("gap").otherwise(value - pl.col("base"))),
+            standard_error=other.then(variance.sqrt()),
         )
         .sort("dataset", pl.col("language") != OVERALL, "language", "value")
         .select(
-            *("dataset", "language", "tokenizer", "seeds", "value"),
-            *("difference", "standard_error", "resolved", "flagged"),
+            *("dataset", "language", "tokenizer", "seeds", "value", difference, error),
+            resolved=other.then(is_clear.fill_null(False)),
+            flagged="flagged",
+            low=difference - reach,
+            high=difference + reach,
         )
     )
 
@@ -62,7 +81,8 @@ def rank_agreement(
 ) -> tuple[pl.DataFrame, float | None]:
     """Each tokenizer's value and rank under two presets, and the ranks' Spearman correlation.
 
-    Tokenizers that lose text, or ran on other text than most, are left out.
+    Tokenizers that lose text, or ran on other text than most, are left out. Runs at equal FLOPs
+    count only for a preset that has none at equal text.
     """
     rows = select_metric(results, metric).filter(language=OVERALL)
     sides = []
@@ -71,6 +91,8 @@ def rank_agreement(
             "preset", preset, rows.select(signed("preset")).to_series().drop_nulls().unique()
         )
         fair = rows.filter(signed("preset") == preset, ~pl.col("flagged"))
+        on_text = fair.filter(signed("flops of").is_null())
+        fair = on_text if on_text.height else fair
         usual = fair.filter(_BASIS.eq(_BASIS.mode().min()))
         runs = usual.group_by("tokenizer", maintain_order=True)
         sides.append(runs.agg(pl.col("value").mean().alias(preset)))

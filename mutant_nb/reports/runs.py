@@ -25,6 +25,7 @@ KINDS = {
         for kind, title in {
             "benchmark": "Algorithm benchmark",
             "proxy-lm": "Proxy LM",
+            "ladder": "Ladder of proxy models",
             "swap": "GPT-2 swap",
             "replacement": "Tokenizer replacement",
         }.items()

@@ -7,7 +7,7 @@ from mutant_nb.tokenizer.patches import MAX_ORDER
 from mutant_nb.training.bpe import train_boundless, train_bpe
 from mutant_nb.training.markov import train_patches
 from mutant_nb.training.mix.weights import Mix
-from mutant_nb.training.recipe import OPTIONAL, Algorithm, Recipe, Trained
+from mutant_nb.training.recipe import OPTIONAL, OPTIONAL_IN_PRUNING, Algorithm, Recipe, Trained
 from mutant_nb.training.scores import SCORES, Score
 from mutant_nb.training.unigram import train_unigram
 
@@ -48,8 +48,10 @@ ALGORITHMS = {
         _train_pruned,
         _COMMON
         | {"pretokenizer": "indic", "normalizer": "nfkc", "max_words": 4}
-        | {"subwords": 2.0, "superwords": 1.5, "rounds": 10, "burst": 0.35},
-        {"subwords": (0.1, 10), "superwords": (0, 10), "rounds": (1, 100), "burst": (0, 1)},
+        | {"subwords": 2.0, "superwords": 1.5, "rounds": 10, "burst": 0.35}
+        | OPTIONAL_IN_PRUNING,
+        {"subwords": (0.1, 10), "superwords": (0, 10), "rounds": (1, 100)}
+        | {"burst": (0, 1), "cohesion": (0, 1)},
         memory=(36, 30),
         unigram=True,
     ),

@@ -15,6 +15,7 @@ from mutant_nb.tokenizer.encode.splitting import normalized, pretokenize
 from mutant_nb.tokenizer.encode.trie import build_trie, code_points
 from mutant_nb.training import paths
 from mutant_nb.training.bpe import Grower
+from mutant_nb.training.cohesion import cohesion
 from mutant_nb.training.counts import MAX_PRETOKEN_BYTES
 from mutant_nb.training.merges import Merges
 from mutant_nb.training.mix.weights import Mix
@@ -22,6 +23,7 @@ from mutant_nb.training.recipe import Recipe, Trained
 from mutant_nb.training.unigram import NOT_PORTABLE, unigram_model
 
 _LATTICE_BYTES = 2_000_000  # of text in one
+_TIE_ROUNDS = 2
 
 
 def train_pruned(mix: Mix, recipe: Recipe) -> Trained:
@@ -34,7 +36,24 @@ def train_pruned(mix: Mix, recipe: Recipe) -> Trained:
         )
     # With equal scores, Unigram's likeliest path is the one with the fewest tokens.
     scored = [(piece, -1.0) for piece in pieces]
+    for _ in range(_TIE_ROUNDS if recipe.values["likeliest"] else 0):
+        scored = _by_likelihood(scored, text.counts(pattern), recipe)
     return unigram_model(scored, pattern, recipe), {"candidates": len(found)}
+
+
+def _by_likelihood(
+    scored: list[tuple[str, float]], sentences: pl.DataFrame, recipe: Recipe
+) -> list[tuple[str, float]]:
+    """Add a little of each piece's log frequency: enough to settle ties, and no more."""
+    model = unigram_model(scored, recipe.rule.sentences, recipe)
+    encoder, weights = model.encode_in_bulk, sentences["count"].to_numpy()
+    uses, done = np.full(model.vocab_size, 0.5), 0
+    for ids, lengths in in_order(encoder, batches(sentences["pretoken"]), local=True):
+        each = np.repeat(weights[done : (done := done + len(lengths))], lengths)
+        uses += np.bincount(ids, each, len(uses))
+    # On this grid sums are exact in 32 bits, so every library finds the same path.
+    scores = -1 + np.round(4 * np.log(uses / uses.sum())) / 256
+    return list(zip(dict(scored), scores[256:].tolist(), strict=False))
 
 
 def read_lattices(mix: Mix, pattern: str, trie: Integers) -> list[paths.Lattice]:
@@ -85,7 +104,10 @@ def candidates(mix: Mix, stage_2: Mix, recipe: Recipe) -> list[str]:
     reserved = ["<0x", *recipe.reserved, *NOT_PORTABLE * recipe.portable]
     found = pl.Series([*map(chr, points), *whole]).unique(maintain_order=True)
     unseen = (found.str.len_bytes() == 1) & ~found.is_in(list(map(chr, points)))
-    return found.filter(~found.str.contains_any(reserved) & ~unseen).to_list()
+    found = found.filter(~found.str.contains_any(reserved) & ~unseen)
+    if least := recipe.values["cohesion"]:
+        found = found.filter(cohesion(found, counts, rule.pattern) >= least)
+    return found.to_list()
 
 
 def prune(

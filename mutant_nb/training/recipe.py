@@ -22,6 +22,7 @@ OPTIONAL = {
     "reserved": 0,
     "multiple_of": 1,
 }
+OPTIONAL_IN_PRUNING = {"cohesion": 0.0, "likeliest": False}
 
 Trained = tuple[Segmenter, dict[str, Any]]  # the model, and facts for `recipe.json`
 
@@ -126,5 +127,6 @@ class Recipe:
     def settings(self) -> dict[str, Any]:
         """What `make_recipe` needs to make this recipe again, as JSON values."""
         values = {k: list(v) if isinstance(v, tuple) else v for k, v in self.values.items()}
-        values = {k: v for k, v in values.items() if k not in OPTIONAL or v != OPTIONAL[k]}
+        usual = OPTIONAL | OPTIONAL_IN_PRUNING
+        values = {k: v for k, v in values.items() if k not in usual or v != usual[k]}
         return {"algorithm": self.name} | values | self.data.settings()
