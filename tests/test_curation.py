@@ -148,3 +148,49 @@ def test_the_identifier_parts_languages_of_one_script(flores):
     assert (dropped > 200).sum() >= 90 and (dropped <= 200).sum() <= 1
     with pytest.warns(mn.Notice, match="does not know brx_Deva"):
         assert mn.curate({"brx": hindi[:5]}, language_id=True)[1].is_empty()
+
+
+@pytest.mark.parametrize(
+    ("language", "given", "expected"),
+    [
+        ("hi", "%PRODUCTNAME %PRODUCTVERSION खोलें", "खोलें"),
+        ("hi", "फ़ाइल $(ARG1) नहीं मिली %1$S।", "फ़ाइल नहीं मिली।"),
+        ("hi", "{ -brand-short-name } में { $count } टैब", "में टैब"),
+        ("hi", "नया%PRODUCTNAME%दस्तावेज़ % PRODUCTNAME $name$ में %s", "नयादस्तावेज़ में"),
+        ("or", "[PRODUCTNAME] ଖୋଲନ୍ତୁ", "ଖୋଲନ୍ତୁ"),
+        ("en", "Start %PRODUCTNAME now.", "Start now."),
+        *[
+            (language, text, text)
+            for language, text in [
+                ("hi", "इस पर 18%IGST और $1 लगेगा"),
+                ("en", "Set $HOME, format it with %s, and pay $5 for {name}."),
+                ("en", "    echo %PRODUCTNAME"),
+                ("code", "name = '%PRODUCTNAME'"),
+            ]
+        ],
+    ],
+)
+def test_placeholders_go_and_the_rest_of_the_line_stays(language, given, expected):
+    kept, dropped = mn.curate({language: [f"Fine.\n{given}"]})
+    assert kept.texts(language).to_list() == [f"Fine.\n{expected}"] and dropped.is_empty()
+    kept, _ = mn.curate({language: [given]}, keep=["placeholder", "wrong_script"])
+    assert kept.texts(language).to_list() == [given]
+
+
+def test_a_line_of_placeholders_is_dropped_with_its_reason():
+    _, dropped = mn.curate({"en": ["Fine.", "%FILENAME: %1$S", "{{PLURAL:$1|a page|pages}}"]})
+    assert dropped["reason"].to_list() == ["placeholder", "markup"]
+
+
+@pytest.mark.filterwarnings("ignore:.*tokens asked for")
+def test_a_recipe_of_format_1_curates_as_it_did(tmp_path):
+    text = {"en": [f"Start %PRODUCTNAME {n} times." for n in range(20)]}
+    old, new = tmp_path / "old.toml", tmp_path / "new.toml"
+    old.write_text("format_version = 1\ncurate = true\nvocab_size = 400")
+    released, today = mn.train(text, recipe=old), mn.train(text, vocab_size=400, curate=True)
+    assert released.fingerprint == mn.train(text, vocab_size=400).fingerprint != today.fingerprint
+    mn.save_recipe(today, new)
+    assert mn.train(text, recipe=new).fingerprint == today.fingerprint
+    del today.recipe["curation_version"]  # as the first release saved it
+    mn.save_recipe(today, new)
+    assert mn.train(text, recipe=new).fingerprint == released.fingerprint

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from samples import MICRO, byte_tokenizer, saved_model
+from samples import MICRO, RUNG, byte_tokenizer, saved_model
 
 import mutant_nb as mn
 from mutant_nb import cli
@@ -22,9 +22,10 @@ SMALLER = {
     r"steps=[\d_]+": "steps=2",
     r"\b\d{2,3}_\d{3}\b": "700",
     r'"(tiny|big)"': repr(MICRO | {"preset": "tiny", "megabytes": 0.003}),
+    r'"cpu-1"': repr(RUNG),
     r'"scaled"': f"{MICRO | {'steps': 3}!r}, reference=plain",
     r'"distilbert/distilgpt2"': '"model"',
-    r'"(llama4|gpt2|mutant-indic)"': r'"./\1"',
+    r'"(llama4|gpt2|mutant-indic)(?:-plus)?"': r'"./\1"',
 }
 
 
@@ -94,7 +95,7 @@ def test_commands_use_flags_and_parameters_that_exist():
 
 def test_links_lead_to_files_and_headings():
     broken = []
-    for page in [*PAGES, ROOT / "data" / "mutant-indic" / "README.md"]:
+    for page in [*PAGES, *ROOT.glob("data/*/README.md")]:
         for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text(encoding="utf-8")):
             name, _, anchor = link.partition("#")
             target = page.parent / name if name else page

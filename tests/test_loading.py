@@ -321,3 +321,16 @@ def test_arguments_of_the_wrong_kind_are_named(tmp_path):
         mn.load(str(tmp_path), revision="main")
     with pytest.raises(mn.InputError, match="allowed_special must be"):
         byte_tokenizer().encode("a", None)
+
+
+def test_a_rival_s_name_is_its_maker_s_repository_unless_a_folder_has_it(tmp_path, monkeypatch):
+    from mutant_nb.tokenizer import baselines
+
+    asked = []
+    byte_tokenizer().save(tmp_path / "hub")
+    byte_tokenizer("mine", ("a", "b")).save(tmp_path / "qwen3")
+    found = tmp_path / "hub" / "tokenizer.json"
+    monkeypatch.setattr(baselines, "hub_file", lambda name, *_: asked.append(name) or found)
+    monkeypatch.chdir(tmp_path)
+    assert [mn.load(name).vocab_size for name in ("gemma3", "qwen3")] == [256, 257]
+    assert asked == ["google/gemma-3-1b-it"]

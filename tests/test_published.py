@@ -96,6 +96,32 @@ def test_mutant_indic_beats_llama4_on_flores_22(flores, outside):
     assert 1 - nsl["value"].mean() >= 0.49
 
 
+def test_mutant_indic_plus_leads_on_flores_22_and_on_romanised_text(shared, flores, outside):
+    flores_22 = flores.select(set(scheduled_and_english()) - {"doi_Deva"})
+    pair = {"tokenizers": outside("mutant-indic-plus"), "baseline": outside("llama4")}
+    nsl = mn.evaluate(corpus=flores_22, metrics="nsl", resamples=0, **pair)["value"]
+    assert nsl.max() < 1 and 1 - nsl.mean() >= 0.52
+    if not (more := shared.with_name("more-data") / "test").is_dir():
+        pytest.skip("needs more-data")
+    nsl = mn.evaluate(corpus=more, metrics="nsl", resamples=0, **pair)["value"]
+    assert len(nsl) == 12 and nsl.max() <= 0.75
+
+
+def test_mutant_indic_plus_is_what_its_recipe_says_and_passes_its_audit(outside):
+    path, stored = (
+        bundled("data", "recipes", "mutant-indic-plus.toml"),
+        outside("mutant-indic-plus"),
+    )
+    asked = plan_training(path, {})[0].settings()
+    asked |= {"languages": sorted(asked["languages"]), "engine": "numba"}
+    assert stored.recipe["settings"] == asked and stored.vocab_size == 200_000
+    assert stored.decode(stored.encode("10⁶ ₹")) == "10⁶ ₹" and len(stored.encode("₹")) == 1
+    found = mn.audit(stored, languages=asked["languages"])
+    assert found.letters.is_empty() and not found.tokens["placeholder"].any()
+    sibling = plan_training(path.with_stem("mutant-indic-portable"), {})[0]
+    assert sibling.portable and sibling.data.mix == asked["mix"]
+
+
 def test_mutant_indic_is_what_its_recipe_says(outside):
     path, stored = bundled("data", "recipes", "mutant-indic.toml"), outside("mutant-indic")
     asked = plan_training(path, {})[0].settings()

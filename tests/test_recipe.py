@@ -177,6 +177,7 @@ def test_the_audit_by_hand():
     found = mn.audit(byte_tokenizer("t", *pairs), {"hi": ["क", "a b"]})
     # Partial: 128 high bytes and one pair. Unreachable: the 13 bytes that UTF-8 never uses.
     expected = {"multi_word": 1, "partial": 129, "unreachable": 13, "unused": 258}
+    expected |= {"control": 0, "placeholder": 0}
     assert dict(found.summary.select("kind", "tokens").rows()) == expected
     assert found.scripts.select("script", "tokens", "share").rows() == [
         ("Latin", 54, 54 / 55),
@@ -184,15 +185,16 @@ def test_the_audit_by_hand():
     ]
 
 
-def test_what_we_train_is_reachable_but_for_its_special_tokens(trained):
+def test_what_we_train_is_reachable_and_its_control_tokens_stand_apart(trained):
     for name in ("mutant", "bpe_frequency", "mutant_plus"):
-        lost = mn.audit(trained[name]).tokens.filter("unreachable", pl.col("bytes") > 1)
-        assert lost["token"].to_list() == ["<|end_of_text|>", "<s>"]
+        tokens = mn.audit(trained[name]).tokens
+        assert tokens.filter("unreachable", pl.col("bytes") > 1).is_empty()
+        assert tokens.filter("control")["token"].to_list()[-2:] == ["<|end_of_text|>", "<s>"]
 
 
 def test_the_audit_of_outside_tokenizers(outside):
     lost = mn.audit(outside("gpt2")).tokens.filter("unreachable", pl.col("bytes") > 1)
-    assert "<|endoftext|>" in lost["token"] and lost.height < 10
+    assert "<|endoftext|>" not in lost["token"] and lost.height < 10
     found = mn.audit(outside("google-t5/t5-small"), {"en": ["the"]})
     assert found.scripts["script"][0] == "Latin"
     assert found.tokens.filter(~pl.col("unused"))["token"].to_list() == [" the"]

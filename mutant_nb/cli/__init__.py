@@ -73,7 +73,8 @@ def _parser() -> argparse.ArgumentParser:
 
     many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
     add = command("report", "Train, evaluate, and write linked pages.").add_argument
-    add("--data", type=Path, metavar="DIR", help="default: $MUTANT_NB_DATA, fetched, starter")
+    folders = "one or more; default: $MUTANT_NB_DATA, fetched, starter"
+    add("--data", action="extend", nargs="+", type=Path, metavar="DIR", help=folders)
     add("--out", type=Path, metavar="DIR", default=Path("reports/latest"), help="%(default)s")
     add("--tokenizer", **many, default=[], help="an algorithm to train, or a rival to load")
     add("--baseline", metavar="NAME", help="what the others are compared with (default: llama4)")

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from mutant_nb.corpus.corpus import Corpus, filtered
-from mutant_nb.corpus.languages import choose_languages
+from mutant_nb.corpus.languages import choose_languages, is_romanised
 from mutant_nb.corpus.overlap import unseen
 from mutant_nb.corpus.read import ReadOptions, read_corpus
 from mutant_nb.corpus.read.assemble import build_corpus
@@ -26,8 +26,16 @@ HOLD_OUT_ONE_IN = 10
 class Data:
     train: Corpus | None
     tests: list[Corpus]
-    #: None for the starter.
-    folder: Path | None
+    #: Empty for the starter.
+    folders: list[Path]
+
+    @property
+    def folder(self) -> Path | None:
+        """The first, or None for the starter."""
+        return next(iter(self.folders), None)
+
+
+Folders = PathLike | Sequence[PathLike] | None
 
 
 def hold_out(corpus: Corpus, languages: Sequence[str]) -> tuple[Corpus, Corpus]:
@@ -60,10 +68,12 @@ def data_folder(given: PathLike | None) -> Path | None:
     return None
 
 
-def open_data(folder: PathLike | None, languages: list[str] | None, options: ReadOptions) -> Data:
-    """Open a data folder or the starter, keeping only `languages`."""
-    folder = data_folder(folder)
-    parts = _read_folder(folder, languages, options) if folder else _starter()
+def open_data(given: Folders, languages: list[str] | None, options: ReadOptions) -> Data:
+    """Open one data folder, several together, or the starter, keeping only `languages`."""
+    named = given if isinstance(given, list | tuple) and given else [given or None]
+    found = filter(None, map(data_folder, named))
+    folders = list({folder.resolve(): folder for folder in found}.values())
+    parts = _read_folders(folders, languages, options) if folders else _starter()
     if languages is not None:
         present = sorted({code for part in parts if part for code in part.languages})
         chosen = set(choose_languages(languages, present))
@@ -83,9 +93,20 @@ def open_data(folder: PathLike | None, languages: list[str] | None, options: Rea
             tests.append(held.select(set(held.languages) - set(thin)))
     if not tests:
         raise CorpusError(
-            f"{folder}: nothing to test on. Add documents, or files under test/ or parallel/<set>/."
+            f"{' and '.join(map(str, folders))}: nothing to test on. "
+            "Add documents, or files under test/ or parallel/<set>/."
         )
-    return Data(train or None, tests, folder)
+    return Data(train or None, [part for test in tests for part in _romanised_apart(test)], folders)
+
+
+def _romanised_apart(test: Corpus) -> list[Corpus]:
+    """A parallel set stays whole, since its premiums need its English."""
+    romanised = set() if test.parallel else set(filter(is_romanised, test.languages))
+    if not romanised:
+        return [test]
+    rest = set(test.languages) - romanised
+    own = replace(test.select(romanised), name=f"{test.name}, romanised")
+    return [test.select(rest), own] if rest else [own]
 
 
 @cache
@@ -94,10 +115,40 @@ def _starter() -> list[Corpus | None]:
     return [read_corpus(), read_corpus(starter_test_text(), name="starter", parallel=False)]
 
 
-def _read_folder(
-    folder: Path, languages: list[str] | None, options: ReadOptions
+def _read_folders(
+    folders: list[Path], languages: list[str] | None, options: ReadOptions
 ) -> list[Corpus | None]:
-    """The training text, then each test set. A plain folder of text is all training text."""
+    """All the training text as one corpus, then each test set."""
+    layouts = [_layout(folder) for folder in folders]
+    trains = [train for train, _ in layouts if train]
+    sets = {root: parallel for _, tests in layouts for root, parallel in tests.items()}
+    groups = [find_files(roots) for roots in [trains] * bool(trains) + [[root] for root in sets]]
+    names = [root.absolute().name for root in [*trains[:1], *sets]]
+    if len(folders) > 1:  # several may have a test/
+        owners = [
+            f.absolute().name for f, (_, tests) in zip(folders, layouts, strict=True) for _ in tests
+        ]
+        for at, owner in enumerate(owners, len(names) - len(owners)):
+            while names[at] in names[:at]:
+                names[at] = f"{owner}/{names[at]}"
+    corpora: list[Corpus | None] = [] if trains else [None]
+    kinds = [False] * bool(trains) + list(sets.values())
+    for name, parallel, found in zip(
+        names, kinds, narrowed(groups, languages, options), strict=True
+    ):
+        corpora.append(build_corpus(read_files(found, options), name, parallel) if found else None)
+    return corpora
+
+
+def training_folders(folders: list[Path]) -> list[Path]:
+    return [train for train, _ in map(_layout, folders) if train]
+
+
+def _layout(folder: Path) -> tuple[Path | None, dict[Path, bool | None]]:
+    """Where the training text is, and whether each test set is parallel, if that is known.
+
+    A plain folder of text is all training text.
+    """
     parallel = folder / "parallel"
     sets = sorted(path for path in parallel.glob("[!.]*") if path.is_dir())
     if not sets and parallel.is_dir():
@@ -105,15 +156,7 @@ def _read_folder(
     train = folder / "train" if is_data_folder(folder) else None if sets else folder
     if train == folder and {path.name for path in folder.glob("[!.]*")} == {"morph"}:
         raise CorpusError(f"{folder}: holds gold lists only. Put text under train/.")
-    # Whether each part is parallel; None leaves that to be inferred.
-    parts: dict[Path, bool | None] = {train: False} if train else {}
-    parts |= dict.fromkeys(sets, True)
+    tests: dict[Path, bool | None] = dict.fromkeys(sets, True)
     if train != folder and (folder / "test").is_dir():
-        parts[folder / "test"] = None
-    corpora: list[Corpus | None] = [] if train else [None]
-    for root, found in zip(
-        parts, narrowed([find_files([p]) for p in parts], languages, options), strict=True
-    ):
-        tables = read_files(found, options)
-        corpora.append(build_corpus(tables, root.absolute().name, parts[root]) if found else None)
-    return corpora
+        tests[folder / "test"] = None
+    return train, tests

@@ -131,6 +131,11 @@ def language_name(code: str) -> str:
     return name if usual.endswith(script) else f"{name} ({Locale('en').scripts[script]})"
 
 
+def is_romanised(code: str) -> bool:
+    """In Latin letters, though the language is usually written in others."""
+    return code.endswith("_Latn") and not _codes().get(code[:3], code).endswith("_Latn")
+
+
 def is_unspaced(code: str) -> bool:
     return code.endswith(_UNSPACED_SCRIPTS)
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from mutant_nb.charts.style import draw_offline
 from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_bytes
-from mutant_nb.corpus.datasets import Data, open_data
+from mutant_nb.corpus.datasets import Data, Folders, open_data
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.errors import CorpusError, SettingError, check_name, check_positive
@@ -87,7 +87,7 @@ def check_out(out: PathLike, overwrite: bool, data: PathLike, recipe: bool = Fal
 
 
 def open_for_training(
-    data: PathLike, languages: list[str] | None = None, **reading: Any
+    data: Folders, languages: list[str] | None = None, **reading: Any
 ) -> tuple[Corpus, Data]:
     draw_offline()
     opened = open_data(data, languages, ReadOptions(**reading))

@@ -87,7 +87,7 @@ def set_up(
     """
     train, opened = open_for_training(data)
     train = train.select(choose_languages(listed(languages, train.languages), train.languages))
-    inputs = [opened.folder, source_paths(model)]
+    inputs = [opened.folders, source_paths(model)]
     folder = results_folder(
         out, kind, str(data), train.languages, overwrite=overwrite, inputs=inputs
     )

@@ -1,25 +1,38 @@
 """`audit`: what a tokenizer's vocabulary is spent on."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import cast
 
 import numpy as np
 import polars as pl
 import tokenizers
 
-from mutant_nb.corpus.corpus import streamed
+from mutant_nb.corpus.corpus import Corpus, streamed
+from mutant_nb.corpus.languages import label, scheduled_and_english
 from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.corpus.read.sources import as_sources
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.corpus.shards import total_bytes
+from mutant_nb.metrics import probes
 from mutant_nb.metrics.documents import check_sizes
+from mutant_nb.runtime.files import PathLike
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.backend import BYTE_PIECE, Backend
+from mutant_nb.tokenizer.backend import BYTE_PIECE, Backend, Integers
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load
+from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 _NEVER_IN_UTF8 = re.compile(rb"[\xc0\xc1\xf5-\xff]")
+_CHANCE = 1e-9  # far below 1 / vocabulary, since a word's uses come in bursts
+# Parts of what the interface messages of LibreOffice, Firefox and MediaWiki leave to be filled in.
+_PLACEHOLDER = (
+    r"%[A-Z]{4}|\$\(ARG|\{\{(?:PLURAL|GENDER|GRAMMAR)|brand-(?:short|full)|FORMAT(?:NAME|VERSION)"
+    r"|PRODUCT(?:NAME|VERSION)|(?:SITE|PAGE|LANGUAGE|EXTENSION|SCRIPT)NAME|CURRENT(?:YEAR|MONTH|DAY)"
+)
 # A pre-tokenizer may cut a token that stands alone, yet keep it whole beside one of these.
 _CONTEXTS = [
     ("", ""),
@@ -37,6 +50,12 @@ _CONTEXTS = [
 class Audit:
     #: A row for each id.
     tokens: pl.DataFrame
+    #: How a long number is grouped, in the digits of each script.
+    digits: pl.DataFrame = field(default_factory=pl.DataFrame)
+    #: Words with a joiner and without, and in two spellings of a letter.
+    spellings: pl.DataFrame = field(default_factory=pl.DataFrame)
+    #: Each language's usual letters, digits and signs that have no token, and fall to bytes.
+    letters: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     @property
     def scripts(self) -> pl.DataFrame:
@@ -57,12 +76,29 @@ class Audit:
         return table.with_columns(share=pl.col("tokens") / self.tokens.height)
 
 
-def audit(tokenizer: object, corpus: Source | None = None) -> Audit:
-    """Classify every token. With a corpus, also count its uses there and mark the `unused`."""
+def audit(
+    tokenizer: object,
+    corpus: Source | None = None,
+    *,
+    languages: Iterable[str] | None = None,
+    sources: PathLike | Iterable[PathLike] | Mapping[str, Source] | None = None,
+) -> Audit:
+    """What a `tokenizer`, or anything that `load` takes, spends its vocabulary on, and its flaws.
+
+    >>> mn.audit("llama4", languages=["or"]).letters
+
+    The result has the tables `summary`, `scripts`, `tokens`, `digits`, `spellings` and `letters`.
+    With a `corpus`, each token's uses are counted, and the `unused` are marked. `languages` are
+    those whose letters are checked: by default the corpus's, or else the scheduled ones.
+
+    `sources` marks the tokens that only one source uses. Give `{name: text}`, or files and folders,
+    in which a document's source is its column `source`, or else its file.
+    """
     loaded = load(tokenizer)
     spelled = loaded.vocabulary["bytes"].to_list()
     backend = cast(Backend, loaded.segmenter)  # anything else has no vocabulary
     whole = pl.Series([token.decode(errors="ignore") for token in spelled])
+    control = loaded.vocabulary["special"]
     table = pl.DataFrame(
         {
             "id": range(len(spelled)),
@@ -72,36 +108,73 @@ def audit(tokenizer: object, corpus: Source | None = None) -> Audit:
             "multi_word": whole.str.contains(r"\S\s+\S"),
         }
     ).with_columns(
-        partial=whole.str.len_bytes() != pl.col("bytes"), unreachable=_unreachable(backend)
+        partial=whole.str.len_bytes() != pl.col("bytes"),
+        unreachable=_unreachable(backend, whole) & ~control,
+        control=control,
+        placeholder=whole.str.contains(_PLACEHOLDER) & ~control,
     )
-    if corpus is None:
-        return Audit(table)
-    check_sizes(corpus := as_corpus(corpus))
-    counts = np.zeros(len(spelled), np.int64)
+    if corpus is not None:
+        check_sizes(corpus := as_corpus(corpus))
+        counts = _uses(loaded, corpus)
+        unused = pl.Series(counts == 0)
+        table = table.with_columns(pl.col("unreachable") & unused, count=counts, unused=unused)
+    if sources is not None:
+        source = _only_source(loaded, as_sources(sources))
+        table = table.with_columns(one_source=source.is_not_null(), source=source)
+    if languages is None:
+        languages = corpus.languages if corpus else scheduled_and_english()
+    codes = [label(name) for name in ([languages] if isinstance(languages, str) else languages)]
+    return Audit(
+        table, probes.digits(loaded), probes.spellings(loaded), probes.letters(loaded, codes)
+    )
+
+
+def _uses(tokenizer: Tokenizer, corpus: Corpus) -> Integers:
+    counts = np.zeros(tokenizer.vocabulary.height, np.int64)
     with progress("Counting tokens", corpus.size, "B") as bar:
         for batch in streamed(corpus):
-            counts += np.bincount(backend.encode_flat(batch)[0], minlength=len(counts))
+            ids = tokenizer.encode_batch(batch).explode().drop_nulls().to_numpy()
+            counts += np.bincount(ids, minlength=len(counts))
             bar.update(total_bytes(batch))
-    unused = pl.Series(counts == 0)
-    return Audit(table.with_columns(pl.col("unreachable") & unused, count=counts, unused=unused))
+    return counts
 
 
-def _unreachable(backend: Backend) -> pl.Series:
+def _only_source(tokenizer: Tokenizer, sources: Mapping[str, Corpus]) -> pl.Series:
+    """The source that has all of a token's uses, where chance would hardly put them all there.
+
+    A source that is nearly all of a language's text thus owns few of that language's tokens.
+    """
+    sizes = sum((Counter(corpus.sizes) for corpus in sources.values()), Counter[str]())
+    users, evidence = (np.zeros(tokenizer.vocabulary.height) for _ in range(2))
+    owner = np.zeros(len(users), np.int64)
+    for number, corpus in enumerate(sources.values(), 1):
+        used = np.zeros(len(users), bool)
+        for code, size in filter(itemgetter(1), corpus.sizes.items()):
+            uses = _uses(tokenizer, corpus.select([code]))
+            used, evidence = used | (uses > 0), evidence - uses * np.log(size / sizes[code])
+        users, owner[used] = users + used, number
+    is_owned = (users == 1) & (evidence > -np.log(_CHANCE))
+    return pl.Series([None, *sources], dtype=pl.String).gather(owner * is_owned)
+
+
+def _unreachable(backend: Backend, texts: pl.Series) -> pl.Series:
     """No text encodes to a token that the model, normaliser or pre-tokenizer takes apart."""
+    ids, _ = backend.encode_flat(texts)  # most are settled by their own text
+    settled = np.bincount(ids, minlength=len(texts)) > 0
     if isinstance(backend, HuggingFaceBackend):
         reachable = _reachable_in(backend)
     else:  # SentencePiece shows no model without its text, so try the token in a few contexts
-        texts = [token.decode(errors="ignore") for token in backend.token_bytes]
         found = {
             i
             for a, b in _CONTEXTS
-            for row in backend.encode([a + t + b for t in texts])
+            for row in backend.encode([a + t + b for t in texts.filter(~settled)])
             for i in row
         }
         found |= {index for index, token in enumerate(backend.token_bytes) if len(token) < 2}
         reachable = found.__contains__
     return pl.Series(
-        bool(_NEVER_IN_UTF8.search(token)) or not (index == backend.unknown_id or reachable(index))
+        bool(_NEVER_IN_UTF8.search(token))
+        or not (settled[index] or index == backend.unknown_id or reachable(index))
         for index, token in enumerate(backend.token_bytes)
     )
 

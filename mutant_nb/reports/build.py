@@ -17,6 +17,7 @@ from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.catalogue import METRICS
 from mutant_nb.metrics.counts import KEYS, count_all
 from mutant_nb.metrics.scoring import score
+from mutant_nb.reports.audits import audits
 from mutant_nb.reports.details import StoredReport, averages_path, save_details, scores_path
 from mutant_nb.reports.execute import Kernels
 from mutant_nb.reports.notebook import REFERENCE_FOLDER
@@ -56,9 +57,12 @@ def build_report(request: Request, pages: bool = True) -> Steps:
             baseline = choose_baseline(request.baseline, tokenizers, len(trained))
             counts = count_all(tokenizers, planned.tests, baseline, cached=True)
         # A report can be moved and shared, so it names files from the data folder on.
-        root = f"{planned.data.folder}{os.sep}"
-        notices = list(dict.fromkeys(n.removeprefix(root) for n in notices + later_notices))
+        notices += later_notices
+        for folder in planned.data.folders:
+            notices = [notice.removeprefix(f"{folder}{os.sep}") for notice in notices]
+        notices = list(dict.fromkeys(notices))
         facts = {"starter": not planned.data.folder, "baseline": baseline.name, "notices": notices}
+        facts["audits"] = audits(tokenizers, planned.data, request.options) if pages else {}
         save_details(request.out, counts, tokenizers, len(trained), planned.data.tests, **facts)
         cache.trim()
         del counts, named, tokenizers, baseline, trained, planned
@@ -100,13 +104,17 @@ def _notebooks(folder: Path | None) -> tuple[dict[str, Path], list[Path]]:
 def _train(
     request: Request, planned: Plan, source: Path, steps: Steps, kernels: Kernels
 ) -> list[Tokenizer]:
-    text, folder, training = planned.data.train, planned.data.folder, []
+    text, training = planned.data.train, []
     if text is None:
         return []
-    if folder and (folder := folder.resolve()).drive == request.out.resolve().drive:
-        folder = Path(os.path.relpath(folder, (request.out / "executed").resolve()))
+    here = (request.out / "executed").resolve()
+    folders = [
+        os.path.relpath(folder, here) if folder.drive == here.drive else str(folder)
+        for folder in map(Path.resolve, planned.data.folders)
+    ]
+    data = folders if len(folders) > 1 else "".join(folders)
     reading = {"languages": request.languages, **asdict(request.options)}
-    shared = {"data": str(folder or ""), "reading": reading, "scheduler": request.scheduler or ""}
+    shared = {"data": data, "reading": reading, "scheduler": request.scheduler or ""}
     sources = [text.fingerprint, [t.name for t in planned.tests], cache.code_hash(*TRAINING_CODE)]
     for recipe in planned.recipes:
         name = recipe.name
@@ -117,7 +125,8 @@ def _train(
         training.append(Step(Page("train", name, name), source, parameters, inputs, product))
     with closing(Kernels(request.out / "executed", 1)) as alone, warnings.catch_warnings():
         # The notebooks read the text again, and would repeat what was said of its files.
-        warnings.filterwarnings("ignore", re.escape(str(folder)), Notice)
+        for folder in folders:
+            warnings.filterwarnings("ignore", re.escape(folder), Notice)
         together = text.size < _TRAINED_TOGETHER_BYTES
         steps.run(training, kernels if together else alone, "Training", local=True)
     for page, cause in steps.failures.items():
@@ -172,6 +181,7 @@ def _average(
     results, tokenizers = digest((report.folder / "results.csv").read_bytes()), []
     for name in report.tokenizers["tokenizer"] if source else ():
         inputs = _shown(report, results, report.settings(name), report.trained_on)
+        inputs.append(report.summary.get("audits", {}).get(name))
         makes = (averages_path(report.folder, name), "averages_file") if computes else ()
         page, parameters = Page("tokenizer", name, name), _HERE | {"tokenizer": name}
         tokenizers.append(Step(page, source or Path(), parameters, inputs, *makes))

@@ -109,6 +109,11 @@ class StoredReport:
         check_name("tokenizer", tokenizer, self._entries)
         return dict(self._entries[tokenizer]["recipe"].get("settings", {}))
 
+    def audit(self, tokenizer: str) -> dict[str, pl.DataFrame]:
+        """The tables of `mn.audit`, by name. There are none in an older report."""
+        stored = self.summary.get("audits", {}).get(tokenizer, {})
+        return {name: pl.DataFrame(columns) for name, columns in stored.items()}
+
     @property
     def trained_on(self) -> list[str]:
         """The languages that this report trained its tokenizers on."""

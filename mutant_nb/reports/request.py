@@ -11,7 +11,7 @@ from mutant_nb.errors import SettingError, TokenizerError, notify
 from mutant_nb.metrics.checks import check_aligned, has_premium
 from mutant_nb.metrics.counts import Test, as_tests
 from mutant_nb.metrics.documents import check_sizes
-from mutant_nb.tokenizer.baselines import PRETRAINED
+from mutant_nb.tokenizer.baselines import BUNDLED
 from mutant_nb.tokenizer.load import load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
@@ -19,14 +19,14 @@ from mutant_nb.training.recipe import Recipe
 from mutant_nb.training.settings import make_recipe, shared_settings
 
 DEFAULT_ALGORITHMS = ("mutant", "bpe_frequency", "unigram_lm")
-DEFAULT_RIVALS = (PRETRAINED, "llama4", "llama3", "tekken", "xlm-r", "gpt2")
+DEFAULT_RIVALS = (*BUNDLED, "llama4", "llama3", "tekken", "xlm-r", "gpt2")
 STARTER_VOCAB_SIZE = 16_384
 
 
 @dataclass(frozen=True)
 class Request:
     out: Path
-    data: Path | None = None
+    data: Path | list[Path] | None = None
     #: Algorithms replace the default ones to train; anything else replaces the default rivals.
     tokenizers: Sequence[str] = ()
     languages: list[str] | None = None
@@ -66,7 +66,8 @@ def plan(request: Request) -> Plan:
         if has_premium(test):
             check_aligned(test)
     tested = {code for test in data.tests for code in test.languages}
-    morphs = morph_test(data.folder, tested, narrow=request.languages is not None)
+    with_lists = next((folder for folder in data.folders if (folder / "morph").is_dir()), None)
+    morphs = morph_test(with_lists, tested, narrow=request.languages is not None)
     tests = as_tests([*data.tests, morphs, identifier_test(data)])
     if data.train is None:
         notify("There is no training text in these languages, so nothing was trained.")

@@ -7,15 +7,25 @@ from pathlib import Path
 
 from mutant_nb.errors import TokenizerError, UnavailableError
 from mutant_nb.runtime.files import bundled
+from mutant_nb.tokenizer.formats.config import CONFIGS
 from mutant_nb.tokenizer.hub import hub_file
 
 PRETRAINED = "mutant-indic"
+BUNDLED = (PRETRAINED, "mutant-indic-plus")
 HUB_BASELINES = {
     "gpt2": "openai-community/gpt2",
     "xlm-r": "FacebookAI/xlm-roberta-base",
     "mbert": "google-bert/bert-base-multilingual-cased",
+    "gemma3": "google/gemma-3-1b-it",
+    "o200k": "openai/gpt-oss-20b",
+    "qwen3": "Qwen/Qwen3-0.6B",
+    "deepseek-v3": "deepseek-ai/DeepSeek-V3",
+    "sarvam": "sarvamai/sarvam-1",
+    "sutra": "TWO/sutra-mlt256-v2",
 }
-BASELINES = (PRETRAINED, "llama4", "llama3", "tekken", *HUB_BASELINES)
+BASELINES = (*BUNDLED, "llama4", "llama3", "tekken", *HUB_BASELINES)
+#: The first release's. A later name yields to a file or folder, which programs may load by it.
+_FIRST = (PRETRAINED, "llama4", "llama3", "tekken", "gpt2", "xlm-r", "mbert")
 #: The baselines that are bare rank files, by their number of ranks.
 RANKED = {200_000: "llama4", 128_000: "llama3", 130_072: "tekken"}
 MODEL_FILES = (
@@ -29,13 +39,19 @@ MODEL_FILES = (
 )
 
 
+def is_baseline(source: object) -> bool:
+    return source in _FIRST or (source in BASELINES and not Path(str(source)).exists())
+
+
 def baseline_path(name: str) -> Path:
     """The file or folder behind a name in `BASELINES`."""
-    if name == PRETRAINED:
-        return bundled("data", PRETRAINED)
+    if name in BUNDLED:
+        return bundled("data", name)
     if name in HUB_BASELINES:
         try:
-            return hub_file(HUB_BASELINES[name], MODEL_FILES[:1])
+            if name in _FIRST:
+                return hub_file(HUB_BASELINES[name], MODEL_FILES[:1])
+            return hub_file(HUB_BASELINES[name], MODEL_FILES, CONFIGS)
         except TokenizerError as error:
             raise UnavailableError(str(error)) from None
     if name == "tekken":

@@ -39,6 +39,7 @@ class PreTokenizer:
     pattern: str
     stop: str  # matches at a pre-token that stage 2 must leave alone
     words: str | None = None  # pre-tokens that always may join
+    closed: bool = False  # whether the stop that ends a sentence may join its last words
 
     @property
     def lines(self) -> str:
@@ -50,7 +51,8 @@ class PreTokenizer:
     def sentences(self) -> str:
         """Stage 2's pattern. It joins whole pre-tokens, so each of its cuts is a stage-1 cut."""
         word = f"(?>{self.words})|" if self.words else ""
-        return f"(?:{word}(?!{self.stop})(?>{self.pattern}))++|{self.pattern}"
+        end = f"(?:(?={_ENDING})(?>{self.pattern}))?" * self.closed
+        return f"(?:{word}(?!{self.stop})(?>{self.pattern}))++{end}|{self.pattern}"
 
 
 PRETOKENIZERS = {

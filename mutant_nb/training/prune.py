@@ -8,6 +8,7 @@ import polars as pl
 from mutant_nb.corpus.corpus import shards
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.corpus.shards import batches, cut_at, total_bytes
+from mutant_nb.errors import SettingError
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.backend import Integers
@@ -31,14 +32,25 @@ def train_pruned(mix: Mix, recipe: Recipe) -> Trained:
     pieces = found = candidates(mix, text, recipe)
     if len(found) > recipe.room:
         lattices = read_lattices(text, pattern, build_trie(found))
-        pieces = prune(
-            found, lattices, recipe.room, recipe.values["rounds"], recipe.values["burst"]
-        )
+        rounds, burst = recipe.values["rounds"], recipe.values["burst"]
+        pieces = prune(found, lattices, recipe.room, rounds, burst, _alphabet(recipe))
     # With equal scores, Unigram's likeliest path is the one with the fewest tokens.
     scored = [(piece, -1.0) for piece in pieces]
     for _ in range(_TIE_ROUNDS if recipe.values["likeliest"] else 0):
         scored = _by_likelihood(scored, text.counts(pattern), recipe)
     return unigram_model(scored, pattern, recipe), {"candidates": len(found)}
+
+
+def _alphabet(recipe: Recipe) -> list[str]:
+    """The characters that get a token even if the text lacks them. ASCII has its bytes."""
+    given = normalized(pl.Series([*recipe.values["alphabet"]], dtype=pl.String), recipe.normalizer)
+    found = sorted(char for char in set("".join(given)) if not char.isascii())
+    if len(found) > recipe.room:
+        raise SettingError(
+            f"The alphabet has {len(found):,} characters, and there is room for {recipe.room:,}. "
+            "Raise vocab_size."
+        )
+    return found
 
 
 def _by_likelihood(
@@ -102,7 +114,7 @@ def candidates(mix: Mix, stage_2: Mix, recipe: Recipe) -> list[str]:
     whole = [text for t in merges.tokens if (text := t.decode(errors="ignore")).encode() == t]
     # Text that spells a reserved piece is cut when it is encoded, so no token may hold it.
     reserved = ["<0x", *recipe.reserved, *NOT_PORTABLE * recipe.portable]
-    found = pl.Series([*map(chr, points), *whole]).unique(maintain_order=True)
+    found = pl.Series([*map(chr, points), *_alphabet(recipe), *whole]).unique(maintain_order=True)
     unseen = (found.str.len_bytes() == 1) & ~found.is_in(list(map(chr, points)))
     found = found.filter(~found.str.contains_any(reserved) & ~unseen)
     if least := recipe.values["cohesion"]:
@@ -111,12 +123,18 @@ def candidates(mix: Mix, stage_2: Mix, recipe: Recipe) -> list[str]:
 
 
 def prune(
-    pieces: list[str], lattices: list[paths.Lattice], size: int, rounds: int, burst: float
+    pieces: list[str],
+    lattices: list[paths.Lattice],
+    size: int,
+    rounds: int,
+    burst: float,
+    alphabet: list[str],
 ) -> list[str]:
     """Drop the pieces that save least, a few at a time: each loss changes what the rest save."""
     alive = np.ones(len(pieces), bool)
     # Unigram prices a character with no piece far above its one byte, so ASCII always stays.
     essential = np.array([len(piece.encode()) == 1 for piece in pieces])
+    essential |= pl.Series(pieces).is_in(alphabet).to_numpy()
     with progress("Pruning", rounds, "round") as bar:
         for done in range(1, rounds + 1):
             measure = partial(paths.savings, alive=alive, burst=burst)

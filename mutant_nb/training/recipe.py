@@ -22,7 +22,7 @@ OPTIONAL = {
     "reserved": 0,
     "multiple_of": 1,
 }
-OPTIONAL_IN_PRUNING = {"cohesion": 0.0, "likeliest": False}
+OPTIONAL_IN_PRUNING = {"cohesion": 0.0, "likeliest": False, "join_stops": False, "alphabet": ""}
 
 Trained = tuple[Segmenter, dict[str, Any]]  # the model, and facts for `recipe.json`
 
@@ -84,9 +84,9 @@ class Recipe:
     @property
     def rule(self) -> PreTokenizer:
         grouped = "thousands" if self.portable else "triples"
-        return make_rule(
-            self.pretokenizer, "single" if self.values.get("single_digits") else grouped
-        )
+        digits = "single" if self.values.get("single_digits") else grouped
+        closed = bool(self.values.get("join_stops"))
+        return replace(make_rule(self.pretokenizer, digits), closed=closed)
 
     @property
     def reserved(self) -> list[str]:

@@ -16,14 +16,27 @@ from mutant_nb.runtime.limits import MAX_NESTING, MAX_RECIPE_BYTES, LimitError, 
 from mutant_nb.runtime.text import open_bytes, read_text
 from mutant_nb.training.settings import as_lexicon, make_recipe
 
-FORMAT_VERSION = 1
+# From 2, curation removes placeholders. A recipe with no curation is written as 1, and is the same.
+FORMAT_VERSION = 2
 # The parser needs memory quadratic in the parts of a dotted key, so these are counted before it.
 _PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_PART})[ \t]*+){{{MAX_NESTING}}}")
 
 
 def to_toml(settings: Mapping[str, Any]) -> str:
-    return tomli_w.dumps({"format_version": FORMAT_VERSION, **settings})
+    return tomli_w.dumps(
+        {"format_version": FORMAT_VERSION if "curate" in settings else 1, **settings}
+    )
+
+
+def with_first_curation(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that now curate as these did in format 1."""
+    options = {} if settings.get("curate") is True else settings.get("curate")
+    if not isinstance(options, Mapping):
+        return dict(settings)
+    keep = options.get("keep", [])
+    keep = [*(keep if isinstance(keep, list | tuple) else [keep]), "placeholder"]
+    return {**settings, "curate": {**options, "keep": keep}}
 
 
 def is_saved_recipe(path: Path) -> bool:
@@ -39,7 +52,9 @@ def is_saved_recipe(path: Path) -> bool:
 def read_recipe(path: Path) -> dict[str, Any]:
     """The settings in a TOML recipe, with `name` if it has one."""
     settings = _read_table(path)
-    check_format(path, settings.pop("format_version", 1), FORMAT_VERSION, SettingError)
+    version = settings.pop("format_version", FORMAT_VERSION)
+    check_format(path, version, FORMAT_VERSION, SettingError)
+    settings = with_first_curation(settings) if version == 1 else settings
     for name in ("name", "algorithm", "lexicon", "dev"):
         value = settings.get(name, name)
         if not isinstance(value, str) or not value.strip():

@@ -27,7 +27,7 @@ from mutant_nb.training.mix.weights import Mix
 from mutant_nb.training.recipe import Recipe
 from mutant_nb.training.scores import bpe_frequency
 from mutant_nb.training.settings import make_recipe
-from mutant_nb.training.toml import is_saved_recipe, read_recipe, to_toml
+from mutant_nb.training.toml import is_saved_recipe, read_recipe, to_toml, with_first_curation
 
 # Up to here, a library's trainer is done sooner than Numba's first compiling would be.
 _SMALL_BYTES = 10_000_000
@@ -177,6 +177,8 @@ def save_recipe(tokenizer: Tokenizer, path: PathLike, *, overwrite: bool = False
     claim([path := Path(path).expanduser()], is_saved_recipe, overwrite)
     if tokenizer.recipe.get("lexicon", {}).get("name", STARTER) != STARTER:
         notify(f'{path}: add lexicon = "..." with the path of the lexicon, which is not stored.')
+    if "curation_version" not in tokenizer.recipe:
+        settings = with_first_curation(settings)
     write_file(path, to_toml({"name": tokenizer.name, **settings}))
 
 
@@ -206,7 +208,7 @@ def _planned(size: int, asked: Recipe) -> Recipe:
 
 def _provenance(recipe: Recipe, name: str) -> dict[str, Any]:
     """What shaped the tokenizer besides its settings and text. Nothing ever runs the source."""
-    record: dict[str, Any] = {}
+    record: dict[str, Any] = {"curation_version": 2} if recipe.data.curate else {}
     if recipe.is_custom:
         try:
             record["score_source"] = inspect.getsource(recipe.score.function)

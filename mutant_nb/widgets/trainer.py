@@ -26,6 +26,7 @@ _RANGES: dict[str, tuple[float, float, float]] = {
     "superwords": (0, 3, 0.1),
     "rounds": (1, 20, 1),
     "burst": (0, 1, 0.05),
+    "cohesion": (0, 1, 0.05),
     "order": (0, 5, 1),
     "threshold": (0, 8, 0.1),
     "min_length": (1, 16, 1),

@@ -27,6 +27,7 @@ REASONS = (
     "boilerplate",
     "symbol_run",
     "wrong_script",
+    "placeholder",
     "wrong_language",
     "duplicate",
 )
@@ -40,6 +41,7 @@ _DROPPED = pl.Schema(
 )
 
 _text, _reason = pl.col("text"), pl.col("reason")
+_PROSE = ~_text.str.contains(r"^(?:\t|    |>>> )")  # indented lines are quoted code
 
 
 def curate(
@@ -147,6 +149,11 @@ class _Rules:
         rules = {name: rule for name, rule in self._junk().items() if name not in self.keep}
         reasons = [pl.when(rule).then(pl.lit(name)) for name, rule in rules.items()]
         clean = _text.str.replace_all(_INVISIBLE, "")
+        if self.language != CODE and "placeholder" not in self.keep:
+            bare = pl.when(_PROSE).then(junk.without_placeholders(clean, self.language))
+            emptied = (bare != clean) & ~bare.str.contains(r"\p{L}")
+            reasons.append(pl.when(emptied).then(pl.lit("placeholder")))
+            clean = bare.otherwise(clean)
         if self.normalizer != "none":
             clean = clean.str.normalize(self.normalizer.upper())  # type: ignore[arg-type]
         # The rules see the line as given: NFKC would disguise mojibake.
@@ -165,13 +172,12 @@ class _Rules:
     def _junk(self) -> dict[str, pl.Expr]:
         if self.language == CODE:  # tags, notices and rulers are what code is made of
             return {"broken_encoding": _text.str.count_matches("\ufffd") > 2}
-        prose = ~_text.str.contains(r"^(?:\t|    |>>> )")  # indented lines are quoted code
         return {
             "broken_encoding": junk.broken_encoding(),
             "markup": junk.markup(),
             "boilerplate": junk.boilerplate(),
-            "symbol_run": junk.symbol_run() & prose,
-            "wrong_script": junk.wrong_script(self.language, self.min_script_share) & prose,
+            "symbol_run": junk.symbol_run() & _PROSE,
+            "wrong_script": junk.wrong_script(self.language, self.min_script_share) & _PROSE,
         }
 
 

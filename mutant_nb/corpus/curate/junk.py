@@ -31,6 +31,17 @@ _STOCK_PHRASES = (
 )
 _MENU = r"^(?:\s*[\p{L}\p{M}][\p{L}\p{M} &]{2,24}\s[|»›>•·]\s){3,}[\p{L}\p{M} &]{2,25}$"
 _LINKS_ONLY = r"^(?:\s*(?:https?://|www\.)\S+)+\s*$"
+# What interface messages leave for a program to fill in: %PRODUCTNAME, $(ARG1), %1$S, { $count }.
+_PLACEHOLDER = (
+    r"%[A-Z][A-Z_]{3,}\d*%?|\$\([A-Z]{3,}\d*\)|%\d\$[sSd@]|\{ [-$]?[A-Za-z][\w-]* \}"
+    r"|\{\{[^{}]*\}\}|[\[{<][A-Z]*PRODUCT[A-Z]*[\]}>]"
+    r"|(?:% ?)?PRODUCT(?:NAME|VERSION)%?"  # as translators mistype it
+)
+# In Latin script these may as well be prose about programs, or mathematics.
+_PLACEHOLDER_IN_OTHER_SCRIPTS = (
+    r"%[sSd](?-u:\b)|\$[A-Za-z_]{4,}\$|\$[A-Z_]{3,}\d*|\{\$?[A-Za-z_]{3,}\}|\[[A-Z_]{8,}\]"
+    r"|<[A-Z_]{4,}>"
+)
 _SYMBOL = r"[^\p{L}\p{M}\p{N}\s\u{200c}\u{200d}]"
 _LETTERS = r"[\p{L}\p{M}]"
 
@@ -52,6 +63,15 @@ def broken_encoding() -> pl.Expr:
 
 def markup() -> pl.Expr:
     return _text.str.contains(_MARKUP)
+
+
+def without_placeholders(text: pl.Expr, language: str) -> pl.Expr:
+    """The rest of the line stays: interface messages are most of some languages' text."""
+    is_latin = set(scripts_of_language(language)) <= {"Latin"}
+    one = _PLACEHOLDER if is_latin else f"{_PLACEHOLDER}|{_PLACEHOLDER_IN_OTHER_SCRIPTS}"
+    some = f"(?:{one})(?: ?(?:{one}))*"
+    # After a digit, as in 18%GST, the sign means per cent.
+    return text.str.replace_all(rf"^{some} ?| {some}(\s|$|\p{{P}})|(\D){some}", "$1$2")
 
 
 def boilerplate() -> pl.Expr:
