@@ -54,6 +54,27 @@ def test_a_normaliser_joins_nukta_letters_but_not_chillus():
     assert (before["first_tokens"] - before["second_tokens"])[:6].to_list() == [3] * 4 + [-6] * 2
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        tokenizers.models.BPE({"a": 0, "1": 1}, []),
+        tokenizers.models.Unigram([("a", -1), ("1", -1)]),
+    ],
+)
+def test_letters_that_are_dropped_or_refused_count_as_missing(model):
+    found = mn.audit(tokenizers.Tokenizer(model), languages="hi")
+    assert "".join(found.letters["character"]) == alphabet("hin_Deva")
+    assert found.digits["groups"][1] == "unknown" and not found.spellings["same_ids"].count()
+
+
+def test_files_of_one_name_in_two_folders_are_two_sources(tmp_path):
+    for name in ("news", "chats"):
+        (tmp_path / name / "train").mkdir(parents=True)
+        (tmp_path / name / "train" / "en.txt").write_text(name)
+    found = as_sources([tmp_path / "news" / "train", tmp_path / "chats" / "train"])
+    assert sorted(found) == ["chats/train/en.txt", "news/train/en.txt"]
+
+
 def test_placeholder_tokens():
     tokens = mn.audit(with_tokens("SITENAME", "%PATH", "NAME"), languages=[]).tokens
     assert tokens.filter("placeholder")["token"].to_list() == ["SITENAME", "%PATH"]

@@ -158,12 +158,17 @@ def test_the_identifier_parts_languages_of_one_script(flores):
         ("hi", "{ -brand-short-name } में { $count } टैब", "में टैब"),
         ("hi", "नया%PRODUCTNAME%दस्तावेज़ % PRODUCTNAME $name$ में %s", "नयादस्तावेज़ में"),
         ("or", "[PRODUCTNAME] ଖୋଲନ୍ତୁ", "ଖୋଲନ୍ତୁ"),
+        ("hi", "देखें {{fullurl:{{#Special:Log}}/delete|page=$1}} लॉग", "देखें लॉग"),
         ("en", "Start %PRODUCTNAME now.", "Start now."),
         *[
             (language, text, text)
             for language, text in [
                 ("hi", "इस पर 18%IGST और $1 लगेगा"),
                 ("en", "Set $HOME, format it with %s, and pay $5 for {name}."),
+                ("hi", "त्रिभुज $ABC$ पर 18 %IGST लगेगा"),
+                ("hi", r"यहाँ मान लीजिए कि x = \frac{abcd}{2} + 3 \text{high} होता है"),
+                ("en", r"We have y = \frac{{a+b}}{{2}} here."),
+                ("en", "Let A = { a } be stored in %APPDATA% on Windows."),
                 ("en", "    echo %PRODUCTNAME"),
                 ("code", "name = '%PRODUCTNAME'"),
             ]
@@ -186,7 +191,7 @@ def test_a_line_of_placeholders_is_dropped_with_its_reason():
 def test_a_recipe_of_format_1_curates_as_it_did(tmp_path):
     text = {"en": [f"Start %PRODUCTNAME {n} times." for n in range(20)]}
     old, new = tmp_path / "old.toml", tmp_path / "new.toml"
-    old.write_text("format_version = 1\ncurate = true\nvocab_size = 400")
+    old.write_text("curate = true\nvocab_size = 400")
     released, today = mn.train(text, recipe=old), mn.train(text, vocab_size=400, curate=True)
     assert released.fingerprint == mn.train(text, vocab_size=400).fingerprint != today.fingerprint
     mn.save_recipe(today, new)

@@ -476,13 +476,15 @@ def test_a_choice_of_text_that_is_in_doubt_is_said(tmp_path, name, content, noti
 def test_several_data_folders_pool_their_text_and_set_romanised_text_apart(tmp_path):
     files = {"a/train/hi": "एक", "a/test/hi": "दो", "b/train/hi": "तीन", "b/train/hin_Latn": "ek"}
     files |= {"b/test/hin_Latn": "do", "b/test/hi": "चार", "b/test/fr": "deux"}
+    files |= {"c/test/hi": "पाँच"}
     for name, content in files.items():
         (path := tmp_path / f"{name}.txt").parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content, encoding="utf-8")
-    data = open_data([tmp_path / "a", tmp_path / "b", tmp_path / "a"], None, ReadOptions())
+    data = open_data([tmp_path / name for name in "abac"], None, ReadOptions())
     assert data.train.texts("hin_Deva").to_list() == ["एक", "तीन"]
     assert [(test.name, test.languages) for test in data.tests] == [
         ("test", ["hin_Deva"]),
         ("b/test", ["fra_Latn", "hin_Deva"]),
         ("b/test, romanised", ["hin_Latn"]),
+        ("c/test", ["hin_Deva"]),
     ]

@@ -119,7 +119,7 @@ def _read_folders(
     folders: list[Path], languages: list[str] | None, options: ReadOptions
 ) -> list[Corpus | None]:
     """All the training text as one corpus, then each test set."""
-    layouts = [_layout(folder) for folder in folders]
+    layouts = _layouts(folders)
     trains = [train for train, _ in layouts if train]
     sets = {root: parallel for _, tests in layouts for root, parallel in tests.items()}
     groups = [find_files(roots) for roots in [trains] * bool(trains) + [[root] for root in sets]]
@@ -141,7 +141,17 @@ def _read_folders(
 
 
 def training_folders(folders: list[Path]) -> list[Path]:
-    return [train for train, _ in map(_layout, folders) if train]
+    return [train for train, _ in _layouts(folders) if train]
+
+
+def _layouts(folders: list[Path]) -> list[tuple[Path | None, dict[Path, bool | None]]]:
+    """Beside others, a folder that holds only `test/` is a test set, and no training text."""
+    return [
+        (None, {folder / "test": None})
+        if len(folders) > 1 and [path.name for path in folder.glob("[!.]*")] == ["test"]
+        else _layout(folder)
+        for folder in folders
+    ]
 
 
 def _layout(folder: Path) -> tuple[Path | None, dict[Path, bool | None]]:

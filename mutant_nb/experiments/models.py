@@ -59,7 +59,7 @@ class Setup:
         """
         if source not in ALGORITHMS:
             return load_all([source], also_valid=ALGORITHMS, skip=False)[0]
-        recipe = make_recipe(shared_settings(source, vocab_size=size, **settings))
+        recipe = make_recipe(shared_settings(source, **{"vocab_size": size} | settings))
         claim_folder(folder := self.folder / "trained" / within / (name or source), self.overwrite)
         text = sample_evenly(self.train, training_bytes(megabytes))
         tokenizer, _ = trained_once(text, recipe, name or source)

@@ -35,7 +35,7 @@ class HarnessModel(HFLM):  # type: ignore[misc]
 
     An answer's probability is that of the whole text, as the tokenizer spells it, over that of the
     question. A question may end where a token does, or inside one that runs on into the next word,
-    so its probability sums over both. Where no token spans a join, the scores are those of `hf`.
+    so its probability sums over both. Without multi-word tokens, the scores are those of `hf`.
     """
 
     def __init__(self, pretrained: Any, **options: Any) -> None:
@@ -113,9 +113,9 @@ class HarnessModel(HFLM):  # type: ignore[misc]
     @cached_property
     def _running_on(self) -> dict[bytes, list[int]]:
         """The multi-word tokens, under each beginning of theirs that ends with a word."""
-        texts = pl.Series([token.decode("latin-1") for token in self._spelled])
+        texts = pl.Series([token.decode(errors="replace") for token in self._spelled])
         found = defaultdict(list)
-        for index in texts.str.contains(r"[^ \t\r\n] ").arg_true():
+        for index in texts.str.contains(r"\S ").arg_true():
             words = self._spelled[index].split(b" ")
             for count in range(1, len(words)):
                 if words[count - 1].strip():

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import cast
@@ -17,6 +18,7 @@ from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.read.sources import as_sources
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.corpus.shards import total_bytes
+from mutant_nb.errors import TokenizerError
 from mutant_nb.metrics import probes
 from mutant_nb.metrics.documents import check_sizes
 from mutant_nb.runtime.files import PathLike
@@ -159,8 +161,9 @@ def _only_source(tokenizer: Tokenizer, sources: Mapping[str, Corpus]) -> pl.Seri
 
 def _unreachable(backend: Backend, texts: pl.Series) -> pl.Series:
     """No text encodes to a token that the model, normaliser or pre-tokenizer takes apart."""
-    ids, _ = backend.encode_flat(texts)  # most are settled by their own text
-    settled = np.bincount(ids, minlength=len(texts)) > 0
+    settled = np.zeros(len(texts), bool)
+    with suppress(TokenizerError):  # most are settled by their own text
+        settled[backend.encode_flat(texts)[0]] = True
     if isinstance(backend, HuggingFaceBackend):
         reachable = _reachable_in(backend)
     else:  # SentencePiece shows no model without its text, so try the token in a few contexts

@@ -1,14 +1,18 @@
 """Short texts that show how a tokenizer treats digits, joiners, spellings and letters."""
 
 import unicodedata
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
+from typing import cast
 
 import polars as pl
 from babel.core import get_global
 
 from mutant_nb.corpus.languages import language_table, scheduled_and_english
 from mutant_nb.corpus.scripts import scripts_of_language
+from mutant_nb.errors import TokenizerError
+from mutant_nb.tokenizer.backend import Backend
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 _ZEROS = {
@@ -42,15 +46,23 @@ def _digits(zero: str, number: str = _NUMBER) -> str:
     return "".join(chr(ord(zero) + int(digit)) for digit in number)
 
 
+def _ids(tokenizer: Tokenizer, text: str) -> list[int] | None:
+    """None if the tokenizer refuses the text, drops it, or has only its unknown token for it."""
+    with suppress(TokenizerError):
+        ids, unknown = tokenizer.encode(text), cast(Backend, tokenizer.segmenter).unknown_id
+        return ids if unknown not in ids and b"".join(tokenizer.tokens(text)).strip() else None
+    return None
+
+
 def digits(tokenizer: Tokenizer) -> pl.DataFrame:
     """`groups` has the digits in each token of the number, and ½ for a part of one."""
     rows = []
     for script, zero in _ZEROS.items():
-        tokens = [t.strip() for t in tokenizer.tokens(_digits(zero)) if t.strip()]
+        number = _digits(zero)
+        found = tokenizer.tokens(number) if _ids(tokenizer, number) else []
+        tokens = list(filter(None, map(bytes.strip, found)))
         groups = [str(len(token.decode())) if _is_whole(token) else "½" for token in tokens]
-        if tokenizer.segmenter.unknown_id in tokenizer.encode(_digits(zero)):  # type: ignore[attr-defined]
-            groups = ["unknown"]
-        rows.append((script, _digits(zero), len(tokens), " ".join(groups)))
+        rows.append((script, number, len(tokens) or None, " ".join(groups) or "unknown"))
     return pl.DataFrame(rows, ["script", "number", "tokens", "groups"], orient="row")
 
 
@@ -58,28 +70,28 @@ def spellings(tokenizer: Tokenizer) -> pl.DataFrame:
     """`same_ids` is right for a nukta letter. For a joiner, it means that the joiner is lost."""
     rows = []
     for kind, language, *words in _SPELLINGS:
-        first, second = (tokenizer.encode(f" {word}") for word in words)
-        rows.append((kind, language, words[0], len(first), len(second), first == second))
-    columns = ["kind", "language", "word", "first_tokens", "second_tokens", "same_ids"]
-    return pl.DataFrame(rows, columns, orient="row")
+        first, second = (_ids(tokenizer, f" {word}") for word in words)
+        sizes = first and len(first), second and len(second)
+        rows.append((kind, language, words[0], *sizes, first and second and first == second))
+    texts = dict.fromkeys(["kind", "language", "word"], pl.String)
+    figures = {"first_tokens": pl.Int64, "second_tokens": pl.Int64, "same_ids": pl.Boolean}
+    return pl.DataFrame(rows, {**texts, **figures}, orient="row")
 
 
 def letters(tokenizer: Tokenizer, languages: list[str]) -> pl.DataFrame:
-    """The characters of each language's `alphabet` that, alone, become bytes or are unknown."""
-    unknown = tokenizer.segmenter.unknown_id  # type: ignore[attr-defined]
+    """The characters of each language's `alphabet` that, alone, become bytes or are lost."""
 
     @cache
     def falls(char: str) -> bool:
-        return unknown in tokenizer.encode(char) or not all(map(_is_whole, tokenizer.tokens(char)))
+        return not _ids(tokenizer, char) or not all(map(_is_whole, tokenizer.tokens(char)))
 
     rows = [
         (code, char, unicodedata.name(char, "").capitalize())
         for code in languages
         for char in filter(falls, alphabet(code))
     ]
-    return pl.DataFrame(
-        rows, dict.fromkeys(["language", "character", "name"], pl.String), orient="row"
-    )
+    columns = dict.fromkeys(["language", "character", "name"], pl.String)
+    return pl.DataFrame(rows, columns, orient="row")
 
 
 @cache

@@ -12,6 +12,7 @@ from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.datasets import Data, training_folders
 from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.corpus.read.sources import read_sources
+from mutant_nb.errors import TokenizerError
 from mutant_nb.metrics.audit import audit
 from mutant_nb.runtime.cache import code_hash, once
 from mutant_nb.runtime.files import digest, to_json
@@ -39,7 +40,7 @@ def _sources(data: Data, options: ReadOptions) -> dict[str, Corpus] | None:
     if not data.train or not data.folders:
         return None
     one_in = 1 + data.train.size // _SAMPLE_BYTES
-    found = read_sources(training_folders(data.folders), options, one_in)
+    found = read_sources(training_folders(data.folders), options, data.train.languages, one_in)
     counts = Counter(code for corpus in found.values() for code in corpus.languages)
     return found if max(counts.values(), default=0) > 1 else None
 
@@ -47,7 +48,10 @@ def _sources(data: Data, options: ReadOptions) -> dict[str, Corpus] | None:
 def _tables(
     tokenizer: Tokenizer, languages: list[str], sources: Callable[[], dict[str, Corpus] | None]
 ) -> dict[str, bytes]:
-    found, examples = audit(tokenizer, languages=languages, sources=sources()), {}
+    try:
+        found, examples = audit(tokenizer, languages=languages, sources=sources()), {}
+    except TokenizerError:  # it cannot encode some of the training text
+        found, examples = audit(tokenizer, languages=languages), {}
     for kind in found.summary["kind"]:
         tokens = found.tokens.filter(kind)["token"].str.replace_many({" ": "␣", "\n": "↵"})
         spread = tokens.gather_every(max(1, len(tokens) // _EXAMPLES)).head(_EXAMPLES)

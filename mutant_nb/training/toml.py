@@ -16,7 +16,7 @@ from mutant_nb.runtime.limits import MAX_NESTING, MAX_RECIPE_BYTES, LimitError, 
 from mutant_nb.runtime.text import open_bytes, read_text
 from mutant_nb.training.settings import as_lexicon, make_recipe
 
-# From 2, curation removes placeholders. A recipe with no curation is written as 1, and is the same.
+# From 2, curation removes placeholders.
 FORMAT_VERSION = 2
 # The parser needs memory quadratic in the parts of a dotted key, so these are counted before it.
 _PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
@@ -24,9 +24,7 @@ _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_PART})[ \t]*+){{{MAX_NESTING}}}")
 
 
 def to_toml(settings: Mapping[str, Any]) -> str:
-    return tomli_w.dumps(
-        {"format_version": FORMAT_VERSION if "curate" in settings else 1, **settings}
-    )
+    return tomli_w.dumps({"format_version": FORMAT_VERSION, **settings})
 
 
 def with_first_curation(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,7 +50,7 @@ def is_saved_recipe(path: Path) -> bool:
 def read_recipe(path: Path) -> dict[str, Any]:
     """The settings in a TOML recipe, with `name` if it has one."""
     settings = _read_table(path)
-    version = settings.pop("format_version", FORMAT_VERSION)
+    version = settings.pop("format_version", 1)
     check_format(path, version, FORMAT_VERSION, SettingError)
     settings = with_first_curation(settings) if version == 1 else settings
     for name in ("name", "algorithm", "lexicon", "dev"):

@@ -33,14 +33,14 @@ _MENU = r"^(?:\s*[\p{L}\p{M}][\p{L}\p{M} &]{2,24}\s[|»›>•·]\s){3,}[\p{L}\p
 _LINKS_ONLY = r"^(?:\s*(?:https?://|www\.)\S+)+\s*$"
 # What interface messages leave for a program to fill in: %PRODUCTNAME, $(ARG1), %1$S, { $count }.
 _PLACEHOLDER = (
-    r"%[A-Z][A-Z_]{3,}\d*%?|\$\([A-Z]{3,}\d*\)|%\d\$[sSd@]|\{ [-$]?[A-Za-z][\w-]* \}"
-    r"|\{\{[^{}]*\}\}|[\[{<][A-Z]*PRODUCT[A-Z]*[\]}>]"
+    r"%[A-Z_]*(?:NAME|VERSION)(?-u:\b)%?|\$\([A-Z]{3,}[\d!]*\)|%\d\$[sSd@]|\{ [-$][A-Za-z][\w-]* \}"
+    r"|\{\{[\p{L}#](?:[^{}]|\{\{[^{}]*\}\}){3,}\}\}|[\[{<][A-Z]*PRODUCT[A-Z]*[\]}>]"
     r"|(?:% ?)?PRODUCT(?:NAME|VERSION)%?"  # as translators mistype it
 )
-# In Latin script these may as well be prose about programs, or mathematics.
+# In Latin script these may as well be prose about programs. Shorter ones may be 18 %IGST or $ABCD$.
 _PLACEHOLDER_IN_OTHER_SCRIPTS = (
-    r"%[sSd](?-u:\b)|\$[A-Za-z_]{4,}\$|\$[A-Z_]{3,}\d*|\{\$?[A-Za-z_]{3,}\}|\[[A-Z_]{8,}\]"
-    r"|<[A-Z_]{4,}>"
+    r"%(?:[A-Z][A-Z_]{4,}|PATH)\d*%?|%[sSd](?-u:\b)|\$[a-z_]{4,}\$|\$[A-Z_]{5,}\d*\$?"
+    r"|\{ ?\$?[A-Za-z_-]{4,} ?\}|\[[A-Z_]{8,}\]|<[A-Z_]{4,}>|\$ARG\d"
 )
 _SYMBOL = r"[^\p{L}\p{M}\p{N}\s\u{200c}\u{200d}]"
 _LETTERS = r"[\p{L}\p{M}]"
@@ -68,10 +68,10 @@ def markup() -> pl.Expr:
 def without_placeholders(text: pl.Expr, language: str) -> pl.Expr:
     """The rest of the line stays: interface messages are most of some languages' text."""
     is_latin = set(scripts_of_language(language)) <= {"Latin"}
-    one = _PLACEHOLDER if is_latin else f"{_PLACEHOLDER}|{_PLACEHOLDER_IN_OTHER_SCRIPTS}"
+    one = _PLACEHOLDER if is_latin else f"{_PLACEHOLDER_IN_OTHER_SCRIPTS}|{_PLACEHOLDER}"
     some = f"(?:{one})(?: ?(?:{one}))*"
-    # After a digit, as in 18%GST, the sign means per cent.
-    return text.str.replace_all(rf"^{some} ?| {some}(\s|$|\p{{P}})|(\D){some}", "$1$2")
+    bare = text.str.replace_all(rf"^{some} ?| {some}(\s|$|\p{{P}})|{some}", "$1")
+    return pl.when(text.str.contains(r"\\[a-z]{2,}\{|[_^]\{")).then(text).otherwise(bare)  # LaTeX
 
 
 def boilerplate() -> pl.Expr:

@@ -1,5 +1,6 @@
 """Documents by where they came from: their column `source`, or else their file."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -11,9 +12,9 @@ import polars as pl
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.read import Source, read_corpus
 from mutant_nb.corpus.read.assemble import build_corpus
-from mutant_nb.corpus.read.files import find_files
-from mutant_nb.corpus.read.formats import ReadOptions, read_file
-from mutant_nb.corpus.read.origins import Part, origins_of, read_files
+from mutant_nb.corpus.read.files import TABLES, find_files, kind_of
+from mutant_nb.corpus.read.formats import ReadOptions, may_name_languages, read_file
+from mutant_nb.corpus.read.origins import Part, narrowed, read_files
 from mutant_nb.errors import CorpusError, collected_notices
 from mutant_nb.runtime.files import PathLike
 
@@ -27,16 +28,20 @@ def as_sources(given: PathLike | Iterable[PathLike] | Mapping[str, Source]) -> d
     return read_sources([Path(path).expanduser() for path in paths], ReadOptions())
 
 
-def read_sources(paths: list[Path], options: ReadOptions, one_in: int = 1) -> dict[str, Corpus]:
-    """With `one_in`, only every so many documents are kept."""
+def read_sources(
+    paths: list[Path], options: ReadOptions, languages: list[str] | None = None, one_in: int = 1
+) -> dict[str, Corpus]:
+    """Files that cannot hold any of `languages` are passed over. With `one_in`, only every so
+    many documents are kept."""
     found = find_files(paths)
+    above = Path(os.path.commonpath([root.absolute().parent for root in found.values()]))
     parts: dict[str, list[Part]] = defaultdict(list)
-    for origin, tables in read_files(origins_of(found, options), options):
+    for origin, tables in read_files(narrowed([found], languages, options)[0], options):
         path, start = Path(origin.place), 0
         names = _column(path, options)
         for table in tables:
             own = names.slice(start, table.height)
-            usual = pl.lit(path.relative_to(found[path].parent).as_posix())
+            usual = pl.lit(path.absolute().relative_to(above).as_posix())
             source = (
                 pl.lit(own).replace("", None).fill_null(usual)
                 if len(own) == table.height
@@ -56,6 +61,8 @@ def read_sources(paths: list[Path], options: ReadOptions, one_in: int = 1) -> di
 
 def _column(path: Path, options: ReadOptions) -> pl.Series:
     """Nothing, unless the file is a table with a source for each document."""
+    if kind_of(path) not in TABLES and not may_name_languages(path):
+        return pl.Series([], dtype=pl.String)
     with suppress(CorpusError), collected_notices():
         tables = list(read_file(path, replace(options, text_column="source")))
         names = pl.concat([table["text"] for table in tables] or [pl.Series([""])])
