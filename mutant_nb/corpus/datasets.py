@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from mutant_nb.corpus.corpus import Corpus, filtered
 from mutant_nb.corpus.languages import choose_languages, is_romanised
@@ -70,7 +71,7 @@ def data_folder(given: PathLike | None) -> Path | None:
 
 def open_data(given: Folders, languages: list[str] | None, options: ReadOptions) -> Data:
     """Open one data folder, several together, or the starter, keeping only `languages`."""
-    named = given if isinstance(given, list | tuple) and given else [given or None]
+    named: Any = given if isinstance(given, list | tuple) and given else [given or None]
     found = filter(None, map(data_folder, named))
     folders = list({folder.resolve(): folder for folder in found}.values())
     parts = _read_folders(folders, languages, options) if folders else _starter()

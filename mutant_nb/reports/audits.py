@@ -26,7 +26,7 @@ def audits(tokenizers: Sequence[Tokenizer], data: Data, options: ReadOptions) ->
     languages = sorted({code for test in data.tests for code in test.languages})
     sources = cache(partial(_sources, data, options))
     shared = [code_hash("metrics", "reports"), languages, data.train and data.train.fingerprint]
-    shared.append(data.train and sorted(map(sorted, data.train._files.values())))
+    shared.append(data.train and [sorted(files) for files in data.train._files.values()])
 
     def tables(tokenizer: Tokenizer) -> Any:
         key = digest("audit", tokenizer.fingerprint, shared)
@@ -49,9 +49,10 @@ def _tables(
     tokenizer: Tokenizer, languages: list[str], sources: Callable[[], dict[str, Corpus] | None]
 ) -> dict[str, bytes]:
     try:
-        found, examples = audit(tokenizer, languages=languages, sources=sources()), {}
+        found = audit(tokenizer, languages=languages, sources=sources())
     except TokenizerError:  # it cannot encode some of the training text
-        found, examples = audit(tokenizer, languages=languages), {}
+        found = audit(tokenizer, languages=languages)
+    examples = {}
     for kind in found.summary["kind"]:
         tokens = found.tokens.filter(kind)["token"].str.replace_many({" ": "␣", "\n": "↵"})
         spread = tokens.gather_every(max(1, len(tokens) // _EXAMPLES)).head(_EXAMPLES)
