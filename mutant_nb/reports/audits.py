@@ -25,8 +25,8 @@ _EXAMPLES = 8
 def audits(tokenizers: Sequence[Tokenizer], data: Data, options: ReadOptions) -> dict[str, Any]:
     languages = sorted({code for test in data.tests for code in test.languages})
     sources = cache(partial(_sources, data, options))
-    shared = [code_hash("metrics", "reports"), languages, data.train and data.train.fingerprint]
-    shared.append(data.train and [sorted(files) for files in data.train._files.values()])
+    text = data.train and [data.train.fingerprint, *map(sorted, data.train._files.values())]
+    shared = [code_hash("metrics", "reports"), languages, text]
 
     def tables(tokenizer: Tokenizer) -> Any:
         key = digest("audit", tokenizer.fingerprint, shared)
