@@ -236,7 +236,7 @@ def test_recipes(kinds, tmp_path):
         refuses(tmp_path, "r.toml", lambda: mn.save_recipe(kinds["bpe"], path))
     mn.save_recipe(kinds["patches"], path, overwrite=True)
     mn.save_recipe(kinds["bpe"], path)
-    assert path.read_text("utf-8") == saved
+    assert path.read_text("utf-8") == saved.replace("format_version = 1", "format_version = 2")
     mn.save_recipe(kinds["patches"], path)
 
 

@@ -90,11 +90,11 @@ def test_every_algorithm_trains_with_a_slider_for_each_number(small_text):
         assert "".join(drawn(app.tokens.value)) == "भारत", app.trainer.status.widget.value
         used = app.tokenizer.recipe["settings"]
         for name, usual in defaults.items():
-            if name in ("portable", "single_digits", "reserved", "multiple_of"):
+            if isinstance(usual, bool) or name in ("reserved", "multiple_of"):
                 assert name not in app.trainer.settings
             elif isinstance(usual, int | float):
                 expected = 300 if name == "vocab_size" else usual
-                assert app.trainer.settings[name].value == used[name] == expected
+                assert app.trainer.settings[name].value == used.get(name, 0) == expected
 
 
 def test_a_slider_trains_again_and_keep_holds_the_old_one():

@@ -32,7 +32,6 @@ VARIANTS = {
     "mutant_plus": {"algorithm": "mutant_plus"},
     "likeliest": PLUS,
     **{f"cohesion {least}": PLUS | {"cohesion": least} for least in (0.01, 0.2, 0.5)},
-    "join_stops": PLUS | {"join_stops": True},
     "no superwords": PLUS | {"superwords": 0},
 }
 
