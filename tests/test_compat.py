@@ -42,8 +42,9 @@ def test_released_names_flags_and_parameters():
         if then is not None and not accepts(now["names"][name], then)
     ]
     assert not changed
-    for part in ("flags", "notebooks"):
-        assert {name: now[part].get(name) for name in FROZEN[part]} == FROZEN[part]
+    widened = {"flags": {"report --data": ["_ExtendAction", "+", "None"]}, "notebooks": {}}
+    for part, changes in widened.items():
+        assert {name: now[part].get(name) for name in FROZEN[part]} == FROZEN[part] | changes
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def test_a_newer_tokenizer_is_refused(tmp_path):
 
 
 def test_a_newer_recipe_is_refused(tmp_path):
-    (tmp_path / "recipe.toml").write_text("format_version = 2\nnew_setting = 1")
+    (tmp_path / "recipe.toml").write_text("format_version = 3\nnew_setting = 1")
     with pytest.raises(mn.InputError, match=NEWER):
         mn.train(STORED / "text.json", recipe=tmp_path / "recipe.toml")
 
