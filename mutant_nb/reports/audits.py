@@ -41,6 +41,8 @@ def _sources(data: Data, options: ReadOptions) -> dict[str, Corpus] | None:
         return None
     one_in = 1 + data.train.size // _SAMPLE_BYTES
     found = read_sources(training_folders(data.folders), options, data.train.languages, one_in)
+    kept = {name: set(text.languages) & set(data.train.languages) for name, text in found.items()}
+    found = {name: found[name].select(codes) for name, codes in kept.items() if codes}
     counts = Counter(code for corpus in found.values() for code in corpus.languages)
     return found if max(counts.values(), default=0) > 1 else None
 
