@@ -44,7 +44,7 @@ def parameters(data, out):
         | {"vocab_size": 500},
         "ladder": shared
         | {"tokenizers": "", "presets": [RUNG, RUNG | {"width": 32}], "seeds": 2}
-        | {"variants": {"short": {"algorithm": "bpe_frequency", "pretokenizer": "gpt2"}}},
+        | {"variants": {"short": {"algorithm": "bpe_frequency", "vocab_size": 260}}},
         "choose": shared
         | {"algorithms": "bpe_frequency,mutant", "variants": {}, "sizes": "400,600", "width": 8}
         | {"layers": 1, "proxy": RUNG, "seeds": 2},
@@ -157,7 +157,9 @@ def test_ladder(ran, outputs):
         pytest.skip("the release has no such notebook")
     results = mn.load_results(ran / "ladder" / "results.parquet")
     spent = results.filter(metric="train_flops", seed=0).partition_by("dataset")
-    assert [rows["value"].n_unique() for rows in spent] == [2, 1, 2, 1]  # text, then FLOPs
+    assert len(spent) == 4 and all(rows["step"][0] < rows["step"][1] for rows in spent)
+    for rows in spent[1::2]:  # at equal FLOPs, to the nearest step
+        assert rows["value"][0] == pytest.approx(rows["value"][1], rel=0.5 / rows["step"][1])
     bits = results.filter(metric="bpb", language="overall", dataset=pl.last("dataset"))
     means = bits.group_by("tokenizer").agg(pl.mean("value")).sort("tokenizer")["value"]
     assert f"short {means[1] / means[0] - 1:+.2%}" in outputs["ladder"]
