@@ -5,6 +5,7 @@ import sysconfig
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from babel import localedata
 
@@ -42,16 +43,22 @@ def starter_training_text() -> dict[str, list[str]]:
     return text | {CODE: _library_source(_TRAINING_MODULES)}
 
 
-def starter_test_text() -> dict[str, list[str]]:
-    """Passages of the Universal Declaration of Human Rights from `gflanguages`, and code."""
+def language_data(locale: str, script: str) -> Any:
+    """What `gflanguages` holds on a language in a script, or None."""
     from gfmetadata import LanguageProto, text_format
 
+    # `gflanguages.LoadLanguages` would parse 1,700 files for the few that are needed.
+    path = files("gflanguages.data") / "languages" / f"{locale}_{script}.textproto"
+    if not path.is_file():
+        return None
+    return text_format.Parse(path.read_text(encoding="utf-8"), LanguageProto())
+
+
+def starter_test_text() -> dict[str, list[str]]:
+    """Passages of the Universal Declaration of Human Rights from `gflanguages`, and code."""
     text = {}
     for code, locale in _locales().items():
-        # `gflanguages.LoadLanguages` would parse 1,700 files for these two dozen.
-        name = f"{locale.split('_')[0]}_{code.split('_')[1]}.textproto"
-        source = (files("gflanguages.data") / "languages" / name).read_text(encoding="utf-8")
-        sample = text_format.Parse(source, LanguageProto()).sample_text
+        sample = language_data(locale.split("_")[0], code.split("_")[1]).sample_text
         passages = (getattr(sample, key) for key in _PASSAGES)
         lines = {line for passage in passages for line in _SENTENCE_GAP.split(passage) if line}
         # Some passages repeat others, whole or in part.

@@ -13,11 +13,10 @@ from mutant_nb.lm.model import LanguageModel, ModelSource, own_copy
 from mutant_nb.lm.new_rows import only_rows, vocabulary_weights
 from mutant_nb.lm.pretrain import TRAINING_VERSION, runs_folder
 from mutant_nb.lm.proxy import seed_list
-from mutant_nb.lm.windows import shuffled, stream
+from mutant_nb.lm.windows import MOST_BYTES_A_TOKEN, shuffled, stream
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.tokenizer.backend import Integers
 
-_MOST_BYTES_A_TOKEN = 16  # on average; it only bounds how much text is drawn
 _NEW_ROWS_RATE = 5e-3
 
 
@@ -60,7 +59,7 @@ def continue_pretraining(
         )
     trained = replace(trained, name=name or f"{trained.name}, trained")
     schedule = Schedule(min(context, trained.context), batch, rate, seed_list([seed])[0], steps)
-    size = steps * batch * schedule.context * _MOST_BYTES_A_TOKEN
+    size = steps * batch * schedule.context * MOST_BYTES_A_TOKEN
     text = sample_evenly(corpus, size)
     ids = _ids(trained, text)
     key = [TRAINING_VERSION, trained.fingerprint, text.fingerprint, asdict(schedule), unfreeze]

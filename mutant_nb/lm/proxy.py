@@ -13,12 +13,12 @@ from mutant_nb.corpus.shards import document_hashes
 from mutant_nb.errors import SettingError, check_name, check_positive, notify
 from mutant_nb.lm.presets import LADDER, PROXIES, Preset, PresetLike, Rung, choose_preset
 from mutant_nb.lm.pretrain import Run, held_out, runs_folder
+from mutant_nb.lm.windows import MOST_BYTES_A_TOKEN
 from mutant_nb.metrics.counts import contestants
 from mutant_nb.runtime.files import PathLike
 from mutant_nb.runtime.progress import progress
 
 EXPERIMENT = "proxy LM"
-_MOST_BYTES_A_TOKEN = 16
 
 
 def proxy_lm(
@@ -79,7 +79,7 @@ def proxy_lm(
 def _spending(flops: float, run: Run, corpus: Corpus) -> Run:
     """The run with the steps that `flops` pay for, and with enough other text for them."""
     steps = max(1, round(flops / run.step_flops))
-    size = steps * run.preset.batch * run.preset.context * _MOST_BYTES_A_TOKEN
+    size = steps * run.preset.batch * run.preset.context * MOST_BYTES_A_TOKEN
     used = document_hashes(run.text.to_polars()["text"])
     extra = filtered(sample_evenly(corpus, size), lambda shard: ~np.isin(shard.hashes, used))
     return replace(run, steps=steps, extra=extra or None)

@@ -15,6 +15,7 @@ from mutant_nb.tokenizer.backend import Integers, flatten
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 UNSCORED = -100  # the target that torch's cross entropy passes over
+MOST_BYTES_A_TOKEN = 16  # on average; it only bounds how much text is drawn
 # Logits held at once. On a CPU it is fastest if they stay in its cache.
 _LOGITS = {"cpu": 2**21}
 _ACCELERATOR_LOGITS = 2**28

@@ -3,7 +3,6 @@
 import unicodedata
 from contextlib import suppress
 from functools import cache
-from importlib.resources import files
 from typing import cast
 
 import polars as pl
@@ -11,6 +10,7 @@ from babel.core import get_global
 
 from mutant_nb.corpus.languages import language_table, scheduled_and_english
 from mutant_nb.corpus.scripts import scripts_of_language
+from mutant_nb.corpus.starter import language_data
 from mutant_nb.errors import TokenizerError
 from mutant_nb.tokenizer.backend import Backend
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -38,12 +38,12 @@ _WITH_DANDA = ("Devanagari", "Bengali", "Gurmukhi", "Oriya")
 _SIGNS = {
     "Arabic": "۔،؟",
     "Ol Chiki": "᱾᱿",
+    "Meetei Mayek": "".join(map(chr, range(0xABC0, 0xABEE))),  # its letters are not listed
 }
-_SIGNS["Meetei Mayek"] = "".join(map(chr, range(0xABC0, 0xABEE)))  # its letters are not listed
 
 
-def _digits(zero: str, number: str = _NUMBER) -> str:
-    return "".join(chr(ord(zero) + int(digit)) for digit in number)
+def _digits(zero: str) -> str:
+    return "".join(chr(ord(zero) + int(digit)) for digit in _NUMBER)
 
 
 def _ids(tokenizer: Tokenizer, text: str) -> list[int] | None:
@@ -98,17 +98,12 @@ def letters(tokenizer: Tokenizer, languages: list[str]) -> pl.DataFrame:
 def alphabet(language: str) -> str:
     """A language's usual letters and marks, as Google Fonts' language data lists them; with its
     script's digits and stops and, for a scheduled language, the rupee sign."""
-    from gfmetadata import LanguageProto, text_format
-
     stem, _, script = language.partition("_")
     locales = [row["locale"] for row in language_table() if row["code"][:3] == stem]
     aliases = get_global("language_aliases")
     found = ""
     for locale in [*locales, aliases.get(stem, stem), stem] if script else ():
-        if (
-            path := files("gflanguages.data") / "languages" / f"{locale}_{script}.textproto"
-        ).is_file():
-            listed = text_format.Parse(path.read_text(encoding="utf-8"), LanguageProto())
+        if (listed := language_data(locale, script)) is not None:
             found = listed.exemplar_chars.base + listed.exemplar_chars.marks
             break
     for name in scripts_of_language(language):

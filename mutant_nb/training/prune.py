@@ -36,8 +36,10 @@ def train_pruned(mix: Mix, recipe: Recipe) -> Trained:
         pieces = prune(found, lattices, recipe.room, rounds, burst, _alphabet(recipe))
     # With equal scores, Unigram's likeliest path is the one with the fewest tokens.
     scored = [(piece, -1.0) for piece in pieces]
-    for _ in range(_TIE_ROUNDS if recipe.values["likeliest"] else 0):
-        scored = _by_likelihood(scored, text.counts(pattern), recipe)
+    if recipe.values["likeliest"]:
+        sentences = text.counts(pattern)
+        for _ in range(_TIE_ROUNDS):
+            scored = _by_likelihood(scored, sentences, recipe)
     return unigram_model(scored, pattern, recipe), {"candidates": len(found)}
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus
-from mutant_nb.corpus.read import Source, read_corpus
+from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.read.assemble import build_corpus
 from mutant_nb.corpus.read.files import TABLES, find_files, kind_of
 from mutant_nb.corpus.read.formats import ReadOptions, may_name_languages, read_file
@@ -23,7 +23,7 @@ _MOST = 1_000  # more are the addresses of single documents, and no sources
 
 def as_sources(given: PathLike | Iterable[PathLike] | Mapping[str, Source]) -> dict[str, Corpus]:
     if isinstance(given, Mapping):
-        return {name: t if isinstance(t, Corpus) else read_corpus(t) for name, t in given.items()}
+        return {name: as_corpus(text) for name, text in given.items()}
     paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     return read_sources([Path(path).expanduser() for path in paths], ReadOptions())
 
