@@ -10,6 +10,7 @@ from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.identifiers import mine_identifiers
 from mutant_nb.corpus.morphology import read_morphology
 from mutant_nb.corpus.read import read_corpus
+from mutant_nb.corpus.sample import write_sample
 from mutant_nb.errors import InputError, Notice
 from mutant_nb.metrics.audit import audit
 from mutant_nb.metrics.compare import compare
@@ -20,6 +21,7 @@ from mutant_nb.metrics.leaderboard import leaderboard
 from mutant_nb.metrics.metric import Metric
 from mutant_nb.metrics.seeds import over_seeds, rank_agreement
 from mutant_nb.results import load_results, save_results
+from mutant_nb.runtime.jupyter import print_notices as _print_notices
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.pretraining import tokenize
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -64,7 +66,10 @@ __all__ = [
     "tally",
     "tokenize",
     "train",
+    "write_sample",
 ]
+
+_print_notices()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -10,8 +10,25 @@ from pathlib import Path
 from typing import Any
 
 
-class InputError(ValueError):
-    """Something the user supplied cannot be used. The message gives the cause and the fix."""
+class _Explained(Exception):
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of a traceback: the message says it all."""
+        kind = "InputError" if isinstance(self, InputError) else type(self).__name__
+        return [f"{kind}: {self}", *getattr(self, "__notes__", ())]
+
+
+class InputError(_Explained, ValueError):
+    """Something that you supplied cannot be used. The message gives the cause and the fix.
+
+    A notebook shows the message alone. `%debug` still opens the place where it was raised.
+
+    Example:
+        >>> try:
+        ...     mn.train("sample/train", "super-bpee")
+        ... except mn.InputError as error:
+        ...     print(error)
+        Unknown algorithm 'super-bpee'. Did you mean 'super_bpe'?
+    """
 
 
 class CorpusError(InputError):
@@ -20,6 +37,10 @@ class CorpusError(InputError):
 
 class SettingError(InputError):
     """An unknown name or a value out of range."""
+
+
+class ArgumentError(SettingError, TypeError):
+    """A call that does not fit the function."""
 
 
 class TokenizerError(InputError):
@@ -42,12 +63,19 @@ class MissingExtraError(InputError, ImportError):
     """A feature whose packages are not installed."""
 
 
-class TrainingError(RuntimeError):
+class TrainingError(_Explained, RuntimeError):
     """A trainer stopped without a result."""
 
 
 class Notice(UserWarning):
-    """Work went on, but the user should know something about its result."""
+    """A warning that the work went on, but that you should know something about its result.
+
+    A notebook shows it as one line. Python's usual filters silence it, or make it an error.
+
+    Example:
+        >>> import warnings
+        >>> warnings.simplefilter("ignore", mn.Notice)
+    """
 
 
 def notify(message: str) -> None:

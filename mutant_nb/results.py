@@ -1,12 +1,17 @@
 """The long results table: its schema, and saving and loading it."""
 
+import inspect
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import wraps
 from itertools import takewhile
 from pathlib import Path
+from typing import Any, cast
 
 import polars as pl
 
 from mutant_nb.errors import InputError, ResultsError, check_format
+from mutant_nb.runtime.calls import F, public
 from mutant_nb.runtime.delimited import find_header, plain
 from mutant_nb.runtime.files import PathLike, to_parquet, update_file
 from mutant_nb.runtime.limits import parse_parquet
@@ -54,6 +59,37 @@ def read_signature(text: str) -> dict[str, str]:
 def signed(key: str) -> pl.Expr:
     """One entry of each row's signature."""
     return pl.col("signature").str.extract(rf"(?:^|\|){key}:([^|]*)")
+
+
+def reads_table(
+    columns: Iterable[str] = SCHEMA, source: str = "evaluate, sweep or load_results"
+) -> Callable[[F], F]:
+    """For a public function whose first argument is a table. Part of one will do if it works."""
+
+    def decorate(function: F) -> F:
+        first = next(iter(inspect.signature(function).parameters))
+
+        @wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            table = arguments[0] if arguments else keywords.get(first, pl.DataFrame())
+            wanted = f"{function.__name__}() needs a Polars table as {source} gives it"
+            if not isinstance(table, pl.DataFrame):
+                kind = f"{type(table).__module__.partition('.')[0]}.{type(table).__name__}"
+                raise ResultsError(f"{wanted}; got {kind.removeprefix('builtins.')}.")
+            try:
+                return function(*arguments, **keywords)
+            except pl.exceptions.PolarsError:
+                if not (missing := [name for name in columns if name not in table.columns]):
+                    raise
+            hint = " For a leaderboard, pass the results that it was made from."
+            raise ResultsError(
+                f"{wanted}, but this one has no column {', '.join(missing[:4])}."
+                + hint * ("rank" in table.columns)
+            )
+
+        return public(cast(F, call))
+
+    return decorate
 
 
 def select_metric(results: pl.DataFrame, metric: str) -> pl.DataFrame:
@@ -131,10 +167,18 @@ def is_our_table(path: Path) -> bool:
     return is_results_file(path) or table_columns(path)[-1:] == ["format_version"]
 
 
+@reads_table()
 def save_results(results: pl.DataFrame, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write a results table as `.csv` or `.parquet`, with its format version.
+    """Write a results table, with its format version.
 
-    It replaces earlier results. Any other file there is refused, unless `overwrite`.
+    Args:
+        results: A results table, as `evaluate` gives it.
+        path: A name that ends in `.csv` or `.parquet`. Earlier results there are replaced.
+        overwrite: Also replace files in the way that mutant-nb did not write.
+
+    Example:
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
+        >>> mn.save_results(results, "results.csv")
     """
     save_summary(results, results_path(path), overwrite=overwrite)
 
@@ -165,8 +209,22 @@ def _check_filled(column: pl.Series) -> None:
         raise ValueError(f"row {empty[0] + 1} has no {column.name}, so it is no whole result")
 
 
+@public
 def load_results(path: PathLike) -> pl.DataFrame:
-    """Open a table written by `save_results`, even after a spreadsheet has saved it again."""
+    """Open a table that `save_results` wrote, even after a spreadsheet has saved it again.
+
+    Args:
+        path: A `.csv` or `.parquet` file.
+
+    Returns:
+        The results table.
+
+    Example:
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
+        >>> mn.save_results(results, "results.parquet")
+        >>> mn.load_results("results.parquet").equals(results)
+        True
+    """
     path = results_path(path)
     is_csv = path.suffix.lower() == ".csv"
     try:

@@ -103,7 +103,7 @@ def test_a_slider_trains_again_and_keep_holds_the_old_one():
     app.trainer.settings["transition"].value = 1
     assert drawn(app.tokens.value) == ["ab", " cd", "ab cd"]
     app.keep.click()
-    assert list(app.shelf.chosen) == ["mutant 2,000", "mutant 2,000 transition=1"]
+    assert list(app.shelf.chosen) == ["mutant 260", "mutant 259 transition=1"]  # 4 and 3 merges
 
 
 def test_errors_and_notices_show_in_the_widget(app):

@@ -2,23 +2,28 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from html import escape
 from itertools import cycle, islice
+from urllib.parse import quote
 
 import regex
 from IPython.display import HTML
 
+from mutant_nb.charts.fonts import font_family
+from mutant_nb.runtime.calls import public
 from mutant_nb.tokenizer.graphemes import Cluster, clusters
-from mutant_nb.tokenizer.load import distinct_names, load_all
+from mutant_nb.tokenizer.load import distinct_names, load_all, one_or_many
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 _SHADES = ("#56B4E944", "#E69F0044")
 _CUT_INSIDE = ";border-bottom:2px dotted #D55E00"
 _MARKED = ";outline:2px solid #0072B2"
-# The styles of a span and of its count. Anything between two spans stops cursive letters joining.
-_APART = "padding:.15em .1em;margin:0 1px", ""
-_JOINED = "padding:.15em 0;position:relative", "position:absolute;left:0;bottom:-1em;line-height:1"
-_CURSIVE = regex.compile(r"[\p{Arabic}\p{Syriac}\p{Nko}\p{Mongolian}]")
+_APART = "padding:.15em .1em;margin:0 1px"
+# Anything between two spans stops cursive letters joining, and in a line that runs right to left
+# it turns a number round. There the spans touch, and a count is a picture behind its span.
+_JOINED = "padding:0 0 .45em;font-size:1.2em;line-height:2.6"
+_FRAGILE = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}\p{Bidi_Class=AN}\p{Mongolian}]")
 _PICTURES = {code: chr(0x2400 + code) for code in range(32)} | {9: "\t", 10: "↵\n"}
 # `plaintext` gives each line the direction of its own first letter.
 _TEXT = (
@@ -30,6 +35,24 @@ _TEXT = (
 def spelled(token: bytes) -> str:
     r"""A token as text, with any part of a character as bytes: `क\xe0\xa4`."""
     return token.decode(errors="backslashreplace").translate(_PICTURES | {9: "␉", 10: "↵"})
+
+
+def wrappable(label: str) -> str:
+    """HTML for a label that may also wrap after `=` and `/`, and so never inside a word."""
+    return escape(label).replace("=", "=<wbr>").replace("/", "/<wbr>")
+
+
+@cache
+def _count_behind(count: int) -> str:
+    width = 6 * len(str(count))
+    picture = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} 10"><text y="8" '
+        f'font-size="10" font-family="sans-serif" fill="#C24E00">{count}</text></svg>'
+    )
+    return (
+        f";background-image:url('data:image/svg+xml,{quote(picture)}');background-repeat:no-repeat;"
+        f"background-position:center bottom;background-size:min(100%,{width * 0.065:.2f}em) .65em"
+    )
 
 
 @dataclass(frozen=True)
@@ -54,22 +77,25 @@ class Segmentation:
         return cls(found, [bytes(islice(data, size)) for part in found for size in part.sizes])
 
     def html(self) -> str:
+        text = "".join(cluster.text for cluster in self.clusters)
         # The classes keep MathJax away from text that holds dollar signs.
         return (
             f'<div dir="auto" class="tex2jax_ignore mathjax_ignore" '
-            f'style="{_TEXT}">{"".join(self._spans())}</div>'
+            f'style="{_TEXT};{font_family(text)}">{"".join(self._spans(text))}</div>'
         )
 
-    def _spans(self) -> Iterator[str]:
-        end = 0
+    def _spans(self, whole: str) -> Iterator[str]:
+        fragile = [bool(_FRAGILE.search(line)) for line in whole.split("\n")]
+        end = line = 0
         for cluster, shade in zip(self.clusters, cycle(_SHADES)):
             start, end = end, end + len(cluster.sizes)
-            box, count = _JOINED if _CURSIVE.search(cluster.text) else _APART
-            style = f"border-radius:3px;background:{shade};{box}"
+            first, line = line, line + cluster.text.count("\n")
+            joined = any(fragile[first : line + 1 - cluster.text.endswith("\n")])
+            style = f"border-radius:3px;background-color:{shade};{_JOINED if joined else _APART}"
             text = escape(cluster.text.translate(_PICTURES))
-            if end - start > 1:
-                style += _CUT_INSIDE
-                text += f'<sub dir="ltr" style="font-size:.6em;{count}">{end - start}</sub>'
+            if (count := end - start) > 1:
+                style += _CUT_INSIDE + (_count_behind(count) if joined else "")
+                text += "" if joined else f'<sub style="font-size:.6em">{count}</sub>'
             if self.marked in self.tokens[start:end]:
                 style += _MARKED
             hint = escape("\n".join(map(self._hint, range(start, end))))
@@ -84,23 +110,51 @@ class Segmentation:
 def side_by_side(rows: Mapping[str, Segmentation]) -> str:
     """A table with a row for each label: its number of tokens, and the text."""
     cell = "padding:.3em .7em;border-bottom:1px solid #8884"
+    name = "width:max-content;min-width:min-content;max-width:13em;overflow-wrap:normal"
     body = "".join(
-        f'<tr><th style="{cell};text-align:left;white-space:nowrap">{escape(label)}</th>'
-        f'<td style="{cell};text-align:right" title="tokens">{len(row.tokens):,}</td>'
+        f'<tr><th style="{cell};text-align:left;width:1%">'
+        f'<div style="{name}">{wrappable(label)}</div></th>'
+        f'<td style="{cell};text-align:right;width:1%" title="tokens">{len(row.tokens):,}</td>'
         f'<td style="{cell}">{row.html()}</td></tr>'
         for label, row in rows.items()
     )
     return f'<table style="border-collapse:collapse;table-layout:auto;margin-left:0">{body}</table>'
 
 
-def tokens(tokenizers: Iterable[object], text: str) -> HTML:
-    """One text under several tokenizers. Hovering shows each token's id and bytes."""
-    loaded = distinct_names(load_all(tokenizers))
+@public
+def tokens(tokenizers: object, text: str) -> HTML:
+    """Draw one text under several tokenizers. Hovering shows each token's id and bytes.
+
+    A grapheme is never drawn in pieces. A dotted line marks cuts inside one, and a small figure
+    counts its tokens.
+
+    Args:
+        tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
+        text: A string.
+
+    Returns:
+        HTML, which a notebook shows.
+
+    Example:
+        >>> mn.charts.tokens(["mutant-indic", "llama4"], "भारत की नदियाँ")
+    """
+    loaded = distinct_names(load_all(one_or_many(tokenizers)))
     return _shown({tokenizer.name: Segmentation.of(tokenizer, text) for tokenizer in loaded})
 
 
+@public
 def pieces(rows: Mapping[str, Iterable[str | bytes]]) -> HTML:
-    """Any lists of pieces, such as pre-tokens, drawn as tokens are."""
+    """Draw any lists of pieces, such as pre-tokens, in the way that tokens are drawn.
+
+    Args:
+        rows: A dictionary from each label to a list of strings or bytes.
+
+    Returns:
+        HTML, which a notebook shows.
+
+    Example:
+        >>> mn.charts.pieces({"morphs": ["un", "kind"], "letters": list("unkind")})
+    """
     parts = {
         label: [piece.encode() if isinstance(piece, str) else piece for piece in row]
         for label, row in rows.items()

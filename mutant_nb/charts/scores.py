@@ -1,6 +1,5 @@
 """One metric across languages and tokenizers."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import altair as alt
@@ -9,11 +8,14 @@ import polars as pl
 from mutant_nb.charts import style
 from mutant_nb.errors import check_name
 from mutant_nb.metrics.catalogue import metric_of
-from mutant_nb.metrics.compare import MACRO
+from mutant_nb.metrics.compare import COLUMNS, MACRO
 from mutant_nb.metrics.leaderboard import with_averaged
-from mutant_nb.results import final_values, select_metric
+from mutant_nb.results import final_values, reads_table, select_metric
+from mutant_nb.tokenizer.load import one_or_many
+from mutant_nb.tokenizer.tokenizer import name_of
 
 _FIELDS = ("tokenizer", "label", "value", "low", "high", "flagged")
+_MOST_APART, _LANE = 4, 11  # so many tokenizers get a lane each, of so many pixels
 _LOSES_TEXT = "loses over 1% of the text, not ranked"
 
 
@@ -58,22 +60,43 @@ def _intervals(rows: pl.DataFrame, base: alt.Chart, x: alt.X) -> list[alt.Chart]
     return [base.mark_rule().encode(x, alt.X2("high"))] if rows["low"].count() else []
 
 
+@reads_table()
 def by_language(
-    results: pl.DataFrame, metric: str = "fertility", tokenizers: Iterable[str] | None = None
+    results: pl.DataFrame, metric: str = "fertility", tokenizers: object = None
 ) -> alt.LayerChart:
-    """A row for each language, with a point and its interval for each tokenizer."""
+    """Draw a row for each language, with a point and its interval for each tokenizer.
+
+    Args:
+        results: A results table, as `evaluate` gives it.
+        metric: The name of the metric to draw.
+        tokenizers: A tokenizer or its name, or a list of those. The default is all.
+
+    Returns:
+        An Altair chart.
+
+    Example:
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
+        >>> mn.charts.by_language(results, "fertility")
+    """
     rows = _rows(results, metric)
     present = results["tokenizer"].unique(maintain_order=True).to_list()
-    shown = list(dict.fromkeys(tokenizers or present))
+    asked = [] if tokenizers is None else one_or_many(tokenizers)
+    shown = list(dict.fromkeys(map(name_of, asked))) or present
     for name in shown:
         check_name("tokenizer", name, present)
     rows = rows.filter(pl.col("tokenizer").is_in(shown)).select(_FIELDS)
     order = rows.group_by("label").agg(pl.col("value").mean()).sort("value", "label")["label"]
     colours, shapes = style.marks(results, shown)
+    few = len(shown) <= _MOST_APART
+    legend = alt.Legend(orient="top" if few else "right", labelLimit=330 // (1 + few))
     base = alt.Chart().encode(
         y=alt.Y("label:N", sort=order.to_list(), title=None, axis=alt.Axis(grid=True)),
-        color=alt.Color("tokenizer:N", scale=colours, title=None),
+        color=alt.Color("tokenizer:N", scale=colours, title=None, legend=legend),
     )
+    height = alt.Step(style.ROW)
+    if few and len(shown) > 1 and rows["low"].count():
+        base = base.encode(yOffset=alt.YOffset("tokenizer:N", sort=shown))
+        height = alt.Step(_LANE * (len(shown) + 1), **{"for": "position"})
     scale = _scale(rows["value"])
     title = style.axis_title(metric, ", log scale" if "type" in scale.to_dict() else "", results)
     intervals = _intervals(rows, base, alt.X("low:Q", scale=scale, title=title))
@@ -84,11 +107,26 @@ def by_language(
         tooltip=_tooltip("value", "low", "high"),
     )
     heading = _title(rows, f"{style.title_of(metric, results)}, by language", "Faint")
-    return _layer(rows, heading, *intervals, points)
+    return _layer(rows, heading, *intervals, points, height=height)
 
 
+@reads_table()
 def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
-    """Bars, best first: with intervals for one language, the macro average for several."""
+    """Draw a bar for each tokenizer, the best first.
+
+    For one language the bars have intervals. For several, they are macro averages.
+
+    Args:
+        results: A results table, as `evaluate` gives it.
+        metric: The name of the metric to draw.
+
+    Returns:
+        An Altair chart.
+
+    Example:
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
+        >>> mn.charts.by_tokenizer(results, "bytes_per_token")
+    """
     rows = with_averaged(_rows(results, metric).with_columns(dataset=pl.lit("")))
     several = rows["label"].n_unique() > 1
     title = style.axis_title(metric, f", {MACRO}" if several else "", rows.filter("averaged"))
@@ -122,8 +160,21 @@ def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerC
     return _layer(rows, heading, bars, *intervals, numbers)
 
 
+@reads_table()
 def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
-    """Every language against every tokenizer, shaded by the distance from its row's best."""
+    """Draw every language against every tokenizer, shaded by how far each is behind the best.
+
+    Args:
+        results: A results table, as `evaluate` gives it.
+        metric: The name of the metric to draw.
+
+    Returns:
+        An Altair chart.
+
+    Example:
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
+        >>> mn.charts.heatmap(results, "fertility")
+    """
     rows = _rows(results, metric).select(_FIELDS)
     fair = pl.col("value").filter(~pl.col("flagged"))
     lower = metric_of(results, metric).better == "lower"
@@ -153,8 +204,21 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
     return _layer(rows, heading, cells, numbers, width=alt.Step(62 if len(shown) < 12 else 44))
 
 
+@reads_table(COLUMNS, "compare")
 def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart:
-    """The table from `compare`: each language's paired difference, against a line at zero."""
+    """Draw each language's paired difference and its interval, against a line at zero.
+
+    Args:
+        comparison: A table from `compare`.
+        metric: The name of the metric to draw.
+
+    Returns:
+        An Altair chart.
+
+    Example:
+        >>> comparison = mn.compare("mutant-indic", "llama4", "sample/test")
+        >>> mn.charts.differences(comparison, "fertility")
+    """
     rows = _rows(comparison, metric)
     first, second = comparison["tokenizer"][0], comparison["baseline"][0]
     outcomes = [f"{first} is better", "unresolved, or loses text", f"{second} is better"]

@@ -4,10 +4,23 @@ import altair as alt
 import polars as pl
 
 from mutant_nb.charts import style
+from mutant_nb.results import reads_table
 
 
+@reads_table(["share"], "audit(...).scripts")
 def shares(table: pl.DataFrame, title: str) -> alt.Chart:
-    """Bars of the column `share`, named by the table's first column."""
+    """Draw the column `share` of a table as bars.
+
+    Args:
+        table: A table whose first column names the bars, such as the `scripts` of an audit.
+        title: The title of the chart.
+
+    Returns:
+        An Altair chart.
+
+    Example:
+        >>> mn.charts.shares(mn.audit("llama4").scripts.head(8), "Tokens by script")
+    """
     rows = table.select(name=pl.first(), share="share")
     chart: alt.Chart = (
         alt.Chart(style.inline(rows), title=alt.Title(title, anchor="start"))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import altair as alt
@@ -24,6 +24,7 @@ COLOURS = (
     *("#999933", "#882255", "#332288", "#888888", "#44AA99", "#AA4499", "#117733"),
     *("#CC6677", "#DDCC77", "#661100", "#6699CC"),
 )
+_ALIKE = {0: 3, 3: 0, 1: 4, 4: 1}  # the two blues and the two oranges
 SHAPES = ("circle", "square", "diamond", "triangle-up", "cross")
 # The usual tokenizers look the same in every chart, whatever else is in it.
 _USUAL = (
@@ -43,7 +44,9 @@ def shared_slots(groups: Iterable[Iterable[str]]) -> dict[str, int]:
     taken = {name: _USUAL.index(name) for names in lists for name in names if name in _USUAL}
     for name in (name for names in lists for name in names if name not in taken):
         used = {taken.get(other) for names in lists if name in names for other in names}
-        taken[name] = next(slot for slot in count() if slot not in used)
+        alike = {_ALIKE.get(slot) for slot in used if slot is not None}
+        distinct = (slot for slot in range(7) if slot not in used | alike)
+        taken[name] = next(chain(distinct, (slot for slot in count() if slot not in used)))
     return taken
 
 

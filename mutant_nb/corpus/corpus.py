@@ -22,14 +22,25 @@ from mutant_nb.corpus.shards import (
     total_bytes,
 )
 from mutant_nb.errors import plural
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 
 Mask = NDArray[np.bool_]
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Corpus:
-    """Documents by language. Make one with `read_corpus`."""
+    """Documents by language. Make one with `read_corpus`. Its `len` is the number of documents.
+
+    Attributes:
+        name: The `dataset` in results.
+        parallel: Whether document i is the same sentence in every language.
+
+    Example:
+        >>> corpus = mn.read_corpus("sample/train")
+        >>> corpus.sizes
+    """
 
     _shards: Mapping[str, Sequence[Shard]]
     name: str
@@ -40,6 +51,7 @@ class Corpus:
 
     @property
     def languages(self) -> list[str]:
+        """The codes of its languages, such as `hin_Deva`, in alphabetical order."""
         return sorted(self._shards)
 
     @property
@@ -49,21 +61,42 @@ class Corpus:
 
     @property
     def size(self) -> int:
+        """The bytes of all its text."""
         return sum(self.sizes.values())
 
     def texts(self, language: str) -> pl.Series:
-        """One language's documents, in the order read, all in memory."""
+        """One language's documents as a Polars Series, in the order read and all in memory.
+
+        Args:
+            language: A name or a code.
+
+        Example:
+            >>> mn.read_corpus({"hi": ["एक", "दो"]}).texts("Hindi").to_list()
+            ['एक', 'दो']
+        """
         if language not in self._shards:
             [language] = choose_languages(language, self.languages)
         return pl.concat([shard.texts() for shard in self._shards[language]] or [no_text()])
 
     def select(self, languages: Iterable[str]) -> Self:
-        """The same corpus with only these languages."""
+        """The same corpus with only some of its languages.
+
+        Args:
+            languages: A name or a code, or a list of them.
+
+        Example:
+            >>> mn.read_corpus("sample/train").select("ta").languages
+            ['tam_Taml']
+        """
         chosen = choose_languages(languages, self.languages)
         return replace(self, _shards={code: self._shards[code] for code in chosen})
 
     def to_polars(self) -> pl.DataFrame:
-        """A table with the columns `language` and `text`."""
+        """All the text as a table with the columns `language` and `text`.
+
+        Example:
+            >>> mn.read_corpus("sample/train").to_polars().head()
+        """
         return pl.concat(
             self.texts(code).to_frame().select(pl.lit(code).alias("language"), "text")
             for code in self.languages

@@ -6,6 +6,7 @@ from typing import Literal, Self
 import polars as pl
 
 from mutant_nb.errors import plural
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 
 SCHEMA = pl.Schema(
@@ -18,31 +19,56 @@ SCHEMA = pl.Schema(
 )
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Gold:
-    """Make one with `read_morphology` or `mine_identifiers`, and pass it to `evaluate`."""
+    """Words with their true parts, to score a tokenizer's cuts against.
+
+    Make one with `read_morphology` or `mine_identifiers`, and pass it to `evaluate`.
+
+    Attributes:
+        kind: "morph" or "identifier".
+
+    Example:
+        >>> mn.evaluate("llama4", mn.read_morphology())
+    """
 
     _entries: pl.DataFrame
     kind: Literal["morph", "identifier"]
 
     @property
     def name(self) -> str:
+        """The `dataset` in results."""
         return ", ".join(self._entries["dataset"].unique(maintain_order=True))
 
     @property
     def languages(self) -> list[str]:
+        """The codes of its languages."""
         return self._entries["language"].unique().sort().to_list()
 
     @property
     def fingerprint(self) -> str:
+        """A hash of its words and their parts."""
         return digest(self._entries["morphs"].to_list())
 
     def to_polars(self) -> pl.DataFrame:
-        """Columns `dataset`, `language`, `word`, and the `morphs` that spell it."""
+        """A table with the columns `dataset`, `language`, `word`, and the `morphs` that spell it.
+
+        Example:
+            >>> mn.read_morphology().to_polars().head()
+        """
         return self._entries
 
     def without(self, other: "Gold") -> Self:
-        """These entries less every word of `other`: a lexicon must hold no test word."""
+        """The same list without the words of another. Use it to keep test words out of a lexicon.
+
+        Args:
+            other: The list whose words are to go.
+
+        Example:
+            >>> mn.read_morphology().without(mn.read_morphology(languages="en")).languages
+            ['hin_Deva', 'tam_Taml']
+        """
         return replace(
             self, _entries=self._entries.join(other._entries, "word", "anti", maintain_order="left")
         )

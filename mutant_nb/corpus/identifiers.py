@@ -8,6 +8,7 @@ from mutant_nb.corpus.gold import SCHEMA, Gold
 from mutant_nb.corpus.languages import CODE
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, SettingError
+from mutant_nb.runtime.calls import public
 
 DELIMITERS = "_-"
 MAX_LENGTH = 64
@@ -21,8 +22,22 @@ _CUT = re.compile(
 )
 
 
+@public
 def mine_identifiers(code: Source, count: int = 2000) -> Gold:
-    """The commonest ASCII identifiers that have a boundary. Give it code that was held out."""
+    """Collect the commonest identifiers that have parts, such as `get_user`, for identifier F1.
+
+    Args:
+        code: Source code that no tokenizer was trained on, as `read_corpus` takes it.
+        count: The most identifiers to take.
+
+    Returns:
+        A `Gold` list.
+
+    Example:
+        >>> names = mn.mine_identifiers({"code": ["user = getUser(row)"]})
+        >>> names.to_polars()["morphs"].to_list()
+        [['get', 'User']]
+    """
     if not isinstance(count, int) or count < 1:
         raise SettingError(f"count must be a whole number, 1 or more; got {count!r}.")
     corpus = as_corpus(code)

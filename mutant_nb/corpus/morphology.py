@@ -14,6 +14,7 @@ from mutant_nb.corpus.read.evidence import Doubts
 from mutant_nb.corpus.read.files import Found, as_paths, find_files, stem_of
 from mutant_nb.corpus.read.origins import narrowed
 from mutant_nb.errors import CorpusError, check_name, notify, plural
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.delimited import Table
 from mutant_nb.runtime.files import PathLike, bundled
 from mutant_nb.runtime.text import BadLines, check_encoding, open_bytes, read_parts
@@ -31,6 +32,7 @@ _CITATION_ENDINGS = {"hin_Deva": "ना$", "guj_Gujr": "વું$", "ben_Beng"
 Rows = list[tuple[int, list[str]]]  # line number, cells
 
 
+@public
 def read_morphology(
     source: PathLike | Iterable[PathLike] | None = None,
     languages: Iterable[str] | None = None,
@@ -40,9 +42,27 @@ def read_morphology(
     skip_bad_lines: bool = False,
     as_language: str | None = None,
 ) -> Gold:
-    """Read words and their morphs from files or folders; by default, the model-labelled starter.
+    """Read words and their morphs, for morph F1 or as a lexicon for `morpheme_bpe`.
 
-    In a folder, files named for the other split, as `eng.train.tsv` is, are passed over.
+    A file may be in the format of SIGMORPHON 2022 or UniMorph, or have lines such as
+    `unkind,un+kind`.
+
+    Args:
+        source: A file, a folder or a list of those. With none, it reads a few hundred
+            model-labelled words of English, Hindi and Tamil, which are for demonstration.
+        languages: Keep only these.
+        split: "test" or "train". In a folder, files named for the other split, such as
+            `eng.train.tsv`, are passed over.
+        encoding: The encoding of files that are not UTF-8 and have no byte order mark.
+        skip_bad_lines: Skip and count unreadable lines, instead of stopping at the first.
+        as_language: Put everything in this language, whatever its files and columns say.
+
+    Returns:
+        A `Gold` list.
+
+    Example:
+        >>> words = mn.read_morphology(languages="hi")
+        >>> mn.evaluate("llama4", words, metrics="morph_f1")
     """
     check_name("split", split, ["test", "train"])
     check_encoding(encoding)

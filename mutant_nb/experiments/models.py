@@ -20,6 +20,7 @@ from mutant_nb.experiments.inputs import (
     training_bytes,
 )
 from mutant_nb.lm.hardware import device
+from mutant_nb.lm.model import open_network
 from mutant_nb.lm.windows import shuffled
 from mutant_nb.results import save_results
 from mutant_nb.runtime.files import PathLike
@@ -106,9 +107,7 @@ def answers(model: PathLike, prompts: list[str], tokens: int = 48) -> list[str]:
     """The greedy answer to each prompt, by `transformers` alone, in a chat if it has a template."""
     where, found = str(Path(model).expanduser()), []
     tokenizer = transformers.AutoTokenizer.from_pretrained(where, trust_remote_code=False)
-    network = transformers.AutoModelForCausalLM.from_pretrained(
-        where, trust_remote_code=False, dtype=torch.float32
-    ).to(device())
+    network = open_network(where).to(device())
     with progress("Chatting", len(prompts), "prompt") as bar:
         for prompt in prompts:
             if chats := bool(tokenizer.chat_template):

@@ -6,15 +6,29 @@ from mutant_nb.corpus.questions import read_questions
 from mutant_nb.lm.likelihood import MAX_CONTEXT, document_nats, loss_of_text
 from mutant_nb.lm.model import LanguageModel, ModelSource, load_model
 from mutant_nb.lm.rows import measured
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest
 
 
+@public
 def multiple_choice(
     model: ModelSource, questions: PathLike | None = None, *, separator: str = " "
 ) -> pl.DataFrame:
-    """`accuracy` and `accuracy_norm` for each language of a JSONL file, and overall.
+    """Score a model on questions, by the likelihood of each choice.
 
-    With no file, the questions are a few model-labelled ones, for demonstration.
+    Args:
+        model: A `LanguageModel`, a folder or a hub id.
+        questions: A JSON Lines file whose records have a `question`, a list of `choices`, the
+            `answer` and a `language`. With none, it uses 22 model-labelled questions, which are for
+            demonstration.
+        separator: What stands between a question and a choice.
+
+    Returns:
+        A results table with `accuracy`, and with `accuracy_norm`, which goes by likelihood per
+        byte.
+
+    Example:
+        >>> mn.lm.multiple_choice("distilbert/distilgpt2")
     """
     name, table = read_questions(questions)
     model = load_model(model)

@@ -14,12 +14,14 @@ from mutant_nb.lm.new_rows import only_rows, vocabulary_weights
 from mutant_nb.lm.pretrain import TRAINING_VERSION, runs_folder
 from mutant_nb.lm.proxy import seed_list
 from mutant_nb.lm.windows import MOST_BYTES_A_TOKEN, shuffled, stream
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.tokenizer.backend import Integers
 
 _NEW_ROWS_RATE = 5e-3
 
 
+@public
 def continue_pretraining(
     model: ModelSource,
     corpus: Source,
@@ -36,11 +38,28 @@ def continue_pretraining(
     name: str | None = None,
     folder: PathLike | None = None,
 ) -> LanguageModel:
-    """A copy of the model with its embeddings and head trained or, with `unfreeze`, all of it.
-    `new_rows_only` trains the rows that `replace_tokenizer` made, and leaves every other weight.
+    """Train a model further. By default only its embeddings and its head change.
 
-    The text is drawn evenly from the languages, and `replay_share` of the tokens come from
-    `replay`, if given. The learning rate is 3e-4, 1e-4 unfrozen, or 5e-3 for new rows.
+    Args:
+        model: A `LanguageModel`, a folder or a hub id.
+        corpus: The text, as `read_corpus` takes it. It is drawn evenly from the languages.
+        steps: The number of training steps.
+        unfreeze: Train every weight.
+        new_rows_only: Train only the rows that `replace_tokenizer` made.
+        replay: Text of the kind that the model knows already, mixed in so that it does not forget.
+        replay_share: The share of the tokens that come from `replay`.
+        learning_rate: The default is 3e-4; or 1e-4 with `unfreeze`; or 5e-3 with `new_rows_only`.
+        context: The tokens in a window.
+        batch: The windows in a step.
+        seed: The seed for the order of the windows.
+        name: The name of the result.
+        folder: Where checkpoints go; by default, the cache. The same call resumes from them.
+
+    Returns:
+        A trained copy of the model.
+
+    Example:
+        >>> tuned = mn.lm.continue_pretraining("distilbert/distilgpt2", "sample/train", steps=20)
     """
     if unfreeze and new_rows_only:
         raise SettingError("unfreeze trains every weight and new_rows_only a few. Choose one.")

@@ -15,12 +15,14 @@ from mutant_nb.lm.proxy import EXPERIMENT, budgeted, seed_list
 from mutant_nb.lm.rows import as_results
 from mutant_nb.metrics.bootstrap import Floats
 from mutant_nb.metrics.counts import contestants
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike
 from mutant_nb.tokenizer.backend import Integers
 
 NEAREST = (10, 50, 100, 200, 400)
 
 
+@public
 def glitch_tokens(
     two_stage: object,
     plain: object,
@@ -30,8 +32,28 @@ def glitch_tokens(
     seeds: int | Iterable[int] = 3,
     folder: PathLike | None = None,
 ) -> pl.DataFrame:
-    """Of the K tokens nearest the dummies, how many come after the two-stage tokenizer's
-    transition: in it, and in plain BPE of the same size. The models are those of `proxy_lm`."""
+    """Count the undertrained tokens among the multi-word ones, and in the same ids of plain BPE.
+
+    Each model has dummy tokens that never occur. A token whose row ends near theirs was hardly
+    trained. The models are those of `proxy_lm`, and are reused.
+
+    Args:
+        two_stage: A `mutant` or `super_bpe` tokenizer.
+        plain: A plain BPE of the same size.
+        train: The training text, as `read_corpus` takes it.
+        preset: The size of the model, as in `proxy_lm`.
+        seeds: How many seeds to run, or a list of them.
+        folder: Where checkpoints go; by default, the cache. The same call resumes from them.
+
+    Returns:
+        A results table. `glitch_tokens` is how many of the `n` tokens nearest the dummies have an
+        id after the transition.
+
+    Example:
+        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> mn.lm.glitch_tokens(ours, plain, "sample/train", "tiny", seeds=1)
+    """
     chosen, seeds, store = choose_preset(preset, PROXIES), seed_list(seeds), runs_folder(folder)
     pair, _ = contestants([two_stage, plain], None)
     if len(pair) < 2 or not (transition := pair[0].recipe.get("stage_1_size")):

@@ -17,6 +17,7 @@ from mutant_nb.lm.windows import UNSCORED, losses, stream
 from mutant_nb.metrics.bootstrap import Floats
 from mutant_nb.metrics.checks import warn_of_overlap
 from mutant_nb.metrics.documents import check_sizes, lost_bytes
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.backend import Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -25,10 +26,23 @@ MAX_CONTEXT = 2048  # unless more is asked for: some models claim a million posi
 _WINDOWS_AT_ONCE = 16
 
 
+@public
 def bits_per_byte(
     model: ModelSource, corpus: Source, *, context: int | None = None
 ) -> pl.DataFrame:
-    """`bpb` for each language and overall, with 95% intervals over documents."""
+    """Measure how well a model predicts text, in a unit that does not depend on its tokenizer.
+
+    Args:
+        model: A `LanguageModel`, a folder or a hub id.
+        corpus: The test text, as `read_corpus` takes it.
+        context: The tokens in a window. The default is the model's own limit, up to 2,048.
+
+    Returns:
+        A results table with `bpb` and its 95% interval, for each language and `overall`.
+
+    Example:
+        >>> mn.lm.bits_per_byte("distilbert/distilgpt2", "sample/test")
+    """
     model, corpus = load_model(model), as_corpus(corpus)
     if context is not None:
         check_positive("context", context)

@@ -2,6 +2,8 @@
 
 import copy
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,9 @@ from mutant_nb.errors import ModelError, notify
 from mutant_nb.lm import gguf, ladder
 from mutant_nb.lm.hardware import device, seeded
 from mutant_nb.lm.presets import Preset, Rung
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest, to_json, write_file
+from mutant_nb.runtime.progress import notebook_bar
 from mutant_nb.tokenizer.assemble import pack_ids, unpack_ids
 from mutant_nb.tokenizer.backend import Added, Backend
 from mutant_nb.tokenizer.export import AWKWARD, Exported, export
@@ -28,15 +32,24 @@ from mutant_nb.tokenizer.tokenizer import Tokenizer
 DUMMY_TOKENS = 16  # rows that no text uses, for finding glitch tokens
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class LanguageModel:
-    """Make one with `load_model` or `replace_tokenizer`."""
+    """A causal model with its tokenizer. Make one with `load_model` or `replace_tokenizer`.
 
-    #: The `transformers` model.
+    Attributes:
+        network: The model of `transformers`.
+        tokenizer: Its `Tokenizer`.
+        name: Its name in results.
+        new_rows: The ids whose rows `replace_tokenizer` made, and did not copy.
+
+    Example:
+        >>> mn.lm.load_model("distilbert/distilgpt2").network.num_parameters()
+    """
+
     network: Any
     tokenizer: Tokenizer
     name: str
-    #: The ids whose rows `replace_tokenizer` made, and did not copy.
     new_rows: tuple[int, ...] = ()
 
     @property
@@ -49,6 +62,7 @@ class LanguageModel:
 
     @property
     def context(self) -> int:
+        """The most tokens that it can read at once."""
         return int(getattr(self.network.config, "max_position_embeddings", None) or 2048)
 
     @property
@@ -60,7 +74,12 @@ class LanguageModel:
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write a folder that `AutoModelForCausalLM` and `AutoTokenizer` open.
 
-        It replaces a model that `save` wrote there. Any other is refused, unless `overwrite`.
+        Args:
+            folder: Where to write. A model that `save` wrote there is replaced.
+            overwrite: Also replace files in the way that mutant-nb did not write.
+
+        Example:
+            >>> mn.lm.load_model("distilbert/distilgpt2").save("copy/")
         """
         folder, library = Path(folder).expanduser(), copy_library(self.tokenizer)
         names = {
@@ -71,7 +90,7 @@ class LanguageModel:
         backend = HuggingFaceBackend(library).with_added(marked)
         config = roles | self.tokenizer.config | {"model_max_length": self.context}
         record = {"new_rows": pack_ids(self.new_rows)} if self.new_rows else {}
-        with saving(folder, record, overwrite, network=True) as staging:
+        with saving(folder, record, overwrite, network=True) as staging, our_bars():
             self.network.save_pretrained(staging)
             write_model(staging, backend, config)
             # Version 4 of transformers would pass over the new name, and use its default.
@@ -96,7 +115,23 @@ class LanguageModel:
         allow_inexact: bool = False,
         overwrite: bool = False,
     ) -> Exported:
-        """Write a `.gguf` file in float32 that llama.cpp runs. See `Tokenizer.export`."""
+        """Write the model in float32 for llama.cpp. It needs the extra `export`.
+
+        The architecture must be `llama`, `qwen2` or `gpt2`. If llama.cpp is installed, it encodes
+        some test text, and its ids must be ours.
+
+        Args:
+            path: A name that ends in `.gguf`.
+            text: More text to check the engine's ids on, as `read_corpus` takes it.
+            allow_inexact: Write the file even if the engine gives other ids.
+            overwrite: Also replace files in the way that mutant-nb did not write.
+
+        Returns:
+            What the check found. Print it.
+
+        Example:
+            >>> print(mn.lm.load_model("distilbert/distilgpt2").export("model.gguf"))
+        """
         if (target := Path(path).expanduser()).suffix.lower() != ".gguf":
             raise ModelError(f"{path}: a model's name must end in .gguf.")
         gguf.check_architecture(self.network)
@@ -169,8 +204,21 @@ def _new_gpt2(rows: int, boundary: int, preset: Preset) -> Any:
     return transformers.GPT2LMHeadModel(config)
 
 
+@public
 def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel:
-    """A causal model from a folder or the hub. No code of the model's own is run."""
+    """Load a causal language model with its tokenizer, in float32. No code of its own is run.
+
+    Args:
+        source: A folder or a hub id that `transformers` opens.
+        name: Its name in results.
+
+    Returns:
+        A `LanguageModel`.
+
+    Example:
+        >>> model = mn.lm.load_model("distilbert/distilgpt2")
+        >>> model.tokenizer.encode("hello")
+    """
     if isinstance(source, LanguageModel):
         return replace(source, name=name or source.name)
     if not isinstance(source, str | os.PathLike):
@@ -181,9 +229,7 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
     where = str(path) if path.exists() else os.fspath(source)
     try:
         tokenizer = open_tokenizer(where)
-        network = transformers.AutoModelForCausalLM.from_pretrained(
-            where, trust_remote_code=False, dtype=torch.float32
-        )
+        network = open_network(where)
         new_rows = tuple(unpack_ids(json_table(path / "recipe.json").get("new_rows", "")))
     except Exception as error:  # each file format and the HTTP client raise their own
         raise ModelError(
@@ -196,6 +242,27 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
     if isinstance(own.segmenter, Backend):
         own.config = with_rows(own.config, own.segmenter, rows)
     return LanguageModel(network.to(device()).eval(), own, name, new_rows)
+
+
+@contextmanager
+def our_bars() -> Iterator[None]:
+    """In a notebook, the bars of `transformers` are widgets, which a saved notebook loses."""
+    bar, hook = notebook_bar(), getattr(transformers.utils.logging, "set_tqdm_hook", None)
+    if not (bar and hook and transformers.utils.logging.is_progress_bar_enabled()):
+        yield
+        return
+    usual = hook(lambda _, arguments, options: bar(*arguments, **options))
+    try:
+        yield
+    finally:
+        hook(usual)
+
+
+def open_network(where: str) -> Any:
+    with our_bars():
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            where, trust_remote_code=False, dtype=torch.float32
+        )
 
 
 def open_tokenizer(where: str) -> Any:

@@ -15,12 +15,14 @@ from mutant_nb.lm.presets import LADDER, PROXIES, Preset, PresetLike, Rung, choo
 from mutant_nb.lm.pretrain import Run, held_out, runs_folder
 from mutant_nb.lm.windows import MOST_BYTES_A_TOKEN
 from mutant_nb.metrics.counts import contestants
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike
 from mutant_nb.runtime.progress import progress
 
 EXPERIMENT = "proxy LM"
 
 
+@public
 def proxy_lm(
     tokenizers: object,
     train: Source,
@@ -34,16 +36,31 @@ def proxy_lm(
     k_best: int | None = None,
     folder: PathLike | None = None,
 ) -> pl.DataFrame:
-    """Pretrain a model for each tokenizer and seed, and give its validation `bpb`.
+    """Pretrain a small model for each tokenizer and seed, to see which makes the best.
 
-    >>> mn.over_seeds(mn.lm.proxy_lm([plain, ours], corpus, test, "cpu-1", equal="flops"))
+    Args:
+        tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
+        train: The training text, as `read_corpus` takes it.
+        validation: The text to score the models on.
+        preset: The size of the model. The ladder has "cpu-1" to "cpu-3", "gpu-1" and "gpu-2", and
+            is the better guide. The others are "tiny", "small" and "big". A dictionary such as
+            `{"preset": "cpu-2", "megabytes": 5}` changes one.
+        seeds: How many seeds to run, or a list of them.
+        equal: With "text", every model reads the same bytes. With "flops", every model spends the
+            FLOPs that the first does, which needs a preset of the ladder.
+        dropout: Sample the training text of a BPE, as `Tokenizer.sample` does.
+        alpha: The same for a Unigram tokenizer.
+        k_best: The same, among so many of its best paths.
+        folder: Where checkpoints go; by default, the cache. The same call resumes from them.
 
-    Each model reads the `preset`'s share of `train` once, and is scored on `validation`. With
-    `equal="flops"` only the first tokenizer's does, and the others read as much as the same FLOPs
-    pay for. That needs a preset of the ladder, such as `cpu-1`. `seeds` is a count or a list.
+    Returns:
+        A results table with `bpb` for each seed. Pass it to `over_seeds`.
 
-    `dropout`, or `alpha` and `k_best`, sample the training text as `Tokenizer.sample` does.
-    Checkpoints go to `folder`, or to the cache; a rerun resumes from them.
+    Example:
+        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> runs = mn.lm.proxy_lm([plain, ours], "sample/train", "sample/test", "cpu-1")
+        >>> mn.over_seeds(runs, baseline=plain)
     """
     chosen, seeds, store = choose_preset(preset, PROXIES), seed_list(seeds), runs_folder(folder)
     check_name("value of equal", equal, ("text", "flops"))

@@ -19,6 +19,7 @@ from mutant_nb.lm.model import LanguageModel, new_model
 from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, choose_preset
 from mutant_nb.lm.rows import measured
 from mutant_nb.metrics.counts import contestants
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.progress import progress
 
@@ -26,13 +27,26 @@ METRICS = ("first_token_ms", "tokens_per_second", "bytes_per_second")
 PROMPT_DOCUMENTS = 4  # then the model writes the next one
 
 
+@public
 def inference(
     tokenizers: object, corpus: Source, preset: PresetLike = "big", *, passages: int = 5
 ) -> pl.DataFrame:
-    """Time to the first token, then output tokens and bytes a second, for each language.
+    """Time one architecture under each tokenizer, as it reads and writes the same text.
 
-    The weights are random, as they do not affect speed. So the model is fed the tokens of the
+    The weights are random, since they do not affect speed. So the model is fed the tokens of the
     true next document one by one, with a cache, as if it had chosen them.
+
+    Args:
+        tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
+        corpus: The text, as `read_corpus` takes it. Give parallel text to compare languages.
+        preset: The architecture, by a preset of `proxy_lm` or `gpt2_swap`.
+        passages: How many to time in each language. A passage is five documents.
+
+    Returns:
+        A results table with `first_token_ms`, `tokens_per_second` and `bytes_per_second`.
+
+    Example:
+        >>> mn.lm.inference(["mutant-indic", "llama4"], "sample/test", "tiny", passages=1)
     """
     chosen = choose_preset(preset, {"big": PROXIES["big"]} | PROXIES | SWAPS)
     loaded, corpus = contestants(tokenizers, None)[0], as_corpus(corpus)

@@ -14,6 +14,7 @@ from mutant_nb.lm.pretrain import Run, held_out, runs_folder
 from mutant_nb.lm.proxy import seed_list
 from mutant_nb.metrics.counts import contestants
 from mutant_nb.results import OVERALL
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.load import distinct_names, load
@@ -23,6 +24,7 @@ EXPERIMENT = "swap"
 SMOOTHING = 21  # steps, in a centred mean
 
 
+@public
 def gpt2_swap(
     tokenizers: object,
     train: Source,
@@ -34,10 +36,26 @@ def gpt2_swap(
     seed: int = 0,
     folder: PathLike | None = None,
 ) -> pl.DataFrame:
-    """`train_bpb` at each step, final `bpb` and `equivalent_steps`, for these and the reference.
+    """Train GPT-2's architecture under other tokenizers, for the same number of tokens.
 
-    The reference is GPT-2's tokenizer at the preset's size. `rate_multiple` scales the learning
-    rate of the others only, and goes into their names.
+    Args:
+        tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
+        train: The training text, as `read_corpus` takes it.
+        validation: The text to score the models on.
+        preset: "scaled" is small enough for a CPU, and "published" is GPT-2 124M.
+        reference: The tokenizer to compare with. The default is GPT-2's, cut to the preset's size.
+        rate_multiple: Multiply the learning rate of all but the reference by this.
+        seed: The seed of training.
+        folder: Where checkpoints go; by default, the cache. The same call resumes from them.
+
+    Returns:
+        A results table with `train_bpb` at each step, the final `bpb`, and `equivalent_steps`,
+        which is how long the reference took to do as well.
+
+    Example:
+        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> swap = mn.lm.gpt2_swap(ours, "sample/train", "sample/test", "scaled")
+        >>> mn.charts.curves(swap)
     """
     chosen, store = choose_preset(preset, SWAPS), runs_folder(folder)
     check_positive("rate_multiple", rate_multiple, whole=False)

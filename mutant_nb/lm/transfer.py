@@ -12,6 +12,7 @@ from mutant_nb.errors import check_name, notify
 from mutant_nb.lm.model import LanguageModel, ModelSource, copy_library, own_copy
 from mutant_nb.lm.new_rows import vocabulary_weights
 from mutant_nb.lm.proxy import seed_list
+from mutant_nb.runtime.calls import public
 from mutant_nb.tokenizer.assemble import gap_name
 from mutant_nb.tokenizer.backend import flatten
 from mutant_nb.tokenizer.control import ROLES, ROWS, renumbered
@@ -26,6 +27,7 @@ _RULES = (
 _LEADING_DECAY = 0.5  # each old token counts this much of the one before it
 
 
+@public
 def replace_tokenizer(
     model: ModelSource,
     tokenizer: object,
@@ -34,12 +36,29 @@ def replace_tokenizer(
     seed: int = 0,
     name: str | None = None,
 ) -> LanguageModel:
-    """A copy of the model that reads and writes another tokenizer's ids.
+    """Make a model read and write another tokenizer's ids.
 
-    A token that both have keeps its rows exactly. A new one starts from the old tokens that spell
-    it: from their `"mean"`, or from one in which the `"leading"` ones count more in the head.
-    `"bytes"` is the second for an extension and the first otherwise. `"random"` is noise of the
-    old rows' mean and spread.
+    A token that both tokenizers have keeps its rows exactly. The model's control tokens and chat
+    template are carried over. Train the new rows afterwards, with `continue_pretraining`.
+
+    Args:
+        model: A `LanguageModel`, a folder or a hub id.
+        tokenizer: A `Tokenizer`, or anything that `load` takes.
+        init: How a new token's rows start. "mean" is the mean of the old tokens that spell it.
+            "leading" is the same, except that the first of them count more in the head. "bytes" is
+            "leading" for an extension and "mean" otherwise. "random" is noise with the mean and
+            spread of the old rows.
+        seed: The seed of that noise.
+        name: The name of the result.
+
+    Returns:
+        A copy of the model.
+
+    Example:
+        >>> model = mn.lm.load_model("distilbert/distilgpt2")
+        >>> wider = mn.extend(model.tokenizer, "sample/train/hi.txt", 500, join_marks=True)
+        >>> len(mn.lm.replace_tokenizer(model, wider).new_rows)
+        500
     """
     check_name("init", init, INITS)
     generator = torch.Generator().manual_seed(seed_list([seed])[0])

@@ -21,6 +21,7 @@ from mutant_nb.corpus.shards import total_bytes
 from mutant_nb.errors import TokenizerError
 from mutant_nb.metrics import probes
 from mutant_nb.metrics.documents import check_sizes
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.backend import BYTE_PIECE, Backend, Integers
@@ -78,6 +79,7 @@ class Audit:
         return table.with_columns(share=pl.col("tokens") / self.tokens.height)
 
 
+@public
 def audit(
     tokenizer: object,
     corpus: Source | None = None,
@@ -85,16 +87,23 @@ def audit(
     languages: Iterable[str] | None = None,
     sources: PathLike | Iterable[PathLike] | Mapping[str, Source] | None = None,
 ) -> Audit:
-    """What a `tokenizer`, or anything that `load` takes, spends its vocabulary on, and its flaws.
+    """Show what a tokenizer spends its vocabulary on, and find its flaws.
 
-    >>> mn.audit("llama4", languages=["or"]).letters
+    Args:
+        tokenizer: A `Tokenizer`, or anything that `load` takes.
+        corpus: Text on which to count each token's uses, and so to mark the `unused`.
+        languages: Those whose letters are checked. The default is those of the corpus, or else
+            India's scheduled languages and English.
+        sources: Text by origin, to mark the tokens that only one source uses. Give `{name: text}`,
+            or files and folders, where a document's source is its column `source` or else its file.
 
-    The result has the tables `summary`, `scripts`, `tokens`, `digits`, `spellings` and `letters`.
-    With a `corpus`, each token's uses are counted, and the `unused` are marked. `languages` are
-    those whose letters are checked: by default the corpus's, or else the scheduled ones.
+    Returns:
+        An object with six tables. `summary` and `scripts` count the tokens by kind and by script,
+        and `tokens` has a row for each id. `digits` shows how numbers are grouped, `spellings` how
+        variant spellings are cut, and `letters` which usual letters fall to bytes.
 
-    `sources` marks the tokens that only one source uses. Give `{name: text}`, or files and folders,
-    in which a document's source is its column `source`, or else its file.
+    Example:
+        >>> mn.audit("llama4", languages="or").letters
     """
     loaded = load(tokenizer)
     spelled = loaded.vocabulary["bytes"].to_list()

@@ -10,7 +10,9 @@ from mutant_nb.metrics.bootstrap import Bootstrap
 from mutant_nb.metrics.catalogue import Chosen, choose
 from mutant_nb.metrics.counts import Tests, as_tests
 from mutant_nb.metrics.evaluate import score_tests
+from mutant_nb.metrics.summary import Summary
 from mutant_nb.results import signed
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.tokenizer.load import distinct_names, load
@@ -21,6 +23,7 @@ COLUMNS = """tokenizer baseline dataset language metric value baseline_value dif
 flagged winner signature""".split()
 
 
+@public
 def compare(
     tokenizer: object,
     baseline: object,
@@ -31,10 +34,30 @@ def compare(
     seed: int = 0,
     executor: Executor | None = None,
 ) -> pl.DataFrame:
-    """`tokenizer` less `baseline`, for each language and for their macro average.
+    """Say which of two tokenizers is better in each language, and whether that is more than noise.
 
-    `low` and `high` bound the difference. `winner` is null where that interval holds zero, and is
-    never a tokenizer that loses text. The macro difference in `nsl` is minus the reduction.
+    Both are scored on the same resamples of the documents, so a small difference can be told apart
+    even where their own intervals overlap.
+
+    Args:
+        tokenizer: A `Tokenizer`, or anything that `load` takes.
+        baseline: The tokenizer to compare it with.
+        corpus: The test text, as `read_corpus` takes it; or a `Gold` list of words; or a list of
+            those.
+        metrics: The names of the metrics, such as "fertility"; `{name: Metric}` for your own; or a
+            list of both. The default is `fertility`, `bytes_per_token` and `nsl`.
+        resamples: How often the documents are resampled for the intervals. With 0 there are none.
+        seed: The seed of that resampling.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+
+    Returns:
+        A table with a row for each metric and language, and for their macro average. `difference`
+        is `value` less `baseline_value`, and `low` and `high` bound its 95% interval. `winner` is
+        null if that interval holds zero, and is never a tokenizer that loses text.
+
+    Example:
+        >>> mn.compare("mutant-indic-plus", "llama4", "sample/test")
     """
     asked, bootstrap = choose(metrics), Bootstrap(resamples, seed)
     first, second = distinct_names([load(tokenizer), load(baseline)])
@@ -43,7 +66,7 @@ def compare(
     asked = asked or choose([name for names in usual for name in names])
     with running_on(executor):
         scores = score_tests([first, second], tests, second, asked, bootstrap, warn=False)
-    return comparison(scores, first.name, second.name)
+    return Summary(comparison(scores, first.name, second.name))
 
 
 def paired(scores: pl.DataFrame, against: pl.DataFrame) -> pl.DataFrame:

@@ -6,7 +6,8 @@ import polars as pl
 
 from mutant_nb.errors import ResultsError, check_positive
 from mutant_nb.metrics.counts import contestants
-from mutant_nb.results import OVERALL, select_metric, signed
+from mutant_nb.metrics.summary import Summary
+from mutant_nb.results import OVERALL, reads_table, select_metric, signed
 
 Size = TypeVar("Size", int, pl.Expr)
 
@@ -29,6 +30,7 @@ def tao_size(body: int, width: int) -> int:
     return round(3_145_728 * float((body / 33_000_000) ** 0.8354) / width)
 
 
+@reads_table()
 def cost(
     results: pl.DataFrame,
     width: int = 2048,
@@ -38,18 +40,26 @@ def cost(
     tied: bool = True,
     tokenizers: object = None,
 ) -> pl.DataFrame:
-    """What each tokenizer costs a model of this `width` and number of `layers`, cheapest first.
+    """Work out what each tokenizer would cost a model of a given shape. Attention is left out.
 
-    >>> mn.cost(mn.sweep(corpus, test, {"8K": {"vocab_size": 8192}}), width=2048, layers=16)
+    Args:
+        results: A table from `sweep` or `evaluate` that holds `bytes_per_token`.
+        width: The width of the model.
+        layers: Its number of layers.
+        parameters: Its parameters outside the embeddings. The default is 12 × layers × width².
+        tied: Whether the head shares its weights with the embeddings.
+        tokenizers: The tokenizers themselves, if `evaluate` made the table in another process.
 
-    `results` come from `sweep` or `evaluate`, and hold `bytes_per_token`. For a table that
-    `evaluate` made in another session, also give its `tokenizers`. `parameters` are those outside
-    the embeddings, by default 12 × layers × width². With `tied=False` the head has its own.
+    Returns:
+        A table with a row for each dataset and tokenizer, the cheapest first. It has the
+        `embedding_parameters`, their `embedding_share` of the model, and the
+        `training_flops_per_mb` and `serving_flops_per_mb` for a megabyte drawn evenly from the
+        languages. `cheapest` marks the lowest that loses no text. `tao_vocab_size` is the size that
+        Tao et al. advise, by a fit that was not made on Indian languages.
 
-    There is a row for each dataset and tokenizer, with its `embedding_parameters`, their
-    `embedding_share` of the model, and `training_flops_per_mb` and `serving_flops_per_mb` for a
-    megabyte drawn evenly from the languages. `cheapest` marks the lowest that loses no text.
-    `tao_vocab_size` is the size that Tao et al. advise; it was not fitted on Indian languages.
+    Example:
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
+        >>> mn.cost(results, width=2048, layers=16)
     """
     check_positive("width", width)
     check_positive("layers", layers)
@@ -70,7 +80,7 @@ def cost(
     embeddings = size * width * (1 if tied else 2)
     training = training_flops(body, size, width) * 1e6 / per_token
     fair = pl.when(~pl.col("flagged")).then(training)
-    return (
+    return Summary(
         rows.unique(["dataset", "tokenizer", "language"], keep="last", maintain_order=True)
         .group_by("dataset", "tokenizer", maintain_order=True)
         .agg(size.first(), pl.col("flagged").any(), bytes_per_token=harmonic_mean)

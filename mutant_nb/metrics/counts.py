@@ -18,6 +18,7 @@ from mutant_nb.metrics.catalogue import MAX_UNKNOWN_RATE
 from mutant_nb.metrics.checks import check_aligned, has_premium, warn_of_lexicon, warn_of_overlap
 from mutant_nb.metrics.documents import TALLIES, check_sizes, tally_documents
 from mutant_nb.runtime import cache
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import in_order, running_on
 from mutant_nb.runtime.progress import progress
@@ -40,17 +41,26 @@ Tests = Source | Gold | Iterable[Test]
 Tables = dict[str, pl.DataFrame]
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """Each table starts with the columns `tokenizer`, `dataset` and `language`."""
+    """What `tally` gives. Each table starts with the columns `tokenizer`, `dataset` and `language`.
 
-    #: A row for each document: its `bytes`, `words`, `tokens` and so on.
+    Attributes:
+        documents: A row for each document, with its `bytes`, `words`, `tokens` and so on. Parallel
+            text with English also has `english_tokens`.
+        tokens: A row for each token that occurs, with its `id`, its `count` and the `vocab_size`.
+        boundaries: A row for each `word` of a gold list, with its `cuts`, its `gold_cuts`, and the
+            `hits` that are in both.
+        sources: Hashes of the texts and tokenizers, from which results are signed.
+
+    Example:
+        >>> mn.tally("llama4", "sample/test").tokens.sort("count").tail()
+    """
+
     documents: pl.DataFrame
-    #: A row for each token that occurs: its `id` and `count`, and the tokenizer's `vocab_size`.
     tokens: pl.DataFrame
-    #: A row for each `word` of a gold list: its `cuts`, `gold_cuts`, and the `hits` in both.
     boundaries: pl.DataFrame
-    #: What was counted: hashes of the texts and tokenizers, from which results are signed.
     sources: pl.DataFrame
 
 
@@ -65,16 +75,27 @@ def joined(parts: Iterable[Tables]) -> Counts:
     )
 
 
+@public
 def tally(
     tokenizers: object, test: Tests, *, baseline: object = None, executor: Executor | None = None
 ) -> Counts:
-    """Count what tokenizers make of a corpus, a gold list, or a list of those.
+    """Count what tokenizers make of a test set. Every metric is computed from these counts.
 
-    With a `baseline`, each document also has `baseline_tokens`. On parallel text with English,
-    it has `english_tokens`.
+    Args:
+        tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
+        test: The test text, as `read_corpus` takes it; or a `Gold` list of words; or a list of
+            those.
+        baseline: A tokenizer whose counts are added to each document, as `baseline_tokens`.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
 
-    >>> counts = tally(["mutant-indic", "llama4"], "test/", baseline="llama4")
-    >>> counts.documents.group_by("tokenizer").agg(pl.col("tokens").sum() / pl.col("words").sum())
+    Returns:
+        `Counts`, which holds plain Polars tables.
+
+    Example:
+        >>> counts = mn.tally(["mutant-indic", "llama4"], "sample/test")
+        >>> fertility = pl.col("tokens").sum() / pl.col("words").sum()
+        >>> counts.documents.group_by("tokenizer", "language").agg(fertility)
     """
     loaded, reference = contestants(tokenizers, baseline)
     with running_on(executor):

@@ -24,10 +24,12 @@ from mutant_nb.metrics.counts import (
 )
 from mutant_nb.metrics.metric import Metric
 from mutant_nb.metrics.scoring import check_metrics, score
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 
+@public
 def evaluate(
     tokenizers: object,
     corpus: Tests,
@@ -39,12 +41,29 @@ def evaluate(
     renyi_order: float = RENYI_ORDER,
     executor: Executor | None = None,
 ) -> pl.DataFrame:
-    """Score tokenizers, or anything that `load` takes, on each language of a corpus or gold list.
+    """Score tokenizers on each language of a test set.
 
-    `low` and `high` bound a 95% bootstrap interval over documents. `flagged` marks a result that
-    loses over 1% of the text. `baseline` adds `nsl` and `nsl_per_line`. `metrics` are names,
-    `{name: Metric}`, or a list of both. `executor` encodes the text; the default is this machine's
-    threads.
+    Args:
+        tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
+        corpus: The test text, as `read_corpus` takes it; or a `Gold` list of words; or a list of
+            those.
+        baseline: A tokenizer to measure `nsl` and `nsl_per_line` against.
+        metrics: The names of the metrics, such as "fertility"; `{name: Metric}` for your own; or a
+            list of both. The default is all that apply.
+        resamples: How often the documents are resampled for the intervals. With 0 there are none.
+        seed: The seed of that resampling.
+        renyi_order: The order of the entropy in `renyi_efficiency`.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+
+    Returns:
+        The results table, with a row for each `tokenizer`, `dataset`, `language` and `metric`.
+        `low` and `high` bound a 95% interval for its `value`. `flagged` marks a tokenizer that
+        loses over 1% of that text.
+
+    Example:
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
+        >>> results.filter(metric="fertility").select("tokenizer", "language", "value")
     """
     asked, bootstrap = choose(metrics, renyi_order), Bootstrap(resamples, seed)
     loaded, reference = contestants(tokenizers, baseline)

@@ -5,7 +5,8 @@ import polars as pl
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.errors import ResultsError
 from mutant_nb.metrics.catalogue import described, metric_of
-from mutant_nb.results import final_values, select_metric, signed
+from mutant_nb.metrics.summary import Summary
+from mutant_nb.results import final_values, reads_table, select_metric, signed
 
 _KEYS = ["dataset", "tokenizer"]
 #: The entries of a signature that two tokenizers must share to be ranked together.
@@ -31,13 +32,25 @@ def without_vocabulary(results: pl.DataFrame) -> list[str]:
     return counted.filter(value=0)["tokenizer"].to_list()
 
 
+@reads_table()
 def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFrame:
-    """One row for each dataset and tokenizer, ranked by `metric` (fertility, if it is there).
+    """Average the results over languages, and rank the tokenizers.
 
-    Each `macro_` column is an unweighted mean over languages, and `reduction` is that of
-    1 - `nsl`. Scripts without spaces get `_per_character` columns, and are not averaged with
-    words. A tokenizer has no rank, and a `note` that says why, if it loses text in any language or
-    was measured on other text or settings than the rest.
+    A tokenizer has no rank, and a `note` that says why, if it loses text in any language or was
+    measured on other text or settings than the rest.
+
+    Args:
+        results: A results table, as `evaluate` gives it.
+        metric: The metric to rank by. The default is `fertility`, or else the first in the table.
+
+    Returns:
+        A table with a row for each dataset and tokenizer. Each `macro_` column is an unweighted
+        mean over languages, and `reduction` is the mean of 1 − `nsl`. Scripts without spaces are
+        averaged apart, in `_per_character` columns.
+
+    Example:
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
+        >>> mn.leaderboard(results, "bytes_per_token")
     """
     present = results["metric"].unique(maintain_order=True).to_list()
     metric = metric or ("fertility" if "fertility" in present or not present else present[0])
@@ -80,7 +93,7 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
     if "nsl" in present:
         means["reduction"] = 1 - means["macro_nsl"]
     datasets = pl.col("dataset").cast(pl.Enum(results["dataset"].unique(maintain_order=True)))
-    return (
+    return Summary(
         board.join(results.group_by(_KEYS).agg(**means), on=_KEYS)
         .sort(
             datasets, "rank", -pl.col("score") if higher else "score", "tokenizer", nulls_last=True

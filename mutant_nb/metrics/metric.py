@@ -10,6 +10,7 @@ from typing import Literal
 import polars as pl
 
 from mutant_nb.errors import SettingError, check_name
+from mutant_nb.runtime.calls import public
 
 _WORD_COLUMNS = {"words", "placed_words", "split_words", "word_tokens"}
 # What Polars adds when it prints an expression, and a person would leave out.
@@ -23,24 +24,36 @@ def _written(expression: pl.Expr, summed: bool) -> str:
     return text if not summed else f"Σ ({text})" if " " in text else f"Σ {text}"
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """One sum over documents, or a ratio of two, and so it has intervals and paired tests.
+    """A metric of your own: a sum over documents, or a ratio of two such sums.
 
-    >>> Metric("Words per token", "higher", pl.col("words"), pl.col("tokens")).formula
-    'Σ words / Σ tokens'
+    It gets intervals and paired tests, and is measured wherever a table of `tally` has the columns
+    that it reads.
 
-    It is measured wherever a table of `tally` has the columns that it reads.
+    Args:
+        title: Its name in charts.
+        better: "lower" or "higher".
+        numerator: A Polars expression over the counts, which is summed.
+        denominator: Another, whose sum divides the first.
+        needs: A column that the counts must have, besides those that it reads.
+        statistic: In place of sums, any expression that gives one number for a table. It gets no
+            interval.
+
+    Example:
+        >>> words = mn.Metric("Words per token", "higher", pl.col("words"), pl.col("tokens"))
+        >>> words.formula
+        'Σ words / Σ tokens'
+        >>> results = mn.evaluate("mutant-indic", "sample/test", metrics={"words": words})
     """
 
     title: str
     better: Literal["lower", "higher"]
     numerator: pl.Expr | None = None
     denominator: pl.Expr | None = None
-    #: A column that the counts must have, besides those that the metric reads.
     needs: str | None = None
     _: KW_ONLY
-    #: In place of sums, any expression that gives one number for a table. It gets no interval.
     statistic: pl.Expr | None = None
 
     def __post_init__(self) -> None:

@@ -5,7 +5,9 @@ import polars as pl
 
 from mutant_nb.errors import check_name
 from mutant_nb.metrics.catalogue import metric_of
-from mutant_nb.results import OVERALL, select_metric, signed
+from mutant_nb.metrics.summary import Summary
+from mutant_nb.results import OVERALL, reads_table, select_metric, signed
+from mutant_nb.tokenizer.tokenizer import Tokenizer, name_of
 
 RESOLVED = 2  # standard errors, where runs are not paired
 _BASIS = pl.concat_str(signed(key).fill_null("") for key in ("text", "training", "flops of"))
@@ -18,19 +20,33 @@ def t_quantile(freedom: int, probability: float = 0.975) -> float:
     return float(np.sqrt(freedom) * np.tan(np.interp(2 * probability - 1, mass / mass[-1], angles)))
 
 
+@reads_table()
 def over_seeds(
-    results: pl.DataFrame, baseline: str = "bpe_frequency", metric: str = "bpb"
+    results: pl.DataFrame, baseline: str | Tokenizer = "bpe_frequency", metric: str = "bpb"
 ) -> pl.DataFrame:
-    """Each tokenizer's mean over seeds, and its `difference` from the `baseline`'s.
+    """Average language models over their seeds, and compare each tokenizer with a baseline.
 
-    >>> mn.over_seeds(mn.lm.proxy_lm([plain, ours], corpus, test, "cpu-1"))
+    Only runs on the same text and settings are set against each other.
 
-    `standard_error` is that of the difference. Runs of the ladder are paired by seed, and `low`
-    and `high` bound a 95% t interval; for other runs they lie two standard errors away. `resolved`
-    is false if that range holds 0, and with a single seed. Only runs on the same text and settings
-    are set against each other.
+    Args:
+        results: A table from `lm.proxy_lm`.
+        baseline: One of its tokenizers, or that tokenizer's name.
+        metric: The metric to compare.
+
+    Returns:
+        A table of each mean `value`, its `difference` from the baseline's, and the `standard_error`
+        of that. For runs of the ladder, which are paired by seed, `low` and `high` bound a 95% t
+        interval; for others they lie two standard errors away. `resolved` is false if that range
+        holds zero, or if there is only one seed.
+
+    Example:
+        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> runs = mn.lm.proxy_lm([plain, ours], "sample/train", "sample/test", "cpu-1")
+        >>> mn.over_seeds(runs, baseline=plain)
     """
     rows = select_metric(results, metric).unique(maintain_order=True).with_columns(basis=_BASIS)
+    baseline = name_of(baseline)
     check_name("baseline", baseline, rows["tokenizer"].unique(maintain_order=True))
     keys, value = ["dataset", "language", "basis"], pl.col("value")
     twins = rows.filter(tokenizer=baseline).group_by(*keys, "seed").agg(twin=value.mean())
@@ -59,7 +75,7 @@ def over_seeds(
     reach = paired.then(t).otherwise(RESOLVED) * error
     variance = paired.then("gap_variance").otherwise(pl.col("variance") + pl.col("noise"))
     is_clear = (difference.abs() > reach) & ~pl.col("flagged") & ~pl.col("lossy")
-    return (
+    return Summary(
         means.join(reference, keys, "left", maintain_order="left")
         .with_columns(
             difference=other.then(paired.then("gap").otherwise(value - pl.col("base"))),
@@ -76,13 +92,31 @@ def over_seeds(
     )
 
 
+@reads_table()
 def rank_agreement(
     results: pl.DataFrame, first: str, second: str, metric: str = "bpb"
 ) -> tuple[pl.DataFrame, float | None]:
-    """Each tokenizer's value and rank under two presets, and the ranks' Spearman correlation.
+    """Say whether two sizes of model rank the tokenizers alike.
 
-    Tokenizers that lose text, or ran on other text than most, are left out. Runs at equal FLOPs
-    count only for a preset that has none at equal text.
+    Tokenizers that lose text, or that ran on other text than most, are left out. Runs at equal
+    FLOPs count only for a preset that has none at equal text.
+
+    Args:
+        results: The tables of `lm.proxy_lm` under both presets, joined.
+        first: The name of a preset.
+        second: The name of another.
+        metric: The metric to compare.
+
+    Returns:
+        A table of each tokenizer's values and ranks, and the Spearman correlation of the ranks.
+
+    Example:
+        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> text = "sample/train", "sample/test"
+        >>> first = mn.lm.proxy_lm([plain, ours], *text, "tiny", seeds=1)
+        >>> second = mn.lm.proxy_lm([plain, ours], *text, "cpu-1", seeds=1)
+        >>> mn.rank_agreement(pl.concat([first, second]), "tiny", "cpu-1")
     """
     rows = select_metric(results, metric).filter(language=OVERALL)
     sides = []

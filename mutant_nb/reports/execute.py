@@ -17,9 +17,10 @@ import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
+from mutant_nb.runtime.jupyter import RELAY
 from mutant_nb.runtime.machine import cores
 from mutant_nb.runtime.parallel import given_executor, in_order
-from mutant_nb.runtime.progress import POLL_SECONDS, RELAY, progress
+from mutant_nb.runtime.progress import POLL_SECONDS, progress
 from mutant_nb.runtime.scratch import Scratch
 
 MAX_KERNELS = 8  # each takes about 300 MB

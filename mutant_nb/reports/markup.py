@@ -7,6 +7,8 @@ import jinja2
 import polars as pl
 from IPython.display import HTML
 
+from mutant_nb.metrics.summary import cell_text as cell_text
+
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mutant_nb.reports"),
     autoescape=True,
@@ -46,14 +48,3 @@ def not_run(what: str, command: str) -> HTML:
 def cards(entries: Iterable[Mapping[str, str]]) -> HTML:
     """Each has a `title`, a `leader`, a `value`, a `next`, a `verdict` and a `basis`."""
     return fragment("cards", entries)
-
-
-def cell_text(value: object) -> str:
-    if value is None:
-        return "–"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        is_count = abs(value) >= 1000 or (abs(value) >= 20 and value.is_integer())
-        return f"{value:,.0f}" if is_count else f"{value:.{5 if 0 < abs(value) < 5e-4 else 3}f}"
-    return f"{value:,}" if isinstance(value, int) else str(value)

@@ -89,7 +89,7 @@ def _blocks(cells: Iterable[dict[str, Any]]) -> Iterator[tuple[str, object]]:
 
 def _output(output: dict[str, Any]) -> tuple[str, object] | None:
     data = output.get("data", {})
-    if "application/vnd.jupyter.widget-view+json" in data:  # a progress bar; it needs a kernel
+    if "application/vnd.jupyter.widget-view+json" in data:  # it needs a kernel
         return None
     if CHART_MIME in data:
         return "chart", data[CHART_MIME]

@@ -1,6 +1,6 @@
 """Limits on what is read, so that a small hostile or damaged file cannot use up the machine.
 
-Each is far above what real data needs. docs/limits.md states them.
+Each is far above what real data needs. docs/reference/limits.md states them.
 """
 
 import io

@@ -1,17 +1,97 @@
-"""Progress bars for a terminal or a notebook."""
+"""Progress bars for a terminal, a notebook or a widget."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
+from html import escape
 from pathlib import Path
 from typing import Any, TextIO
 
-from tqdm import std
-from tqdm.auto import tqdm
+from tqdm.std import tqdm
+
+from mutant_nb.runtime.jupyter import RELAY, running_cell
 
 # Polars' signal handler restarts a blocked call, so a wait with no timeout never sees Ctrl-C.
 POLL_SECONDS = 0.1
-#: Names a file to draw bars in. A report's kernels have no screen, so its own bar repeats them.
-RELAY = "MUTANT_NB_PROGRESS_FILE"
+DELAY_SECONDS = 1.0
+
+#: Takes the bars as HTML and as text.
+Screen = Callable[[str, str], None]
+_chosen: ContextVar[Screen | None] = ContextVar("screen", default=None)
+_open: dict[Screen, list["HtmlBar"]] = {}
+
+
+@contextmanager
+def drawn_on(screen: Screen) -> Iterator[None]:
+    """The bars of this block go to `screen`, and not under the cell."""
+    token = _chosen.set(screen)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def _screen() -> Screen | None:
+    cell = running_cell()
+    return _chosen.get() or (cell.draw if cell else None)
+
+
+class HtmlBar(tqdm):  # type: ignore[type-arg]
+    """A screen shows the bars that are open, and then how the last one ended."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._screen, self._ending, self._stopped = _screen(), "", False
+        options.pop("name", None)  # the hub's client gives one
+        options.update(gui=True, delay=DELAY_SECONDS, mininterval=0.5)
+        super().__init__(*arguments, **options)
+
+    def display(self, *_: Any, **__: Any) -> None:
+        if not self._screen:
+            return
+        bars = _open.setdefault(self._screen, [])
+        # tqdm compares bars by their place on a terminal.
+        others = [bar for bar in bars if bar is not self]
+        bars[:] = others if self._ending else sorted([*others, self], key=lambda b: b.start_t)
+        lines = [bar._line() for bar in bars or [self]]
+        screen = self._screen
+        if not bars:
+            del _open[screen]
+        screen(
+            "".join(
+                f'<div class="tex2jax_ignore mathjax_ignore"><progress max="100" '
+                f'value="{percent}"></progress> {escape(text)}</div>'
+                for percent, text in lines
+            ),
+            "\n".join(text for _, text in lines),
+        )
+
+    def _line(self) -> tuple[int, str]:
+        percent = min(100, int(100 * self.n / self.total)) if self.total else 0
+        if self._ending:
+            return percent if self._stopped else 100, f"{self.desc}: {self._ending}"
+        words = "{desc}: {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
+        facts: dict[str, Any] = {**self.format_dict, "bar_format": words}
+        return percent, self.format_meter(**facts)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # A generator is closed once its caller has had enough, which is no failure.
+        self._stopped = kind not in (None, GeneratorExit)
+        self.close()
+
+    def close(self) -> None:
+        if not getattr(self, "disable", True):
+            took = self.format_interval(self.format_dict["elapsed"])
+            self._ending = f"stopped after {took}" if self._stopped else f"done in {took}"
+            if self._screen and any(bar is self for bar in _open.get(self._screen, ())):
+                self.display()
+        super().close()
+
+
+def notebook_bar() -> type[HtmlBar] | None:
+    """The class for a library to draw its own bars with; None in a terminal."""
+    return HtmlBar if _screen() else None
 
 
 @cache
@@ -23,12 +103,12 @@ def progress(description: str, total: int | None, unit: str) -> "tqdm[Any]":
     """A bar that appears only if the work lasts. `TQDM_DISABLE=1` turns all bars off."""
     relay = os.environ.get(RELAY)
     options: dict[str, Any] = {"file": _opened(relay), "ncols": 0} if relay else {}
-    return (std.tqdm if relay else tqdm)(  # type: ignore[return-value]
+    return (notebook_bar() or tqdm)(
         desc=description,
         total=total,
         unit=unit,
         unit_scale=total is not None and total >= 10_000,
-        delay=1,
+        delay=DELAY_SECONDS,
         mininterval=0.5,
         leave=False,
         **options,

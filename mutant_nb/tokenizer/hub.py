@@ -2,8 +2,10 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mutant_nb.errors import TokenizerError, UnavailableError, notify
+from mutant_nb.runtime.progress import notebook_bar
 
 
 def hub_file(
@@ -40,7 +42,8 @@ def _fetched(repository: str, name: str, revision: str | None) -> Path | None:
         # With no network, the download would retry for half a minute; this fails at once.
         with suppress(errors.RemoteEntryNotFoundError):  # the download remembers that
             get_hf_file_metadata(hf_hub_url(repository, name, revision=revision))
-        return Path(hf_hub_download(repository, name, revision=revision))
+        bar: Any = notebook_bar()
+        return Path(hf_hub_download(repository, name, revision=revision, tqdm_class=bar))
     except errors.GatedRepoError:
         raise TokenizerError(
             f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, "

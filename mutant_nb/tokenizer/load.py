@@ -11,6 +11,7 @@ from typing import Any
 import tokenizers
 
 from mutant_nb.errors import TokenizerError, UnavailableError, notify
+from mutant_nb.runtime.calls import public
 from mutant_nb.tokenizer import baselines, control
 from mutant_nb.tokenizer.assemble import MAX_GAP
 from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
@@ -29,6 +30,7 @@ _NETWORK = "config.json"
 _BESIDE = (*CONFIGS, pair.MERGES, _NETWORK)
 
 
+@public
 def load(
     source: object,
     *,
@@ -36,10 +38,23 @@ def load(
     pattern: str | None = None,
     revision: str | None = None,
 ) -> Tokenizer:
-    """Load a baseline by name, else a file or folder, else a hub id; or wrap a live object.
+    """Open a tokenizer of ours or of anyone else's. No code in its files is run.
 
-    A rank file does not say how to pre-tokenize, so unless it is Llama's it needs `pattern`: a
-    regex, or a name such as "cl100k_base". `revision` is a hub model's branch, tag or commit.
+    Args:
+        source: The name of a baseline, such as "mutant-indic-plus", "llama4" or "gpt2"; else a file
+            or folder; else a hub id. It may also be an object of `tokenizers`, `transformers` or
+            `sentencepiece`, which is copied.
+        name: Its name in results.
+        pattern: How to cut text, for a file that does not say, such as a rank file other than
+            Llama's. It is a regex, or a name such as "cl100k_base".
+        revision: The branch, tag or commit of a model on the hub.
+
+    Returns:
+        A `Tokenizer`.
+
+    Example:
+        >>> mn.load("mutant-indic-plus")
+        <Tokenizer 'mutant-indic-plus': 200,000 tokens>
     """
     for setting, value in {"pattern": pattern, "revision": revision}.items():
         if not isinstance(value, str | None):

@@ -17,6 +17,7 @@ from mutant_nb.corpus.corpus import Corpus, shards
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.shards import Shard, batches
 from mutant_nb.errors import SettingError, TokenizerError, check_name
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest, output_folder, to_json, write_file
 from mutant_nb.runtime.ownership import claim, holding, remove
 from mutant_nb.runtime.parallel import in_order, running_on
@@ -33,6 +34,7 @@ SHARD_BYTES = 64_000_000  # of text in one file of ids
 _FILES = ("tokens", "offsets")
 
 
+@public
 def tokenize(
     tokenizer: object,
     corpus: Source,
@@ -42,10 +44,25 @@ def tokenize(
     executor: Executor | None = None,
     overwrite: bool = False,
 ) -> pl.DataFrame:
-    """Write the corpus as `.npy` shards with an end token after each document, and an index.
+    """Write a corpus as `.npy` shards of ids for pretraining, with an `index.json`.
 
-    `eos` is that token; by default, the one with this role. A run that was stopped goes on where
-    it was. Returns a row for each shard.
+    A run that was stopped goes on from its last whole shard.
+
+    Args:
+        tokenizer: A `Tokenizer`, or anything that `load` takes.
+        corpus: A `Corpus`, or anything that `read_corpus` takes.
+        out: The folder to write.
+        eos: The control token to put after each document. The default is the one with that role.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+        overwrite: Also replace files in the way that mutant-nb did not write.
+
+    Returns:
+        A table with a row for each shard.
+
+    Example:
+        >>> ours = mn.train("sample/train", "mutant", 8_192, special_tokens={"eos": "</s>"})
+        >>> mn.tokenize(ours, "sample/train", "shards/")
     """
     loaded, folder = load(tokenizer), Path(out).expanduser()
     if not (eos := eos or roles_in(loaded.config).get("eos")) or not loaded.special_tokens:

@@ -14,6 +14,7 @@ import polars as pl
 from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.shards import batches, total_bytes
 from mutant_nb.errors import SettingError, TokenizerError, suggestion
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.text import SURROGATE
@@ -30,8 +31,20 @@ if TYPE_CHECKING:
 _ADDED = re.compile(rb'(?<="added_tokens":)\[.*?\](?=,"normalizer")')
 
 
+@public
 class Tokenizer:
-    """Turns text into ids and back. Make one with `train` or `load`."""
+    """Turns text into ids and back. Make one with `train` or `load`.
+
+    Attributes:
+        name: Its name in results.
+        recipe: How it was trained, as in `recipe.json`. It is empty if it was trained elsewhere.
+        config: The roles of its control tokens and its chat template.
+
+    Example:
+        >>> tokenizer = mn.load("mutant-indic-plus")
+        >>> tokenizer.decode(tokenizer.encode("भारत"))
+        'भारत'
+    """
 
     def __init__(
         self,
@@ -44,10 +57,8 @@ class Tokenizer:
         #: What cuts the text. It is for this package's own use, and may change.
         self.segmenter = backend
         self.name = name
-        #: How it was trained, as in `recipe.json`; empty if it was trained elsewhere.
         self.recipe = dict(recipe or {})
         planned = control.planned(self.recipe.get("settings", {}))[1]
-        #: The roles of its special tokens and its chat template, as in `tokenizer_config.json`.
         self.config = dict(config or planned)
         if not self.recipe and not control.roles_in(self.config):
             self.config |= control.implied_roles(self.special_tokens)
@@ -96,9 +107,17 @@ class Tokenizer:
         return table.with_columns(special=pl.col("id").is_in(self._model.control_ids))
 
     def encode(self, text: str, allowed_special: str | Iterable[str] = ()) -> list[int]:
-        """The ids of `text`. No special token is added.
+        """The ids of a text, as a list. No control token is added.
 
-        The text of one is ordinary text, unless `allowed_special` holds it or is "all".
+        Args:
+            text: A string.
+            allowed_special: The control tokens whose text should become their id, or "all". The
+                text of any other is ordinary text.
+
+        Example:
+            >>> bpe = mn.train({"en": ["aaabdaaabac"]}, "bpe_frequency", 259)
+            >>> bpe.encode("aaab")
+            [258]
         """
         known = self._model.special_tokens
         if isinstance(allowed_special, str):
@@ -111,7 +130,16 @@ class Tokenizer:
         return self._model.encode([_checked(text)], allowed)[0]
 
     def encode_batch(self, texts: Iterable[str]) -> pl.Series:
-        """`encode` for many texts, on all cores: a list of ids for each."""
+        """Encode many texts on all cores. It gives a Polars Series with a list of ids for each.
+
+        Args:
+            texts: A list or a Series of strings.
+
+        Example:
+            >>> bpe = mn.train({"en": ["aaabdaaabac"]}, "bpe_frequency", 259)
+            >>> bpe.encode_batch(["aaab", "aa"]).to_list()
+            [[258], [256]]
+        """
         series = _checked_all(texts)
         bulk = total_bytes(series) >= BULK_BYTES
         encode = self._model.encode_in_bulk if bulk else self._model.encode_flat
@@ -123,6 +151,16 @@ class Tokenizer:
         return pl.concat(parts)
 
     def decode(self, ids: Iterable[int]) -> str:
+        """The text that some ids spell.
+
+        Args:
+            ids: Ids of this tokenizer.
+
+        Example:
+            >>> bpe = mn.train({"en": ["aaabdaaabac"]}, "bpe_frequency", 259)
+            >>> bpe.decode([258, 256])
+            'aaabaa'
+        """
         ids = list(map(operator.index, ids))
         size = len(self._model.token_bytes)
         if ids and (min(ids) < 0 or max(ids) >= size):
@@ -133,7 +171,16 @@ class Tokenizer:
         return self._model.decode([ids])[0]
 
     def tokens(self, text: str) -> list[bytes]:
-        """What each token of `text` spells: `▁` and `Ġ` as a space, an unknown token as `b""`."""
+        """The bytes that each token of a text spells. An unknown token spells `b""`.
+
+        Args:
+            text: A string.
+
+        Example:
+            >>> bpe = mn.train({"en": ["aaabdaaabac"]}, "bpe_frequency", 259)
+            >>> bpe.tokens("aaabd")
+            [b'aaab', b'd']
+        """
         return self.segmenter.spell(_checked(text))
 
     def sample(
@@ -145,10 +192,23 @@ class Tokenizer:
         alpha: float | None = None,
         k_best: int | None = None,
     ) -> list[Any]:
-        """A random encoding of a text, or one for each of several. A seed always gives the same.
+        """A random encoding, for the text that a model trains on.
 
-        BPE skips each merge with probability `dropout` (0.1). Unigram draws a path in proportion
-        to its probability to the power `alpha` (1), from all paths or from the `k_best`.
+        Args:
+            text: A string, or a list of them.
+            seed: The same seed gives the same ids, so vary it between calls.
+            dropout: For BPE, the probability of skipping each merge. The default is 0.1.
+            alpha: For Unigram, a path is drawn in proportion to its probability to this power. The
+                default is 1.
+            k_best: For Unigram, draw only among so many of the best paths.
+
+        Returns:
+            A list of ids, or one such list for each text.
+
+        Example:
+            >>> bpe = mn.train({"en": ["aaabdaaabac"]}, "bpe_frequency", 259)
+            >>> bpe.decode(bpe.sample("aaab", dropout=0.5, seed=1))
+            'aaab'
         """
         rows = self._sampler.sample(_checked_all(text), seed, dropout, alpha, k_best)
         return rows[0] if isinstance(text, str) else rows
@@ -164,7 +224,13 @@ class Tokenizer:
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write a folder that `load`, `tokenizers` and `transformers` all open.
 
-        It replaces a tokenizer that `save` wrote there. Any other is refused, unless `overwrite`.
+        Args:
+            folder: Where to write. A tokenizer that `save` wrote there is replaced.
+            overwrite: Also replace files in the way that mutant-nb did not write.
+
+        Example:
+            >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+            >>> ours.save("ours/")
         """
         with saving(
             Path(folder).expanduser(), {"name": self.name, **self.recipe}, overwrite
@@ -179,10 +245,24 @@ class Tokenizer:
         allow_inexact: bool = False,
         overwrite: bool = False,
     ) -> Exported:
-        """Write a `.gguf` for llama.cpp, a `.tiktoken` file, or a `.model` for SentencePiece.
+        """Write a file for another engine. It needs the extra `export`.
 
-        Where the engine is installed, its ids are compared with ours on the starter's test text,
-        and on a sample of `text`. A difference is refused, unless `allow_inexact`.
+        If that engine is installed, it encodes some test text, and its ids must be ours. Train with
+        `portable=True` to make them so.
+
+        Args:
+            path: A name that ends in `.gguf` for llama.cpp, `.tiktoken` for tiktoken, or `.model`
+                for SentencePiece.
+            text: More text to check the engine's ids on, as `read_corpus` takes it.
+            allow_inexact: Write the file even if the engine gives other ids.
+            overwrite: Also replace files in the way that mutant-nb did not write.
+
+        Returns:
+            What the check found. Print it.
+
+        Example:
+            >>> ours = mn.train("sample/train", "mutant", 8_192, portable=True)
+            >>> print(ours.export("ours.tiktoken"))
         """
         target = Path(path).expanduser()
         return export(self._model, self.config, self.name, target, text, allow_inexact, overwrite)
@@ -205,6 +285,11 @@ def _checked_all(texts: Iterable[str]) -> pl.Series:
         return texts
     given = [texts] if isinstance(texts, str) else texts
     return pl.Series(list(map(_checked, given)), dtype=pl.String)
+
+
+def name_of(tokenizer: Any) -> str:
+    """A tokenizer stands for its name in a results table."""
+    return tokenizer.name if isinstance(tokenizer, Tokenizer) else str(tokenizer)
 
 
 def check_tokenizer_name(name: object) -> None:

@@ -16,17 +16,35 @@ NEVER = -math.inf  # the score of a pair that must not be merged
 
 
 class PairStats(NamedTuple):
-    """An adjacent pair of tokens (u, v), as the training text stands now."""
+    """An adjacent pair of tokens (u, v), as the training text stands now. A merge score takes one.
 
-    count: float  # type: ignore[assignment]  # c: its occurrences, overlaps included
-    left: float  # f(u)
-    right: float  # f(v)
-    total: float  # N: all tokens
-    length: float  # L: the merged token's bytes
-    ratio: float  # r = cN / (f(u) f(v)): how much commoner it is than chance
-    same: bool  # whether u = v
-    disjoint: float  # c without overlaps, so 1 in `aaa`
-    alignment: float  # M: in lexicon words, the share within one morph less the share across two
+    Attributes:
+        count: c, the pair's occurrences, overlaps included.
+        left: f(u), the occurrences of its first token.
+        right: f(v), the occurrences of its second token.
+        total: N, the number of tokens in the text.
+        length: L, the bytes of the merged token.
+        ratio: r = cN / (f(u) f(v)), which says how much commoner the pair is than chance.
+        same: Whether u and v are the same token.
+        disjoint: c without overlaps, so it is 1 in `aaa`.
+        alignment: M, given a `lexicon`: the share of its occurrences in those words that lie within
+            a morph, less the share that cross a boundary.
+
+    Example:
+        >>> def dice(pair: mn.PairStats) -> float:
+        ...     return 2 * pair.count / (pair.left + pair.right)
+        >>> mn.train("sample/train", dice, 8_192)
+    """
+
+    count: float  # type: ignore[assignment]
+    left: float
+    right: float
+    total: float
+    length: float
+    ratio: float
+    same: bool
+    disjoint: float
+    alignment: float
 
 
 def bpe_frequency(pair: PairStats) -> float:

@@ -7,21 +7,36 @@ from typing import Any
 import tokenizers
 
 from mutant_nb.errors import TokenizerError, notify
+from mutant_nb.runtime.calls import public
 from mutant_nb.tokenizer.assemble import BYTE_ORDER, to_symbols
 from mutant_nb.tokenizer.backend import Added
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
-from mutant_nb.tokenizer.load import load
+from mutant_nb.tokenizer.load import load, one_or_many
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 
+@public
 def merge(tokenizers: Iterable[object], *, name: str = "merged") -> Tokenizer:
-    """Stack byte-level BPEs, such as one for each script. Earlier ones' merges apply first.
+    """Stack byte-level BPEs, such as one for each script, into one tokenizer.
 
-    They can therefore join bytes that a later one needed apart: `audit` shows what that cost.
-    The first keeps its ids, roles, post-processor and chat template. The others' new tokens follow.
-    If it was trained here, its control tokens stay last, as `train` has them.
+    The merges of earlier ones apply first. They can therefore join bytes that a later one needed
+    apart, and `audit` shows which tokens that made unreachable. The first keeps its ids, roles,
+    post-processor and chat template, and the new tokens of the others follow. If it was trained
+    here, its control tokens move to the end, where `train` puts them.
+
+    Args:
+        tokenizers: Two or more that share a normaliser and a pre-tokenizer, as `load` takes them.
+        name: The name of the result.
+
+    Returns:
+        A `Tokenizer`.
+
+    Example:
+        >>> hindi = mn.train("sample/train/hi.txt", "bpe_frequency", 1000)
+        >>> tamil = mn.train("sample/train/ta.txt", "bpe_frequency", 1000)
+        >>> mn.merge([hindi, tamil], name="both")
     """
-    parts = [load(source) for source in tokenizers]
+    parts = [load(source) for source in one_or_many(tokenizers)]
     if len(parts) < 2:
         raise TokenizerError("merge needs a list of at least two tokenizers.")
     stored = list(map(_stored, parts))

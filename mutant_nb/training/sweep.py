@@ -16,6 +16,7 @@ from mutant_nb.metrics.counts import Tests, as_tests
 from mutant_nb.metrics.evaluate import metrics_for, score_tests
 from mutant_nb.results import SCHEMA
 from mutant_nb.runtime import cache
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, file_name
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.runtime.progress import progress
@@ -32,6 +33,7 @@ _SIZE = {"tokenizer": pl.String, "vocab_size": pl.Int64}
 _COST = {"seconds": pl.Float64, "peak_megabytes": pl.Int64}
 
 
+@public
 def sweep(
     corpus: Source,
     test: Tests,
@@ -46,18 +48,33 @@ def sweep(
     executor: Executor | None = None,
     **settings: Any,
 ) -> pl.DataFrame:
-    """Train each variant and `evaluate` it. The results also have the `vocab_size` reached.
+    """Train and evaluate several variants. Finished work is reused, so a rerun is quick.
 
-    >>> sweep(corpus, test, {"small": {"vocab_size": 8192}, "early": {"transition": 0.6}})
+    Args:
+        corpus: The training text, as `read_corpus` takes it.
+        test: The test text, as `read_corpus` takes it; or a `Gold` list of words; or a list of
+            those.
+        variants: A dictionary from each name to its settings of `train`, or a DataFrame with a
+            column `name`. A variant may have a `corpus` of its own, or be anything that `load`
+            takes.
+        baseline: The name of a variant, or another tokenizer, to measure `nsl` against.
+        metrics: The names of the metrics, such as "fertility"; `{name: Metric}` for your own; or a
+            list of both. The default is all that apply.
+        out: A folder. Each tokenizer is saved in its `trained/`.
+        overwrite: Also replace files in the way that mutant-nb did not write.
+        timed: Train each variant in a fresh process, and add `seconds` and `peak_megabytes`.
+        resampled: Keep each figure's resamples, so that a notebook can average and pair them.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+        settings: Settings of `train`. They go to every variant whose algorithm has them.
 
-    `variants` maps a name to settings of `train`, or is a DataFrame with a column `name`. A variant
-    may have a `corpus` of its own, or be anything that `load` takes. `settings` go to every
-    variant whose algorithm has them. `baseline` may name a variant. Finished work and stage 1 are
-    reused through the cache. `out` saves each tokenizer under `trained/`, where `overwrite` is as
-    for `Tokenizer.save`.
+    Returns:
+        A results table, with the `vocab_size` that each variant reached.
 
-    `timed` trains each variant in a process of its own, and adds `seconds` and `peak_megabytes`.
-    `resampled` keeps the columns that `mutant_nb.metrics` needs to average and pair the results.
+    Example:
+        >>> variants = {"early": {"transition": 0.6}, "late": {"transition": 0.95}}
+        >>> results = mn.sweep("sample/train", "sample/test", variants, vocab_size=8_192)
+        >>> mn.leaderboard(results)
     """
     asked, plans = choose(metrics), _plans(variants, settings)
     made = {name: plan for name, (plan, _) in plans.items() if isinstance(plan, Tokenizer)}

@@ -14,6 +14,7 @@ from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.morphology import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, SettingError, notify
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, write_file
 from mutant_nb.runtime.ownership import claim
 from mutant_nb.runtime.parallel import in_background, result_of, running_on
@@ -33,6 +34,7 @@ from mutant_nb.training.toml import is_saved_recipe, read_recipe, to_toml, with_
 _SMALL_BYTES = 10_000_000
 
 
+@public
 def train(
     corpus: Source,
     algorithm: str | Callable[..., float] | None = None,
@@ -43,11 +45,57 @@ def train(
     executor: Executor | None = None,
     **settings: Any,
 ) -> Tokenizer:
-    """Train a tokenizer: by default `mutant`, with 32,768 tokens.
+    """Train a tokenizer. The same text and settings always give the same one.
 
-    `algorithm` is a name, or a merge score of your own: a function of a `PairStats`.
-    `settings` are listed in docs/training.md. `recipe` is a TOML file of the same settings, which
-    the arguments override. `executor` curates and counts; the default is this machine's threads.
+    Args:
+        corpus: A `Corpus`, or anything that `read_corpus` takes.
+        algorithm: A name such as "mutant" (the default), "mutant_plus", "bpe_frequency" or
+            "unigram_lm"; a wrong name lists all seventeen. It may also be a merge score of your
+            own, which is a function of a `PairStats`.
+        vocab_size: The number of tokens, with the 256 bytes and any control tokens. The default is
+            32,768. If the text cannot fill it, a notice gives the size reached.
+        name: Its name in results. The default is the algorithm's.
+        recipe: A TOML file of these arguments and settings. Those that you pass override it.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+        settings: Any of those below. Some algorithms have more, such as `beta`, and a misspelt one
+            is an error that names the nearest.
+
+    Settings:
+        pretokenizer: How text is cut before merging: "llama4" (the default; for `mutant_plus` it is
+            "indic"), "indic", "gpt2", "whitespace", "space_prefix", or "regex:" and your own
+            pattern.
+        normalizer: "none", "nfc", "nfd" or "nfkc". The default is "nfkc" for `mutant` and
+            `mutant_plus`, and "none" for the rest.
+        single_digits: Make each digit a token of its own.
+        transition: For `mutant` and `super_bpe`, the share of the vocabulary at which multi-word
+            tokens start. The default is 0.9.
+        max_words: The most words in a token, for an algorithm that joins words. The default is 4.
+        languages: Train on these only.
+        hold_out: Leave out a tenth of the documents of these languages.
+        curate: True, or a dictionary of the options of `curate`, to clean the text first.
+        mix: How the languages are weighted: "proportional" (the default), "temperature", "parity",
+            or shares such as `{"hi": 0.3}`.
+        temperature: For the mix "temperature". The default is 2, and a higher one is more even.
+        dev: Parallel text to tune the mix "parity" on.
+        budgets: Shares of the vocabulary by script, such as `{"Latin": 0.3, "Tamil": 0.7}`.
+        special_tokens: Control tokens, as a list or by role, such as `{"eos": "</s>"}`.
+        chat_template: "chatml", or your own Jinja text.
+        reserved: The number of control tokens to keep for later.
+        multiple_of: Round `vocab_size` up to a multiple of this.
+        portable: Leave out whatever would make llama.cpp, tiktoken or SentencePiece give other ids.
+        lexicon: For `morpheme_bpe`, words and their morphs, as a path or from `read_morphology`.
+        engine: "auto", or the trainer to use: "tokenizers", "sentencepiece" or "numba".
+        memory_gb: Sample the text if it would take more memory than this. The default is three
+            quarters of the machine's.
+        sample: How an earlier run sampled the text, from its recipe.
+
+    Returns:
+        A `Tokenizer`.
+
+    Example:
+        >>> mn.train("sample/train", "mutant", vocab_size=1000, name="ours")
+        <Tokenizer 'ours': 1,000 tokens>
     """
     plan, name = plan_training(
         recipe, settings | {"algorithm": algorithm, "vocab_size": vocab_size, "name": name}
@@ -56,8 +104,21 @@ def train(
         return run_recipe(as_corpus(corpus), plan, name)
 
 
+@public
 def estimate_memory(corpus: Source, algorithm: str | None = None, **settings: Any) -> float:
-    """The gigabytes that `train` would take on all of this text, if nothing were sampled."""
+    """Estimate the memory that `train` would take on all of a text, with nothing sampled.
+
+    Args:
+        corpus: A `Corpus`, or anything that `read_corpus` takes.
+        algorithm: The name of an algorithm. The default is "mutant".
+        settings: Any settings of `train`.
+
+    Returns:
+        Gigabytes.
+
+    Example:
+        >>> mn.estimate_memory("sample/train", "mutant_plus")
+    """
     recipe, _ = plan_training(settings.pop("recipe", None), settings | {"algorithm": algorithm})
     return needed_memory(as_corpus(corpus), recipe)
 
@@ -164,10 +225,20 @@ def _fit(mix: Mix, recipe: Recipe) -> tuple[Backend, dict[str, Any]]:
     return cast(tuple[Backend, dict[str, Any]], recipe.algorithm.train(mix, recipe))
 
 
+@public
 def save_recipe(tokenizer: Tokenizer, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write the TOML recipe that, given the same text, makes this tokenizer again byte for byte.
+    """Write the TOML recipe that makes a tokenizer again, byte for byte, from the same text.
 
-    It replaces a recipe that was saved there. Any other file is refused, unless `overwrite`.
+    Args:
+        tokenizer: A tokenizer that `train` made with a named algorithm.
+        path: The file to write. A recipe that was saved there is replaced.
+        overwrite: Also replace files in the way that mutant-nb did not write.
+
+    Example:
+        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> mn.save_recipe(ours, "ours.toml")
+        >>> mn.train("sample/train", recipe="ours.toml").fingerprint == ours.fingerprint
+        True
     """
     settings = tokenizer.recipe.get("settings", {})
     if settings.get("algorithm") not in ALGORITHMS:

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from html import escape
+from itertools import cycle
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import ipywidgets as w  # type: ignore[import-untyped]
 import polars as pl
 
-from mutant_nb.charts.cuts import Segmentation
+from mutant_nb.charts.cuts import Segmentation, wrappable
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.languages import language_name
-from mutant_nb.errors import CorpusError, plural
+from mutant_nb.errors import CorpusError, collected_notices, notify, plural
 from mutant_nb.metrics.documents import word_pattern
 from mutant_nb.metrics.evaluate import evaluate
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -20,6 +20,8 @@ from mutant_nb.widgets.status import note
 from mutant_nb.widgets.text import Texts
 
 SENTENCES = 5
+# The scores and the sentences scroll side by side, so a click never opens anything out of sight.
+_PANE = {"max_height": "min(55vh, 36em)", "overflow": "auto"}
 
 
 def costliest(tokenizer: Tokenizer, test: Corpus, language: str) -> pl.DataFrame:
@@ -38,7 +40,11 @@ def costliest(tokenizer: Tokenizer, test: Corpus, language: str) -> pl.DataFrame
 
 
 def _cell(text: str, style: str = "") -> str:
-    return f'<div style="line-height:1.5;overflow-wrap:anywhere;{style}">{escape(text)}</div>'
+    return f'<div style="line-height:1.5;overflow-wrap:normal;{style}">{wrappable(text)}</div>'
+
+
+def _heading() -> Any:
+    return w.HTML().add_class("mutant-nb-heading")
 
 
 class Costs:
@@ -49,60 +55,81 @@ class Costs:
             key=lambda code: (code not in texts.train.languages, language_name(code)),
         )
         self._scores: WeakKeyDictionary[Tokenizer, dict[str, str]] = WeakKeyDictionary()
+        self._notices: WeakKeyDictionary[Tokenizer, list[str]] = WeakKeyDictionary()
         self._shown: dict[str, Tokenizer] = {}
         self._open: tuple[int, str] | None = None  # a column and a language
-        self._names = [w.HTML(_cell(language_name(code))) for code in self._languages]
-        self._headings: list[Any] = [w.HTML()]
+        self._names = [
+            w.HTML(_cell(language_name(code))).add_class("mutant-nb-name")
+            for code in self._languages
+        ]
+        self._headings: list[Any] = [_heading().add_class("mutant-nb-name")]
         #: By column and language. Columns are reused, because making widgets is slow.
         self.buttons: dict[tuple[int, str], Any] = {}
         self._narrow = w.Layout(width="auto", height="22px", padding="0 4px")
-        self._grid = w.GridBox(layout={"flex": "0 0 auto", "align_content": "flex-start"})
+        self._grid = w.GridBox(
+            layout={"flex": "0 1 auto", "grid_auto_rows": "max-content", **_PANE}
+        )
         self._texts: list[str] = []
         self.heading = w.HTML()
         self.sentences = [w.HTML(layout={"flex": "1 1 0"}) for _ in range(SENTENCES)]
         self.picks = [self._button("Try it") for _ in self.sentences]
         for rank, button in enumerate(self.picks):
             button.on_click(partial(self._pick, rank))
-        self._rows = [w.HBox(row) for row in zip(self.sentences, self.picks, strict=True)]
-        self._list = w.VBox(layout={"flex": "1 1 22em", "margin": "0 0 0 1.5em"})
-        both = w.Box([self._grid, self._list], layout={"flex_flow": "row wrap"})
+        self._rows = [
+            w.HBox(row, layout={"flex": "none"})
+            for row in zip(self.sentences, self.picks, strict=True)
+        ]
+        self._list = w.VBox(layout={"flex": "1 0 21em", "margin": "0 0 0 1em"})
+        # They take turns, so that new sentences never start half scrolled away.
+        self._panes = cycle([w.VBox(layout=_PANE), w.VBox(layout=_PANE)])
+        both = w.HBox([self._grid, self._list])
         about = "Tokens per word on test text (lower is better). Click a score for its sentences."
         self.widget = w.VBox([w.HTML(note(about)), both])
 
     def show(self, tokenizers: Mapping[str, Tokenizer]) -> None:
         if not self._languages:
             raise CorpusError("Too little text to hold any out. Add text, or pass test=.")
+        scores = list(map(self._score, tokenizers.values()))
         if tokenizers == self._shown:
             return
+        # The open sentences stay with their tokenizer, wherever its column goes.
+        opened = list(self._shown)[self._open[0]] if self._open and self._shown else ""
         for column, (name, tokenizer) in enumerate(tokenizers.items()):
             if column + 1 == len(self._headings):
                 self._add_column(column)
-            self._headings[column + 1].value = _cell(name, "text-align:center;font-weight:bold")
-            for language, score in self._score(tokenizer).items():
+            title = f"{name} ⚠" if self._notices[tokenizer] else name
+            self._headings[column + 1].value = _cell(title, "text-align:center;font-weight:bold")
+            for language, score in scores[column].items():
                 self.buttons[column, language].description = score
         self._shown, columns = dict(tokenizers), range(len(tokenizers))
         cells = self._headings[: len(columns) + 1]
         for label, language in zip(self._names, self._languages, strict=True):
             cells += [label, *(self.buttons[column, language] for column in columns)]
-        self._grid.layout.grid_template_columns = "max-content" + " 6em" * len(columns)
+        widths = ["minmax(min-content, 11em)", *["minmax(min-content, 6em)"] * len(columns)]
+        self._grid.layout.grid_template_columns = " ".join(widths)
         self._grid.children = cells
         self._list.children = []
         if tokenizers:
-            column, language = self._open or (0, self._languages[0])
-            self._open_cell(min(column, len(columns) - 1), language)
+            column = list(tokenizers).index(opened) if opened in tokenizers else 0
+            self._open_cell(column, self._open[1] if self._open else self._languages[0])
 
     def _button(self, text: str) -> Any:
         return w.Button(description=text, layout=self._narrow).add_class("mutant-nb-low")
 
     def _add_column(self, column: int) -> None:
-        self._headings.append(w.HTML())
+        self._headings.append(_heading())
         for language in self._languages:
             button = self.buttons[column, language] = self._button("")
             button.on_click(partial(self._open_cell, column, language))
 
     def _score(self, tokenizer: Tokenizer) -> dict[str, str]:
+        """Each time, it gives the notices that belong to these scores."""
+        for message in self._notices.get(tokenizer, ()):
+            notify(message)
         if tokenizer not in self._scores:
-            results = evaluate([tokenizer], self._test, metrics=["fertility"], resamples=0)
+            with collected_notices() as notices:
+                results = evaluate([tokenizer], self._test, metrics=["fertility"], resamples=0)
+            self._notices[tokenizer] = notices
             rows = results.select("language", "value", "flagged").iter_rows()
             self._scores[tokenizer] = {
                 language: "loses text" if flagged else f"{value:.2f}"
@@ -125,7 +152,9 @@ class Costs:
         for view, (text, tokens, words, excess) in zip(self.sentences, table.rows(), strict=False):
             figures = f"<b>{excess:+.1f}</b> · tokens: {tokens:,} · words: {words:,}"
             view.value = figures + Segmentation.of(tokenizer, text).html()
-        self._list.children = [self.heading, *self._rows[: len(self._texts)]]
+        pane = next(self._panes)
+        pane.children = [self.heading, *self._rows[: len(self._texts)]]
+        self._list.children = [pane]
 
     def _pick(self, rank: int, _: object) -> None:
         self._on_pick(self._texts[rank])

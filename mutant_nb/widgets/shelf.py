@@ -33,7 +33,7 @@ class Shelf:
         )
         self.source.observe(self._load, "value")
         self._box = w.Box([self.source], layout={"flex_flow": "row wrap"})
-        self.widget = w.VBox([self._box, self.status.widget])
+        self.widget = w.VBox([self._box, self.status.widget]).add_class("mutant-nb-shelf")
 
     @property
     def chosen(self) -> dict[str, Tokenizer]:
@@ -53,7 +53,8 @@ class Shelf:
         self.ticks[name].value = True
 
     def _load(self, _: object) -> None:
-        if source := self.source.value.strip():
-            with self.status.reporting(f"Loading {source}…"):
+        source = self.source.value.strip()
+        with self.status.reporting(source and f"Loading {source}…"):
+            if source:
                 self.add(load(source))
                 self.source.value = ""

@@ -8,6 +8,7 @@ from html import escape
 import ipywidgets as w  # type: ignore[import-untyped]
 
 from mutant_nb.errors import InputError, Notice, TrainingError
+from mutant_nb.runtime.progress import drawn_on
 
 
 def note(text: str, colour: str = "") -> str:
@@ -23,10 +24,11 @@ class Status:
     @contextmanager
     def reporting(self, busy: str = "") -> Iterator[None]:
         """Show `busy` during the block; then its notices, and its error instead of raising it."""
+        failure, doing = "", note(busy, "#56B4E9") if busy else ""
         if busy:
-            self.widget.value = note(busy, "#56B4E9")
-        failure = ""
-        with warnings.catch_warnings(record=True) as caught:
+            self.widget.value = doing
+        bars = drawn_on(lambda html, _: self.widget.set_trait("value", doing + html))
+        with bars, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", Notice)
             try:
                 yield
@@ -38,4 +40,6 @@ class Status:
                 failure = f"{type(error).__name__}: {error}"
         notices = dict.fromkeys(str(found.message) for found in caught if found.category is Notice)
         shown = [note(notice, "#E69F00") for notice in notices]
-        self.widget.value = "".join(shown) + (note(failure, "#D55E00") if failure else "")
+        if failure:
+            shown.append(f'<div class="mutant-nb-error">{note(failure, "#D55E00")}</div>')
+        self.widget.value = "".join(shown)

@@ -6,6 +6,7 @@ from html import escape
 import ipywidgets as w  # type: ignore[import-untyped]
 
 from mutant_nb.charts.cuts import Segmentation, spelled
+from mutant_nb.charts.fonts import font_family
 from mutant_nb.tokenizer.encode.replay import MergeList, Replay
 from mutant_nb.tokenizer.graphemes import clusters
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -14,7 +15,8 @@ from mutant_nb.widgets.status import note
 
 def _chip(token: bytes) -> str:
     text = escape(spelled(token).replace(" ", "␣"))
-    return f'<bdi style="background:#8882;border-radius:3px;padding:.15em .4em">{text}</bdi>'
+    style = f"background:#8882;border-radius:3px;padding:.15em .4em;{font_family(text)}"
+    return f'<bdi style="{style}">{text}</bdi>'
 
 
 class Stepper:

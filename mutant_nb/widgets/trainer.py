@@ -52,7 +52,7 @@ class Trainer:
         self._corpus, self._on_trained = corpus, on_trained
         #: None while the settings give an error.
         self.tokenizer: Tokenizer | None = None
-        self._compiled = False
+        self._compiled, self._size = False, VOCAB_SIZE
         self.status = Status()
         self.algorithm = w.Dropdown(options=list(ALGORITHMS), description="algorithm", **_LOOK)
         self.settings: dict[str, Any] = {}
@@ -72,14 +72,14 @@ class Trainer:
                 **_LOOK,
             )
         # The size carries over, so that one algorithm can be compared with the next.
-        size = old["vocab_size"].value if "vocab_size" in old else VOCAB_SIZE
+        self._size = old["vocab_size"].value if "vocab_size" in old else self._size
         for name, usual in defaults.items():
             if (
                 isinstance(usual, int | float)
                 and not isinstance(usual, bool)
                 and name not in OPTIONAL
             ):
-                start = size if name == "vocab_size" else usual
+                start = self._size if name == "vocab_size" else usual
                 self.settings[name] = _slider(algorithm, name, start)
         for control in self.settings.values():
             control.observe(self.train, "value")
@@ -107,12 +107,12 @@ class Trainer:
         self._on_trained()
 
     def label(self) -> str:
-        """The algorithm, its size, and whichever other settings are not its defaults."""
+        """The algorithm, the size that it reached, and any other settings that were changed."""
         usual = ALGORITHMS[self.algorithm.value].settings
         changed = [
             f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
             for name, control in self.settings.items()
             if (value := control.value) != usual[name] and name != "vocab_size"
         ]
-        size = [f"{self.settings['vocab_size'].value:,}"] if "vocab_size" in usual else []
-        return " ".join([self.algorithm.value, *size, *changed])
+        reached = self.tokenizer.vocab_size if self.tokenizer else 0
+        return " ".join([self.algorithm.value, *[f"{reached:,}"] * bool(reached), *changed])

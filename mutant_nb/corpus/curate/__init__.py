@@ -17,6 +17,7 @@ from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.scripts import MIN_SCRIPT_SHARE, main_scripts, script_code
 from mutant_nb.corpus.shards import compacted, gather, total_bytes
 from mutant_nb.errors import CorpusError, SettingError, check_name, notify
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.parallel import in_order, running_on
 from mutant_nb.runtime.progress import progress
 
@@ -44,6 +45,7 @@ _text, _reason = pl.col("text"), pl.col("reason")
 _PROSE = ~_text.str.contains(r"^(?:\t|    |>>> )")  # indented lines are quoted code
 
 
+@public
 def curate(
     corpus: Source,
     *,
@@ -53,9 +55,28 @@ def curate(
     keep: Iterable[str] = (),
     executor: Executor | None = None,
 ) -> tuple[Corpus, pl.DataFrame]:
-    """The curated corpus, and a table of the dropped lines with the reason for each.
+    """Clean a corpus: normalise it, and drop junk and duplicates.
 
-    `keep` names reasons not to drop for. `language_id` also tells apart languages of one script.
+    Args:
+        corpus: A `Corpus`, or anything that `read_corpus` takes.
+        normalizer: The Unicode form: "none", "nfc", "nfd" or "nfkc".
+        min_script_share: A line is dropped if a smaller share of its letters' bytes is in its
+            language's script.
+        language_id: Also drop lines in another language of the same script. It needs the extra
+            `langid`.
+        keep: Reasons not to drop a line for, among `broken_encoding`, `markup`, `boilerplate`,
+            `symbol_run`, `wrong_script`, `placeholder`, `wrong_language` and `duplicate`.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+
+    Returns:
+        The curated corpus, and a table of the dropped lines with their `language`, `document`,
+        `line`, `reason` and `text`.
+
+    Example:
+        >>> kept, dropped = mn.curate({"hi": ["नदी बहती है।", "<p>नदी</p>"]})
+        >>> dropped["reason"].to_list()
+        ['markup']
     """
     keep = _reasons(keep)
     check_curation(normalizer=normalizer, min_script_share=min_script_share)

@@ -26,6 +26,7 @@ from mutant_nb.corpus.fetch.wikipedia import is_sample, sample_articles
 from mutant_nb.corpus.languages import choose_languages, label, language_code
 from mutant_nb.corpus.sources import DataSet, RemoteFile, fetched_folder, read_manifest
 from mutant_nb.errors import SettingError, check_name, notify
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, check_folder, digest, staged, update_file
 from mutant_nb.runtime.progress import progress
 
@@ -41,6 +42,7 @@ class _Job:
     size: int | None
 
 
+@public
 def fetch(
     sets: Sequence[str] = (),
     folder: PathLike | None = None,
@@ -49,11 +51,25 @@ def fetch(
     *,
     overwrite: bool = False,
 ) -> Path:
-    """Download these sets, by default all, and return the data folder that holds them.
+    """Download public text to train and test on.
 
-    `megabytes` caps each language's sample of Wikipedia. What is already there is not fetched
-    again, and an interrupted run goes on where it stopped. A file in the way that `fetch` did
-    not write is refused, unless you pass `overwrite`.
+    What is already there is not fetched again, and an interrupted run goes on where it stopped.
+
+    Args:
+        sets: Any of "flores200", "sigmorphon2022", "unimorph" and "wikipedia". The default is all
+            four.
+        folder: The data folder to fill. The default is the one that reports use when they are given
+            no data.
+        languages: Fetch these, instead of each set's usual languages.
+        megabytes: The size of each language's sample of Wikipedia.
+        overwrite: Also replace files in the way that mutant-nb did not write.
+
+    Returns:
+        The data folder.
+
+    Example:
+        >>> from mutant_nb.corpus.fetch import fetch
+        >>> fetch(["flores200", "wikipedia"], "data/", ["hi", "ta"])  # doctest: +SKIP
     """
     root = Path(folder).expanduser() if folder else fetched_folder()
     jobs = _plan(_chosen_sets(sets), languages, _sample_size(megabytes), root)

@@ -14,11 +14,13 @@ from mutant_nb.corpus.read.formats import ReadOptions as ReadOptions
 from mutant_nb.corpus.read.objects import take_apart
 from mutant_nb.corpus.read.origins import narrowed, read_files
 from mutant_nb.corpus.starter import starter_training_text
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike
 
 Source = PathLike | Iterable[Any] | pl.DataFrame | Mapping[str, Any] | Corpus
 
 
+@public
 def read_corpus(
     source: Source | None = None,
     languages: Iterable[str] | None = None,
@@ -30,12 +32,33 @@ def read_corpus(
     skip_bad_lines: bool = False,
     as_language: str | None = None,
 ) -> Corpus:
-    """Read documents by language from files, folders, a glob, a table or `{language: source}`.
+    """Read documents by language.
 
-    With no source, this is the starter's training text. `as_language` puts all the text in one
-    language, whatever its files and columns say; a list or generator of strings needs it.
-    `parallel` says whether document i is the same sentence in every language; by default that is
-    inferred.
+    Files may be plain text with a document on each line, JSON, JSON Lines, CSV, TSV, Parquet,
+    Arrow, CoNLL-U or source code, and may be compressed. A document's language comes from a column
+    such as `language`, from its file's name or from its folder, and is checked against its script.
+
+    Args:
+        source: A file, a folder, a glob or a list of those; a DataFrame or a Hugging Face
+            `Dataset`; or `{language: source}`. With none, it reads the starter's training text.
+        languages: Keep only these. Each is a name or a code, such as "Hindi", "hi" or "hin_Deva".
+        name: The `dataset` in results. The default is the name of the file or folder.
+        parallel: Whether document i is the same sentence in every language. By default that is
+            inferred.
+        text_column: The column of a table that holds the text, if it has no usual name.
+        encoding: The encoding of files that are not UTF-8 and have no byte order mark.
+        skip_bad_lines: Skip and count unreadable lines, instead of stopping at the first.
+        as_language: Put everything in this language, whatever its files and columns say. A plain
+            list of strings needs it.
+
+    Returns:
+        A `Corpus`. In a notebook it shows what was read, and how each language was recognised.
+
+    Example:
+        >>> mn.read_corpus("sample/train", ["hi", "ta"]).languages
+        ['hin_Deva', 'tam_Taml']
+        >>> mn.read_corpus({"hi": ["एक दो", "तीन"]})
+        <Corpus 'corpus': 2 documents in hin_Deva>
     """
     options = ReadOptions(text_column, encoding, skip_bad_lines, as_language)
     given = None if as_language is None else given_language(as_language)

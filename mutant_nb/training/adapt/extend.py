@@ -12,6 +12,7 @@ import polars as pl
 from mutant_nb.corpus.languages import CODE
 from mutant_nb.corpus.read import Source
 from mutant_nb.errors import CorpusError, SettingError, notify
+from mutant_nb.runtime.calls import public
 from mutant_nb.tokenizer.assemble import to_symbols
 from mutant_nb.tokenizer.backend import Backend, Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -27,6 +28,7 @@ _MARKED_SHARE = 0.1  # of the words, from which a regex that cuts at marks is wo
 _FREE = "keep_english=False (--no-keep-english)"
 
 
+@public
 def extend(
     base: object,
     corpus: Source,
@@ -38,11 +40,27 @@ def extend(
     executor: Executor | None = None,
     **settings: Any,
 ) -> Tokenizer:
-    """`base`, which is anything that `load` takes, with `add` more tokens after all of its own.
+    """Add tokens for new languages to a model's tokenizer. Every old id stays as it is.
 
-    English and code keep their ids if `keep_english`, which by default holds unless they are in
-    the corpus. `join_marks` widens a regex that cuts words at their vowel signs. `settings` are
-    `languages`, `curate`, `mix`, `temperature`, `dev` and `memory_gb`, as in `train`.
+    Args:
+        base: The tokenizer to start from, as `load` takes it. It must be a byte-level BPE, or a BPE
+            with byte fallback.
+        corpus: Text in the new languages, as `read_corpus` takes it.
+        add: The number of tokens to add.
+        join_marks: Widen a regex that cuts words at their vowel signs, as GPT-2's does.
+        keep_english: Learn no token that could change the ids of English or code. By default that
+            holds unless they are in the corpus.
+        name: The name of the result.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+        settings: `languages`, `curate`, `mix`, `temperature`, `dev` and `memory_gb`, as in `train`.
+
+    Returns:
+        A `Tokenizer`. To put it in the model, use `lm.replace_tokenizer`.
+
+    Example:
+        >>> wider = mn.extend("llama4", "sample/train/or.txt", add=500)
+        >>> mn.compare(wider, "llama4", "sample/test", metrics="fertility")
     """
     add = job.checked_size("add", add)
     for setting, value in {"join_marks": join_marks, "keep_english": keep_english}.items():

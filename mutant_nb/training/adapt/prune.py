@@ -14,6 +14,7 @@ from mutant_nb.corpus.corpus import shards
 from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.shards import Shard, batches
 from mutant_nb.errors import SettingError
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name, pack_ids
@@ -24,6 +25,7 @@ from mutant_nb.training.adapt.base import Base, byte_ids, open_base
 from mutant_nb.training.mix.weights import Mix
 
 
+@public
 def prune(
     base: object,
     corpus: Source,
@@ -33,10 +35,26 @@ def prune(
     executor: Executor | None = None,
     **settings: Any,
 ) -> Tokenizer:
-    """`base`, which is anything that `load` takes, cut to the `vocab_size` tokens that the corpus
-    needs most. Bytes and added tokens stay, so it still encodes any text.
+    """Remove the tokens that a text needs least. The result still encodes any text.
 
-    The result's `id_map` gives each kept id's new one. `settings` are as in `extend`.
+    Args:
+        base: The tokenizer to start from, as `load` takes it. It must be a byte-level BPE, or a BPE
+            with byte fallback.
+        corpus: The text to keep tokens for, as `read_corpus` takes it.
+        vocab_size: The number of tokens to keep, with the bytes and added tokens, which always
+            stay.
+        name: The name of the result.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+        settings: `languages`, `curate`, `mix`, `temperature`, `dev` and `memory_gb`, as in `train`.
+
+    Returns:
+        A `Tokenizer`, whose `id_map` gives the new id of each old one that stayed.
+
+    Example:
+        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> mn.prune(ours, "sample/train/hi.txt", vocab_size=500).vocab_size
+        500
     """
     size, opened = job.checked_size("vocab_size", vocab_size), open_base(base)
     real = [n for n, token in enumerate(opened.tokens) if token != gap_name(n)]

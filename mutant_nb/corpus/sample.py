@@ -1,0 +1,41 @@
+"""A small data folder to follow the manual with."""
+
+from pathlib import Path
+
+from mutant_nb.corpus.starter import starter_test_text, starter_training_text
+from mutant_nb.runtime.calls import public
+from mutant_nb.runtime.files import PathLike, write_files
+from mutant_nb.runtime.ownership import claim
+
+_LANGUAGES = {"en": "eng_Latn", "hi": "hin_Deva", "or": "ory_Orya", "ta": "tam_Taml"}
+_LONGEST = 500  # characters; training would cut a longer table of Python's help, with a notice
+
+
+@public
+def write_sample(folder: PathLike = "sample", *, overwrite: bool = False) -> Path:
+    """Write a small data folder in English, Hindi, Odia and Tamil, with no network.
+
+    Its `train/` holds names of places, dates and units, and Python's help topics. Its `test/`
+    holds sentences of the Universal Declaration of Human Rights. That is enough to try every
+    function, and far too little to train a good tokenizer.
+
+    Args:
+        folder: Where to write it.
+        overwrite: Replace files in the way that hold other text. Otherwise they are refused.
+
+    Returns:
+        The folder.
+
+    Example:
+        >>> mn.write_sample("sample")
+        >>> mn.read_corpus("sample/train").languages
+        ['eng_Latn', 'hin_Deva', 'ory_Orya', 'tam_Taml']
+    """
+    root, files = Path(folder).expanduser(), {}
+    for part, text in {"train": starter_training_text(), "test": starter_test_text()}.items():
+        for name, code in _LANGUAGES.items():
+            lines = (f"{line}\n" for line in text[code] if 0 < len(line) <= _LONGEST)
+            files[root / part / f"{name}.txt"] = "".join(lines).encode()
+    claim(files, lambda path: path.read_bytes() == files[path], overwrite)
+    write_files(files)
+    return root
