@@ -66,3 +66,24 @@ def saved_model(folder, kind, tied):
 
 MICRO = {"layers": 1, "width": 16, "heads": 2, "context": 16, "batch": 8}
 RUNG = MICRO | {"preset": "cpu-1", "megabytes": 0.004, "vocab_size": 400}
+
+#: Lines that run right to left, each with a number as it must appear from left to right.
+NUMBERS = [
+    ("قیمت ۱۲۵۰ روپے ہے۔", "۱۲۵۰"),
+    ("السعر ١٢٬٣٤٥٫٦٧ ريال", "١٢٬٣٤٥٫٦٧"),
+    ("۱۹۴۷/۰۸/۱۴ کو", "۱۹۴۷/۰۸/۱۴"),
+    ("سال 2024.5 میں", "2024.5"),
+]
+#: JavaScript for an element's characters, in the order in which they lie on the screen.
+LEFT_TO_RIGHT = """element => {
+    const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), found = [];
+    while (texts.nextNode()) {
+        const text = texts.currentNode, glyph = new Range();
+        for (let at = 0; at < text.length && !text.parentNode.closest('sub'); at++) {
+            glyph.setStart(text, at), glyph.setEnd(text, at + 1);
+            const box = glyph.getBoundingClientRect();
+            found.push([box.left + box.right, text.data[at]]);
+        }
+    }
+    return found.sort((a, b) => a[0] - b[0]).map(pair => pair[1]).join('');
+}"""

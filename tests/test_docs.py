@@ -1,82 +1,141 @@
-"""The manual: its Python runs, at a small size; its flags exist; its links lead somewhere."""
+"""The manual and the docstrings: examples run at a small size, and flags and links exist."""
 
+import doctest
+import inspect
 import json
 import re
+import runpy
 import shlex
 import shutil
 import tomllib
+import types
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 import pytest
-from samples import MICRO, RUNG, byte_tokenizer, saved_model
+from samples import MICRO, byte_tokenizer, saved_model
 
 import mutant_nb as mn
 from mutant_nb import cli
-from mutant_nb.runtime.files import bundled
+from mutant_nb.corpus import sample
+from mutant_nb.lm import presets, swap
+from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.training.mix.settings import DATA_SETTINGS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Only sizes, and what would have to be downloaded, are replaced.
-SMALLER = {
-    r"steps=[\d_]+": "steps=2",
-    r"\b\d{2,3}_\d{3}\b": "700",
-    r'"(tiny|big)"': repr(MICRO | {"preset": "tiny", "megabytes": 0.003}),
-    r'"cpu-1"': repr(RUNG),
-    r'"scaled"': f"{MICRO | {'steps': 3}!r}, reference=plain",
-    r'"distilbert/distilgpt2"': '"model"',
-    r'"(llama4|gpt2|mutant-indic)(?:-plus)?"': r'"./\1"',
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+reference = types.SimpleNamespace(**runpy.run_path(ROOT / "docs" / "write_reference.py"))
+NAMED = dict(map(reference.find, " ".join(reference.TOPICS.values()).split()))
+PUBLIC = NAMED | {
+    f"{name}.{key}": member
+    for name, thing in NAMED.items()
+    for key, member in reference.members(thing).items()
+    if inspect.isfunction(member)
 }
+FUNCTIONS = {name: thing for name, thing in PUBLIC.items() if inspect.isfunction(thing)}
+SMALLER = {r"steps=\d+": "steps=2", r"\b(8_192|65_536)\b": "900", r"seeds=3": "seeds=2"}
+STAND_INS = {r'"(llama4|mutant-indic)(?:-plus)?"': r'"./\1"'}  # the real ones are slow to load
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
 
 
+def smaller(source, changes):
+    for pattern, replacement in changes.items():
+        source = re.sub(pattern, replacement, source)
+    return source
+
+
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory):
-    """A folder and variables as a reader of the manual would have them."""
-    root, starter = tmp_path_factory.mktemp("desk"), mn.read_corpus()
-    recipe = tomllib.loads(bundled("data", "recipes", "mutant-indic.toml").read_text("utf-8"))
-    files = {
-        f"DATA/train/{code}.txt": [f"{code} {n}" for n in range(30)] for code in recipe["languages"]
-    }
-    for code in ("en", "hi", "ta", "ur"):
-        lines = starter.texts(code).head(500)
-        files |= {f"my_text/{code}.txt": lines[20:], f"test/{code}.txt": lines[:20]}
-    files["eng.test.tsv.xz"] = ["unkind\tun @@kind\t010"]
-    files["questions.jsonl"] = blocks(ROOT / "docs" / "models.md", "json")
-    for name, lines in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text("\n".join(lines), encoding="utf-8")
-    shutil.copytree(bundled("data", "recipes"), root / "data" / "recipes")
-    for name in ("llama4", "gpt2", "mutant-indic"):
+def downloads(tmp_path_factory):
+    """Stand-ins for what a reader would download, and a fifth of the sample."""
+    root = tmp_path_factory.mktemp("downloads")
+    for name in ("llama4", "mutant-indic"):
         byte_tokenizer(name).save(root / name)
-    saved_model(root / "model", "gpt2", tied=True)
-    corpus, test = (mn.read_corpus(root / name) for name in ("my_text", "test"))
-    ours, plain = (
-        mn.train(corpus, name, 700, engine="numba") for name in ("mutant", "bpe_frequency")
-    )
-    ours.save(root / "ours")
-    scope = {"mn": mn, "pl": pl, "Path": Path, "tomllib": tomllib, "ours": ours, "plain": plain}
-    scope |= {
-        "corpus": corpus,
-        "test": test,
-        "parallel": test,
-        "results": mn.evaluate([ours], test),
-    }
-    return root, scope | {"held_out_code": {"code": ["get_user(userName)"]}}
+    merging = mn.train({"en": ["aaabdaaabac"]}, "bpe_frequency", 259, portable=True)
+    model = mn.lm.replace_tokenizer(saved_model(root / "bytes", "gpt2", tied=True), merging)
+    model.save(root / "distilbert" / "distilgpt2")
+    shutil.copytree(ROOT / "data" / "recipes", root / "data" / "recipes")
+    recipe = tomllib.loads((root / "data" / "recipes" / "mutant-indic.toml").read_text("utf-8"))
+    (root / "DATA" / "train").mkdir(parents=True)
+    for code in recipe["languages"]:
+        (root / "DATA" / "train" / f"{code}.txt").write_text("\n".join(map(str, range(30))))
+    return root, {code: lines[::5] for code, lines in sample.starter_training_text().items()}
+
+
+@pytest.fixture
+def desk(downloads, tmp_path, monkeypatch):
+    """An example has nothing else to start from: it makes its own files and variables."""
+    monkeypatch.chdir(shutil.copytree(downloads[0], tmp_path / "desk"))
+    monkeypatch.setattr(sample, "starter_training_text", lambda: downloads[1])
+    monkeypatch.setattr(swap, "gpt2_of_size", lambda size: byte_tokenizer("gpt2"))
+    for name in ("tiny", "cpu-1"):
+        small = replace(presets.PROXIES[name], **MICRO, megabytes=0.004)
+        monkeypatch.setitem(presets.PROXIES, name, small)
+    monkeypatch.setitem(presets.SWAPS, "scaled", replace(presets.SWAPS["scaled"], **MICRO, steps=3))
 
 
 @pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_examples_run(page, desk, monkeypatch):
-    monkeypatch.chdir(desk[0])
-    scope = dict(desk[1])
+def test_a_pages_examples_run_from_nothing(page, desk, capsys):
+    scope = {}
     for source in blocks(page, "python"):
-        for pattern, smaller in SMALLER.items():
-            source = re.sub(pattern, smaller, source)
-        exec(compile(source, page.name, "exec"), scope)
+        exec(compile(smaller(source, SMALLER | STAND_INS), page.name, "exec"), scope)
+    assert "False" not in capsys.readouterr().out.splitlines()  # some print a check
+
+
+@pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_docstrings_example_runs_and_prints_what_it_says(name, desk):
+    mn.write_sample("sample")
+    text = reference.sections(PUBLIC[name])["Example"]
+    examples = doctest.DocTestParser().get_examples(text)
+    changes = SMALLER | ({} if any(example.want for example in examples) else STAND_INS)
+    scope, runner = {"mn": mn, "pl": pl}, doctest.DebugRunner()
+    for example in examples:
+        example.source = smaller(example.source, changes)
+        if example.want:
+            runner.run(doctest.DocTest([example], scope, name, None, 0, None), clear_globs=False)
+        elif not example.options.get(doctest.SKIP):
+            exec(example.source, scope)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_docstring_explains_each_argument_and_stands_alone(name):
+    parts = reference.sections(FUNCTIONS[name])
+    arguments = [key for key in inspect.signature(FUNCTIONS[name]).parameters if key != "self"]
+    assert list(reference.items(parts.get("Args", ""))) == arguments
+    assert not re.search(r"docs/|\.md\b", FUNCTIONS[name].__doc__)
+
+
+def test_the_docstring_of_train_has_every_common_setting():
+    listed = reference.items(reference.sections(mn.train)["Settings"])
+    assert {*ALGORITHMS["mutant"].settings, *DATA_SETTINGS} - {"vocab_size"} <= set(listed)
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name in NAMED])
+def test_a_misspelt_keyword_gets_one_message_with_the_right_one(name):
+    function = FUNCTIONS[name]
+    given = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+    takes_settings = "settings" in inspect.signature(function).parameters
+    needed = [
+        "mutant-indic" if p.name == "base" else {"a": {}} for p in given if p.default is p.empty
+    ]
+    needed = [*needed[:2], 500] if function is mn.prune else needed
+    wrong = given[-1].name + "x"
+    with pytest.raises(TypeError, match=f"{wrong!r}. Did you mean {given[-1].name!r}") as caught:
+        function(*needed * takes_settings, **{wrong: 1})
+    assert isinstance(caught.value, mn.InputError)
+
+
+def test_the_reference_is_whole_and_up_to_date():
+    modules = {"mn": mn, "mn.charts": mn.charts, "mn.lm": mn.lm, "mn.widgets": mn.widgets}
+    names = {f"{path}.{name}" for path, module in modules.items() for name in module.__all__}
+    assert set(NAMED) == names | {"fetch"}
+    for path, page in reference.pages().items():
+        assert path.read_text(encoding="utf-8") == page, "run python docs/write_reference.py"
 
 
 def test_commands_use_flags_and_parameters_that_exist():
@@ -85,7 +144,7 @@ def test_commands_use_flags_and_parameters_that_exist():
     ours = [words[1:] for words in commands if words[:1] == ["mutant-nb"]]
     assert len(ours) > 5 and all(cli._parse(words).run for words in ours)
     for _, notebook, *words in (words for words in commands if words[:1] == ["papermill"]):
-        cells = json.loads((ROOT / notebook).read_bytes())["cells"]
+        cells = json.loads((ROOT / "notebooks" / Path(notebook).name).read_bytes())["cells"]
         [source] = (
             "".join(c["source"]) for c in cells if "parameters" in c["metadata"].get("tags", ())
         )

@@ -1,6 +1,7 @@
 """`mutant-nb lab`, and the playground in real JupyterLab."""
 
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from samples import LEFT_TO_RIGHT, NUMBERS
 
 from mutant_nb.cli import commands, main
 from mutant_nb.runtime.files import bundled
@@ -32,7 +34,7 @@ def test_edits_are_kept_and_missing_notebooks_come_back(tmp_path, monkeypatch, o
     (folder / "learn" / "2-regex.ipynb").unlink()
     assert main(["lab", str(folder)]) == 0
     assert (folder / "playground.ipynb").read_text() == "mine"
-    assert len(list(folder.glob("learn/*.ipynb"))) == 7
+    assert len(list(folder.glob("learn/*.ipynb"))) == 10  # and the tutorial
     assert capsys.readouterr().out.count("Kept your") == 1
 
 
@@ -54,18 +56,24 @@ def test_fetch_passes_its_flags_on(monkeypatch):
     assert calls == [([], None, None, 10), (["wikipedia"], Path("d"), ["hi"], 0.5)]
 
 
-@pytest.fixture
-def address(tmp_path):
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def address(folder):
     """A lab whose playground has been edited to start with no rivals, which are slow to load."""
     notebook = bundled("notebooks", "playground.ipynb").read_bytes()
-    (tmp_path / "playground.ipynb").write_bytes(notebook.replace(b"rivals = None", b"rivals = []"))
+    (folder / "playground.ipynb").write_bytes(notebook.replace(b"rivals = None", b"rivals = []"))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port, token = free.getsockname()[1], secrets.token_hex()
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port", str(port)]
-    private, log = tmp_path / ".jupyter", tmp_path / "server.log"
+    private, log = folder / ".jupyter", folder / "server.log"
     folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
     environment = os.environ | dict.fromkeys(folders, str(private)) | {"JUPYTER_TOKEN": token}
-    command = [sys.executable, "-m", "mutant_nb", "lab", tmp_path, "--", *options]
+    environment["HF_HUB_OFFLINE"] = "1"
+    command = [sys.executable, "-m", "mutant_nb", "lab", folder, "--", *options]
     with log.open("wb") as sink, subprocess.Popen(command, env=environment, stderr=sink) as server:
         try:
             deadline = time.monotonic() + 120
@@ -77,9 +85,9 @@ def address(tmp_path):
             server.terminate()
 
 
-def run_all(browser, address, path=""):
+def run_all(browser, address, path="", size=(1200, 1400)):
     origin, token = address
-    page = browser.new_page(viewport={"width": 1200, "height": 1400})
+    page = browser.new_page(viewport={"width": size[0], "height": size[1]})
     page.set_default_timeout(90_000)
     page.route(lambda url: not url.startswith(f"{origin}/"), lambda route: route.abort())
     page.goto(f"{origin}/{path}?token={token}")
@@ -109,15 +117,111 @@ def test_typing_in_jupyterlab_changes_the_tokens(browser, address):
     box.fill("یہ کتاب ہے")
     wait_for("یہ کتاب ہے")
     assert tokens.first.bounding_box()["x"] > tokens.last.bounding_box()["x"]
+
+    for line, number in NUMBERS:
+        box.fill(line)
+        wait_for(line)
+        assert number in page.locator(".mutant-nb td div").evaluate(LEFT_TO_RIGHT)
+
+    box.fill("செவ்வாய்")
+    wait_for("செவ்வாய்")
+    assert "Noto Sans Tamil" in box.evaluate("box => getComputedStyle(box).fontFamily")
+
+    source, error = page.locator(".mutant-nb-shelf [type=text]"), page.locator(".mutant-nb-error")
+    source.fill("./nothing")
+    source.press("Enter")
+    error.wait_for()
+    source.clear()
+    error.wait_for(state="hidden")
     page.close()
 
 
-def test_a_chart_draws_in_a_fresh_kernel_with_no_network(browser, address, tmp_path):
-    code = "import mutant_nb as mn\nmn.charts.by_language(mn.evaluate('mutant-indic', {'hi': 'क'}))"
+def run_cells(browser, address, path, *cells, **options):
     fresh = nbformat.read(bundled("notebooks", "playground.ipynb"), as_version=4)
-    fresh.cells = [nbformat.v4.new_code_cell(code)]
-    nbformat.write(fresh, tmp_path / "chart.ipynb")
-    page = run_all(browser, address, "lab/tree/chart.ipynb")
-    page.locator(".jp-OutputArea .vega-embed :is(canvas, svg.marks)").wait_for()
-    assert "Error" not in page.inner_text(".jp-OutputArea")
+    fresh.cells = list(map(nbformat.v4.new_code_cell, cells))
+    nbformat.write(fresh, path)
+    return run_all(browser, address, f"lab/workspaces/{path.stem}/tree/{path.name}", **options)
+
+
+def test_the_readmes_example_runs_offline_and_is_still_there_after_a_reload(
+    browser, address, folder
+):
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    example, printed = re.search(r"```python\n(.*?)```\s*```text\n(.*?)```", readme, re.S).groups()
+    page = run_cells(
+        browser,
+        address,
+        folder / "readme.ipynb",
+        example,
+        # Without a delay, even a fast machine shows a bar. Our engine's ends inside a generator.
+        "mn.runtime.progress.DELAY_SECONDS = -1\n"
+        "mn.train('sample/train', 'bpe_frequency', 900, engine='numba', name='first')\n"
+        "for _ in 'ab': mn.train({'en': 'ab'}, 'bpe_frequency', 900, engine='numba', name='short')",
+        "mn.compare(ours, 'llama4', 'sample/test')",
+        "mn.charts.by_language(mn.evaluate(ours, 'sample/test'))",
+        "mn.evaluate(ours, 'sample/test', metric='nsl')",
+        size=(1100, 2200),
+    )
+    areas = page.locator(".jp-OutputArea")
+
+    def check():
+        page.get_by_text("Did you mean").wait_for()
+        areas.nth(3).locator(".vega-embed :is(canvas, svg.marks)").wait_for()
+        first, bars, _, _, error = areas.all_inner_texts()
+        # The figures move a little with the version of Python, whose help is in the sample.
+        assert re.search(re.sub(r"[-\\ \d.]{4,}", r"[- \\d.]+", re.escape(printed.strip())), first)
+        assert "done in" in bars and bars.count("Notice: short reached 257 of the 900") == 1
+        assert areas.nth(1).locator("progress").get_attribute("value") == "100"
+        assert not re.search(r"\.py|Warning|widget|Error", first + bars)
+        assert error.strip().split("\n") == [
+            "InputError: evaluate() has no argument 'metric'. Did you mean 'metrics'?"
+        ]
+        assert page.locator("[data-mime-type$='stderr']").count() == 1  # that error
+        assert areas.nth(2).locator("tbody tr").count() == 15
+        winner, window = areas.nth(2).get_by_text("winner").bounding_box(), page.viewport_size
+        assert winner["x"] + winner["width"] < window["width"] - 100
+
+    check()
+    page.keyboard.press("Control+s")
+    page.get_by_text("Saving completed").wait_for()
+    assert "widget" not in (folder / "readme.ipynb").read_text(encoding="utf-8")
+    page.reload()
+    check()
+    page.close()
+
+
+def test_with_six_tokenizers_the_sentences_open_in_view_and_names_stay_whole(
+    browser, address, folder
+):
+    code = """import mutant_nb as mn
+raw = mn.train({'en': 'x'}, 'bpe_frequency', 256)
+names = ['mutant 2,000 pretokenizer=space_prefix transition=0.5 max_words=2', *'bcde']
+mn.widgets.playground([mn.load(raw, name=name) for name in names])"""
+    page = run_cells(browser, address, folder / "six.ipynb", code, size=(1100, 768))
+    assert page.locator(".mutant-nb td div").first.bounding_box()["width"] > 300
+    page.set_viewport_size({"width": 1366, "height": 768})
+    page.get_by_text("Languages", exact=True).click()
+    scores = page.locator(".widget-gridbox button")
+    scores.nth(6).wait_for()
+    for score, heading in (
+        (scores.last, "Telugu under e"),
+        (scores.nth(1), "English under mutant"),
+    ):
+        score.click()
+        page.get_by_text(heading).wait_for()
+        sentence, table = page.locator(".mutant-nb div[dir]:visible").first, scores.first
+        box, row = sentence.bounding_box(), score.bounding_box()
+        assert box["x"] > table.bounding_box()["x"] and box["x"] + box["width"] < 1366
+        assert abs(box["y"] - row["y"]) < 768 / 2
+    long_name = page.locator(".mutant-nb-heading", has_text="space_prefix")
+    lines = long_name.evaluate(
+        """heading => {
+            const texts = document.createTreeWalker(heading, NodeFilter.SHOW_TEXT);
+            while (!texts.nextNode().data.startsWith('space_prefix'));
+            const word = new Range();
+            word.setStart(texts.currentNode, 0), word.setEnd(texts.currentNode, 12);
+            return word.getClientRects().length;
+        }"""
+    )
+    assert lines == 1
     page.close()

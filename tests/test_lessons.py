@@ -1,14 +1,16 @@
-"""The lessons and the playground's notebook, through papermill on one kernel."""
+"""The tutorial, the lessons and the playground's notebook, through papermill on one kernel."""
 
 import json
+import re
 
+import nbformat
 import pytest
-from notebook_runs import notebook, on_one_kernel, shown
+from notebook_runs import RELEASE, notebook, on_one_kernel, shown
 
 from mutant_nb.reports.execute import Job
-from mutant_nb.runtime.files import bundled
+from mutant_nb.runtime.files import bundled, digest
 
-LESSONS = sorted(bundled("notebooks", "learn").glob("*.ipynb"))
+TUTORIAL, *LESSONS = sorted(bundled("notebooks", "learn").glob("*.ipynb"))
 PLAYGROUND = bundled("notebooks", "playground.ipynb")
 # What each lesson's prose relies on, worked out by hand.
 EXPECTED = {
@@ -19,32 +21,77 @@ EXPECTED = {
     "5": [">Thank you<", ">Thank you. Come again.<"],
     "6": ["loses text in eng_Latn", "1.040"],
     "7": [">51<"],
+    "8": ["English keeps its ids: True", "cuts words at their vowel signs", ">marks joined<"],
+    "9": [">4,948,992<", "Same as the library: True"],  # 6 × (12 × 4 × 128² + 300 × 128)
 }
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["today", "released"])
-def outcomes(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lessons")
+def answered(path, folder):
+    """A copy of a lesson, with the code of its folded answer in the empty cell."""
+    lesson = nbformat.read(path, as_version=4)
+    [place] = (n for n, cell in enumerate(lesson.cells) if not cell.source)
+    exercise, empty, answer = lesson.cells[place - 1 : place + 2]
+    assert "## Exercise" in exercise.source and answer.source.startswith("<details>")
+    [empty.source] = re.findall(r"```python\n(.*?)```", answer.source, re.S)
+    nbformat.write(lesson, folder / path.name)
+    return folder / path.name
+
+
+def run(paths, folder, released):
     (folder / "hi.txt").write_text("एक दो तीन", encoding="utf-8")
-    jobs = [Job(notebook(f"learn/{path.stem}", request.param), {}) for path in LESSONS]
-    jobs.append(Job(notebook("playground", request.param), {"corpus": "hi.txt", "rivals": []}))
+    jobs = [Job(path, {}) for path in paths]
+    jobs.append(Job(notebook("playground", released), {"corpus": "hi.txt", "rivals": []}))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("TQDM_DISABLE", "1")
         return on_one_kernel(jobs, folder)
 
 
-@pytest.mark.parametrize("number", EXPECTED)
-def test_lesson(number, outcomes):
+@pytest.fixture(scope="module")
+def today(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lessons")
+    return run([*(answered(path, folder) for path in LESSONS), TUTORIAL], folder, False)
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    paths = sorted(RELEASE.glob("notebooks/learn/*.ipynb"))
+    return run(paths, tmp_path_factory.mktemp("released"), True)
+
+
+@pytest.mark.parametrize(
+    ("version", "number"), [("today", n) for n in EXPECTED] + [("released", n) for n in "1234567"]
+)
+def test_lesson(version, number, request):
     [path] = [path for path in LESSONS if path.name.startswith(number)]
-    text = json.dumps(shown(outcomes[path.stem]), ensure_ascii=False)
+    text = json.dumps(shown(request.getfixturevalue(version)[path.stem]), ensure_ascii=False)
     assert [part for part in EXPECTED[number] if part not in text] == []
-    assert '"stderr"' not in text and "<script" not in text
-    source = path.read_text(encoding="utf-8")
-    assert "## Exercise" in source and "### Answer" in source
+    assert text.count('"stderr"') == (number == "8")  # its exercise is to read a notice
+    assert "<script" not in text and "widget-view" not in text
     assert f"learn/{path.name}" in PLAYGROUND.read_text(encoding="utf-8")
 
 
-def test_playground(outcomes):
-    [output] = shown(outcomes["playground"])
+@pytest.mark.parametrize("version", ["today", "released"])
+def test_playground(version, request):
+    [output] = shown(request.getfixturevalue(version)["playground"])
     assert "application/vnd.jupyter.widget-view+json" in output["data"]
+
+
+def test_the_tutorial_ends_with_a_model_that_learned(today):
+    outputs = shown(today[TUTORIAL.stem])
+    text = json.dumps(outputs)
+    assert "The same ids: True" in text and "beats Llama 4 in: ory_Orya" in text
+    assert '"stderr"' not in text and "widget-view" not in text
+    data = [output.get("data", {}) for output in outputs]
+    *_, chart = (value for shapes in data for mime, value in shapes.items() if "vegalite" in mime)
+    rows = chart["data"].get("values") or chart["datasets"][chart["data"]["name"]]
+    bits = {(row["tokenizer"], row["label"]): row["value"] for row in rows}
+    assert bits["our model", "English"] < bits["untrained", "English"]
+
+
+def test_the_tutorials_stored_outputs_come_from_its_code():
+    stored = nbformat.read(TUTORIAL, as_version=4)
+    code = [cell for cell in stored.cells if cell.cell_type == "code"]
+    stale = stored.metadata["outputs_of"] != digest([cell.source for cell in code])
+    assert not stale, "run python docs/run_tutorial.py"
+    assert all(cell.outputs for cell in code) and json.dumps(code).count('"image/png": "') == 2

@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md, and that nothing stored is ever run."""
+"""The limits of docs/reference/limits.md, and that nothing stored is ever run."""
 
 import base64
 import bz2

@@ -224,6 +224,7 @@ def test_the_dashboard_shows_these_runs(ran, outputs):
     assert f">{bits['value'][:2].mean():.3f}<" in outputs["overview"]  # two seeds of the first size
 
 
-def test_notebooks_are_committed_without_outputs():
+def test_only_the_tutorial_is_committed_with_outputs():
     for path in bundled("notebooks").rglob("*.ipynb"):
-        assert not any(cell.get("outputs") for cell in json.loads(path.read_bytes())["cells"])
+        kept = any(cell.get("outputs") for cell in json.loads(path.read_bytes())["cells"])
+        assert kept == (path.name == "0-tutorial.ipynb")

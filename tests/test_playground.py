@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mutant_nb as mn
+from mutant_nb.runtime import progress
 from mutant_nb.tokenizer import baselines
 from mutant_nb.tokenizer.encode.replay import MergeList
 from mutant_nb.training.algorithms import ALGORITHMS
@@ -204,3 +205,55 @@ def test_a_data_folder_brings_its_own_test_text(tmp_path):
 def test_without_the_extra_the_rival_is_the_bundled_one(monkeypatch):
     monkeypatch.setattr(baselines.importlib.util, "find_spec", lambda name: None)
     assert usual_rivals() == ["mutant-indic"]
+
+
+def test_an_overlap_stays_with_the_score(app):
+    app.shelf.add(mn.train({"en": ["xyz"]}, "bpe_frequency", 257, name="cheat"))
+    for view in (LANGUAGES, TOKENS, LANGUAGES):
+        app.tabs.selected_index = view
+        assert ("training text of cheat" in app.status.widget.value) == (view == LANGUAGES)
+
+
+def test_an_error_goes_with_the_name_that_caused_it(app):
+    app.shelf.source.value = "./nothing"
+    assert "Cannot load" in app.shelf.status.widget.value
+    app.shelf.source.value = ""
+    assert app.shelf.status.widget.value == ""
+
+
+def test_open_sentences_stay_when_another_tokenizer_is_unticked(app, raw):
+    for name in "abc":
+        app.shelf.add(mn.load(raw, name=name))
+    app.tabs.selected_index = LANGUAGES
+    app.costs.buttons[2, "eng_Latn"].click()
+    app.shelf.ticks["a"].value = False
+    assert "under b:" in app.costs.heading.value
+    assert [button.button_style for button in app.costs.buttons.values()] == ["", "primary", "", ""]
+    app.shelf.ticks["b"].value = False
+    assert "(yours)" in app.costs.heading.value
+
+
+def test_typed_text_comes_back_after_trying_sentences(app):
+    app.tabs.selected_index = LANGUAGES
+    for pick in app.costs.picks[:2]:
+        pick.click()
+    assert app.text.value != "aaabd" and app.back.layout.display is None
+    app.back.click()
+    assert (app.text.value, app.back.layout.display) == ("aaabd", "none")
+
+
+def test_the_size_is_kept_through_an_algorithm_that_has_none(app):
+    app.trainer.settings["vocab_size"].value = 300
+    app.trainer.algorithm.value = "entropy_patches"
+    assert app.trainer.label() == "entropy_patches"
+    app.trainer.algorithm.value = "bpe_frequency"
+    assert app.trainer.settings["vocab_size"].value == 300
+
+
+def test_training_shows_its_progress_in_the_widget(app, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "DELAY_SECONDS", -1)
+    seen = []
+    app.trainer.status.widget.observe(lambda change: seen.append(change.new), "value")
+    app.trainer.settings["vocab_size"].value = 300
+    assert any("Training mutant" in html and "<progress" in html for html in seen)
+    assert "<progress" not in seen[-1] and capsys.readouterr().err == ""

@@ -47,13 +47,23 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = bare_command(name, summary)
         add = sub.add_argument_group("reading text").add_argument
-        add("--language", action="append", metavar="CODE", help="only this one; repeatable")
-        add("--as-language", metavar="CODE", help="of all the text, whatever its files say")
+        add(
+            "--language",
+            action="append",
+            metavar="CODE",
+            help="use only this language; may be repeated",
+        )
+        add("--as-language", metavar="CODE", help="take all the text to be in this language")
         add("--text-column", metavar="NAME", help="the column of a table that holds the text")
-        add("--encoding", default="utf-8", help="of text files (default: utf-8)")
+        add(
+            "--encoding",
+            default="utf-8",
+            metavar="NAME",
+            help="the encoding of text files (default: utf-8)",
+        )
         add("--skip-bad-lines", action="store_true", help="skip and count unreadable lines")
-        sub.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to work on")
-        replace = "replace files at --out that mutant-nb did not write; never an input"
+        sub.add_argument("--scheduler", metavar="ADDRESS", help="work on the Dask cluster there")
+        replace = "replace files at --out that mutant-nb did not write, but never an input"
         sub.add_argument("--overwrite", action="store_true", help=replace)
         return sub
 
@@ -62,29 +72,36 @@ def _parser() -> argparse.ArgumentParser:
         if base:
             add("base", metavar="BASE", help="a baseline, a path or a hub id")
         add("paths", nargs="+", type=Path, metavar="PATH", help="files, folders, or a data folder")
-        add("--out", type=Path, metavar="DIR", required=True)
-        add("--name", help="its name in results" + " (default: the folder's)" * (not base))
+        add("--out", type=Path, metavar="DIR", required=True, help="where to save the tokenizer")
+        add(
+            "--name",
+            metavar="NAME",
+            help="its name in results" + " (default: the folder's)" * (not base),
+        )
         add("--curate", action="store_const", const=True, help="drop junk and duplicates first")
-        mixes = "proportional, temperature or parity" + "; shares go in a recipe" * (not base)
-        add("--mix", metavar="NAME", help=mixes)
+        mixes = "how to weigh the languages: proportional, temperature or parity"
+        add("--mix", metavar="NAME", help=mixes + "; shares go in a recipe" * (not base))
         add("--dev", type=Path, metavar="PATH", help="parallel text to tune --mix parity on")
-        add("--memory-gb", type=float, metavar="N", help="default: three quarters of the machine's")
+        limit = "sample the text to fit this memory (default: three quarters of the machine's)"
+        add("--memory-gb", type=float, metavar="N", help=limit)
         return add
 
     many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
     add = command("report", "Train, evaluate, and write linked pages.").add_argument
-    folders = "one or more; default: $MUTANT_NB_DATA, fetched, starter"
+    folders = "data folders (default: $MUTANT_NB_DATA, else the fetched data, else the starter)"
     add("--data", action="extend", nargs="+", type=Path, metavar="DIR", help=folders)
-    add("--out", type=Path, metavar="DIR", default=Path("reports/latest"), help="%(default)s")
+    where = "where to write the report (default: reports/latest)"
+    add("--out", type=Path, metavar="DIR", default=Path("reports/latest"), help=where)
     add("--tokenizer", **many, default=[], help="an algorithm to train, or a rival to load")
     add("--baseline", metavar="NAME", help="what the others are compared with (default: llama4)")
-    add("--vocab-size", type=int, metavar="N", help="default: 32768, or 16384 on the starter")
+    size = "the number of tokens (default: 32768, or 16384 on the starter)"
+    add("--vocab-size", type=int, metavar="N", help=size)
     add("--notebooks", type=Path, metavar="DIR", help="your own report notebooks, changed or new")
 
     add = learner("train", "Train a tokenizer and save it as a folder.")
     add("--recipe", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
-    add("--algorithm", metavar="NAME", help="default: mutant")
-    add("--vocab-size", type=int, metavar="N", help="default: 32768")
+    add("--algorithm", metavar="NAME", help="the algorithm to train (default: mutant)")
+    add("--vocab-size", type=int, metavar="N", help="the number of tokens (default: 32768)")
     add(
         "--pretokenizer",
         metavar="NAME",
@@ -92,44 +109,44 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--normalizer", metavar="NAME", help="none, nfc, nfd or nfkc")
     add("--transition", type=float, metavar="SHARE", help="where stage 2 starts (default: 0.9)")
-    add("--special-token", action="append", metavar="TEXT", help="repeatable")
-    roles = "a special token with its role: bos, eos, pad, unk, sep, cls or mask; repeatable"
+    add("--special-token", action="append", metavar="TEXT", help="a control token; may be repeated")
+    roles = "a control token with its role (bos, eos, pad, unk, sep, cls or mask); may be repeated"
     add("--role", action="append", nargs=2, metavar=("ROLE", "TEXT"), help=roles)
     add("--chat-template", metavar="NAME", help="chatml, or a file of Jinja")
-    add("--reserved", type=int, metavar="N", help="special tokens to keep for later")
+    add("--reserved", type=int, metavar="N", help="how many control tokens to keep for later")
     add(
         "--multiple-of", type=int, metavar="N", help="round the vocabulary up to a multiple of this"
     )
     add("--single-digits", action="store_const", const=True, help="make each digit a token")
-    add("--portable", action="store_const", const=True, help="so that other engines give its ids")
+    add("--portable", action="store_const", const=True, help="make other engines give its ids")
     add("--lexicon", type=Path, metavar="PATH", help="words and their morphs, for morpheme_bpe")
     add("--engine", metavar="NAME", help="auto, tokenizers or numba")
 
     add = learner("extend", "Add tokens for new languages to a model's tokenizer.", base=True)
-    add("--add", type=int, default=4096, metavar="N", help="default: %(default)s")
+    add("--add", type=int, default=4096, metavar="N", help="how many (default: %(default)s)")
     add("--join-marks", action="store_true", help="widen a regex that cuts at vowel signs")
     kept = "leave the ids of English and code (default: unless they are in the text)"
     add("--keep-english", action=argparse.BooleanOptionalAction, help=kept)
 
     add = learner("prune", "Remove the tokens that a text needs least.", base=True)
-    add("--vocab-size", type=int, metavar="N", required=True)
+    add("--vocab-size", type=int, metavar="N", required=True, help="how many tokens to keep")
 
     add = command("evaluate", "Score tokenizers on text.").add_argument
     add("path", type=Path, metavar="PATH", help="a file, a folder, or a data folder")
     add("--tokenizer", **many, required=True, help="a baseline, a path or a hub id")
     add("--baseline", metavar="NAME", help="adds nsl against this tokenizer")
-    add("--metric", **many, help="default: all that apply")
-    add("--out", type=Path, metavar="FILE", help=".csv or .parquet; default: the terminal")
+    add("--metric", **many, help="the metrics to compute (default: all that apply)")
+    add("--out", type=Path, metavar="FILE", help="write a .csv or .parquet; do not print")
 
     add = command("tokenize", "Write a corpus as shards of ids for pretraining.").add_argument
     add("tokenizer", metavar="TOKENIZER", help="a baseline, a path or a hub id")
     add("paths", nargs="+", type=Path, metavar="PATH", help="files, folders, or a data folder")
-    add("--out", type=Path, metavar="DIR", required=True)
+    add("--out", type=Path, metavar="DIR", required=True, help="where to write the shards")
     add("--eos", metavar="TEXT", help="what ends a document (default: the token with that role)")
 
     add = bare_command("export", "Write a tokenizer for another engine.").add_argument
     add("tokenizer", metavar="TOKENIZER", help="a baseline, a path or a hub id")
-    add("path", type=Path, metavar="FILE", help="ends in .gguf, .tiktoken or .model")
+    add("path", type=Path, metavar="FILE", help="a name that ends in .gguf, .tiktoken or .model")
     add("--text", type=Path, metavar="PATH", help="more text for the engine to check")
     add("--allow-inexact", action="store_true", help="accept a difference in the ids")
     add("--overwrite", action="store_true", help="replace a file that export did not write")
@@ -139,15 +156,15 @@ def _parser() -> argparse.ArgumentParser:
     sets = "flores200, sigmorphon2022, unimorph or wikipedia (default: all)"
     add("sets", nargs="*", metavar="SET", help=sets)
     add("--data", type=Path, metavar="DIR", help="the data folder to fill")
-    add("--language", action="append", metavar="CODE", help="only this one; repeatable")
+    add("--language", action="append", metavar="CODE", help="fetch this language; may be repeated")
     add("--overwrite", action="store_true", help="replace files that fetch did not write")
-    size = "of Wikipedia, for each language (default: %(default)s)"
+    size = "the size of each language's Wikipedia sample (default: %(default)s)"
     add("--megabytes", type=float, default=10, metavar="N", help=size)
 
     lab = bare_command("lab", "Copy the playground and the lessons, and open JupyterLab on them.")
     lab.usage = "%(prog)s [-h] [DIR] [-- JUPYTER_OPTION...]"
     lab.epilog = "Options after -- go to Jupyter: mutant-nb lab -- --no-browser --port 8890"
-    where = "default: %(default)s; notebooks that are there already are kept"
+    where = "where to put them (default: %(default)s); copies that are there already are kept"
     lab.add_argument(
         "folder", nargs="?", type=Path, default=Path("mutant-nb-lab"), metavar="DIR", help=where
     )

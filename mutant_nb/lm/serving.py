@@ -46,7 +46,8 @@ def inference(
         A results table with `first_token_ms`, `tokens_per_second` and `bytes_per_second`.
 
     Example:
-        >>> mn.lm.inference(["mutant-indic", "llama4"], "sample/test", "tiny", passages=1)
+        >>> hindi = "sample/test/hi.txt"
+        >>> mn.lm.inference(["mutant-indic", "llama4"], hindi, "tiny", passages=1)
     """
     chosen = choose_preset(preset, {"big": PROXIES["big"]} | PROXIES | SWAPS)
     loaded, corpus = contestants(tokenizers, None)[0], as_corpus(corpus)

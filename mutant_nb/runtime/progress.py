@@ -46,6 +46,8 @@ class HtmlBar(tqdm):  # type: ignore[type-arg]
         options.pop("name", None)  # the hub's client gives one
         options.update(gui=True, delay=DELAY_SECONDS, mininterval=0.5)
         super().__init__(*arguments, **options)
+        if not self.disable and DELAY_SECONDS <= 0:
+            self.display()
 
     def display(self, *_: Any, **__: Any) -> None:
         if not self._screen:
