@@ -115,7 +115,7 @@ def side_by_side(rows: Mapping[str, Segmentation]) -> str:
         f'<tr><th style="{cell};text-align:left;width:1%">'
         f'<div style="{name}">{wrappable(label)}</div></th>'
         f'<td style="{cell};text-align:right;width:1%" title="tokens">{len(row.tokens):,}</td>'
-        f'<td style="{cell}">{row.html()}</td></tr>'
+        f'<td style="{cell};text-align:left">{row.html()}</td></tr>'
         for label, row in rows.items()
     )
     return f'<table style="border-collapse:collapse;table-layout:auto;margin-left:0">{body}</table>'

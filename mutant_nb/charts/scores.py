@@ -88,13 +88,15 @@ def by_language(
     order = rows.group_by("label").agg(pl.col("value").mean()).sort("value", "label")["label"]
     colours, shapes = style.marks(results, shown)
     few = len(shown) <= _MOST_APART
-    legend = alt.Legend(orient="top" if few else "right", labelLimit=330 // (1 + few))
+    apart = few and len(shown) > 1 and rows["low"].count() > 0
+    legend = alt.Legend(orient="top" if few else "right", labelLimit=165 if few else 330)
+    axis = alt.Axis(grid=True, tickBand="extent" if apart else "center")
     base = alt.Chart().encode(
-        y=alt.Y("label:N", sort=order.to_list(), title=None, axis=alt.Axis(grid=True)),
+        y=alt.Y("label:N", sort=order.to_list(), title=None, axis=axis),
         color=alt.Color("tokenizer:N", scale=colours, title=None, legend=legend),
     )
     height = alt.Step(style.ROW)
-    if few and len(shown) > 1 and rows["low"].count():
+    if apart:
         base = base.encode(yOffset=alt.YOffset("tokenizer:N", sort=shown))
         height = alt.Step(_LANE * (len(shown) + 1), **{"for": "position"})
     scale = _scale(rows["value"])
@@ -230,7 +232,9 @@ def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart
         "high",
         outcome=(pl.col("winner") + " is better").fill_null(outcomes[1]),
     ).sort("difference")
-    colours = alt.Scale(domain=outcomes, range=[style.COLOURS[0], "#999999", style.COLOURS[1]])
+    slot = {first: 0, second: 1} | dict(style.slots([first, second]))
+    ahead, behind = (style.COLOURS[slot[name] % len(style.COLOURS)] for name in (first, second))
+    colours = alt.Scale(domain=outcomes, range=[ahead, "#999999", behind])
     base = alt.Chart().encode(
         y=alt.Y("label:N", sort=rows["label"].to_list(), title=None, axis=alt.Axis(grid=True)),
         color=alt.Color("outcome:N", scale=colours, title=None, legend=alt.Legend(labelLimit=300)),

@@ -11,6 +11,6 @@ here = Path(__file__).parent
 results = mn.load_results(here.parent / "reference" / "report.parquet")
 flores_22 = results.filter(pl.col("language").is_in(scheduled_and_english()), dataset="flores200")
 chart = mn.charts.by_language(flores_22, "fertility", ["mutant-indic", "llama4"])
-chart.properties(title="Tokens per word on FLORES-200 devtest", height={"step": 14}).save(
-    here / "fertility.png", scale_factor=1.5
-)
+chart.properties(
+    title="Tokens per word on FLORES-200 devtest", height={"step": 20, "for": "position"}
+).save(here / "fertility.png", scale_factor=1.5)
