@@ -12,11 +12,12 @@ from typing import Any
 
 import mutant_nb as mn
 from mutant_nb import cli
+from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.fetch import fetch
 
 FOLDER = Path(__file__).parent / "reference"
 TOPICS = {
-    "Text": "write_sample read_corpus Corpus curate fetch",
+    "Text": "write_sample read_corpus Corpus curate hold_out fetch",
     "Training": "train PairStats sweep estimate_memory save_recipe merge extend prune",
     "Tokenizers": "load Tokenizer tokenize audit",
     "Measuring": "evaluate compare leaderboard cost save_results load_results Metric tally Counts "
@@ -26,6 +27,7 @@ TOPICS = {
     + " over_seeds rank_agreement",
     "Errors": "InputError Notice",
 }
+IMPORTED = {"fetch": fetch, "hold_out": hold_out}  # users import these from their modules
 CONSTRUCTED = (mn.Metric,)  # users get the other classes from functions
 TABLES = {"Args": "Argument", "Settings": "Setting", "Attributes": "Attribute"}
 OPENING = """# Python reference
@@ -45,8 +47,8 @@ mn.write_sample("sample")
 
 def find(name: str) -> tuple[str, Any]:
     """A name as a user writes it, and the thing itself."""
-    if name == "fetch":
-        return name, fetch
+    if name in IMPORTED:
+        return name, IMPORTED[name]
     module, _, last = name.rpartition(".")
     return f"mn.{name}", getattr(getattr(mn, module) if module else mn, last)
 
@@ -88,7 +90,7 @@ def _example(section: str) -> str:
     )
     # The blank lines are those that `ruff format` would add.
     code = re.sub(r"^((?:import|from) .*\n)", r"\1\n", "".join(lines), flags=re.M)
-    code = re.sub(r"^( +.*\n)(?=\S)", r"\1\n\n", code, flags=re.M)
+    code = re.sub(r"^(def .*\n(?: +.*\n)+)", r"\1\n\n", code, flags=re.M)
     return f"```py\n{code}```"
 
 
@@ -137,7 +139,8 @@ def commands_page() -> str:
         for action in (action for action in parser._actions if action.dest != "help"):
             values = [action.metavar] if isinstance(action.metavar, str) else action.metavar or []
             spelled = " ".join([", ".join(action.option_strings), *values]).strip()
-            meaning = [(action.help or "") % vars(action), "required" * action.required]
+            needed = action.required and action.nargs != "*"
+            meaning = [(action.help or "") % vars(action), "required" * needed]
             rows.append(
                 f"| `{spelled}{'...' * (action.nargs in ('+', '*'))}` "
                 f"| {'; '.join(filter(None, meaning))} |"

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import polars as pl
 
-from mutant_nb.errors import InputError, ResultsError, check_format
+from mutant_nb.errors import InputError, ResultsError, check_format, notify
 from mutant_nb.runtime.calls import F, public
 from mutant_nb.runtime.delimited import find_header, plain
 from mutant_nb.runtime.files import PathLike, to_parquet, update_file
@@ -90,6 +90,15 @@ def reads_table(
         return public(cast(F, call))
 
     return decorate
+
+
+def refuse_comparison(table: pl.DataFrame) -> None:
+    """Its intervals are those of differences, and its macro average is no language."""
+    if {"baseline_value", "winner"} <= set(table.columns):
+        raise ResultsError(
+            "This is a table from compare. Draw it with charts.differences, or pass the results "
+            "of evaluate here."
+        )
 
 
 def select_metric(results: pl.DataFrame, metric: str) -> pl.DataFrame:
@@ -174,13 +183,15 @@ def save_results(results: pl.DataFrame, path: PathLike, *, overwrite: bool = Fal
     Args:
         results: A results table, as `evaluate` gives it.
         path: A name that ends in `.csv` or `.parquet`. Earlier results there are replaced.
-        overwrite: Also replace files in the way that mutant-nb did not write.
+        overwrite: Also replace existing files that mutant-nb did not write.
 
     Example:
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
         >>> mn.save_results(results, "results.csv")
     """
     save_summary(results, results_path(path), overwrite=overwrite)
+    if not set(SCHEMA) <= set(results.columns):
+        notify(f"{path}: saved, but load_results needs more columns. Open it with Polars.")
 
 
 def save_summary(

@@ -133,7 +133,7 @@ def test_a_misspelt_keyword_gets_one_message_with_the_right_one(name):
 def test_the_reference_is_whole_and_up_to_date():
     modules = {"mn": mn, "mn.charts": mn.charts, "mn.lm": mn.lm, "mn.widgets": mn.widgets}
     names = {f"{path}.{name}" for path, module in modules.items() for name in module.__all__}
-    assert set(NAMED) == names | {"fetch"}
+    assert set(NAMED) == names | {"fetch", "hold_out"}
     for path, page in reference.pages().items():
         assert path.read_text(encoding="utf-8") == page, "run python docs/write_reference.py"
 

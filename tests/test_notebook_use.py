@@ -63,9 +63,43 @@ def test_calls_that_do_not_fit(ours):
     ):
         mn.evaluate(ours)
     with pytest.raises(TypeError) as caught:
-        ours.decode(["a"])
+        mn.evaluate((None + 1 for _ in "a"), TEXT)
     assert not isinstance(caught.value, mn.InputError)  # it came from inside, and is not hidden
     assert pickle.loads(pickle.dumps(mn.evaluate)) is mn.evaluate
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("mn.leaderboard(results, ['fertility', 'nsl'])", "metric must be a string; got list"),
+        ("mn.charts.by_language(results, ours)", "metric must be a string; got Tokenizer"),
+        ("mn.train(TEXT, recipe=ours.recipe)", "recipe must be a string or a path; got dict"),
+        ("mn.charts.pieces(['un', 'kind'])", "rows must be a dictionary; got list"),
+        ("mn.charts.pieces({'ids': [1, 2]})", "strings or bytes"),
+        ("ours.decode(ours.encode_batch(['a', 'b']))", "the ids of one text"),
+        ("mn.read_corpus(TEXT).texts(['en'])", "language must be a string"),
+        ("mn.read_morphology().without('en.csv')", "other must be a Gold; got str"),
+        ("mn.train(mn.curate(TEXT))", "kept, dropped ="),
+        ("mn.train(TEXT, as_language='hi')", "an option of read_corpus"),
+        ("mn.evaluate(ours, test=TEXT)", "no argument 'test'. It takes: tokenizers, corpus"),
+        ("mn.leaderboard(mn.compare(ours, RAW, TEXT))", "a table from compare"),
+        ("mn.charts.by_language(mn.compare(ours, RAW, TEXT))", "a table from compare"),
+        ("mn.charts.trade_off(mn.compare(ours, RAW, TEXT))", "a table from compare"),
+    ],
+)
+def test_ordinary_mistakes(call, message, ours, results):
+    with pytest.raises(mn.InputError, match=message):
+        eval(call)
+
+
+def test_a_dictionary_names_its_tokenizers(ours):
+    assert set(mn.evaluate({"a": ours, "b": RAW}, TEXT)["tokenizer"]) == {"a", "b"}
+
+
+def test_saving_what_cannot_be_loaded_as_results_says_so(results, tmp_path):
+    with pytest.warns(mn.Notice, match="Open it with Polars"):
+        mn.save_results(mn.leaderboard(results), tmp_path / "board.csv")
+    assert pl.read_csv(tmp_path / "board.csv")["rank"].to_list() == [1, 2]
 
 
 def test_a_comparison_shows_every_row_and_keeps_every_column(ours):

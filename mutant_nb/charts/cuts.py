@@ -11,6 +11,7 @@ import regex
 from IPython.display import HTML
 
 from mutant_nb.charts.fonts import font_family
+from mutant_nb.errors import ArgumentError
 from mutant_nb.runtime.calls import public
 from mutant_nb.tokenizer.graphemes import Cluster, clusters
 from mutant_nb.tokenizer.load import distinct_names, load_all, one_or_many
@@ -159,6 +160,10 @@ def pieces(rows: Mapping[str, Iterable[str | bytes]]) -> HTML:
         label: [piece.encode() if isinstance(piece, str) else piece for piece in row]
         for label, row in rows.items()
     }
+    if not all(isinstance(piece, bytes) for row in parts.values() for piece in row):
+        raise ArgumentError(
+            "pieces takes strings or bytes. For a tokenizer's, use its tokens(text)."
+        )
     return _shown({label: Segmentation(clusters(row), row) for label, row in parts.items()})
 
 

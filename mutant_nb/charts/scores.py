@@ -10,7 +10,7 @@ from mutant_nb.errors import check_name
 from mutant_nb.metrics.catalogue import metric_of
 from mutant_nb.metrics.compare import COLUMNS, MACRO
 from mutant_nb.metrics.leaderboard import with_averaged
-from mutant_nb.results import final_values, reads_table, select_metric
+from mutant_nb.results import final_values, reads_table, refuse_comparison, select_metric
 from mutant_nb.tokenizer.load import one_or_many
 from mutant_nb.tokenizer.tokenizer import name_of
 
@@ -78,6 +78,7 @@ def by_language(
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
         >>> mn.charts.by_language(results, "fertility")
     """
+    refuse_comparison(results)
     rows = _rows(results, metric)
     present = results["tokenizer"].unique(maintain_order=True).to_list()
     asked = [] if tokenizers is None else one_or_many(tokenizers)
@@ -129,6 +130,7 @@ def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerC
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
         >>> mn.charts.by_tokenizer(results, "bytes_per_token")
     """
+    refuse_comparison(results)
     rows = with_averaged(_rows(results, metric).with_columns(dataset=pl.lit("")))
     several = rows["label"].n_unique() > 1
     title = style.axis_title(metric, f", {MACRO}" if several else "", rows.filter("averaged"))

@@ -11,7 +11,7 @@ from mutant_nb.compat.cells import Cells
 from mutant_nb.metrics.averages import averaged
 from mutant_nb.metrics.catalogue import metric_of
 from mutant_nb.metrics.leaderboard import leaderboard, without_vocabulary
-from mutant_nb.results import final_values, reads_table, select_metric, signed
+from mutant_nb.results import final_values, reads_table, refuse_comparison, select_metric, signed
 from mutant_nb.tokenizer.tokenizer import Tokenizer, name_of
 
 PROFILE = ("bytes_per_token", "morph_f1", "premium", "bpb", "identifier_f1", "renyi_efficiency")
@@ -29,6 +29,7 @@ def _marks(results: pl.DataFrame) -> object:
 
 def _averages(results: pl.DataFrame, metrics: Iterable[str]) -> pl.DataFrame:
     """Of those metrics that are there."""
+    refuse_comparison(results)
     known, boards = {name: metric_of(results, name) for name in metrics}, []
     patches = pl.when(pl.col("tokenizer").is_in(without_vocabulary(results)))
     note = pl.coalesce("note", patches.then(pl.lit("has no vocabulary")))
@@ -132,7 +133,7 @@ def two_sizes(results: pl.DataFrame, first: str, second: str) -> Any:
     """Draw bits per byte under one preset against another.
 
     Args:
-        results: The tables of `lm.proxy_lm` under both presets, joined.
+        results: The tables of `lm.proxy_lm` under both presets, as one from `pl.concat`.
         first: The name of a preset.
         second: The name of another.
 

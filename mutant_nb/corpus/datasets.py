@@ -10,13 +10,14 @@ from typing import Any
 from mutant_nb.corpus.corpus import Corpus, filtered
 from mutant_nb.corpus.languages import choose_languages, is_romanised
 from mutant_nb.corpus.overlap import unseen
-from mutant_nb.corpus.read import ReadOptions, read_corpus
+from mutant_nb.corpus.read import ReadOptions, Source, as_corpus, read_corpus
 from mutant_nb.corpus.read.assemble import build_corpus
 from mutant_nb.corpus.read.files import find_files
 from mutant_nb.corpus.read.origins import narrowed, read_files
 from mutant_nb.corpus.sources import fetched_folder
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import CorpusError, notify
+from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike
 
 # Stored recipes name the languages held out and rely on this rule: it must not change.
@@ -39,8 +40,24 @@ class Data:
 Folders = PathLike | Sequence[PathLike] | None
 
 
-def hold_out(corpus: Corpus, languages: Sequence[str]) -> tuple[Corpus, Corpus]:
-    """Set a tenth of these languages' documents aside, by hash, so that copies stay together."""
+@public
+def hold_out(corpus: Source, languages: Sequence[str]) -> tuple[Corpus, Corpus]:
+    """Set a tenth of the documents aside for testing, as the commands do.
+
+    A hash of each document's text decides, so copies of a document stay together.
+
+    Args:
+        corpus: A `Corpus`, or anything that `read_corpus` takes.
+        languages: Those to split. The others stay whole in the training text.
+
+    Returns:
+        The text to train on, and the text that is held out.
+
+    Example:
+        >>> from mutant_nb.corpus.datasets import hold_out
+        >>> train, test = hold_out("sample/train", ["hi", "ta"])
+    """
+    corpus = as_corpus(corpus)
     if not languages:
         return corpus, Corpus({}, "held-out")
     chosen = corpus.select(languages)

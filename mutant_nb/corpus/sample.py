@@ -21,7 +21,7 @@ def write_sample(folder: PathLike = "sample", *, overwrite: bool = False) -> Pat
 
     Args:
         folder: Where to write it.
-        overwrite: Replace files in the way that hold other text. Otherwise they are refused.
+        overwrite: Replace existing files that hold other text. Otherwise they are refused.
 
     Returns:
         The folder.

@@ -76,7 +76,7 @@ class LanguageModel:
 
         Args:
             folder: Where to write. A model that `save` wrote there is replaced.
-            overwrite: Also replace files in the way that mutant-nb did not write.
+            overwrite: Also replace existing files that mutant-nb did not write.
 
         Example:
             >>> mn.lm.load_model("distilbert/distilgpt2").save("copy/")
@@ -124,7 +124,7 @@ class LanguageModel:
             path: A name that ends in `.gguf`.
             text: More text to check the engine's ids on, as `read_corpus` takes it.
             allow_inexact: Write the file even if the engine gives other ids.
-            overwrite: Also replace files in the way that mutant-nb did not write.
+            overwrite: Also replace existing files that mutant-nb did not write.
 
         Returns:
             What the check found. Print it.

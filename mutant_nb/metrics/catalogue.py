@@ -68,7 +68,7 @@ def choose(metrics: Chosen | None, renyi_order: float = RENYI_ORDER) -> dict[str
         for name, own in item.items() if isinstance(item, Mapping) else [(item, None)]:
             if not isinstance(name, str) or (own is not None and not isinstance(own, Metric)):
                 raise SettingError(
-                    "Give a metric of your own as {name: mn.Metric(title, better, above, below)}."
+                    "Give a metric of your own with its name, as in {name: mn.Metric(...)}."
                 )
             if own is None:
                 check_name("metric", name, known)

@@ -6,7 +6,7 @@ from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.errors import ResultsError
 from mutant_nb.metrics.catalogue import described, metric_of
 from mutant_nb.metrics.summary import Summary
-from mutant_nb.results import final_values, reads_table, select_metric, signed
+from mutant_nb.results import final_values, reads_table, refuse_comparison, select_metric, signed
 
 _KEYS = ["dataset", "tokenizer"]
 #: The entries of a signature that two tokenizers must share to be ranked together.
@@ -52,6 +52,7 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
         >>> mn.leaderboard(results, "bytes_per_token")
     """
+    refuse_comparison(results)
     present = results["metric"].unique(maintain_order=True).to_list()
     metric = metric or ("fertility" if "fertility" in present or not present else present[0])
     higher = metric_of(results, metric).better == "higher"

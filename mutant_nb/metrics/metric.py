@@ -83,7 +83,7 @@ class Metric:
 
     @property
     def expression(self) -> pl.Expr:
-        """The metric over a table of counts. A ratio with nothing below the line is null."""
+        """The metric over a table of counts. A ratio whose denominator is zero is null."""
         if self.statistic is not None:
             return self.statistic
         above, *below = (term.sum() for term in self.terms)

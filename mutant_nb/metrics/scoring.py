@@ -40,7 +40,8 @@ def check_metrics(metrics: Mapping[str, Metric], counts: Counts | None = None) -
         for column in metric.columns:
             check_name(f"column for {name}", column, sorted(set().union(*tables)))
         if not any(metric.columns <= table for table in tables):
-            raise SettingError(f"{name} reads the columns of two tables. Keep it to one.")
+            read = " and ".join(sorted(metric.columns))
+            raise SettingError(f"{name} reads {read}, which are in two tables. Keep it to one.")
 
 
 def with_intervals(

@@ -102,7 +102,7 @@ def rank_agreement(
     FLOPs count only for a preset that has none at equal text.
 
     Args:
-        results: The tables of `lm.proxy_lm` under both presets, joined.
+        results: The tables of `lm.proxy_lm` under both presets, as one from `pl.concat`.
         first: The name of a preset.
         second: The name of another.
         metric: The metric to compare.

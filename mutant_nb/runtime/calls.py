@@ -2,13 +2,27 @@
 
 import difflib
 import inspect
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from typing import Any, TypeVar, cast
+from numbers import Real
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
-from mutant_nb.errors import ArgumentError, SettingError, suggestion
+from polars.exceptions import PolarsError
+
+from mutant_nb.errors import ArgumentError, SettingError
 
 F = TypeVar("F", bound=Callable[..., Any])
+_WORDS: dict[type, str] = {
+    str: "a string",
+    int: "a whole number",
+    Real: "a number",
+    bool: "True or False",
+    os.PathLike: "a path",
+    Iterable: "a list",
+    Mapping: "a dictionary",
+}
 
 
 def public(thing: F) -> F:
@@ -23,7 +37,7 @@ def public(thing: F) -> F:
     def call(*arguments: Any, **keywords: Any) -> Any:
         try:
             return thing(*arguments, **keywords)
-        except (TypeError, SettingError) as error:
+        except (TypeError, AttributeError, PolarsError, SettingError) as error:
             if message := _misfit(thing, arguments, keywords, error):
                 raise ArgumentError(message) from None
             raise
@@ -40,13 +54,36 @@ def _misfit(function: Any, arguments: Any, keywords: dict[str, Any], error: Exce
         # A function that takes any setting has refused this one, but knows only the settings.
         near = repr(key) in str(error) and difflib.get_close_matches(key, names, cutoff=0.8)
         if len(names) == len(parameters) or near:
-            hint = suggestion(key, names) if names else "It takes none."
+            close = difflib.get_close_matches(key, names, 1, 0.7)
+            hint = (
+                f"Did you mean {close[0]!r}?"
+                if close
+                else f"It takes: {', '.join(names) or 'none'}."
+            )
             return f"{title}() has no argument {key!r}. {hint}"
     try:
-        signature.bind(*arguments, **keywords)
+        bound = signature.bind(*arguments, **keywords)
     except TypeError as cause:
         usage = (
-            p.name + "=..." * (p.kind is p.KEYWORD_ONLY) for p in parameters if p.name in names
+            f"{p.name}=..." if p.kind is p.KEYWORD_ONLY else "**" * (p.name not in names) + p.name
+            for p in parameters
         )
         return f"{title}(): {cause}. Call it as {title}({', '.join(usage)})."
+    # Only a call that has failed is held to its annotations: whatever works is allowed.
+    hints = get_type_hints(function)
+    for p in () if isinstance(error, SettingError) else parameters:
+        kinds, value = _classes(hints.get(p.name, Any)), bound.arguments.get(p.name, p.default)
+        if p.name in names and kinds and not isinstance(value, kinds):
+            wanted = " or ".join(
+                _WORDS.get(k, f"a {k.__name__}") for k in kinds if k is not NoneType
+            )
+            return f"{title}(): {p.name} must be {wanted}; got {type(value).__name__}."
     return ""
+
+
+def _classes(annotation: Any) -> tuple[type, ...]:
+    """What a value of this annotation is an instance of; nothing if that is not simple."""
+    parts = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    kinds = [get_origin(part) or part for part in parts]
+    simple = all(isinstance(kind, type) and kind is not Any for kind in kinds)
+    return tuple(Real if kind is float else kind for kind in kinds) if simple else ()

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +97,9 @@ def load(
 
 
 def one_or_many(sources: object) -> list[object]:
+    """One source or several as a list. In `{name: Tokenizer}`, each takes that name."""
+    if isinstance(sources, Mapping) and all(isinstance(t, Tokenizer) for t in sources.values()):
+        return [load(tokenizer, name=name) for name, tokenizer in sources.items()]
     if isinstance(sources, Iterable) and not isinstance(sources, str):
         return list(sources)
     return [sources]

@@ -55,7 +55,7 @@ def tokenize(
         eos: The control token to put after each document. The default is the one with that role.
         executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
             machine's threads.
-        overwrite: Also replace files in the way that mutant-nb did not write.
+        overwrite: Also replace existing files that mutant-nb did not write.
 
     Returns:
         A table with a row for each shard.

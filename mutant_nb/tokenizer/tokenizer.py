@@ -13,7 +13,7 @@ import polars as pl
 
 from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.shards import batches, total_bytes
-from mutant_nb.errors import SettingError, TokenizerError, suggestion
+from mutant_nb.errors import ArgumentError, SettingError, TokenizerError, suggestion
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.runtime.parallel import in_order
@@ -161,7 +161,10 @@ class Tokenizer:
             >>> bpe.decode([258, 256])
             'aaabaa'
         """
-        ids = list(map(operator.index, ids))
+        try:
+            ids = list(map(operator.index, ids))
+        except TypeError:
+            raise ArgumentError("decode takes the ids of one text, as a list of numbers.") from None
         size = len(self._model.token_bytes)
         if ids and (min(ids) < 0 or max(ids) >= size):
             raise TokenizerError(
@@ -197,10 +200,10 @@ class Tokenizer:
         Args:
             text: A string, or a list of them.
             seed: The same seed gives the same ids, so vary it between calls.
-            dropout: For BPE, the probability of skipping each merge. The default is 0.1.
+            dropout: For a byte-level BPE, the chance of skipping each merge. The default is 0.1.
             alpha: For Unigram, a path is drawn in proportion to its probability to this power. The
                 default is 1.
-            k_best: For Unigram, draw only among so many of the best paths.
+            k_best: For Unigram, draw only among so many of each pre-token's best paths.
 
         Returns:
             A list of ids, or one such list for each text.
@@ -226,7 +229,7 @@ class Tokenizer:
 
         Args:
             folder: Where to write. A tokenizer that `save` wrote there is replaced.
-            overwrite: Also replace files in the way that mutant-nb did not write.
+            overwrite: Also replace existing files that mutant-nb did not write.
 
         Example:
             >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
@@ -255,7 +258,7 @@ class Tokenizer:
                 for SentencePiece.
             text: More text to check the engine's ids on, as `read_corpus` takes it.
             allow_inexact: Write the file even if the engine gives other ids.
-            overwrite: Also replace files in the way that mutant-nb did not write.
+            overwrite: Also replace existing files that mutant-nb did not write.
 
         Returns:
             What the check found. Print it.

@@ -32,6 +32,8 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
     name, algorithm = find_algorithm(given.pop("algorithm", "mutant"))
     valid = _valid_settings(algorithm)
     for key in (key for key in given if key not in valid):
+        if key in ("as_language", "text_column", "encoding", "skip_bad_lines"):
+            raise SettingError(f"{key} is an option of read_corpus. Read the text with that first.")
         if owners := [other for other in ALGORITHMS if key in ALGORITHMS[other].settings]:
             others = ", ".join(owners[:4]) + (" and others" if len(owners) > 4 else "")
             raise SettingError(f"{key} is a setting of {others}, not of {name}.")

@@ -61,7 +61,7 @@ def sweep(
         metrics: The names of the metrics, such as "fertility"; `{name: Metric}` for your own; or a
             list of both. The default is all that apply.
         out: A folder. Each tokenizer is saved in its `trained/`.
-        overwrite: Also replace files in the way that mutant-nb did not write.
+        overwrite: Also replace existing files that mutant-nb did not write.
         timed: Train each variant in a fresh process, and add `seconds` and `peak_megabytes`.
         resampled: Keep each figure's resamples, so that a notebook can average and pair them.
         executor: A `concurrent.futures` executor or a Dask client to work on. The default is this

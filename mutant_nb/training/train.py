@@ -20,6 +20,7 @@ from mutant_nb.runtime.ownership import claim
 from mutant_nb.runtime.parallel import in_background, result_of, running_on
 from mutant_nb.tokenizer import control
 from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
+from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
 from mutant_nb.training import memory
 from mutant_nb.training.algorithms import ALGORITHMS
@@ -226,13 +227,13 @@ def _fit(mix: Mix, recipe: Recipe) -> tuple[Backend, dict[str, Any]]:
 
 
 @public
-def save_recipe(tokenizer: Tokenizer, path: PathLike, *, overwrite: bool = False) -> None:
+def save_recipe(tokenizer: object, path: PathLike, *, overwrite: bool = False) -> None:
     """Write the TOML recipe that makes a tokenizer again, byte for byte, from the same text.
 
     Args:
-        tokenizer: A tokenizer that `train` made with a named algorithm.
+        tokenizer: A tokenizer that `train` made with a named algorithm, or its name or folder.
         path: The file to write. A recipe that was saved there is replaced.
-        overwrite: Also replace files in the way that mutant-nb did not write.
+        overwrite: Also replace existing files that mutant-nb did not write.
 
     Example:
         >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
@@ -240,6 +241,7 @@ def save_recipe(tokenizer: Tokenizer, path: PathLike, *, overwrite: bool = False
         >>> mn.train("sample/train", recipe="ours.toml").fingerprint == ours.fingerprint
         True
     """
+    tokenizer = load(tokenizer)
     settings = tokenizer.recipe.get("settings", {})
     if settings.get("algorithm") not in ALGORITHMS:
         raise SettingError(

@@ -62,7 +62,7 @@ def fetch(
             no data.
         languages: Fetch these, instead of each set's usual languages.
         megabytes: The size of each language's sample of Wikipedia.
-        overwrite: Also replace files in the way that mutant-nb did not write.
+        overwrite: Also replace existing files that mutant-nb did not write.
 
     Returns:
         The data folder.

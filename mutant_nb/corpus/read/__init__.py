@@ -14,6 +14,7 @@ from mutant_nb.corpus.read.formats import ReadOptions as ReadOptions
 from mutant_nb.corpus.read.objects import take_apart
 from mutant_nb.corpus.read.origins import narrowed, read_files
 from mutant_nb.corpus.starter import starter_training_text
+from mutant_nb.errors import CorpusError
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike
 
@@ -64,6 +65,10 @@ def read_corpus(
     given = None if as_language is None else given_language(as_language)
     if languages is not None:
         languages = [languages] if isinstance(languages, str) else list(languages)
+    if isinstance(source, tuple | list) and any(isinstance(part, Corpus) for part in source):
+        raise CorpusError(
+            "Give one Corpus, not several things. Unpack a pair, as in kept, dropped = curate(...)."
+        )
     if source is None:
         source, name = starter_training_text(), name or "starter"
     if isinstance(source, Corpus):

@@ -50,7 +50,7 @@ def take_apart(backend: Backend, path: Path) -> ByteBPE:
         elif step["type"] != "Sequence":
             extras.append(f"has a {step['type']} step that the engine lacks")
     if forms := [s["type"] for s in steps_of(library.normalizer) if s["type"] != "Sequence"]:
-        extras.append(f"has a normaliser ({', '.join(forms)}), and the engine has none")
+        extras.append(f"has a normaliser ({', '.join(forms)}) that the engine lacks")
     names = {index: token for token, index in library.get_vocab().items()}
     return ByteBPE(
         [names.get(index, gap_name(index)) for index in range(max(names) + 1)],
