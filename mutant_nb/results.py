@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import polars as pl
 
-from mutant_nb.errors import InputError, ResultsError, check_format, notify
+from mutant_nb.errors import InputError, ResultsError, check_format
 from mutant_nb.runtime.calls import F, public
 from mutant_nb.runtime.delimited import find_header, plain
 from mutant_nb.runtime.files import PathLike, to_parquet, update_file
@@ -180,6 +180,8 @@ def is_our_table(path: Path) -> bool:
 def save_results(results: pl.DataFrame, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a results table, with its format version.
 
+    It takes any other table too, but `load_results` opens only one with all the usual columns.
+
     Args:
         results: A results table, as `evaluate` gives it.
         path: A name that ends in `.csv` or `.parquet`. Earlier results there are replaced.
@@ -190,8 +192,6 @@ def save_results(results: pl.DataFrame, path: PathLike, *, overwrite: bool = Fal
         >>> mn.save_results(results, "results.csv")
     """
     save_summary(results, results_path(path), overwrite=overwrite)
-    if not set(SCHEMA) <= set(results.columns):
-        notify(f"{path}: saved, but load_results needs more columns. Open it with Polars.")
 
 
 def save_summary(
@@ -262,5 +262,6 @@ def load_results(path: PathLike) -> pl.DataFrame:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise ResultsError(
             f"{path}: cannot be opened as a results table: {cause}. "
-            "Mend that, or give the file as mutant-nb wrote it."
+            "Mend that, or give the file as mutant-nb wrote it. To open a leaderboard, a "
+            "comparison or a choice of columns, use Polars."
         ) from None

@@ -96,10 +96,10 @@ def test_a_dictionary_names_its_tokenizers(ours):
     assert set(mn.evaluate({"a": ours, "b": RAW}, TEXT)["tokenizer"]) == {"a", "b"}
 
 
-def test_saving_what_cannot_be_loaded_as_results_says_so(results, tmp_path):
-    with pytest.warns(mn.Notice, match="Open it with Polars"):
-        mn.save_results(mn.leaderboard(results), tmp_path / "board.csv")
-    assert pl.read_csv(tmp_path / "board.csv")["rank"].to_list() == [1, 2]
+def test_a_saved_leaderboard_is_sent_to_polars(results, tmp_path):
+    mn.save_results(mn.leaderboard(results), tmp_path / "board.csv")
+    with pytest.raises(mn.InputError, match="To open a leaderboard"):
+        mn.load_results(tmp_path / "board.csv")
 
 
 def test_a_comparison_shows_every_row_and_keeps_every_column(ours):

@@ -54,7 +54,7 @@ def _misfit(function: Any, arguments: Any, keywords: dict[str, Any], error: Exce
         # A function that takes any setting has refused this one, but knows only the settings.
         near = repr(key) in str(error) and difflib.get_close_matches(key, names, cutoff=0.8)
         if len(names) == len(parameters) or near:
-            close = difflib.get_close_matches(key, names, 1, 0.7)
+            close = difflib.get_close_matches(key, names, 1, 0.65)
             hint = (
                 f"Did you mean {close[0]!r}?"
                 if close
