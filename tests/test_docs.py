@@ -7,6 +7,7 @@ import re
 import runpy
 import shlex
 import shutil
+import sys
 import tomllib
 import types
 from dataclasses import replace
@@ -70,6 +71,8 @@ def desk(downloads, tmp_path, monkeypatch):
     """An example has nothing else to start from: it makes its own files and variables."""
     monkeypatch.chdir(shutil.copytree(downloads[0], tmp_path / "desk"))
     monkeypatch.setattr(sample, "starter_training_text", lambda: downloads[1])
+    # Our engine learns the same merges, and needs no process of its own.
+    monkeypatch.setattr(sys.modules["mutant_nb.training.train"], "_SMALL_BYTES", 0)
     monkeypatch.setattr(swap, "gpt2_of_size", lambda size: byte_tokenizer("gpt2"))
     for name in ("tiny", "cpu-1"):
         small = replace(presets.PROXIES[name], **MICRO, megabytes=0.004)
