@@ -167,7 +167,8 @@ def test_the_readmes_example_runs_offline_and_is_still_there_after_a_reload(
     def check():
         page.get_by_text("Did you mean").wait_for()
         areas.nth(3).locator(".vega-embed :is(canvas, svg.marks)").wait_for()
-        first, bars, _, _, error = areas.all_inner_texts()
+        first, bars, _, chart, error = areas.all_inner_texts()
+        assert "Error" not in chart
         # The figures move a little with the version of Python, whose help is in the sample.
         assert re.search(re.sub(r"[-\\ \d.]{4,}", r"[- \\d.]+", re.escape(printed.strip())), first)
         assert "done in" in bars and bars.count("Notice: short reached 257 of the 900") == 1

@@ -113,8 +113,9 @@ def test_a_comparison_shows_every_row_and_keeps_every_column(ours):
     assert html.count("<tr>") == 16 and "<b>" not in html
     assert comparison.columns[-2:] == ["winner", "signature"]
     assert pickle.loads(pickle.dumps(comparison)).equals(pl.concat([comparison]))
-    for part in (comparison.clear(), comparison[["signature"]], comparison[["baseline"]]):
-        assert part.columns[-1] in part._repr_html_() + "signature" and str(part)
+    parts = {name: comparison[[name]] for name in ("signature", "baseline")}
+    for name, part in (parts | {"winner": comparison.clear()}).items():
+        assert f">{name}</th>" in part._repr_html_() and name in str(part)
 
 
 def test_few_tokenizers_get_lanes_and_colours_that_differ(results):

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from mutant_nb.corpus.languages import label
 from mutant_nb.corpus.starter import starter_test_text, starter_training_text
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, write_files
 from mutant_nb.runtime.ownership import claim
 
-_LANGUAGES = {"en": "eng_Latn", "hi": "hin_Deva", "or": "ory_Orya", "ta": "tam_Taml"}
+_LANGUAGES = ("en", "hi", "or", "ta")
 _LONGEST = 500  # characters; training would cut a longer table of Python's help, with a notice
 
 
@@ -33,8 +34,8 @@ def write_sample(folder: PathLike = "sample", *, overwrite: bool = False) -> Pat
     """
     root, files = Path(folder).expanduser(), {}
     for part, text in {"train": starter_training_text(), "test": starter_test_text()}.items():
-        for name, code in _LANGUAGES.items():
-            lines = (f"{line}\n" for line in text[code] if 0 < len(line) <= _LONGEST)
+        for name in _LANGUAGES:
+            lines = (f"{line}\n" for line in text[label(name)] if 0 < len(line) <= _LONGEST)
             files[root / part / f"{name}.txt"] = "".join(lines).encode()
     claim(files, lambda path: path.read_bytes() == files[path], overwrite)
     write_files(files)

@@ -4,6 +4,8 @@ from html import escape
 
 import polars as pl
 
+#: These say what a row is about, and come first.
+_NAMES = ("rank", "language", "tokenizer", "baseline", "dataset", "metric")
 #: Where one of these is the same in every row, it is said once, above the table.
 _SHARED = ("tokenizer", "baseline", "dataset", "metric", "languages", "seeds", "tao_vocab_size")
 #: These come right after the names, where no window can cut them off.
@@ -38,7 +40,7 @@ class Summary(pl.DataFrame):
             unused, shared = [], []
         caption = ", ".join(f"{name}: {_brief(table[name][0])}" for name in shared)
         rest = [name for name in table.columns if name not in (*unused, *shared)]
-        names = [name for name in rest if name in ("rank", "language", *_SHARED[:4])]
+        names = [name for name in rest if name in _NAMES]
         table = table.select(*dict.fromkeys([*names, *(v for v in _VERDICTS if v in rest), *rest]))
         rows = [list(map(_brief, row)) for row in table.iter_rows()]
         return caption, [table.columns, *rows], [dtype.is_numeric() for dtype in table.dtypes]

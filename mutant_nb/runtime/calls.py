@@ -49,35 +49,47 @@ def _misfit(function: Any, arguments: Any, keywords: dict[str, Any], error: Exce
     """What is wrong with the call; nothing if the error has another cause."""
     signature, title = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
     parameters = [p for p in signature.parameters.values() if p.name != "self"]
-    names = [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
-    for key in (key for key in keywords if key not in names):
-        # A function that takes any setting has refused this one, but knows only the settings.
-        near = repr(key) in str(error) and difflib.get_close_matches(key, names, cutoff=0.8)
-        if len(names) == len(parameters) or near:
-            close = difflib.get_close_matches(key, names, 1, 0.65)
-            hint = (
-                f"Did you mean {close[0]!r}?"
-                if close
-                else f"It takes: {', '.join(names) or 'none'}."
-            )
-            return f"{title}() has no argument {key!r}. {hint}"
+    named = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
+    takes_settings = len(named) < len(parameters)
+    if cause := _unknown_keyword(keywords, [p.name for p in named], takes_settings, error):
+        return f"{title}() {cause}"
     try:
         bound = signature.bind(*arguments, **keywords)
-    except TypeError as cause:
-        usage = (
-            f"{p.name}=..." if p.kind is p.KEYWORD_ONLY else "**" * (p.name not in names) + p.name
-            for p in parameters
-        )
-        return f"{title}(): {cause}. Call it as {title}({', '.join(usage)})."
-    # Only a call that has failed is held to its annotations: whatever works is allowed.
+    except TypeError as failure:
+        return f"{title}(): {failure}. Call it as {title}({', '.join(map(_usage, parameters))})."
+    if isinstance(error, SettingError):  # it has explained itself
+        return ""
+    cause = _wrong_type(function, {p.name: bound.arguments.get(p.name, p.default) for p in named})
+    return cause and f"{title}(): {cause}"
+
+
+def _unknown_keyword(
+    keywords: Iterable[str], names: list[str], takes_settings: bool, error: Exception
+) -> str:
+    for key in (key for key in keywords if key not in names):
+        # A function that takes any setting has refused this one, but knows only the settings.
+        if takes_settings and repr(key) not in str(error):
+            continue
+        if close := difflib.get_close_matches(key, names, 1, 0.8 if takes_settings else 0.65):
+            return f"has no argument {key!r}. Did you mean {close[0]!r}?"
+        if not takes_settings:
+            return f"has no argument {key!r}. It takes: {', '.join(names) or 'none'}."
+    return ""
+
+
+def _usage(parameter: inspect.Parameter) -> str:
+    if parameter.kind is parameter.VAR_KEYWORD:
+        return f"**{parameter.name}"
+    return f"{parameter.name}=..." if parameter.kind is parameter.KEYWORD_ONLY else parameter.name
+
+
+def _wrong_type(function: Any, values: Mapping[str, object]) -> str:
+    """Only a call that has failed is held to its annotations: whatever works is allowed."""
     hints = get_type_hints(function)
-    for p in () if isinstance(error, SettingError) else parameters:
-        kinds, value = _classes(hints.get(p.name, Any)), bound.arguments.get(p.name, p.default)
-        if p.name in names and kinds and not isinstance(value, kinds):
-            wanted = " or ".join(
-                _WORDS.get(k, f"a {k.__name__}") for k in kinds if k is not NoneType
-            )
-            return f"{title}(): {p.name} must be {wanted}; got {type(value).__name__}."
+    for name, value in values.items():
+        if (kinds := _classes(hints.get(name, Any))) and not isinstance(value, kinds):
+            wanted = (_WORDS.get(k, f"a {k.__name__}") for k in kinds if k is not NoneType)
+            return f"{name} must be {' or '.join(wanted)}; got {type(value).__name__}."
     return ""
 
 

@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from numbers import Integral, Real
 from types import FunctionType
 from typing import Any
@@ -13,6 +13,7 @@ import regex
 
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.morphology import read_morphology
+from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.errors import SettingError, check_name
 from mutant_nb.tokenizer import assemble, control
 from mutant_nb.tokenizer.patterns import REGEX, make_rule
@@ -32,7 +33,7 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
     name, algorithm = find_algorithm(given.pop("algorithm", "mutant"))
     valid = _valid_settings(algorithm)
     for key in (key for key in given if key not in valid):
-        if key in ("as_language", "text_column", "encoding", "skip_bad_lines"):
+        if key in (option.name for option in fields(ReadOptions)):
             raise SettingError(f"{key} is an option of read_corpus. Read the text with that first.")
         if owners := [other for other in ALGORITHMS if key in ALGORITHMS[other].settings]:
             others = ", ".join(owners[:4]) + (" and others" if len(owners) > 4 else "")

@@ -51,8 +51,8 @@ def train(
     Args:
         corpus: A `Corpus`, or anything that `read_corpus` takes.
         algorithm: A name such as "mutant" (the default), "mutant_plus", "bpe_frequency" or
-            "unigram_lm"; a wrong name lists all seventeen. It may also be a merge score of your
-            own, which is a function of a `PairStats`.
+            "unigram_lm"; there are seventeen. It may also be a merge score of your own, which is a
+            function of a `PairStats`.
         vocab_size: The number of tokens, with the 256 bytes and any control tokens. The default is
             32,768. If the text cannot fill it, a notice gives the size reached.
         name: Its name in results. The default is the algorithm's.

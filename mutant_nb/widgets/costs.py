@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import ipywidgets as w  # type: ignore[import-untyped]
@@ -47,6 +47,11 @@ def _heading() -> Any:
     return w.HTML().add_class("mutant-nb-heading")
 
 
+class _Scored(NamedTuple):
+    by_language: dict[str, str]
+    notices: list[str]
+
+
 class Costs:
     def __init__(self, texts: Texts, on_pick: Callable[[str], None]) -> None:
         self._test, self._on_pick = texts.test, on_pick
@@ -54,8 +59,7 @@ class Costs:
             texts.test.languages,  # those trained on come first
             key=lambda code: (code not in texts.train.languages, language_name(code)),
         )
-        self._scores: WeakKeyDictionary[Tokenizer, dict[str, str]] = WeakKeyDictionary()
-        self._notices: WeakKeyDictionary[Tokenizer, list[str]] = WeakKeyDictionary()
+        self._scored: WeakKeyDictionary[Tokenizer, _Scored] = WeakKeyDictionary()
         self._shown: dict[str, Tokenizer] = {}
         self._open: tuple[int, str] | None = None  # a column and a language
         self._names = [
@@ -89,17 +93,17 @@ class Costs:
     def show(self, tokenizers: Mapping[str, Tokenizer]) -> None:
         if not self._languages:
             raise CorpusError("Too little text to hold any out. Add text, or pass test=.")
-        scores = list(map(self._score, tokenizers.values()))
+        scores = {name: self._score(tokenizer) for name, tokenizer in tokenizers.items()}
         if tokenizers == self._shown:
             return
         # The open sentences stay with their tokenizer, wherever its column goes.
         opened = list(self._shown)[self._open[0]] if self._open and self._shown else ""
-        for column, (name, tokenizer) in enumerate(tokenizers.items()):
+        for column, (name, scored) in enumerate(scores.items()):
             if column + 1 == len(self._headings):
                 self._add_column(column)
-            title = f"{name} ⚠" if self._notices[tokenizer] else name
+            title = f"{name} ⚠" if scored.notices else name
             self._headings[column + 1].value = _cell(title, "text-align:center;font-weight:bold")
-            for language, score in scores[column].items():
+            for language, score in scored.by_language.items():
                 self.buttons[column, language].description = score
         self._shown, columns = dict(tokenizers), range(len(tokenizers))
         cells = self._headings[: len(columns) + 1]
@@ -122,20 +126,21 @@ class Costs:
             button = self.buttons[column, language] = self._button("")
             button.on_click(partial(self._open_cell, column, language))
 
-    def _score(self, tokenizer: Tokenizer) -> dict[str, str]:
+    def _score(self, tokenizer: Tokenizer) -> _Scored:
         """Each time, it gives the notices that belong to these scores."""
-        for message in self._notices.get(tokenizer, ()):
-            notify(message)
-        if tokenizer not in self._scores:
-            with collected_notices() as notices:
-                results = evaluate([tokenizer], self._test, metrics=["fertility"], resamples=0)
-            self._notices[tokenizer] = notices
-            rows = results.select("language", "value", "flagged").iter_rows()
-            self._scores[tokenizer] = {
-                language: "loses text" if flagged else f"{value:.2f}"
-                for language, value, flagged in rows
-            }
-        return self._scores[tokenizer]
+        if scored := self._scored.get(tokenizer):
+            for message in scored.notices:
+                notify(message)
+            return scored
+        with collected_notices() as notices:
+            results = evaluate([tokenizer], self._test, metrics=["fertility"], resamples=0)
+        rows = results.select("language", "value", "flagged").iter_rows()
+        scores = {
+            language: "loses text" if flagged else f"{value:.2f}"
+            for language, value, flagged in rows
+        }
+        self._scored[tokenizer] = scored = _Scored(scores, notices)
+        return scored
 
     def _open_cell(self, column: int, language: str, _: object = None) -> None:
         if self._open:
