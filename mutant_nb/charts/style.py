@@ -31,6 +31,7 @@ _USUAL = (
     *("mutant-indic", "llama4", "mutant", "bpe_frequency", "unigram_lm"),
     *("llama3", "tekken", "xlm-r", "gpt2"),
 )
+Marks = tuple[alt.Scale, alt.Scale]  # colours and shapes
 _fixed: ContextVar[Mapping[str, int] | None] = ContextVar("slots", default=None)
 
 
@@ -60,8 +61,10 @@ def using_slots(fixed: Mapping[str, int]) -> Iterator[None]:
         _fixed.reset(token)
 
 
-def marks(results: pl.DataFrame, shown: list[str]) -> tuple[alt.Scale, alt.Scale]:
+def marks(results: pl.DataFrame, shown: list[str] | None = None) -> Marks:
     """Colour and shape scales. Slots come from all of `results`, so a subset keeps its look."""
+    if shown is None:
+        shown = results["tokenizer"].unique(maintain_order=True).to_list()
     slot = slots(results["tokenizer"])
     return (
         alt.Scale(domain=shown, range=[COLOURS[slot[name] % len(COLOURS)] for name in shown]),

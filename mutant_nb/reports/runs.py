@@ -1,11 +1,11 @@
 """The runs that a dashboard draws on: a report, and the experiments in its folder."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import altair as alt
 import polars as pl
 
 from mutant_nb.charts import style
@@ -71,11 +71,14 @@ class Run:
         return table.drop("format_version").cast({"resampled": RESAMPLED})
 
     @property
-    def marks(self) -> tuple[alt.Scale, alt.Scale]:
+    def marks(self) -> style.Marks:
         """Colours and shapes, which a tokenizer keeps from run to run."""
-        with style.using_slots(self._slots):
-            names = self.results["tokenizer"].unique(maintain_order=True).to_list()
-            return style.marks(self.results, names)
+        with self.using_marks():
+            return style.marks(self.results)
+
+    def using_marks(self) -> AbstractContextManager[None]:
+        """Within this block, `mn.charts` draws with those colours and shapes."""
+        return style.using_slots(self._slots)
 
 
 def run_files(folder: Path) -> dict[Path, tuple[str, str]]:
