@@ -3,7 +3,6 @@
 import importlib
 from types import ModuleType
 
-from mutant_nb import compat as compat
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.curate import curate
 from mutant_nb.corpus.gold import Gold

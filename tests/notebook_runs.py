@@ -1,4 +1,4 @@
-"""Run a notebook of today's, or of the first release."""
+"""Run a bundled notebook, or an edited copy of one."""
 
 import json
 from contextlib import closing
@@ -12,8 +12,22 @@ from mutant_nb.runtime.files import bundled
 RELEASE = Path(__file__).parent / "fixtures" / "release-1"
 
 
-def notebook(name, released=False):
-    return (RELEASE / "notebooks" if released else bundled("notebooks")) / f"{name}.ipynb"
+def notebook(name):
+    return bundled("notebooks", f"{name}.ipynb")
+
+
+def code_cells(name):
+    cells = nbformat.read(notebook(name), as_version=4).cells
+    return [cell for cell in cells if cell.cell_type == "code"]
+
+
+def run_here(name, **parameters):
+    """A notebook's variables, after it has run in this process, where a test's patches hold."""
+    scope = {"display": lambda *_: None}
+    for cell in code_cells(name):
+        exec(cell.source, scope)
+        scope |= parameters if "parameters" in cell.metadata.get("tags", ()) else {}
+    return scope
 
 
 def on_one_kernel(jobs, folder):

@@ -5,7 +5,7 @@ import re
 
 import nbformat
 import pytest
-from notebook_runs import RELEASE, notebook, on_one_kernel, shown
+from notebook_runs import notebook, on_one_kernel, shown
 
 from mutant_nb.reports.execute import Job
 from mutant_nb.runtime.files import bundled, digest
@@ -37,48 +37,35 @@ def answered(path, folder):
     return folder / path.name
 
 
-def run(paths, folder, released):
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lessons")
     (folder / "hi.txt").write_text("एक दो तीन", encoding="utf-8")
-    jobs = [Job(path, {}) for path in paths]
-    jobs.append(Job(notebook("playground", released), {"corpus": "hi.txt", "rivals": []}))
+    jobs = [Job(path, {}) for path in (*(answered(path, folder) for path in LESSONS), TUTORIAL)]
+    jobs.append(Job(notebook("playground"), {"corpus": "hi.txt", "rivals": []}))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("TQDM_DISABLE", "1")
         return on_one_kernel(jobs, folder)
 
 
-@pytest.fixture(scope="module")
-def today(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lessons")
-    return run([*(answered(path, folder) for path in LESSONS), TUTORIAL], folder, False)
-
-
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    paths = sorted(RELEASE.glob("notebooks/learn/*.ipynb"))
-    return run(paths, tmp_path_factory.mktemp("released"), True)
-
-
-@pytest.mark.parametrize(
-    ("version", "number"), [("today", n) for n in EXPECTED] + [("released", n) for n in "1234567"]
-)
-def test_lesson(version, number, request):
+@pytest.mark.parametrize("number", EXPECTED)
+def test_lesson(number, outcomes):
     [path] = [path for path in LESSONS if path.name.startswith(number)]
-    text = json.dumps(shown(request.getfixturevalue(version)[path.stem]), ensure_ascii=False)
+    text = json.dumps(shown(outcomes[path.stem]), ensure_ascii=False)
     assert [part for part in EXPECTED[number] if part not in text] == []
     assert text.count('"stderr"') == (number == "8")  # its exercise is to read a notice
     assert "<script" not in text and "widget-view" not in text
     assert f"learn/{path.name}" in PLAYGROUND.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("version", ["today", "released"])
-def test_playground(version, request):
-    [output] = shown(request.getfixturevalue(version)["playground"])
+def test_playground(outcomes):
+    [output] = shown(outcomes["playground"])
     assert "application/vnd.jupyter.widget-view+json" in output["data"]
 
 
-def test_the_tutorial_ends_with_a_model_that_learned(today):
-    outputs = shown(today[TUTORIAL.stem])
+def test_the_tutorial_ends_with_a_model_that_learned(outcomes):
+    outputs = shown(outcomes[TUTORIAL.stem])
     text = json.dumps(outputs)
     assert "The same ids: True" in text and "beats Llama 4 in: ory_Orya" in text
     assert '"stderr"' not in text and "widget-view" not in text

@@ -1,4 +1,4 @@
-"""Every notebook, as it is today and as it was released, run through papermill on small data."""
+"""Every notebook, run through papermill on small data."""
 
 import json
 import shutil
@@ -7,12 +7,11 @@ from statistics import fmean
 import polars as pl
 import pytest
 import tokenizers
-from notebook_runs import RELEASE, notebook, on_one_kernel, shown
+from notebook_runs import RELEASE, edited, on_one_kernel, run_here, shown, write_lines
 from samples import MICRO, RUNG, byte_tokenizer, saved_model
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.reports import Survey
 from mutant_nb.reports.execute import Job
 from mutant_nb.runtime.files import bundled
 
@@ -58,7 +57,7 @@ def parameters(data, out):
         | {"sizes": "20,80", "steps": 3, "documents": 5, "passages": 1},
         "speed": {"data": str(data), "jobs": "two_stages,evaluation", "vocab_size": 500}
         | {"tokenizer": str(out / "bytes"), "gigabytes": 0.001, "large_vocab_size": 600}
-        | {"limits": "2"},
+        | {"limits": "2", "repeats": 1},
     }
     return {
         **{
@@ -72,14 +71,13 @@ def parameters(data, out):
     }
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["today", "released"])
-def outcomes(request, data, tmp_path_factory):
+@pytest.fixture(scope="module")
+def outcomes(data, tmp_path_factory):
     out = shutil.copytree(RELEASE / "report", tmp_path_factory.mktemp("runs") / "report")
     byte_tokenizer().save(out / "bytes")
     saved_model(out / "old", "gpt2", tied=True)
     given = parameters(data, out)
-    given["speed"] |= {} if request.param else {"repeats": 1}
-    paths = notebook("any", request.param).parent.glob("*.ipynb")
+    paths = bundled("notebooks").glob("*.ipynb")
     jobs = [
         Job(path, given[path.stem]) for path in sorted(paths, key=lambda p: [*given].index(p.stem))
     ]
@@ -100,9 +98,9 @@ def outputs(outcomes):
 
 def test_corpus(data, outputs):
     assert "&lt;p&gt;नमस्ते&lt;/p&gt;" in outputs["corpus"] and "<p>नमस्ते" not in outputs["corpus"]
-    survey = Survey(data)
-    assert survey.overlap.filter(pl.col("trained_on") > 0).rows() == [("test", "hin_Deva", 20, 1)]
-    assert survey.scripts.filter(language="tel_Telu")["script"][0] == "Telugu"
+    found = run_here("corpus", data=data)
+    assert found["overlap"].filter(pl.col("trained_on") > 0).rows() == [("test", "hin_Deva", 20, 1)]
+    assert found["scripts"].filter(language="tel_Telu")["script"][0] == "Telugu"
 
 
 def test_recipe_saves_what_its_file_reproduces(data, ran, tmp_path):
@@ -145,6 +143,27 @@ def test_benchmark(ran, outputs):
     assert "model-labelled" in stored["lexicon"]["name"]
 
 
+def test_a_benchmark_of_a_users_score_and_its_premiums(tmp_path):
+    files = {"train/en.txt": ["ab ab ab"], "train/fr.txt": ["cd cd"], "parallel/set/en.txt": ["ab"]}
+    files |= {"parallel/set/fr.txt": ["cdcd"], "parallel/set/de.txt": ["xyz"]}
+    data, out = write_lines(tmp_path / "data", files), tmp_path / "out"
+    own = 'def mine(pair):\n    return pair.count\n\nvariants = {"mine": {"algorithm": mine}}'
+    more = "print(json.dumps([premiums.rows(), summary['bytes_per_token'].to_list()]))"
+    edited("benchmark", tmp_path, ("variants = {}", own), more=f"import json\n{more}")
+    given = {"algorithms": "bpe_frequency", "vocab_size": 258, "pretokenizer": "whitespace"}
+    job = Job(tmp_path / "benchmark.ipynb", given | {"data": str(data), "out": str(out)})
+    *_, printed = shown(on_one_kernel([job], tmp_path)["benchmark"])
+    premiums, bytes_per_token = json.loads("".join(printed["text"]))
+    assert premiums == [["set", name, 2, 3, 1] for name in ("mine", "bpe_frequency")]
+    assert bytes_per_token == [2, 2]
+    assert pl.read_csv(out / "costs.csv")["peak_megabytes"][1] > 20
+
+
+def test_a_benchmark_checks_its_algorithms_before_it_reads_the_text():
+    with pytest.raises(mn.InputError, match="Did you mean 'super_bpe'"):
+        run_here("benchmark", algorithms="bpe_frequency super-bpee", data="missing")
+
+
 def test_proxy_lm(ran):
     results = mn.load_results(ran / "proxy-lm" / "results.parquet")
     table = mn.over_seeds(results).filter(language="overall")
@@ -153,8 +172,6 @@ def test_proxy_lm(ran):
 
 
 def test_ladder(ran, outputs):
-    if "ladder" not in outputs:
-        pytest.skip("the release has no such notebook")
     results = mn.load_results(ran / "ladder" / "results.parquet")
     spent = results.filter(metric="train_flops", seed=0).partition_by("dataset")
     assert len(spent) == 4 and all(rows["step"][0] < rows["step"][1] for rows in spent)
@@ -167,8 +184,6 @@ def test_ladder(ran, outputs):
 
 
 def test_choose(ran, outputs):
-    if "choose" not in outputs:
-        pytest.skip("the release has no such notebook")
     rows = mn.load_results(ran / "choose" / "results.parquet")
     tokens = rows.group_by("vocab_size", "tokenizer").agg((1e6 / pl.col("value")).mean())
     flops, size = min((6 * (12 * 8 * 8 + 8 * size) * n, size) for size, _, n in tokens.rows())
@@ -192,8 +207,6 @@ def test_replacement(ran):
 
 
 def test_extend(ran, outputs):
-    if "extend" not in outputs:
-        pytest.skip("the release has no such notebook")
     curve = pl.read_csv(ran / "extend" / "curve.csv")
     assert curve["added"].to_list() == [20, 40, 80] and curve["saved"].is_sorted()
     tokens = mn.load_results(ran / "extend" / "results.parquet").filter(metric="tokens")
@@ -214,8 +227,7 @@ def test_speed(ran):
 
 def test_the_dashboard_shows_these_runs(ran, outputs):
     kinds = [run.kind for run in mn.reports.load_runs(ran)]
-    ladder = ["ladder"] * ("ladder" in outputs)
-    assert kinds == ["report", "benchmark", "proxy-lm", *ladder, "swap", "replacement", "inference"]
+    assert kinds == "report benchmark proxy-lm ladder swap replacement inference".split()
     assert (
         "not run" not in outputs["overview"].lower() and "has no vocabulary" in outputs["overview"]
     )

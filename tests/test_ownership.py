@@ -15,7 +15,7 @@ import sentencepiece
 import tokenizers
 import torch
 import transformers
-from notebook_runs import RELEASE
+from notebook_runs import RELEASE, run_here
 from samples import MICRO, byte_tokenizer
 from test_formats import STORED
 from test_reading import write
@@ -23,7 +23,6 @@ from test_reading import write
 import mutant_nb as mn
 from mutant_nb import experiments
 from mutant_nb.cli import main
-from mutant_nb.compat.cells import Cells
 from mutant_nb.lm.model import new_model
 from mutant_nb.lm.presets import PROXIES, choose_preset
 from mutant_nb.reports.build import build_report
@@ -357,8 +356,8 @@ def test_notebooks_refuse_before_training(tmp_path, monkeypatch, notebook, name)
         monkeypatch.setattr(f"mutant_nb.{trainer}", never)
     write(tmp_path, ".mutant-nb", "")
     write(tmp_path, name, THEIRS)
-    cells = Cells(notebook, data=RELEASE / "data", out=tmp_path, languages="en")
-    refuses(tmp_path, name, lambda: cells.shown("no such tag"))
+    given = {"data": RELEASE / "data", "out": tmp_path, "languages": "en"}
+    refuses(tmp_path, name, lambda: run_here(notebook, **given))
 
 
 def test_an_experiment_with_overwrite_removes_only_what_is_in_its_way(tmp_path):

@@ -90,7 +90,7 @@ def test_cores_are_counted_by_affinity(monkeypatch):
         process.cpu_affinity(allowed)
 
 
-def test_on_windows_the_cache_moves_out_of_the_fetched_data(tmp_path, monkeypatch):
+def test_on_windows_the_cache_lies_outside_the_fetched_data(tmp_path, monkeypatch):
     def windows(kind):
         return lambda *names: getattr(platformdirs.windows.Windows(*names), kind)
 
@@ -99,12 +99,8 @@ def test_on_windows_the_cache_moves_out_of_the_fetched_data(tmp_path, monkeypatc
     monkeypatch.setattr(platformdirs.windows, "get_win_folder", lambda _: str(tmp_path))
     monkeypatch.delenv("MUTANT_NB_CACHE")
     monkeypatch.delenv("MUTANT_NB_FETCHED")
-    for name in ("mutant-nb/train/hi.txt", "mutant-nb/mutant-nb/Cache/work/entry"):
-        (tmp_path / name).parent.mkdir(parents=True)
-        (tmp_path / name).write_text("of the release")
-    assert cached("work", "entry").read_text() == "of the release"
+    assert tmp_path / "mutant-nb-cache" in cached().parents
     assert fetched_folder() == tmp_path / "mutant-nb" and fetched_folder() not in cached().parents
-    assert sorted(path.name for path in fetched_folder().rglob("*")) == ["hi.txt", "train"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="blocks Linux's cache folder")

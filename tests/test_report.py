@@ -245,6 +245,26 @@ def test_a_broken_definition_is_named_and_leaves_no_stale_figures(root, capsys):
     assert "No language was scored" in page and "Leaderboard" not in page
 
 
+@pytest.mark.parametrize(
+    ("name", "parameter"), [("language", "scores_file"), ("tokenizer", "averages_file")]
+)
+def test_a_notebook_that_cannot_give_its_figures_is_refused_before_any_work(
+    first, tmp_path, capsys, name, parameter
+):
+    mine = edited(name, tmp_path / "mine", (f'{parameter} = ""', ""))
+    assert report(first, "--notebooks", mine, "--out", tmp_path / "out") == 2
+    message = rf"{name}\.ipynb: has no parameter {parameter}.*`mutant-nb lab`"
+    assert re.search(message, capsys.readouterr().err) and not (tmp_path / "out").exists()
+
+
+def test_a_notebook_that_imports_what_this_version_lacks_is_named_with_the_fix(root, capsys):
+    mine = edited("overview", root / "mine", ("    load_runs,\n", "    open_dashboard,\n"))
+    assert report(root, "--notebooks", mine) == 1
+    [error] = re.findall("error: .*", capsys.readouterr().err)
+    assert re.search(r"overview\.ipynb failed: .*'open_dashboard'.*`mutant-nb lab`", error)
+    assert 'class="sortable"' not in (root / "out {a}" / "index.html").read_text(encoding="utf-8")
+
+
 def test_one_failure_is_named_and_leaves_the_rest(root, capsys):
     leak = "assert 'earlier' not in globals()\nearlier = 1\n"
     mine = with_cell(root, f"{leak}if language == 'hin_Deva':\n    raise KeyError('my cause')")

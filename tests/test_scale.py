@@ -13,12 +13,12 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from notebook_runs import code_cells
 from samples import byte_tokenizer
 from twins import split
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.compat.cells import Cells
 from mutant_nb.corpus import shards
 from mutant_nb.runtime.files import bundled
 from mutant_nb.runtime.parallel import on_scheduler
@@ -187,7 +187,11 @@ def test_auto_takes_numba_for_a_large_corpus_without_a_word(small_text, monkeypa
 
 
 def test_synthetic_text_keeps_making_new_words_and_sentences(small_text, tmp_path):
-    Cells("speed", "imports").names["write_synthetic"](small_text, 2_000_000, tmp_path)
+    scope = {}
+    for cell in code_cells("speed"):
+        if "setup" in cell.metadata.get("tags", ()) or "def write_synthetic" in cell.source:
+            exec(cell.source, scope)
+    scope["write_synthetic"](small_text, 2_000_000, tmp_path)
     lines = mn.read_corpus(tmp_path).to_polars()["text"]
     assert lines.str.len_bytes().sum() == pytest.approx(2e6, rel=0.1)
     words = lines.str.split(" ").explode()

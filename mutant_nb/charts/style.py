@@ -10,13 +10,12 @@ import altair as alt
 import polars as pl
 
 from mutant_nb.corpus.languages import language_name
-from mutant_nb.metrics.catalogue import METRICS, described, metric_of
+from mutant_nb.metrics.catalogue import described, metric_of
 
 # The newest kind that JupyterLab draws by itself, with no network. Our charts need nothing newer.
 CHART_MIME = "application/vnd.vegalite.v5+json"
 WIDTH = 560
 ROW = 20
-LEGEND = alt.Legend(labelLimit=330, symbolOpacity=1)
 
 # Okabe and Ito's colours, then Paul Tol's: both suit colour-blind readers.
 COLOURS = (
@@ -72,15 +71,12 @@ def marks(results: pl.DataFrame, shown: list[str] | None = None) -> Marks:
     )
 
 
-def axis_title(metric: str, qualifier: str = "", results: pl.DataFrame | None = None) -> str:
+def axis_title(metric: str, qualifier: str, results: pl.DataFrame) -> str:
     """A metric of the user's own is known only by its `results`."""
-    found = METRICS[metric] if results is None else metric_of(results, metric)
-    return f"{title_of(metric, results)}{qualifier} ({found.better} is better)"
+    return f"{title_of(metric, results)}{qualifier} ({metric_of(results, metric).better} is better)"
 
 
-def title_of(metric: str, results: pl.DataFrame | None) -> str:
-    if results is None:
-        return METRICS[metric].title
+def title_of(metric: str, results: pl.DataFrame) -> str:
     titles = described(results.filter(metric=metric))["title"].unique()
     return str(titles[0]) if len(titles) == 1 else metric_of(results, metric).title
 

@@ -19,7 +19,7 @@ from mutant_nb.metrics.counts import KEYS, count_all
 from mutant_nb.metrics.scoring import score
 from mutant_nb.reports.audits import audits
 from mutant_nb.reports.details import StoredReport, averages_path, save_details, scores_path
-from mutant_nb.reports.execute import Kernels
+from mutant_nb.reports.execute import RENEW, Kernels
 from mutant_nb.reports.notebook import REFERENCE_FOLDER
 from mutant_nb.reports.ownership import claim_report, make_room
 from mutant_nb.reports.pages import DASHBOARD, REFERENCE_PAGE, Page
@@ -37,6 +37,8 @@ from mutant_nb.training.reuse import TRAINING_CODE
 
 _TRAINED_TOGETHER_BYTES = 20_000_000  # on more, a trainer takes the machine's memory for its own
 _HERE = {"folder": ".."}
+#: The notebooks that compute, each with the parameter that says where it writes.
+_WRITES_TO = {"language": "scores_file", "tokenizer": "averages_file"}
 
 
 def build_report(request: Request, pages: bool = True) -> Steps:
@@ -67,12 +69,12 @@ def build_report(request: Request, pages: bool = True) -> Steps:
         cache.trim()
         del counts, named, tokenizers, baseline, trained, planned
         report = StoredReport(request.out)
-        later = _score(report, sources["language"] if pages else None, steps, kernels)
+        _score(report, sources["language"] if pages else None, steps, kernels)
         if any(scores_path(request.out, code).exists() for code in report.sources["language"]):
             _save_results(report)
-            later += _average(report, sources["tokenizer"] if pages else None, steps, kernels)
-            later = [*_overviews(report, sources["overview"]), *later, *_extras(report, extras)]
-            steps.run(later if pages else [], kernels, "Drawing the dashboard")
+            _average(report, sources["tokenizer"] if pages else None, steps, kernels)
+            shown = [*_overviews(report, sources["overview"]), *_extras(report, extras)]
+            steps.run(shown if pages else [], kernels, "Drawing the dashboard")
         if pages:
             write_site(steps)
     return steps
@@ -95,6 +97,13 @@ def _notebooks(folder: Path | None) -> tuple[dict[str, Path], list[Path]]:
     own = {path.stem: path for path in sorted(folder.glob("[!.]*.ipynb"))} if folder else {}
     if folder and not own:
         raise SettingError(f"{folder}: holds no notebook. `mutant-nb lab` writes some to edit.")
+    for name, parameter in _WRITES_TO.items():
+        # With no parameters at all it may be damaged, and running it will say where.
+        if name in own and (found := declared_parameters(own[name])) and parameter not in found:
+            raise SettingError(
+                f"{own[name]}: has no parameter {parameter}, so the report would get no figures "
+                f"from it. {RENEW}"
+            )
     for name in sorted(own.keys() - usual.keys()):
         for near in difflib.get_close_matches(name.lower(), usual, 1, 0.8):
             notify(f"{own[name].name} gets a page of its own. To replace {near}.ipynb, name it so.")
@@ -136,28 +145,21 @@ def _train(
 
 def _shown(report: StoredReport, *inputs: object) -> list[object]:
     """With what every page depends on."""
-    code = cache.code_hash("metrics", "charts", "reports", "compat")
+    code = cache.code_hash("metrics", "charts", "reports")
     return [code, report.is_starter, report.baseline, report.tokenizers.rows(), *inputs]
 
 
-def _score(report: StoredReport, source: Path | None, steps: Steps, kernels: Kernels) -> list[Step]:
-    """Write each language's scores. Returns the steps that can run only once there are results.
-
-    A notebook of the first release shows results and makes none. It also needs running text.
-    """
-    computes = source and "scores_file" in declared_parameters(source)
-    now, later = [], []
+def _score(report: StoredReport, source: Path | None, steps: Steps, kernels: Kernels) -> None:
+    """Write each language's scores. With no notebook, the package's definitions compute them."""
+    languages = []
     for (code,), counted in report.sources.group_by("language", maintain_order=True):
         page, path = Page("language", code, language_name(code)), scores_path(report.folder, code)
-        parameters, inputs = _HERE | {"language": code}, _shown(report, counted.rows())
-        if source and (computes or "text" not in counted["kind"]):
-            notebook = source if computes else bundled("notebooks", "language.ipynb")
-            now.append(Step(page, notebook, parameters, inputs, path, "scores_file"))
+        if source:
+            parameters, inputs = _HERE | {"language": code}, _shown(report, counted.rows())
+            languages.append(Step(page, source, parameters, inputs, path, _WRITES_TO["language"]))
         else:
             files.update_file(path, files.to_parquet(score(report.counts(code))))
-            later += [Step(page, source, parameters, inputs)] if source else []
-    steps.run(now, kernels, "Scoring each language")
-    return later
+    steps.run(languages, kernels, "Scoring each language")
 
 
 def _save_results(report: StoredReport) -> None:
@@ -173,26 +175,23 @@ def _save_results(report: StoredReport) -> None:
     save_mixes(report.folder, mixes)
 
 
-def _average(
-    report: StoredReport, source: Path | None, steps: Steps, kernels: Kernels
-) -> list[Step]:
-    """Write the averages over languages. Returns the steps that only show them."""
-    computes = source and "averages_file" in declared_parameters(source)
+def _average(report: StoredReport, source: Path | None, steps: Steps, kernels: Kernels) -> None:
+    """Write the averages over languages."""
     results, tokenizers = digest((report.folder / "results.csv").read_bytes()), []
-    for name in report.tokenizers["tokenizer"] if source else ():
-        inputs = _shown(report, results, report.settings(name), report.trained_on)
-        inputs.append(report.summary.get("audits", {}).get(name))
-        makes = (averages_path(report.folder, name), "averages_file") if computes else ()
-        page, parameters = Page("tokenizer", name, name), _HERE | {"tokenizer": name}
-        tokenizers.append(Step(page, source or Path(), parameters, inputs, *makes))
-    steps.run(tokenizers if computes else [], kernels, "Averaging each tokenizer")
+    if source:
+        for name in report.tokenizers["tokenizer"]:
+            inputs = _shown(report, results, report.settings(name), report.trained_on)
+            inputs.append(report.summary.get("audits", {}).get(name))
+            page, path = Page("tokenizer", name, name), averages_path(report.folder, name)
+            parameters = _HERE | {"tokenizer": name}
+            tokenizers.append(Step(page, source, parameters, inputs, path, _WRITES_TO["tokenizer"]))
+    steps.run(tokenizers, kernels, "Averaging each tokenizer")
     # A tokenizer whose notebook made no averages keeps its place, by the package's definition.
     made = [s.product for s in tokenizers if s.product and s.product.exists()]
     parts = [pl.read_parquet(path.read_bytes()) for path in made]
     rest = report.scores.remove(pl.col("tokenizer").is_in([part["tokenizer"][0] for part in parts]))
     parts.append(macro_average(averaged(rest, report.trained_on)))
     save_averages(report.folder, pl.concat(parts, how="diagonal_relaxed"))
-    return [] if computes else tokenizers
 
 
 def _hashes(folder: Path) -> list[object]:

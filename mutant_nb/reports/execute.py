@@ -24,6 +24,10 @@ from mutant_nb.runtime.progress import POLL_SECONDS, progress
 from mutant_nb.runtime.scratch import Scratch
 
 MAX_KERNELS = 8  # each takes about 300 MB
+RENEW = (
+    "If the notebook is a copy from another version, move it away and run `mutant-nb lab` to get "
+    "a new one."
+)
 _KERNEL_OPTIONS = [
     "--HistoryManager.enabled=False",
     # Any notebook's charts must draw offline. They are checked once, when they are shown.
@@ -104,6 +108,8 @@ class Kernels:
             )
         except papermill.PapermillExecutionError as error:
             failure = f"{error.ename}: {error.evalue}"
+            if error.ename in ("ImportError", "ModuleNotFoundError") and "'mutant_nb" in failure:
+                failure += f". {RENEW}"
         except Exception as error:  # a dead kernel, or a file that is no notebook
             failure = f"{type(error).__name__}: {error}"
         if failure:

@@ -17,16 +17,16 @@ from mutant_nb.runtime.files import PathLike, bundled, digest
 REFERENCE_FOLDER = bundled("reports", "reference")
 
 
-def check_parameters(*names: str) -> None:
+def check_parameters() -> None:
     """Refuse a parameter that papermill injected and the notebook lacks; papermill only warns.
 
     The valid names are those of the parameters cell, which comes just before papermill's own.
     """
     shell = get_ipython()
     for declared, injected in pairwise(shell.user_ns["In"] if shell else []):
-        if injected.startswith("# Parameters\n") and (names or declared):
+        if injected.startswith("# Parameters\n") and declared:
             for name in assigned(injected):
-                check_name("notebook parameter", name, names or assigned(declared))
+                check_name("notebook parameter", name, assigned(declared))
 
 
 def assigned(cell: str) -> list[str]:

@@ -18,16 +18,9 @@ Files = Mapping[str, bytes]
 
 def cached(*parts: str) -> Path:
     """A path in the user's cache, which is always safe to delete."""
-    return Path(os.environ.get("MUTANT_NB_CACHE") or _usual_folder()).joinpath(*parts)
-
-
-def _usual_folder() -> str:
-    # Only Windows uses the author. With none, the cache lay inside the folder of fetched data.
-    folder, old = (platformdirs.user_cache_dir("mutant-nb", by) for by in ("mutant-nb-cache", None))
-    if old != folder and Path(old).is_dir():
-        with suppress(OSError):
-            os.renames(old, folder)
-    return folder
+    # Only Windows uses the author. With none, the cache would lie in the folder of fetched data.
+    usual = platformdirs.user_cache_dir("mutant-nb", "mutant-nb-cache")
+    return Path(os.environ.get("MUTANT_NB_CACHE") or usual).joinpath(*parts)
 
 
 @cache

@@ -1,0 +1,73 @@
+"""A report that the first release wrote. Never write its fixtures again."""
+
+import json
+import shutil
+
+import polars as pl
+import pytest
+from notebook_runs import RELEASE, notebook, on_one_kernel, shown
+from polars.testing import assert_frame_equal
+
+import mutant_nb as mn
+from mutant_nb.cli import main
+from mutant_nb.metrics.compare import comparison
+from mutant_nb.reports.execute import Job
+
+KEYS = ["tokenizer", "dataset", "language", "metric"]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(RELEASE / "report", tmp_path / "report")
+
+
+def assert_holds(found, expected):
+    assert_frame_equal(
+        found.select(expected.columns), expected, check_row_order=False, check_dtypes=False
+    )
+
+
+def test_a_stored_report_opens_whole(stored):
+    report, details = mn.reports.load_report(stored), stored / "details"
+    results = pl.read_parquet(stored / "results.parquet").drop("format_version")
+    assert (report.baseline, report.folder) == ("bpe_frequency", stored)
+    assert report.results.equals(results)
+    assert report.tokenizers["trained_here"].to_list() == [True, True, False]
+    assert_holds(report.counts().documents, pl.read_parquet(details / "tallies.parquet"))
+    assert_holds(report.counts().tokens, pl.read_parquet(details / "token_counts.parquet"))
+    assert_holds(report.scores.join(results, KEYS, "semi"), results)
+    [run] = mn.reports.load_runs(stored)
+    assert run.results.equals(results)
+    assert run.trained_on == ["eng_Latn", "hin_Deva", "tam_Taml"]
+
+
+def test_the_stored_counts_give_the_stored_comparisons(stored):
+    report = mn.reports.load_report(stored)
+    compared = pl.read_parquet(stored / "details" / "comparisons.parquet")
+    # A report's NSL is against its baseline, whichever two tokenizers are compared.
+    compared = compared.filter(
+        (pl.col("metric") != "nsl") | (pl.col("baseline") == report.baseline)
+    )
+    assert compared.height
+    for pair, expected in compared.group_by("tokenizer", "baseline"):
+        assert_holds(comparison(report.scores, *pair).join(expected, KEYS, "semi"), expected)
+
+
+def test_notebooks_show_a_stored_report_and_leave_it_as_it_is(stored):
+    before = {path: path.read_bytes() for path in stored.rglob("*.*")}
+    names = ("overview", "language", "tokenizer")
+    jobs = [Job(notebook(name), {"folder": str(stored)}) for name in names]
+    for outcome in on_one_kernel(jobs, stored.parent).values():
+        outputs = json.dumps(shown(outcome))
+        assert "vnd.vegalite" in outputs and "bpe_frequency" in outputs
+    assert {path: path.read_bytes() for path in stored.rglob("*.*")} == before
+
+
+def test_a_report_over_the_stored_one_gives_the_stored_values(stored):
+    tokenizers = ["--tokenizer", "mutant", "bpe_frequency", RELEASE / "rival", "--vocab-size", 340]
+    folders = ["--data", RELEASE / "data", "--out", stored]
+    assert main(["report", *map(str, tokenizers + folders)]) == 0
+    then = mn.load_results(RELEASE / "report" / "results.parquet")
+    now = mn.load_results(stored / "results.parquet")
+    assert_frame_equal(now.join(then, KEYS, "semi", maintain_order="left"), then)
+    assert not (stored / "details" / "comparisons.parquet").exists()
