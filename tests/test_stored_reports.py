@@ -1,4 +1,4 @@
-"""A report that the first release wrote. Never write its fixtures again."""
+"""Reports that releases wrote, in today's code and notebooks. Never write them again."""
 
 import json
 import shutil
@@ -53,13 +53,17 @@ def test_the_stored_counts_give_the_stored_comparisons(stored):
         assert_holds(comparison(report.scores, *pair).join(expected, KEYS, "semi"), expected)
 
 
-def test_notebooks_show_a_stored_report_and_leave_it_as_it_is(stored):
+@pytest.mark.parametrize(
+    ("release", "rival"), [("release-1", "bpe_frequency"), ("format-2", "portable-bpe")]
+)
+def test_notebooks_show_a_stored_report_and_leave_it_as_it_is(release, rival, tmp_path):
+    stored = shutil.copytree(RELEASE.with_name(release) / "report", tmp_path / "report")
     before = {path: path.read_bytes() for path in stored.rglob("*.*")}
     names = ("overview", "language", "tokenizer")
     jobs = [Job(notebook(name), {"folder": str(stored)}) for name in names]
     for outcome in on_one_kernel(jobs, stored.parent).values():
         outputs = json.dumps(shown(outcome))
-        assert "vnd.vegalite" in outputs and "bpe_frequency" in outputs
+        assert "vnd.vegalite" in outputs and rival in outputs
     assert {path: path.read_bytes() for path in stored.rglob("*.*")} == before
 
 
