@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import nbformat
 import pytest
@@ -68,12 +69,26 @@ def test_the_tutorial_ends_with_a_model_that_learned(outcomes):
     outputs = shown(outcomes[TUTORIAL.stem])
     text = json.dumps(outputs)
     assert "The same ids: True" in text and "beats Llama 4 in: ory_Orya" in text
-    assert '"stderr"' not in text and "widget-view" not in text
+    assert "widget-view" not in text
+    notices = "".join(line for o in outputs if o.get("name") == "stderr" for line in o["text"])
+    if shutil.which("llama-tokenize"):
+        assert not notices
+    else:
+        # Under a warning, Python indents the line of code that it came from.
+        [notice] = (line for line in notices.splitlines() if not line.startswith("  "))
+        assert "llama.cpp is not installed, so it checked nothing" in notice
     data = [output.get("data", {}) for output in outputs]
     *_, chart = (value for shapes in data for mime, value in shapes.items() if "vegalite" in mime)
     rows = chart["data"].get("values") or chart["datasets"][chart["data"]["name"]]
     bits = {(row["tokenizer"], row["label"]): row["value"] for row in rows}
     assert bits["our model", "English"] < bits["untrained", "English"]
+
+
+def test_llama_cpp_gives_the_ids_of_the_tutorials_model(outcomes):
+    if not shutil.which("llama-tokenize"):
+        pytest.skip("llama.cpp test: llama-tokenize is not on the PATH")
+    text = json.dumps(shown(outcomes[TUTORIAL.stem]))
+    assert re.search(r"llama\.cpp gives the same ids for ([\d,]+) of \1 texts", text)
 
 
 def test_the_tutorials_stored_outputs_come_from_its_code():
