@@ -31,7 +31,7 @@ from mutant_nb.training.stack import merge
 from mutant_nb.training.sweep import sweep
 from mutant_nb.training.train import estimate_memory, save_recipe, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Corpus",

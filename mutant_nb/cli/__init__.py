@@ -15,6 +15,7 @@ from mutant_nb import __version__
 from mutant_nb.cli import commands
 from mutant_nb.errors import InputError, Notice, TrainingError
 from mutant_nb.runtime.parallel import on_scheduler
+from mutant_nb.training.recipe import Recipe
 
 
 class _Parser(argparse.ArgumentParser):
@@ -100,15 +101,22 @@ def _parser() -> argparse.ArgumentParser:
 
     add = learner("train", "Train a tokenizer and save it as a folder.")
     add("--recipe", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
-    add("--algorithm", metavar="NAME", help="the algorithm to train (default: mutant)")
+    add("--algorithm", metavar="NAME", help="the algorithm to train (default: fewest_tokens)")
     add("--vocab-size", type=int, metavar="N", help="the number of tokens (default: 32768)")
     add(
         "--pretokenizer",
         metavar="NAME",
-        help="llama4, indic, gpt2, whitespace, space_prefix, or regex:PATTERN",
+        help="words, llama4, indic, gpt2, whitespace, space_prefix, or regex:PATTERN",
     )
-    add("--normalizer", metavar="NAME", help="none, nfc, nfd or nfkc")
-    add("--transition", type=float, metavar="SHARE", help="where stage 2 starts (default: 0.9)")
+    add("--normalizer", metavar="NAME", help="none (the default), nfc, nfd or nfkc")
+    rare = "learn no token that occurs fewer times (default: 2)"
+    add("--min-count", type=int, metavar="N", help=rare)
+    add(
+        "--transition",
+        type=float,
+        metavar="SHARE",
+        help="where mutant's stage 2 starts (default: 0.9)",
+    )
     add("--special-token", action="append", metavar="TEXT", help="a control token; may be repeated")
     roles = "a control token with its role (bos, eos, pad, unk, sep, cls or mask); may be repeated"
     add("--role", action="append", nargs=2, metavar=("ROLE", "TEXT"), help=roles)
@@ -118,12 +126,13 @@ def _parser() -> argparse.ArgumentParser:
         "--multiple-of", type=int, metavar="N", help="round the vocabulary up to a multiple of this"
     )
     add("--single-digits", action="store_const", const=True, help="make each digit a token")
-    add("--portable", action="store_const", const=True, help="make other engines give its ids")
+    add("--portable", action="store_const", const=True, help="for tiktoken or SentencePiece")
     add("--lexicon", type=Path, metavar="PATH", help="words and their morphs, for morpheme_bpe")
     add("--engine", metavar="NAME", help="auto, tokenizers or numba")
 
     add = learner("extend", "Add tokens for new languages to a model's tokenizer.", base=True)
     add("--add", type=int, default=4096, metavar="N", help="how many (default: %(default)s)")
+    add("--min-count", type=int, default=Recipe.min_count, metavar="N", help=rare)
     add("--join-marks", action="store_true", help="widen a regex that cuts at vowel signs")
     kept = "leave the ids of English and code (default: unless they are in the text)"
     add("--keep-english", action=argparse.BooleanOptionalAction, help=kept)

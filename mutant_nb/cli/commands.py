@@ -77,7 +77,9 @@ def report(options: Namespace) -> int:
 
 
 def train(options: Namespace) -> int:
-    names = "algorithm vocab_size pretokenizer normalizer transition engine memory_gb name"
+    names = (
+        "algorithm vocab_size pretokenizer normalizer min_count transition engine memory_gb name"
+    )
     names += " lexicon curate mix dev chat_template reserved multiple_of single_digits portable"
     settings = {name: getattr(options, name) for name in names.split()}
     settings |= {"special_tokens": options.special_token, "languages": options.language}
@@ -90,14 +92,21 @@ def train(options: Namespace) -> int:
     claim_folder(out, options.overwrite, [paths, options.recipe, options.dev, options.lexicon])
     corpus = _training_text(options, bool(recipe.hold_out))
     print(f"Training {name}; estimated memory {needed_memory(corpus, recipe):.1f} GB", flush=True)
-    tokenizer = run_recipe(corpus, recipe, name)
-    tokenizer.save(out, overwrite=options.overwrite)
+    return _save(run_recipe(corpus, recipe, name), options)
+
+
+def _save(tokenizer: Tokenizer, options: Namespace) -> int:
+    tokenizer.save(options.out.expanduser(), overwrite=options.overwrite)
     print(f"Saved {tokenizer.vocab_size:,} tokens to {options.out}")
+    engines = tokenizer.engines
+    for engine, reason in engines.filter(runs=False).select("engine", "why_not").rows():
+        print(f"Not in {engine}: {reason}")
+    print(f"It runs in: {', '.join(engines.filter('runs')['engine']) or 'no other engine'}.")
     return 0
 
 
 def extend(options: Namespace) -> int:
-    return _adapt(options, mn.extend, "add join_marks keep_english")
+    return _adapt(options, mn.extend, "add join_marks keep_english min_count")
 
 
 def prune(options: Namespace) -> int:
@@ -109,10 +118,7 @@ def _adapt(options: Namespace, job: Callable[..., Tokenizer], own: str) -> int:
     claim_folder(out, options.overwrite, [options.paths, options.dev, source_paths(options.base)])
     names = f"{own} name curate mix dev memory_gb".split()
     settings = {name: getattr(options, name) for name in names}
-    tokenizer = job(load(options.base), _training_text(options), **settings)
-    tokenizer.save(out, overwrite=options.overwrite)
-    print(f"Saved {tokenizer.vocab_size:,} tokens to {options.out}")
-    return 0
+    return _save(job(load(options.base), _training_text(options), **settings), options)
 
 
 def evaluate(options: Namespace) -> int:

@@ -19,5 +19,5 @@ from mutant_nb.runtime.machine import cores
 from mutant_nb.runtime.measure import run_measured
 from mutant_nb.runtime.parallel import on_scheduler
 from mutant_nb.runtime.progress import progress
-from mutant_nb.training.algorithms import ALGORITHMS
-from mutant_nb.training.settings import find_algorithm, shared_settings
+from mutant_nb.training.algorithms import ALGORITHMS, find_algorithm
+from mutant_nb.training.recipe import shared_settings

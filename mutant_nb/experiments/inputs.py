@@ -17,7 +17,7 @@ from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.files import PathLike, digest, output_folder
 from mutant_nb.runtime.ownership import claim, remove
 from mutant_nb.tokenizer.formats.folder import claim_folder
-from mutant_nb.training.toml import is_saved_recipe
+from mutant_nb.training.recipe import is_saved_recipe
 
 T = TypeVar("T")
 

@@ -29,8 +29,8 @@ from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
 from mutant_nb.tokenizer.load import load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.training.recipe import make_recipe, shared_settings
 from mutant_nb.training.reuse import trained_once
-from mutant_nb.training.settings import make_recipe, shared_settings
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A model with its tokenizer as one GGUF file. llama.cpp's converter refuses unknown tokenizers."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,7 @@ from mutant_nb.errors import ModelError
 from mutant_nb.tokenizer.assemble import gap_name
 from mutant_nb.tokenizer.backend import Backend
 from mutant_nb.tokenizer.control import Config
-from mutant_nb.tokenizer.formats.byte_bpe import take_apart
-from mutant_nb.tokenizer.formats.gguf import write_gguf
+from mutant_nb.tokenizer.formats.gguf import vocabulary_of, write_gguf
 
 ARCHITECTURES = ("llama", "qwen2", "gpt2")
 
@@ -41,12 +39,12 @@ def write_model(
     path: Path, network: Any, backend: Backend, config: Config, name: str, markers: dict[str, int]
 ) -> None:
     """`markers` are the model's own ids for roles, which may lie beyond the tokenizer's."""
-    bpe = take_apart(backend, path)
-    spare = range(len(bpe.tokens), len(network.get_input_embeddings().weight))
-    tokens = [*bpe.tokens, *map(gap_name, spare)]
-    bpe = replace(bpe, tokens=tokens, added=bpe.added | dict.fromkeys(spare, True))
-    config = {role: tokens[index] for role, index in markers.items()} | config
-    write_gguf(path, bpe, backend, config, name, network.config.model_type, partial(_add, network))
+    vocabulary = vocabulary_of(backend)
+    spare = range(len(vocabulary.tokens), len(network.get_input_embeddings().weight))
+    vocabulary = vocabulary.with_control(list(map(gap_name, spare)))
+    config = {role: vocabulary.tokens[index] for role, index in markers.items()} | config
+    kind = network.config.model_type
+    write_gguf(path, vocabulary, backend, config, name, kind, partial(_add, network))
 
 
 def _add(network: Any, writer: Any) -> None:

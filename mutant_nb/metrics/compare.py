@@ -10,11 +10,11 @@ from mutant_nb.metrics.bootstrap import Bootstrap
 from mutant_nb.metrics.catalogue import Chosen, choose
 from mutant_nb.metrics.counts import Tests, as_tests
 from mutant_nb.metrics.evaluate import score_tests
-from mutant_nb.metrics.summary import Summary
 from mutant_nb.results import signed
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import running_on
+from mutant_nb.runtime.summary import Summary
 from mutant_nb.tokenizer.load import distinct_names, load
 
 MACRO = "macro average"

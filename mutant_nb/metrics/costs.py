@@ -6,8 +6,8 @@ import polars as pl
 
 from mutant_nb.errors import ResultsError, check_positive
 from mutant_nb.metrics.counts import contestants
-from mutant_nb.metrics.summary import Summary
 from mutant_nb.results import OVERALL, reads_table, select_metric, signed
+from mutant_nb.runtime.summary import Summary
 
 Size = TypeVar("Size", int, pl.Expr)
 

@@ -5,8 +5,8 @@ import polars as pl
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.errors import ResultsError
 from mutant_nb.metrics.catalogue import described, metric_of
-from mutant_nb.metrics.summary import Summary
 from mutant_nb.results import final_values, reads_table, refuse_comparison, select_metric, signed
+from mutant_nb.runtime.summary import Summary
 
 _KEYS = ["dataset", "tokenizer"]
 #: The entries of a signature that two tokenizers must share to be ranked together.

@@ -6,20 +6,12 @@ from functools import cache
 from typing import cast
 
 import polars as pl
-from babel.core import get_global
 
-from mutant_nb.corpus.languages import language_table, scheduled_and_english
-from mutant_nb.corpus.scripts import scripts_of_language
-from mutant_nb.corpus.starter import language_data
+from mutant_nb.corpus.alphabets import ZEROS, alphabet
 from mutant_nb.errors import TokenizerError
 from mutant_nb.tokenizer.backend import Backend
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-_ZEROS = {
-    **{"Latin": "0", "Devanagari": "०", "Bengali": "০", "Gurmukhi": "੦", "Gujarati": "૦"},
-    **{"Oriya": "୦", "Tamil": "௦", "Telugu": "౦", "Kannada": "೦", "Malayalam": "൦"},
-    **{"Arabic": "\u0660", "Arabic, eastern": "\u06f0", "Ol Chiki": "᱐", "Meetei Mayek": "꯰"},
-}
 _NUMBER = "1234567890"
 #: The same word, written in the two ways that its kind names.
 _SPELLINGS = [
@@ -34,12 +26,6 @@ _SPELLINGS = [
     ("Nukta letter as one character, and as two", "Punjabi", "\u0a36ਹਿਰ", "\u0a38\u0a3cਹਿਰ"),
     ("Nukta letter as one character, and as two", "Odia", "ବ\u0b5c", "ବ\u0b21\u0b3c"),
 ]
-_WITH_DANDA = ("Devanagari", "Bengali", "Gurmukhi", "Oriya")
-_SIGNS = {
-    "Arabic": "۔،؟",
-    "Ol Chiki": "᱾᱿",
-    "Meetei Mayek": "".join(map(chr, range(0xABC0, 0xABEE))),  # its letters are not listed
-}
 
 
 def _digits(zero: str) -> str:
@@ -57,7 +43,7 @@ def _ids(tokenizer: Tokenizer, text: str) -> list[int] | None:
 def digits(tokenizer: Tokenizer) -> pl.DataFrame:
     """`groups` has the digits in each token of the number, and ½ for a part of one."""
     rows = []
-    for script, zero in _ZEROS.items():
+    for script, zero in ZEROS.items():
         number = _digits(zero)
         found = tokenizer.tokens(number) if _ids(tokenizer, number) else []
         tokens = list(filter(None, map(bytes.strip, found)))
@@ -92,25 +78,6 @@ def letters(tokenizer: Tokenizer, languages: list[str]) -> pl.DataFrame:
     ]
     columns = dict.fromkeys(["language", "character", "name"], pl.String)
     return pl.DataFrame(rows, columns, orient="row")
-
-
-@cache
-def alphabet(language: str) -> str:
-    """A language's usual letters and marks, as Google Fonts' language data lists them; with its
-    script's digits and stops and, for a scheduled language, the rupee sign."""
-    stem, _, script = language.partition("_")
-    locales = [row["locale"] for row in language_table() if row["code"][:3] == stem]
-    aliases = get_global("language_aliases")
-    found = ""
-    for locale in [*locales, aliases.get(stem, stem), stem] if script else ():
-        if (listed := language_data(locale, script)) is not None:
-            found = listed.exemplar_chars.base + listed.exemplar_chars.marks
-            break
-    for name in scripts_of_language(language):
-        found += "".join(_digits(z) for key, z in _ZEROS.items() if key.split(",")[0] == name)
-        found += _SIGNS.get(name, "") + "।॥" * (name in _WITH_DANDA)
-    found += "₹" * (stem in {code[:3] for code in scheduled_and_english()})
-    return "".join(sorted(char for char in set(found) - {"◌"} if not char.isascii()))
 
 
 def _is_whole(token: bytes) -> bool:

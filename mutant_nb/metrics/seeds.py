@@ -5,8 +5,8 @@ import polars as pl
 
 from mutant_nb.errors import check_name
 from mutant_nb.metrics.catalogue import metric_of
-from mutant_nb.metrics.summary import Summary
 from mutant_nb.results import OVERALL, reads_table, select_metric, signed
+from mutant_nb.runtime.summary import Summary
 from mutant_nb.tokenizer.tokenizer import Tokenizer, name_of
 
 RESOLVED = 2  # standard errors, where runs are not paired

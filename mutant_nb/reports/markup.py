@@ -7,7 +7,7 @@ import jinja2
 import polars as pl
 from IPython.display import HTML
 
-from mutant_nb.metrics.summary import cell_text as cell_text
+from mutant_nb.runtime.summary import cell_text as cell_text
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mutant_nb.reports"),

@@ -15,10 +15,9 @@ from mutant_nb.tokenizer.baselines import BUNDLED
 from mutant_nb.tokenizer.load import load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
-from mutant_nb.training.recipe import Recipe
-from mutant_nb.training.settings import make_recipe, shared_settings
+from mutant_nb.training.recipe import DEFAULT_ALGORITHM, Recipe, make_recipe, shared_settings
 
-DEFAULT_ALGORITHMS = ("mutant", "bpe_frequency", "unigram_lm")
+DEFAULT_ALGORITHMS = (DEFAULT_ALGORITHM, "mutant", "bpe_frequency", "unigram_lm")
 DEFAULT_RIVALS = (*BUNDLED, "llama4", "llama3", "tekken", "xlm-r", "gpt2")
 STARTER_VOCAB_SIZE = 16_384
 
@@ -75,7 +74,7 @@ def plan(request: Request) -> Plan:
             raise TokenizerError("No tokenizer to evaluate. Name one with --tokenizer.")
         return Plan(data, tests, [], rivals)
     size = request.vocab_size or (None if data.folder else STARTER_VOCAB_SIZE)
-    return Plan(data, tests, [recipe.fastest(data.train.size) for recipe in recipes(size)], rivals)
+    return Plan(data, tests, recipes(size), rivals)
 
 
 def choose_baseline(asked: str | None, tokenizers: list[Tokenizer], trained: int) -> Tokenizer:

@@ -117,11 +117,19 @@ def character_unigram(
     reserved = [(piece, floor) for piece in unigram_reserved(special_tokens)]
     vocabulary = [*((piece, floor) for piece in BYTE_PIECES), *pieces, *reserved]
     unknown = len(vocabulary) - len(reserved)
-    tokenizer = tokenizers.Tokenizer(models.Unigram(vocabulary, unknown, byte_fallback=True))
-    tokenizer.normalizer = make_normalizer(normalizer)
     steps = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
     # With no pattern it is to equal SentencePiece, which cuts nowhere.
     steps.append(reserved_split(special_tokens if pattern else ()))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    return with_byte_fallback(vocabulary, unknown, normalizer, pre_tokenizers.Sequence(steps))
+
+
+def with_byte_fallback(
+    vocabulary: Sequence[tuple[str, float]],
+    unknown: int,
+    normalizer: str,
+    cuts: pre_tokenizers.Sequence,
+) -> tokenizers.Tokenizer:
+    tokenizer = tokenizers.Tokenizer(models.Unigram(vocabulary, unknown, byte_fallback=True))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = make_normalizer(normalizer), cuts
     tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     return tokenizer

@@ -7,15 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from mutant_nb.corpus.corpus import sample_evenly
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import SettingError, TokenizerError, notify
 from mutant_nb.runtime.files import check_folder
 from mutant_nb.runtime.ownership import claim
-from mutant_nb.tokenizer.backend import Backend
+from mutant_nb.runtime.summary import Summary
+from mutant_nb.tokenizer.backend import Backend, Segmenter
 from mutant_nb.tokenizer.control import Config, roles_in
 from mutant_nb.tokenizer.formats import gguf, spm, tiktoken
+from mutant_nb.tokenizer.formats.unigram import as_unigram
+from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 
 FORMATS: dict[str, Any] = {".gguf": gguf, ".tiktoken": tiktoken, ".model": spm}
 #: Text on which engines are most likely to part ways.
@@ -23,6 +28,7 @@ AWKWARD = [
     "In 1947, 12345678 people paid ₹1,00,000.50 (१२३४५ or 2½).",
     "क्\u200cष \u0958 ﬁ 10⁶ ＡＢ e\u0301 ǅ 👩\u200d👩\u200d👧",
     "<unk> a<0x41> ▁a \0",
+    f"\ufeff{'-' * 23}\n{' ' * 45}x\t\t\t\n\n\n\n\n.......",
     "  It's  THEY'LL\tgetUser()\r\n\n    x = 1  \n ",
 ]
 _SAMPLE_BYTES = 5_000_000
@@ -48,6 +54,24 @@ class Exported:
         return f"{same} of {self.checked:,} texts{cost}"
 
 
+def engines(model: Segmenter) -> Summary:
+    """A row for each engine: whether it gives this tokenizer's ids, and if not, why."""
+    elsewhere = "It has no vocabulary. Train another algorithm."
+    if isinstance(model, Backend):
+        is_json = isinstance(model, HuggingFaceBackend)
+        elsewhere = "" if is_json else "It is a SentencePiece model. Load its tokenizer.json."
+    reasons = dict.fromkeys(("tokenizers", "transformers"), elsewhere)
+    for form in FORMATS.values():
+        try:
+            found = form.obstacles(model) if isinstance(model, Backend) else [elsewhere]
+        except TokenizerError as error:
+            found = [str(error)]
+        reasons[form.ENGINE] = " ".join(found)
+    rows = [(engine, not reason, reason or None) for engine, reason in reasons.items()]
+    schema = {"engine": pl.String, "runs": pl.Boolean, "why_not": pl.String}
+    return Summary(rows, schema, orient="row")
+
+
 def export(
     backend: Backend,
     config: Config,
@@ -61,7 +85,10 @@ def export(
     """`write` takes the place of the format's own writer."""
     if not (form := FORMATS.get(path.suffix.lower())):
         raise SettingError(f"{path}: the name must end in {', '.join(FORMATS)}.")
-    reasons = form.obstacles(backend, path)
+    try:
+        reasons = form.obstacles(backend)
+    except TokenizerError as error:
+        raise TokenizerError(f"{path}: {form.ENGINE} cannot run {name}. {error}") from None
     texts = [*AWKWARD, *(line for lines in starter_test_text().values() for line in lines)]
     if text is not None:
         texts += sample_evenly(as_corpus(text), _SAMPLE_BYTES).to_polars()["text"].to_list()
@@ -93,7 +120,7 @@ def export(
         notify(f"{path}: the ids are not exact: {result}. {' '.join(reasons)}")
     elif not result.checked:
         notify(f"{path}: {result}. {_INSTALL[form.ENGINE]} to have it checked.")
-    if form is gguf and "eos" not in roles_in(config) and not write:
+    if form is gguf and "eos" not in roles_in(config) and not write and not as_unigram(backend):
         notify(f"{path}: no token has the role eos, so llama.cpp will stop at token 11.")
     return result
 

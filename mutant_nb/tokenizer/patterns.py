@@ -17,6 +17,9 @@ LEAD = r"[^\r\n\p{L}\p{N}]"
 _CLITIC = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 SYMBOL = r"[^\s\p{L}\p{N}]"
 _NOT_WORDS = rf"\p{{N}}{{1,3}}| ?{SYMBOL}+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+# A line break joins the indentation after it, so that whitespace ends every word's last token.
+_DIGIT = r" ?\p{N}"
+_BETWEEN_WORDS = rf"{_DIGIT}| ?{SYMBOL}+|\s*[\r\n](?=\S)|\s+(?!\S)|\s+"
 
 _WORDS = rf"{LEAD}?[{UPPER}]*[{LOWER}]+{_CLITIC}|{LEAD}?[{UPPER}]+[{LOWER}]*{_CLITIC}"
 # A joiner may follow a letter but not start a word, so emoji sequences stay whole.
@@ -58,6 +61,9 @@ class PreTokenizer:
 PRETOKENIZERS = {
     "llama4": PreTokenizer(f"{_WORDS}|{_NOT_WORDS}", _O200K_STOP, _WORDS),
     "indic": PreTokenizer(f"{_JOINED_WORDS}|{_NOT_WORDS}", _O200K_STOP, _JOINED_WORDS),
+    "words": PreTokenizer(
+        f"{_JOINED_WORDS}|{_BETWEEN_WORDS}", f"{_DIGIT}|{_O200K_STOP}", _JOINED_WORDS
+    ),
     "gpt2": PreTokenizer(
         rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?{SYMBOL}+|\s+(?!\S)|\s+",
         rf" ?\p{{N}}|{_LINE_BREAK}| ?{_ENDING}",
@@ -125,6 +131,8 @@ def make_rule(name: str, digits: str = "triples") -> PreTokenizer:
     check_name("pretokenizer", name, PRETOKENIZERS)
     rule = PRETOKENIZERS[name]
     pattern = rule.pattern.replace(DIGITS["triples"], DIGITS[digits])
+    if digits != "triples":
+        pattern = pattern.replace(f"|{_DIGIT}|", r"|\p{N}|")
     if digits == "single":
         pattern = pattern.replace(r" ?\p{N}+", r"\p{N}")
         pattern = re.sub(r"^( \?)?\\S\+", lambda m: rf"\p{{N}}|{m[1] or ''}[^\s\p{{N}}]+", pattern)

@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer import control
 from mutant_nb.tokenizer.assemble import unpack_ids
 from mutant_nb.tokenizer.backend import BULK_BYTES, Backend, Segmenter
-from mutant_nb.tokenizer.export import Exported, export
+from mutant_nb.tokenizer.export import Exported, engines, export
 from mutant_nb.tokenizer.formats.folder import saving, write_model
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 
@@ -105,6 +106,14 @@ class Tokenizer:
         spelled = pl.Series("bytes", self._model.token_bytes, pl.Binary)
         table = spelled.to_frame().select(pl.int_range(pl.len()).alias("id"), "bytes")
         return table.with_columns(special=pl.col("id").is_in(self._model.control_ids))
+
+    @cached_property
+    def engines(self) -> pl.DataFrame:
+        """A row for each `engine`: whether it `runs` this tokenizer with our ids, and `why_not`.
+
+        `tokenizers` and `transformers` open what `save` writes, and the others what `export` does.
+        """
+        return engines(self.segmenter)
 
     def encode(self, text: str, allowed_special: str | Iterable[str] = ()) -> list[int]:
         """The ids of a text, as a list. No control token is added.
@@ -232,7 +241,7 @@ class Tokenizer:
             overwrite: Also replace existing files that mutant-nb did not write.
 
         Example:
-            >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+            >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
             >>> ours.save("ours/")
         """
         with saving(
@@ -250,8 +259,8 @@ class Tokenizer:
     ) -> Exported:
         """Write a file for another engine. It needs the extra `export`.
 
-        If that engine is installed, it encodes some test text, and its ids must be ours. Train with
-        `portable=True` to make them so.
+        `engines` says which of them can run this tokenizer. If the engine is installed, it also
+        encodes some test text, and its ids must be ours.
 
         Args:
             path: A name that ends in `.gguf` for llama.cpp, `.tiktoken` for tiktoken, or `.model`
@@ -264,8 +273,8 @@ class Tokenizer:
             What the check found. Print it.
 
         Example:
-            >>> ours = mn.train("sample/train", "mutant", 8_192, portable=True)
-            >>> print(ours.export("ours.tiktoken"))
+            >>> ours = mn.train("sample/train", vocab_size=8_192)
+            >>> print(ours.export("ours.gguf"))
         """
         target = Path(path).expanduser()
         return export(self._model, self.config, self.name, target, text, allow_inexact, overwrite)
@@ -273,6 +282,10 @@ class Tokenizer:
     def __repr__(self) -> str:
         size = f"{self.vocab_size:,} tokens" if self.vocab_size else "no vocabulary"
         return f"<Tokenizer {self.name!r}: {size}>"
+
+    def _repr_html_(self) -> str:
+        title = f'<div class="tex2jax_ignore mathjax_ignore">{escape(repr(self)[1:-1])}</div>'
+        return title + self.engines._repr_html_()
 
 
 def _checked(text: object) -> str:

@@ -1,14 +1,11 @@
 """The memory that training will take, and how its text is thinned to stay within a limit."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from mutant_nb.corpus.shards import total_bytes
-from mutant_nb.errors import SettingError, check_name
 from mutant_nb.runtime.machine import memory_bytes
 
 BASE_BYTES = 0.8e9  # Python, the libraries, and the text that is in memory at any moment
@@ -28,16 +25,6 @@ class SampleSizes:
     #: The most bytes of text for stage 2. Beyond them, it takes a sample of the documents.
     stage_2_bytes: int | None = None
     seed: int = 0
-
-
-def make_sample_sizes(given: Any) -> SampleSizes:
-    if not isinstance(given, Mapping):
-        raise SettingError(f"sample must be a table such as {{'seed': 1}}; got {given!r}.")
-    for name, value in given.items():
-        check_name("entry of sample", name, vars(SampleSizes()))
-        if type(value) is not int or value < (0 if name == "seed" else 1000):
-            raise SettingError(f"sample's {name} must be a whole number, and sizes at least 1,000.")
-    return SampleSizes(**given)
 
 
 def default_limit() -> float:

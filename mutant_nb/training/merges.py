@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 from mutant_nb.corpus.shards import SHARD_BYTES, batches, utf8
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.tokenizer import assemble
-from mutant_nb.tokenizer.backend import Integers
+from mutant_nb.tokenizer.backend import Integers, Segmenter
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 
 Merge = tuple[bytes, bytes]
+Trained = tuple[Segmenter, dict[str, Any]]  # the model, and facts for `recipe.json`
 
 Ids = NDArray[np.int32 | np.uint8]  # the narrower while there are only bytes
 

@@ -10,6 +10,7 @@ from mutant_nb.tokenizer.backend import Integers
 from mutant_nb.tokenizer.encode.trie import NONE, ROOT, follow
 
 Floats = NDArray[np.float64]
+Small = NDArray[np.int32]
 _FAR = 1 << 30
 
 
@@ -17,8 +18,6 @@ class Lattice(NamedTuple):
     """Pre-tokens end to end, and every piece that starts at each of their characters."""
 
     ends: Integers
-    documents: Integers  # of each pre-token
-    weights: Floats  # of each pre-token
     fallbacks: NDArray[np.uint8]  # the bytes of each character
     degrees: NDArray[np.uint16]  # how many pieces start at each character
     pieces: NDArray[np.int32]
@@ -26,9 +25,7 @@ class Lattice(NamedTuple):
 
 
 @compiled
-def lattice(
-    points: NDArray[np.uint32], ends: Integers, documents: Integers, weights: Floats, trie: Integers
-) -> Lattice:
+def lattice(points: NDArray[np.uint32], ends: Integers, trie: Integers) -> Lattice:
     fallbacks, degrees = np.empty(len(points), np.uint8), np.zeros(len(points), np.uint16)
     pieces, lengths = np.empty(6 * len(points), np.int32), np.empty(6 * len(points), np.uint16)
     found = row = 0
@@ -45,17 +42,16 @@ def lattice(
             if trie[edge, 1] != NONE:
                 pieces[found], lengths[found] = trie[edge, 1], at + 1 - start
                 found, degrees[start] = found + 1, degrees[start] + 1
-    return Lattice(ends, documents, weights, fallbacks, degrees, pieces[:found], lengths[:found])
+    return Lattice(ends, fallbacks, degrees, pieces[:found].copy(), lengths[:found].copy())
 
 
 @compiled
-def savings(text: Lattice, alive: NDArray[np.bool_], burst: float) -> Floats:
-    """For each piece, the tokens that the text would gain without it, one use at a time.
+def savings(text: Lattice, alive: NDArray[np.bool_]) -> tuple[Small, Small, Small]:
+    """For each pre-token, how many uses of pieces save tokens; then those pieces, and how many.
 
-    What a piece saves within one document counts only to the power `burst`. Pieces that are not
-    alive leave the lattice for good, so each round is quicker than the last.
+    Pieces that are not alive leave the lattice for good, so each round is quicker than the last.
     """
-    ends, documents, weights, fallbacks, degrees, pieces, lengths = text
+    ends, fallbacks, degrees, pieces, lengths = text
     read = kept = 0
     longest = 1
     for row in range(len(ends)):
@@ -66,8 +62,8 @@ def savings(text: Lattice, alive: NDArray[np.bool_], burst: float) -> Floats:
     before, after = np.empty(longest + 1, np.int64), np.empty(longest + 1, np.int64)
     chosen, detour = np.empty(longest, np.int64), np.empty(longest, np.int64)
     on_path = np.empty(longest, np.int64)
-    total, local = np.zeros(len(alive)), np.zeros(len(alive))
-    weighted, used, count = np.zeros(len(alive)), np.empty(len(alive), np.int64), 0
+    counts, count = np.zeros(len(ends), np.int32), 0
+    used, amounts = np.empty(len(degrees), np.int32), np.empty(len(degrees), np.int32)
 
     for row in range(len(ends)):
         origin = ends[row - 1] if row else 0
@@ -112,14 +108,39 @@ def savings(text: Lattice, alive: NDArray[np.bool_], burst: float) -> Floats:
         for step in range(steps):
             piece, saved = edges[chosen[on_path[step]], 1], detour[step] - after[0]
             if piece != NONE and saved > 0:
-                if local[piece] == 0:
-                    used[count], count = piece, count + 1
-                local[piece] += saved
-                weighted[piece] += saved * weights[row]
+                used[count], amounts[count] = piece, saved
+                count, counts[row] = count + 1, counts[row] + 1
+    return counts, used[:count].copy(), amounts[:count].copy()
 
-        if row + 1 == len(ends) or documents[row + 1] != documents[row]:
+
+@compiled
+def by_document(
+    rows: Small,
+    offsets: Integers,
+    pieces: Small,
+    saved: Small,
+    weights: Floats,
+    size: int,
+    burst: float,
+) -> tuple[Floats, Floats]:
+    """What each piece saves in all, and if what it saves in a document counts to the power `burst`.
+
+    A row is a document, a pre-token and its count there.
+    """
+    whole, kept = np.zeros(size), np.zeros(size)
+    local, weighted, used, count = np.zeros(size), np.zeros(size), np.empty(size, np.int64), 0
+    for row in range(len(rows)):
+        word = rows[row, 1]
+        for use in range(offsets[word], offsets[word + 1]):
+            piece, amount = pieces[use], float(saved[use]) * rows[row, 2]
+            if local[piece] == 0:
+                used[count], count = piece, count + 1
+            local[piece] += amount
+            weighted[piece] += amount * weights[word]
+        if row + 1 == len(rows) or rows[row + 1, 0] != rows[row, 0]:
             for piece in used[:count]:
-                total[piece] += weighted[piece] * local[piece] ** (burst - 1)
+                whole[piece] += weighted[piece]
+                kept[piece] += weighted[piece] * local[piece] ** (burst - 1)
                 local[piece] = weighted[piece] = 0
             count = 0
-    return total
+    return whole, kept

@@ -28,10 +28,9 @@ def trained_once(
     corpus: Corpus, recipe: Recipe, name: str, timed: bool = False
 ) -> tuple[Tokenizer, dict[str, Any]]:
     """The tokenizer and, if `timed`, the seconds and peak memory of training it alone."""
-    recipe, data = recipe.fastest(corpus.size), recipe.data
-    inputs = [given and given.fingerprint for given in (corpus, recipe.lexicon, data.dev)]
+    inputs = [given and given.fingerprint for given in (corpus, recipe.lexicon, recipe.dev)]
     key = digest(
-        cache.code_hash(*TRAINING_CODE), inputs, recipe.settings(), data.memory_gb, name, timed
+        cache.code_hash(*TRAINING_CODE), inputs, recipe.settings(), recipe.memory_gb, name, timed
     )
     with collected_notices():
         if recipe.is_custom:  # a notebook's function can be neither hashed nor sent to a process

@@ -24,9 +24,8 @@ from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
-from mutant_nb.training.recipe import Recipe
+from mutant_nb.training.recipe import Recipe, shared_settings
 from mutant_nb.training.reuse import trained_once
-from mutant_nb.training.settings import shared_settings
 from mutant_nb.training.train import plan_training
 
 _SIZE = {"tokenizer": pl.String, "vocab_size": pl.Int64}
@@ -72,7 +71,7 @@ def sweep(
         A results table, with the `vocab_size` that each variant reached.
 
     Example:
-        >>> variants = {"early": {"transition": 0.6}, "late": {"transition": 0.95}}
+        >>> variants = {"plain": "bpe_frequency", "ours": {"algorithm": "fewest_tokens"}}
         >>> results = mn.sweep("sample/train", "sample/test", variants, vocab_size=8_192)
         >>> mn.leaderboard(results)
     """

@@ -1,7 +1,7 @@
 """`train`: check the settings, then hand the text to the algorithm."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cache, partial
@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from mutant_nb.corpus import overlap
+from mutant_nb.corpus.alphabets import usual_characters
 from mutant_nb.corpus.corpus import Corpus, corpus_of
+from mutant_nb.corpus.curate import curate
 from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.morphology import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
@@ -24,15 +26,22 @@ from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
 from mutant_nb.training import memory
 from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.training.bpe import train_boundless, train_bpe
+from mutant_nb.training.markov import train_patches
+from mutant_nb.training.merges import Trained
 from mutant_nb.training.mix.align import align, check_budgets
+from mutant_nb.training.mix.parity import parity_shares
 from mutant_nb.training.mix.weights import Mix
-from mutant_nb.training.recipe import Recipe
+from mutant_nb.training.recipe import (
+    SMALL_BYTES,
+    Recipe,
+    is_saved_recipe,
+    make_recipe,
+    migrated,
+    read_recipe,
+)
 from mutant_nb.training.scores import bpe_frequency
-from mutant_nb.training.settings import make_recipe
-from mutant_nb.training.toml import is_saved_recipe, read_recipe, to_toml, with_first_curation
-
-# Up to here, a library's trainer is done sooner than Numba's first compiling would be.
-_SMALL_BYTES = 10_000_000
+from mutant_nb.training.unigram import train_unigram
 
 
 @public
@@ -50,9 +59,9 @@ def train(
 
     Args:
         corpus: A `Corpus`, or anything that `read_corpus` takes.
-        algorithm: A name such as "mutant" (the default), "mutant_plus", "bpe_frequency" or
-            "unigram_lm"; there are seventeen. It may also be a merge score of your own, which is a
-            function of a `PairStats`.
+        algorithm: A name such as "fewest_tokens" (the default), "mutant_plus", "mutant" or
+            "bpe_frequency"; there are eighteen. It may also be a merge score of your own, which is
+            a function of a `PairStats`.
         vocab_size: The number of tokens, with the 256 bytes and any control tokens. The default is
             32,768. If the text cannot fill it, a notice gives the size reached.
         name: Its name in results. The default is the algorithm's.
@@ -63,11 +72,14 @@ def train(
             is an error that names the nearest.
 
     Settings:
-        pretokenizer: How text is cut before merging: "llama4" (the default; for `mutant_plus` it is
-            "indic"), "indic", "gpt2", "whitespace", "space_prefix", or "regex:" and your own
-            pattern.
-        normalizer: "none", "nfc", "nfd" or "nfkc". The default is "nfkc" for `mutant` and
-            `mutant_plus`, and "none" for the rest.
+        pretokenizer: How text is cut before learning: "words" (the default of `fewest_tokens` and
+            `mutant_plus`), "llama4" (that of the rest), "indic", "gpt2", "whitespace",
+            "space_prefix", or "regex:" and your own pattern.
+        normalizer: "none" (the default), "nfc", "nfd" or "nfkc". Any but "none" changes text.
+        min_count: Learn no token that the text holds fewer times than this. The default is 2, so
+            that a name or a secret that occurs once does not become a token.
+        alphabet: For `fewest_tokens` and `mutant_plus`, the characters that get a token even if
+            the text lacks them. The default is the usual ones of the text's languages.
         single_digits: Make each digit a token of its own.
         transition: For `mutant` and `super_bpe`, the share of the vocabulary at which multi-word
             tokens start. The default is 0.9.
@@ -84,18 +96,20 @@ def train(
         chat_template: "chatml", or your own Jinja text.
         reserved: The number of control tokens to keep for later.
         multiple_of: Round `vocab_size` up to a multiple of this.
-        portable: Leave out whatever would make llama.cpp, tiktoken or SentencePiece give other ids.
+        portable: Make a BPE that tiktoken and llama.cpp run, or a Unigram model that SentencePiece
+            runs. If you name no algorithm, it is then "bpe_frequency".
         lexicon: For `morpheme_bpe`, words and their morphs, as a path or from `read_morphology`.
         engine: "auto", or the trainer to use: "tokenizers", "sentencepiece" or "numba".
         memory_gb: Sample the text if it would take more memory than this. The default is three
             quarters of the machine's.
         sample: How an earlier run sampled the text, from its recipe.
+        trainer_version: 1 repeats the method of a recipe in format 1 or 2. The default is 2.
 
     Returns:
         A `Tokenizer`.
 
     Example:
-        >>> mn.train("sample/train", "mutant", vocab_size=1000, name="ours")
+        >>> mn.train("sample/train", vocab_size=1000, name="ours")
         <Tokenizer 'ours': 1,000 tokens>
     """
     plan, name = plan_training(
@@ -111,7 +125,7 @@ def estimate_memory(corpus: Source, algorithm: str | None = None, **settings: An
 
     Args:
         corpus: A `Corpus`, or anything that `read_corpus` takes.
-        algorithm: The name of an algorithm. The default is "mutant".
+        algorithm: The name of an algorithm. The default is "fewest_tokens".
         settings: Any settings of `train`.
 
     Returns:
@@ -126,13 +140,13 @@ def estimate_memory(corpus: Source, algorithm: str | None = None, **settings: An
 
 def needed_memory(corpus: Corpus, recipe: Recipe) -> float:
     size = corpus.select(recipe.languages or corpus.languages).size
-    return memory.estimate(size, _with_engine(size, recipe).memory_costs)
+    return memory.estimate(size, recipe.with_engine(size).memory_costs)
 
 
 def plan_training(path: PathLike | None, settings: dict[str, Any]) -> tuple[Recipe, str]:
     """The checked recipe and the tokenizer's name, from a file and settings that override it."""
-    merged = read_recipe(Path(path).expanduser()) if path else {}
-    merged |= {key: value for key, value in settings.items() if value is not None}
+    given = {key: value for key, value in settings.items() if value is not None}
+    merged = read_recipe(Path(path).expanduser(), given) if path else given
     name = merged.pop("name", None)
     recipe = make_recipe(merged)
     check_tokenizer_name(name := recipe.name if name is None else name)
@@ -150,13 +164,18 @@ def training_text(corpus: Corpus, recipe: Recipe) -> Corpus:
     return corpus
 
 
+def curated(corpus: Corpus, recipe: Recipe) -> Corpus:
+    options = recipe.curate if isinstance(recipe.curate, Mapping) else {}
+    return curate(corpus, **options)[0] if recipe.curate else corpus
+
+
 def run_recipe(
     corpus: Corpus, recipe: Recipe, name: str, shares_stage_1: bool = False
 ) -> Tokenizer:
     corpus = training_text(corpus, recipe)
-    recipe = _planned(corpus.size, recipe).changed(languages=tuple(corpus.languages))
+    recipe = _planned(corpus, recipe)
     record = _provenance(recipe, name)
-    text = recipe.data.curated(corpus)
+    text = curated(corpus, recipe)
     remembered = cache(partial(in_background, partial(overlap.remember, corpus)))
     recipe, backend, facts = _train_mixed(text, recipe, remembered, shares_stage_1)
     if isinstance(backend, Backend):
@@ -165,11 +184,8 @@ def run_recipe(
                 f"{name} reached {reached:,} of the {recipe.vocab_size:,} tokens asked for: "
                 "it finds no more to learn in this text. Add text, or ask for fewer."
             )
-        filling = -reached % recipe.values["multiple_of"]
-        names = [
-            *recipe.special_tokens,
-            *control.reserved_names(recipe.values["reserved"], filling),
-        ]
+        filling = -reached % recipe.multiple_of
+        names = [*recipe.control_tokens, *control.reserved_names(recipe.reserved, filling)]
         backend = backend.with_added([Added(name, None, {"special": True}) for name in names])
         record |= {"vocab_size_asked": recipe.vocab_size, "vocab_size_reached": reached} | facts
     result_of(remembered())
@@ -181,49 +197,61 @@ def _train_mixed(
     corpus: Corpus, recipe: Recipe, meanwhile: Callable[[], object], shares_stage_1: bool
 ) -> tuple[Recipe, Segmenter, dict[str, Any]]:
     """Weight the text and train. A tuned mix goes into the recipe, which then needs no dev set."""
-    data, facts = recipe.data, dict[str, Any]()
+    facts: dict[str, Any] = {}
     by_frequency = recipe.score.function is bpe_frequency
-    sample = memory.fitted(data.sample, data.memory_limit, recipe.memory_costs)
+    sample = memory.fitted(recipe.sample, recipe.memory_limit, recipe.memory_costs)
+    is_compiled = recipe.engine == "numba"
     mix = Mix(
         corpus,
         recipe.normalizer,
-        by_frequency and recipe.engine == "numba",
+        by_frequency and is_compiled,
         sample=sample,
         meanwhile=meanwhile,
         shares_stage_1=shares_stage_1,
-        compiled=recipe.engine == "numba" or corpus.size > _SMALL_BYTES,
+        compiled=is_compiled or corpus.size > SMALL_BYTES,
     )
-    check_budgets(mix, data.budgets)
-    if data.mix == "parity":
+    check_budgets(mix, recipe.budgets)
+    if recipe.mix == "parity":
         # Stage 1 alone stands in for the algorithm: it is quicker, and ranks languages alike.
-        shared = {key: getattr(recipe, key) for key in ("vocab_size", "pretokenizer", "normalizer")}
-        shared |= {key: recipe.values[key] for key in ("single_digits", "portable")}
-        plain = make_recipe({"algorithm": "bpe_frequency", "engine": "numba", **shared})
-        facts["mix_tuned"] = {"for": "parity", "dev_hash": data.dev and data.dev.fingerprint}
-        data = data.tuned(replace(mix, any_unit=True), lambda m: _fit(m, plain)[0])
-        recipe = replace(recipe, data=data)
-    mix = data.weighted(mix)
+        shared = "vocab_size pretokenizer normalizer single_digits portable".split()
+        plain = make_recipe(
+            {"algorithm": "bpe_frequency", "engine": "numba", "min_count": 1}
+            | {key: getattr(recipe, key) for key in shared}
+        )
+        facts["mix_tuned"] = {"for": "parity", "dev_hash": recipe.dev and recipe.dev.fingerprint}
+        shares = parity_shares(replace(mix, any_unit=True), recipe.dev, lambda m: _fit(m, plain)[0])
+        recipe = replace(recipe, mix=shares, dev=None)
+    mix = mix.weighted(recipe.mix, recipe.temperature)
     backend: Segmenter
-    if data.budgets:
+    if recipe.budgets:
 
         def fit(weighted: Mix) -> tuple[tuple[Backend, dict[str, Any]], list[bytes]]:
             backend, found = _fit(weighted, recipe)
             return (backend, found), backend.token_bytes
 
-        (backend, found), mix, facts["script_shares"] = align(mix, data.budgets, fit)
+        (backend, found), mix, facts["script_shares"] = align(mix, recipe.budgets, fit)
         facts["script_weights"] = dict(mix.by_script)
     else:
-        backend, found = recipe.algorithm.train(mix, recipe)
+        backend, found = _learn(mix, recipe)
     if mix.thinning:
-        recipe, facts["sampled"] = replace(recipe, data=replace(data, sample=sample)), mix.thinning
+        recipe, facts["sampled"] = replace(recipe, sample=sample), mix.thinning
         done = ", ".join(f"{what} {value:,}" for what, value in mix.thinning.items())
         notify(f"The text was sampled ({done}). The recipe records how, under 'sample'.")
     return recipe, backend, found | facts
 
 
+def _learn(mix: Mix, recipe: Recipe) -> Trained:
+    if (kind := recipe.algorithm.kind) == "pruning":
+        from mutant_nb.training.fewest_tokens import train_pruned  # loads Numba
+
+        return train_pruned(mix, recipe)
+    trainers = {"merging": train_bpe, "boundless": train_boundless, "unigram": train_unigram}
+    return trainers.get(kind, train_patches)(mix, recipe)
+
+
 def _fit(mix: Mix, recipe: Recipe) -> tuple[Backend, dict[str, Any]]:
     """For mixes and budgets, which only an algorithm with a vocabulary takes."""
-    return cast(tuple[Backend, dict[str, Any]], recipe.algorithm.train(mix, recipe))
+    return cast(tuple[Backend, dict[str, Any]], _learn(mix, recipe))
 
 
 @public
@@ -236,7 +264,7 @@ def save_recipe(tokenizer: object, path: PathLike, *, overwrite: bool = False) -
         overwrite: Also replace existing files that mutant-nb did not write.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
         >>> mn.save_recipe(ours, "ours.toml")
         >>> mn.train("sample/train", recipe="ours.toml").fingerprint == ours.fingerprint
         True
@@ -250,27 +278,16 @@ def save_recipe(tokenizer: object, path: PathLike, *, overwrite: bool = False) -
     claim([path := Path(path).expanduser()], is_saved_recipe, overwrite)
     if tokenizer.recipe.get("lexicon", {}).get("name", STARTER) != STARTER:
         notify(f'{path}: add lexicon = "..." with the path of the lexicon, which is not stored.')
-    if "curation_version" not in tokenizer.recipe:
-        settings = with_first_curation(settings)
-    write_file(path, to_toml({"name": tokenizer.name, **settings}))
+    version = 3 if "trainer_version" in settings else tokenizer.recipe.get("curation_version", 1)
+    write_file(path, make_recipe(migrated(settings, version)).to_toml(tokenizer.name))
 
 
-def _with_engine(size: int, recipe: Recipe) -> Recipe:
-    """`auto` is a library's trainer for a small job that it can do within the memory limit."""
-    if recipe.engine != "auto":
-        return recipe
-    first = recipe.changed(engine=recipe.algorithm.engines[0])
-    too_large = memory.estimate(size, first.memory_costs) > recipe.data.memory_limit
-    # The Rust trainer takes text and not counts, so it cannot weigh them.
-    beyond = recipe.data.is_weighted or size > _SMALL_BYTES or too_large
-    return recipe.changed(engine=recipe.algorithm.engines[-1]) if beyond else first
-
-
-def _planned(size: int, asked: Recipe) -> Recipe:
-    """The recipe with its engine. Says, before any work, what the user may want to change."""
-    recipe = _with_engine(size, asked)
-    needed = memory.estimate(size, recipe.memory_costs)
-    limit = recipe.data.memory_limit
+def _planned(corpus: Corpus, asked: Recipe) -> Recipe:
+    """The recipe with what the text decides. Says, before any work, what the user may change."""
+    recipe = replace(asked.with_engine(corpus.size), languages=tuple(corpus.languages))
+    if recipe.has("alphabet") and recipe.alphabet is None:
+        recipe = replace(recipe, alphabet=usual_characters(corpus.sizes, recipe.room))
+    needed, limit = memory.estimate(corpus.size, recipe.memory_costs), recipe.memory_limit
     if needed > limit and recipe.algorithm.has_vocabulary:
         notify(
             f"All of this text would take about {needed:,.1f} GB and the limit is {limit:.1f} "
@@ -281,7 +298,7 @@ def _planned(size: int, asked: Recipe) -> Recipe:
 
 def _provenance(recipe: Recipe, name: str) -> dict[str, Any]:
     """What shaped the tokenizer besides its settings and text. Nothing ever runs the source."""
-    record: dict[str, Any] = {"curation_version": 2} if recipe.data.curate else {}
+    record: dict[str, Any] = {"curation_version": 2} if recipe.curate else {}
     if recipe.is_custom:
         try:
             record["score_source"] = inspect.getsource(recipe.score.function)

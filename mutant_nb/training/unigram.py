@@ -9,8 +9,9 @@ from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, summed
 from mutant_nb.training.engines.native import run_trainer
+from mutant_nb.training.merges import Trained
 from mutant_nb.training.mix.weights import Mix
-from mutant_nb.training.recipe import Recipe, Trained
+from mutant_nb.training.recipe import Recipe
 
 # SentencePiece drops or rewrites these, or its table format does.
 _UNSAFE = re.compile("[\\s\0\u2581\u2585\ufeff]")
@@ -27,7 +28,8 @@ def train_unigram(mix: Mix, recipe: Recipe) -> Trained:
         apart = pl.col("pretoken").str.replace_many(NOT_PORTABLE[1:], ["<\x000", "<\0u"])
         parts = counts.with_columns(apart.str.split("\0")).explode("pretoken")
         counts = summed(parts.filter(pl.col("pretoken") != ""))
-    pieces = _learn_pieces(counts, recipe.room) if recipe.room else []
+    seen = mix.unweighted().counts(pattern) if recipe.is_weighted else counts
+    pieces = _frequent_pieces(counts, seen, recipe) if recipe.room else []
     if recipe.portable:  # it adds scores in 32 bits, which over a long text needs a coarser grid
         pieces = [(piece, round(score * 32) / 32) for piece, score in pieces]
     return unigram_model(pieces, pattern, recipe), {}
@@ -38,17 +40,40 @@ def unigram_model(
 ) -> HuggingFaceBackend:
     saved = None if recipe.portable else pattern  # SentencePiece has no regex to cut at
     return HuggingFaceBackend(
-        assemble.character_unigram(pieces, saved, recipe.normalizer, recipe.special_tokens)
+        assemble.character_unigram(pieces, saved, recipe.normalizer, recipe.control_tokens)
     )
 
 
 def _cut_reserved(counts: pl.DataFrame, recipe: Recipe) -> pl.DataFrame:
     """Cut where the saved tokenizer will, so that no learned piece spells a reserved one."""
-    split = assemble.reserved_split(recipe.special_tokens).pre_tokenize_str
-    suspect = pl.col("pretoken").str.contains_any(["<0x", *recipe.reserved])
+    split = assemble.reserved_split(recipe.control_tokens).pre_tokenize_str
+    suspect = pl.col("pretoken").str.contains_any(["<0x", *recipe.unlearned])
     parts = [(p, n) for text, n in counts.filter(suspect).iter_rows() for p, _ in split(text)]
     cut = pl.DataFrame(parts, schema=counts.schema, orient="row")
     return summed(pl.concat([counts.filter(~suspect), cut]))
+
+
+def _frequent_pieces(
+    counts: pl.DataFrame, seen: pl.DataFrame, recipe: Recipe
+) -> list[tuple[str, float]]:
+    """SentencePiece has no least count, so it learns more to make up for the pieces that go."""
+    size = recipe.room
+    while True:
+        pieces = learned = _learn_pieces(counts, size)
+        if recipe.min_count > 1:
+            from mutant_nb.training.rarity import occurrences
+
+            times = occurrences([piece.encode() for piece, _ in learned], seen)
+            # Unigram prices a character with no piece far above its one byte, so ASCII stays.
+            pieces = [
+                (piece, score)
+                for (piece, score), count in zip(learned, times, strict=True)
+                if count >= recipe.min_count or len(piece.encode()) == 1
+            ]
+        if len(pieces) >= recipe.room or len(learned) < size:
+            best = set(sorted(pieces, key=lambda p: (len(p[0]) > 1, -p[1]))[: recipe.room])
+            return [piece for piece in pieces if piece in best]
+        size += max(2 * (recipe.room - len(pieces)), size // 50)
 
 
 def _learn_pieces(counts: pl.DataFrame, room: int) -> list[tuple[str, float]]:

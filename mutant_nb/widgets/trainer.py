@@ -9,7 +9,7 @@ from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
-from mutant_nb.training.recipe import OPTIONAL
+from mutant_nb.training.recipe import default_recipe
 from mutant_nb.training.train import train
 from mutant_nb.widgets.status import Status
 
@@ -33,11 +33,12 @@ _RANGES: dict[str, tuple[float, float, float]] = {
     "max_length": (1, 64, 1),
 }
 _PATCH_SMOOTHING = (0.01, 1, 0.01)
+_NO_SLIDER = ("reserved", "multiple_of", "trainer_version")
 _LOOK = {"style": {"description_width": "6.5em"}}
 
 
 def _slider(algorithm: str, name: str, value: float) -> Any:
-    usual = ALGORITHMS[algorithm].settings[name]
+    usual = default_recipe(algorithm).settings()[name]
     low, high, step = _RANGES.get(name, (0, 4 * usual, usual / 10))
     if name == "smoothing" and not ALGORITHMS[algorithm].has_vocabulary:
         low, high, step = _PATCH_SMOOTHING
@@ -63,7 +64,7 @@ class Trainer:
 
     def _lay_out(self) -> None:
         algorithm, old = self.algorithm.value, self.settings
-        defaults, self.settings = ALGORITHMS[algorithm].settings, {}
+        defaults, self.settings = default_recipe(algorithm).settings(), {}
         if "pretokenizer" in defaults:
             self.settings["pretokenizer"] = w.Dropdown(
                 options=list(PRETOKENIZERS),
@@ -77,7 +78,7 @@ class Trainer:
             if (
                 isinstance(usual, int | float)
                 and not isinstance(usual, bool)
-                and name not in OPTIONAL
+                and name not in _NO_SLIDER
             ):
                 start = self._size if name == "vocab_size" else usual
                 self.settings[name] = _slider(algorithm, name, start)
@@ -108,7 +109,7 @@ class Trainer:
 
     def label(self) -> str:
         """The algorithm, the size that it reached, and any other settings that were changed."""
-        usual = ALGORITHMS[self.algorithm.value].settings
+        usual = default_recipe(self.algorithm.value).settings()
         changed = [
             f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
             for name, control in self.settings.items()

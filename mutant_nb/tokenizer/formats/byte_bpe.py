@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
 from mutant_nb.errors import TokenizerError
 from mutant_nb.tokenizer.assemble import gap_name, steps_of
@@ -27,13 +26,12 @@ class ByteBPE:
     extras: list[str]
 
 
-def take_apart(backend: Backend, path: Path) -> ByteBPE:
+def take_apart(backend: Backend) -> ByteBPE:
     stored = json.loads(backend.files().get("tokenizer.json", "{}")).get("model", {})
     is_bpe = stored.get("type") == "BPE" and not stored.get("end_of_word_suffix")
     if not (isinstance(backend, HuggingFaceBackend) and backend.byte_level and is_bpe):
         raise TokenizerError(
-            f"{path}: this format is for byte-level BPE. Train one, such as 'mutant', with "
-            "portable=True, or export a Unigram tokenizer to .model."
+            "It is no byte-level BPE. Train one, such as 'bpe_frequency', with portable=True."
         )
     library, splits, extras = backend.library, [], []
     for step in steps_of(library.pre_tokenizer):

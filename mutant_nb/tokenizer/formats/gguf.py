@@ -6,20 +6,22 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from tokenizers import Regex, pre_tokenizers, processors
 
 from mutant_nb.errors import TokenizerError, require
-from mutant_nb.tokenizer import assemble
+from mutant_nb.tokenizer import assemble, shortest
 from mutant_nb.tokenizer.backend import Added, Backend
 from mutant_nb.tokenizer.control import Config, roles_in
 from mutant_nb.tokenizer.formats import spm
 from mutant_nb.tokenizer.formats.byte_bpe import PORTABLE_FIX, ByteBPE, take_apart
 from mutant_nb.tokenizer.formats.ranks import check_vocabulary
+from mutant_nb.tokenizer.formats.unigram import CharacterUnigram, as_unigram
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.patterns import PUBLISHED
 from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
@@ -27,7 +29,11 @@ from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
 ENGINE = "llama.cpp"
 
 _MARK = "mutant_nb.format_version"
-_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = range(1, 5)
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
+_ADDED = {None: _NORMAL, True: _CONTROL, False: _USER_DEFINED}  # by whether it is special
+#: llama.cpp's name for a shortest path with byte fallback. It takes scores down to -1,000, and
+#: rounds them to four decimals. A token far below that is never matched in the text.
+_SHORTEST_PATH, _SCALE, _NEVER = "plamo2", 1000, -10_000.0
 _IDS = {"bos": "bos", "eos": "eos", "pad": "padding", "unk": "unknown"}
 #: llama.cpp's names, with their regexes and whether a pre-token in the vocabulary is taken whole.
 _SPLITS = {
@@ -50,9 +56,60 @@ def _split_name(bpe: ByteBPE) -> str | None:
     return min(alike, key=lambda name: _SPLITS[name][1] != bpe.ignore_merges, default=None)
 
 
-def obstacles(backend: Backend, path: Path) -> list[str]:
-    require("export", "gguf")
-    bpe = take_apart(backend, path)
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a file says of the tokens, by id. It has merges and a split, or else scores."""
+
+    tokens: list[str]
+    kinds: list[int]
+    merges: list[str] = field(default_factory=list)
+    split: str = ""
+    scores: list[float] = field(default_factory=list)
+
+    def with_control(self, texts: list[str]) -> Self:
+        return replace(
+            self,
+            tokens=self.tokens + texts,
+            kinds=self.kinds + [_CONTROL] * len(texts),
+            scores=self.scores and self.scores + [_NEVER] * len(texts),
+        )
+
+
+def vocabulary_of(backend: Backend) -> Vocabulary:
+    if model := _shortest(backend):
+        kinds = [_ADDED[model.added.get(index)] for index in range(len(model.tokens))]
+        kinds[: shortest.FIRST_PIECE] = [_UNKNOWN, *[_BYTE] * 256]
+        scores = [_NEVER] * len(kinds)
+        for index, piece in model.pieces.items():
+            scores[index] = model.scores[index] * _SCALE
+            kinds[index] = _USER_DEFINED if _is_cut_out(piece) else _NORMAL
+        return Vocabulary(model.tokens, kinds, scores=scores)
+    bpe = take_apart(backend)
+    kinds = [_ADDED[bpe.added.get(index)] for index in range(len(bpe.tokens))]
+    split = _split_name(bpe) or "superbpe"  # the one that cuts least
+    return Vocabulary(bpe.tokens, kinds, list(map(" ".join, bpe.merges)), split)
+
+
+def _is_cut_out(piece: str) -> bool:
+    """llama.cpp has no regex for a shortest path, but it cuts out user-defined tokens first."""
+    return piece == shortest.BYTE_ORDER_MARK or shortest.is_block(piece)
+
+
+def _shortest(backend: Backend) -> CharacterUnigram | None:
+    model = as_unigram(backend)
+    if model and not model.is_shortest:
+        raise TokenizerError(
+            "It is a Unigram model of a kind that llama.cpp lacks. Train 'fewest_tokens' or "
+            "'mutant_plus', from no older recipe."
+        )
+    return model
+
+
+def obstacles(backend: Backend) -> list[str]:
+    if model := _shortest(backend):
+        reason = "It has a normaliser that llama.cpp lacks. Train it with normalizer='none'."
+        return [reason] * bool(model.normalizers)
+    bpe = take_apart(backend)
     found = {
         None: ["cuts text by a regex that llama.cpp does not have"],
         "llama4": ["needs llama.cpp's llama4 split, which only approximates that regex"],
@@ -61,33 +118,38 @@ def obstacles(backend: Backend, path: Path) -> list[str]:
 
 
 def write(path: Path, backend: Backend, config: Config, name: str) -> None:
-    write_gguf(path, take_apart(backend, path), backend, config, name)
+    write_gguf(path, vocabulary_of(backend), backend, config, name)
 
 
 def write_gguf(
     path: Path,
-    bpe: ByteBPE,
+    vocabulary: Vocabulary,
     backend: Backend,
     config: Config,
     name: str,
     architecture: str = "llama",
     add_weights: Callable[[Any], object] = lambda _: None,
 ) -> None:
+    require("export", "gguf")
     import gguf
 
     assert isinstance(backend, HuggingFaceBackend)
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_uint32(_MARK, 1)
     writer.add_name(name)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(_split_name(bpe) or "superbpe")  # the one that cuts least
-    kinds = {None: _NORMAL, True: _CONTROL, False: _USER_DEFINED}
-    writer.add_token_list(bpe.tokens)
-    writer.add_token_types([kinds[bpe.added.get(index)] for index in range(len(bpe.tokens))])
-    writer.add_token_merges([" ".join(pair) for pair in bpe.merges])
-    ids = {token: index for index, token in enumerate(bpe.tokens)}
+    ids = {token: index for index, token in enumerate(vocabulary.tokens)}
     roles = {role: ids[text] for role, text in roles_in(config).items() if text in ids}
-    # Unless it is told, llama.cpp takes token 11 for both.
+    if vocabulary.scores:
+        writer.add_tokenizer_model(_SHORTEST_PATH)
+        writer.add_token_scores(vocabulary.scores)
+        roles = {"eos": 0} | roles  # `<unk>`, which no text has, so that nothing else stops it
+    else:
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre(vocabulary.split)
+        writer.add_token_merges(vocabulary.merges)
+    writer.add_token_list(vocabulary.tokens)
+    writer.add_token_types(vocabulary.kinds)
+    # Unless it is told, llama.cpp takes an ordinary token for both.
     roles = ({"bos": roles["eos"]} if "eos" in roles else {}) | roles
     for role in sorted(roles.keys() & _IDS):
         writer.add_uint32(f"tokenizer.ggml.{_IDS[role]}_token_id", roles[role])
@@ -109,18 +171,18 @@ def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]] | Non
     """llama.cpp takes one text a run, so a copy of the file gets a token to part them with."""
     if not (program := shutil.which("llama-tokenize")):
         return None
-    bpe = take_apart(backend, path)
+    vocabulary = vocabulary_of(backend)
     # The special tokens get other names, since their text is ordinary text here.
     plain = [
-        f"{_SEPARATOR}{n}" if bpe.added.get(n) else token for n, token in enumerate(bpe.tokens)
+        f"{_SEPARATOR}{index}" if kind in (_CONTROL, _UNKNOWN) else token
+        for index, (token, kind) in enumerate(zip(vocabulary.tokens, vocabulary.kinds, strict=True))
     ]
-    size = len(plain)
-    added = {n: False for n, special in bpe.added.items() if not special} | {size: True}
-    parted = replace(bpe, tokens=[*plain, _SEPARATOR], added=added)
+    kinds = [_NORMAL if kind in (_CONTROL, _UNKNOWN) else kind for kind in vocabulary.kinds]
+    size, parted = len(plain), replace(vocabulary, tokens=plain, kinds=kinds)
     rows: list[list[int]] = []
     with tempfile.TemporaryDirectory(prefix="mutant-nb-") as folder:
         copy, source = Path(folder, "check.gguf"), Path(folder, "check.txt")
-        write_gguf(copy, parted, backend, {}, "check")
+        write_gguf(copy, parted.with_control([_SEPARATOR]), backend, {}, "check")
         flags = ["-m", copy, "-f", source, "--ids", "--no-bos", "--no-escape", "--log-disable"]
         for start in range(0, len(texts), _TEXTS_A_RUN):
             source.write_bytes(_SEPARATOR.join(texts[start : start + _TEXTS_A_RUN]).encode())
@@ -175,16 +237,23 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
             pieces = zip(tokens, found["scores"], kinds, strict=True)
             prefix = found.get("add_space_prefix", True)
             return SentencePieceBackend(spm.model_proto(pieces, "BPE", prefix, True, {})), config
-        if kind != "gpt2":
+        if kind == _SHORTEST_PATH and is_ours(path):
+            backend, end = _from_scores(tokens, found["scores"], kinds)
+            config = {
+                k: text for k, text in config.items() if k == "unk_token" or text != tokens[0]
+            }
+            learned = range("unk_token" in config, end)
+        elif kind == "gpt2":
+            backend, learned = _byte_level(path, found, pattern), range(0)
+        else:
             raise TokenizerError(
-                f"{path}: a vocabulary of the kind {kind!r}, where only 'gpt2' and 'llama' can be "
-                "read. Load the model's own tokenizer.json."
+                f"{path}: a vocabulary of the kind {kind!r}, where only 'gpt2', 'llama' and our "
+                "own exports can be read. Load the model's own tokenizer.json."
             )
-        backend = _byte_level(path, found, pattern)
         added = [
             Added(tokens[index], index, {"special": kind != _USER_DEFINED, "normalized": False})
             for index, kind in enumerate(kinds)
-            if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
+            if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED) and index not in learned
         ]
         put = {r: n for r, n in ids.items() if n is not None and found.get(f"add_{r}_token")}
         if put:
@@ -199,6 +268,21 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
         raise TokenizerError(
             f"{path}: holds no whole GGUF vocabulary ({error!r}). Download it again."
         ) from None
+
+
+def _from_scores(
+    tokens: list[str], scores: list[float], kinds: list[int]
+) -> tuple[HuggingFaceBackend, int]:
+    """The tokenizer with no added tokens, and the id after its last piece."""
+    rows = zip(tokens[shortest.FIRST_PIECE :], scores[shortest.FIRST_PIECE :], strict=True)
+    pieces = [
+        (t, round(s / _SCALE * shortest.UNITS) / shortest.UNITS) for t, s in rows if s != _NEVER
+    ]
+    end = shortest.FIRST_PIECE + len(pieces)
+    control = takewhile(lambda index: kinds[index] == _CONTROL, range(end, len(tokens)))
+    return HuggingFaceBackend(
+        shortest.to_library(pieces, "none", [tokens[n] for n in control])
+    ), end
 
 
 def _byte_level(path: Path, found: dict[str, Any], pattern: str | None) -> HuggingFaceBackend:

@@ -9,9 +9,11 @@ import tokenizers
 from tokenizers import Regex, decoders, models, normalizers
 
 from mutant_nb.errors import TokenizerError
-from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name, steps_of
+from mutant_nb.tokenizer import shortest
+from mutant_nb.tokenizer.assemble import gap_name
 from mutant_nb.tokenizer.backend import SPACE_MARKER, Added, Backend
 from mutant_nb.tokenizer.control import Config, roles_in
+from mutant_nb.tokenizer.formats.unigram import as_unigram
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
 
@@ -99,42 +101,41 @@ def as_bpe(backend: SentencePieceBackend) -> HuggingFaceBackend | None:
     )
 
 
-def obstacles(backend: Backend, path: Path) -> list[str]:
+def obstacles(backend: Backend) -> list[str]:
     if isinstance(backend, SentencePieceBackend):
         added = len(backend.files()) > 1
         return ["Its added tokens are not part of the model. Use save, which keeps them."] * added
-    stored = json.loads(backend.files()["tokenizer.json"])["model"]
-    assert isinstance(backend, HuggingFaceBackend)
-    steps = [step["type"] for step in steps_of(backend.library.pre_tokenizer)]
-    if stored["type"] != "Unigram" or not stored["byte_fallback"] or "Metaspace" in steps:
+    if not (model := as_unigram(backend)):
         raise TokenizerError(
-            f"{path}: this format is for a Unigram tokenizer that was trained here, such as "
-            "'unigram_lm'. Export a BPE to .gguf or .tiktoken."
+            "It is no Unigram model that was trained here. Train 'fewest_tokens' or 'unigram_lm' "
+            "with portable=True."
         )
-    found = ["has a normaliser that SentencePiece lacks"] * bool(backend.library.normalizer)
-    # One split only keeps text from spelling a reserved piece, which SentencePiece never matches.
-    found += ["cuts text by a regex, which SentencePiece cannot"] * (steps.count("Split") > 1)
+    found = ["has a normaliser that SentencePiece lacks"] * bool(model.normalizers)
+    if model.is_shortest:
+        has_runs = any(map(shortest.is_block, model.pieces.values()))
+        found += ["has tokens such as '----', which SentencePiece puts in another order"] * has_runs
+    elif len(model.cuts) > 1:  # one cut only keeps text from spelling a reserved piece
+        found.append("cuts text by a regex, which SentencePiece cannot")
     return [f"It {' and '.join(found)}. Train it with portable=True."] if found else []
 
 
 def write(path: Path, backend: Backend, config: Config, name: str) -> None:
-    if isinstance(backend, SentencePieceBackend):
+    if not (model := as_unigram(backend)):
         path.write_bytes(backend.files()["tokenizer.model"])
         return
-    stored = json.loads(backend.files()["tokenizer.json"])
-    pieces = {
-        n: (piece, score, _NORMAL) for n, (piece, score) in enumerate(stored["model"]["vocab"])
-    }
-    for index, (piece, score, _) in pieces.items():
-        if piece in BYTE_PIECES[index : index + 1]:
-            pieces[index] = piece, score, _BYTE
-        elif "\0" in piece:  # which the format cannot hold
-            pieces[index] = gap_name(index), score, _UNUSED
-    for token in stored["added_tokens"]:
-        pieces[token["id"]] = token["content"], 0, _CONTROL if token["special"] else _USER_DEFINED
-    unknown = stored["model"]["unk_id"]
-    pieces[unknown] = pieces[unknown][0], 0, _UNKNOWN
-    path.write_bytes(model_proto(pieces.values(), "UNIGRAM", False, False, roles_in(config)))
+    # SentencePiece adds in 32 bits, which keeps the last digit only of a whole number.
+    scores = (
+        [round(s * shortest.UNITS) for s in model.scores] if model.is_shortest else model.scores
+    )
+    kinds = dict.fromkeys(model.byte_ids, _BYTE) | {model.unknown: _UNKNOWN}
+    kinds = {
+        n: _CONTROL if special else _USER_DEFINED for n, special in model.added.items()
+    } | kinds
+    pieces = [
+        (gap_name(n), score, _UNUSED) if "\0" in token else (token, score, kinds.get(n, _NORMAL))
+        for n, (token, score) in enumerate(zip(model.tokens, scores, strict=True))
+    ]  # the format cannot hold NUL
+    path.write_bytes(model_proto(pieces, "UNIGRAM", False, False, roles_in(config)))
 
 
 def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]]:

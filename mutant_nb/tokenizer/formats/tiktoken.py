@@ -30,8 +30,8 @@ def _ranks(bpe: ByteBPE) -> dict[bytes, int]:
     return {b: n for b, token, n in spelled if b and n not in bpe.added and to_symbols(b) == token}
 
 
-def obstacles(backend: Backend, path: Path) -> list[str]:
-    bpe = take_apart(backend, path)
+def obstacles(backend: Backend) -> list[str]:
+    bpe = take_apart(backend)
     assert isinstance(backend, HuggingFaceBackend)
     ranks, found = _ranks(bpe), list(bpe.extras)
     if len(bpe.splits) > 1:
@@ -50,7 +50,7 @@ def obstacles(backend: Backend, path: Path) -> list[str]:
 
 
 def write(path: Path, backend: Backend, config: Config, name: str) -> None:
-    bpe = take_apart(backend, path)
+    bpe = take_apart(backend)
     lines = b"".join(b"%s %d\n" % (base64.b64encode(t), n) for t, n in _ranks(bpe).items())
     stored = {
         "format_version": FORMAT_VERSION,

@@ -119,8 +119,9 @@ def open_base(source: object) -> Base:
     ):
         kind = model.get("type", "").replace("BPE", "another kind of BPE") or "neither"
         raise TokenizerError(
-            f"Only byte-level BPE and BPE with byte fallback can be extended or pruned, and "
-            f"{tokenizer.name} is {kind}. Train a new tokenizer, and move the model to it with "
+            "Only byte-level BPE and BPE with byte fallback can be extended or pruned, although a "
+            f"Unigram model that was trained here can be pruned. {tokenizer.name} is {kind}. Train "
+            "a new tokenizer on all the text, and move the model to it with "
             "mn.lm.replace_tokenizer."
         )
     names = {index: token for token, index in backend.library.get_vocab().items()}

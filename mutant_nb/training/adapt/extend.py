@@ -1,7 +1,8 @@
 """`extend`: continued BPE (arXiv 2512.03989), which learns further merges on a base's tokens."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,13 +15,14 @@ from mutant_nb.corpus.read import Source
 from mutant_nb.errors import CorpusError, SettingError, notify
 from mutant_nb.runtime.calls import public
 from mutant_nb.tokenizer.assemble import to_symbols
-from mutant_nb.tokenizer.backend import Backend, Integers
+from mutant_nb.tokenizer.backend import SPACE_MARKER, Backend, Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.adapt import job, marks
-from mutant_nb.training.adapt.base import Base, Pair, Points, open_base
+from mutant_nb.training.adapt.base import Base, Points, open_base
 from mutant_nb.training.adapt.words import Words, own_characters
-from mutant_nb.training.merges import Sequences
+from mutant_nb.training.merges import Merge, Sequences
 from mutant_nb.training.mix.weights import Mix
+from mutant_nb.training.recipe import Recipe
 from mutant_nb.training.scores import SCORES
 
 _COVERAGE = 0.9995  # of the characters, as in SentencePiece; the rarest stay in bytes
@@ -36,6 +38,7 @@ def extend(
     *,
     join_marks: bool = False,
     keep_english: bool | None = None,
+    min_count: int = Recipe.min_count,
     name: str | None = None,
     executor: Executor | None = None,
     **settings: Any,
@@ -44,12 +47,13 @@ def extend(
 
     Args:
         base: The tokenizer to start from, as `load` takes it. It must be a byte-level BPE, or a BPE
-            with byte fallback.
+            with byte fallback, so it cannot be one of `fewest_tokens`.
         corpus: Text in the new languages, as `read_corpus` takes it.
         add: The number of tokens to add.
         join_marks: Widen a regex that cuts words at their vowel signs, as GPT-2's does.
         keep_english: Learn no token that could change the ids of English or code. By default that
             holds unless they are in the corpus.
+        min_count: Learn no token that the text holds fewer times than this.
         name: The name of the result.
         executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
             machine's threads.
@@ -62,22 +66,30 @@ def extend(
         >>> wider = mn.extend("llama4", "sample/train/or.txt", add=500)
         >>> mn.compare(wider, "llama4", "sample/test", metrics="fertility")
     """
-    add = job.checked_size("add", add)
+    add, min_count = job.checked_size("add", add), job.checked_size("min_count", min_count)
     for setting, value in {"join_marks": join_marks, "keep_english": keep_english}.items():
         if not isinstance(value, bool | None):
             raise SettingError(f"{setting} must be True or False; got {value!r}.")
     opened = marks.with_marks_joined(open_base(base)) if join_marks else open_base(base)
-    own = {"algorithm": "extend", "add": add, "join_marks": join_marks}
+    own: dict[str, Any] = {
+        "algorithm": "extend",
+        "add": add,
+        "join_marks": join_marks,
+        "min_count": min_count,
+    }
     name = f"{opened.source.name}+{add}" if name is None else name
-    fit = partial(_fit, opened, add, keep_english)
-    wider = job.run(
-        opened, corpus, fit, name, own | {"keep_english": keep_english}, settings, executor
-    )
+    fit = partial(_fit, opened, add, keep_english, min_count)
+    own["keep_english"] = keep_english
+    wider = job.run(opened.source, opened.config, corpus, fit, name, own, settings, executor)
     _say_limits(wider)
     return wider
 
 
-def _fit(base: Base, add: int, keep: bool | None, mix: Mix) -> tuple[Backend, dict[str, Any]]:
+def _fit(
+    base: Base, add: int, keep: bool | None, least: int, mix: Mix
+) -> tuple[Backend, dict[str, Any]]:
+    from mutant_nb.training.rarity import frequent, occurrences
+
     keep = not {"eng_Latn", CODE} & mix.sizes.keys() if keep is None else keep
     wanted = own_characters(mix) if keep else None
     words = Words(base, mix, wanted)
@@ -95,9 +107,18 @@ def _fit(base: Base, add: int, keep: bool | None, mix: Mix) -> tuple[Backend, di
     if marked > _MARKED_SHARE * total and marks.cuts_at_marks(base):
         facts["pretokens_per_word"] = round(int(counts.sum()) / total, 2)
     characters = [] if base.byte_level else _characters(base, points, ends, counts, allows)
+    seen = Words(base, mix.unweighted(), wanted).counts if mix.by_language else words.counts
+    if not base.byte_level:
+        seen = seen.with_columns(pl.col("pretoken").str.replace_all(" ", SPACE_MARKER))
+        times = occurrences([char.encode() for char in characters], seen)
+        characters = [char for char, n in zip(characters, times, strict=True) if n >= least]
     # A script such as Han could take all the room, and leave none for words.
     base = base.with_tokens(characters := characters[: -(-add // 2)])
-    merges = _learn(base, points, ends, counts, add - len(characters), allows)
+    room, write = add - len(characters), to_symbols if base.byte_level else bytes.decode
+    stream = _learn(base, points, ends, counts, room, allows, least)
+    if mix.by_language:  # a weight can lift what was seen once over the least count
+        stream = frequent(stream, seen, least, room + 256)
+    merges = [(write(left), write(right)) for left, right in islice(stream, room)]
     facts["added"] = len(characters) + len(merges)
     return base.with_tokens(list(map("".join, merges)), merges).backend(), facts
 
@@ -130,7 +151,8 @@ def _learn(
     counts: Integers,
     wanted: int,
     allows: Callable[[bytes], bool],
-) -> list[Pair]:
+    least: int,
+) -> Iterator[Merge]:
     from mutant_nb.training.engines import engine
 
     ids, lengths = base.merged(points, ends)
@@ -142,11 +164,8 @@ def _learn(
     rows = Sequences(ids[np.repeat(open_rows, lengths)], lengths[open_rows], counts[open_rows])
     # The empty token stands for a symbol that the base lacks.
     tokens = [*map(base.spelled, base.tokens), b""]
-    stream = engine.learn_merges(
-        rows, tokens, SCORES["bpe_frequency"], (), wanted, "Learning new tokens", allows
-    )
-    write = to_symbols if base.byte_level else bytes.decode
-    return [(write(left), write(right)) for left, right in islice(stream, wanted)]
+    score = replace(SCORES["bpe_frequency"], min_count=least)
+    return engine.learn_merges(rows, tokens, score, (), wanted, "Learning new tokens", allows)
 
 
 def _say_limits(wider: Tokenizer) -> None:

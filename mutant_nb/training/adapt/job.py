@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -10,12 +11,13 @@ from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, SettingError, check_name, notify
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.tokenizer.backend import Backend
+from mutant_nb.tokenizer.control import Config
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
 from mutant_nb.training import memory
-from mutant_nb.training.adapt.base import Base
-from mutant_nb.training.mix.settings import make_data_settings
+from mutant_nb.training.mix.parity import parity_shares
 from mutant_nb.training.mix.weights import Mix
-from mutant_nb.training.settings import MAX_VOCAB_SIZE
+from mutant_nb.training.recipe import MAX_VOCAB_SIZE, make_recipe
+from mutant_nb.training.train import curated
 
 SETTINGS = ("languages", "curate", "mix", "temperature", "dev", "memory_gb")
 
@@ -33,7 +35,8 @@ def checked_size(name: str, value: object) -> int:
 
 
 def run(
-    base: Base,
+    base: Tokenizer,
+    config: Config,
     source: Source,
     fit: Fit,
     name: str,
@@ -46,22 +49,24 @@ def run(
     given = {key: value for key, value in settings.items() if value is not None}
     for key in given:
         check_name(f"setting for {own['algorithm']}", key, [*own, *SETTINGS][1:])
-    data = make_data_settings(given)
+    recipe = make_recipe(given)
     with running_on(executor):
         corpus = as_corpus(source)
-        if not (corpus := corpus.select(given.get("languages") or corpus.languages)):
+        if not (corpus := corpus.select(recipe.languages or corpus.languages)):
             raise CorpusError(f"{corpus.name}: no text to learn from. Add some.")
-        sample = memory.fitted(data.sample, data.memory_limit, memory.ENGINE_COSTS["numba"])
-        mix = Mix(data.curated(corpus), "none", any_unit=True, sample=sample)
-        data = data.tuned(mix, lambda tried: fit(tried)[0])
-        backend, facts = fit(data.weighted(mix))
+        sample = memory.fitted(recipe.sample, recipe.memory_limit, memory.ENGINE_COSTS["numba"])
+        mix = Mix(curated(corpus, recipe), "none", any_unit=True, sample=sample)
+        if recipe.mix == "parity":
+            recipe = replace(recipe, mix=parity_shares(mix, recipe.dev, lambda m: fit(m)[0]))
+        backend, facts = fit(mix.weighted(recipe.mix, recipe.temperature))
         overlap.remember(corpus)
+    text = {key: value for key, value in recipe.settings().items() if key in SETTINGS}
     record: dict[str, Any] = {
-        "settings": own | {"languages": corpus.languages} | data.settings(),
+        "settings": own | text | {"languages": corpus.languages},
         "corpus_hash": corpus.fingerprint,
-        "base": {"name": base.source.name, "hash": base.source.fingerprint},
+        "base": {"name": base.name, "hash": base.fingerprint},
     }
     if mix.thinning:
         record["sampled"] = mix.thinning
         notify(f"To stay within memory_gb, {name} learned from a sample of the rarer words.")
-    return Tokenizer(backend, name, record | facts, base.config)
+    return Tokenizer(backend, name, record | facts, config)

@@ -1,4 +1,4 @@
-"""`prune`: leaf pruning (arXiv 2512.03989), which removes the tokens that a text least needs."""
+"""`prune` removes the tokens that a text least needs: from a BPE, its leaves (arXiv 2512.03989)."""
 
 import heapq
 from collections import Counter
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mutant_nb.corpus.alphabets import usual_characters
 from mutant_nb.corpus.corpus import shards
 from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.shards import Shard, batches
@@ -17,12 +18,16 @@ from mutant_nb.errors import SettingError
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer import shortest
 from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name, pack_ids
 from mutant_nb.tokenizer.backend import BULK_BYTES, SPACE_MARKER, Backend, Integers
+from mutant_nb.tokenizer.formats.unigram import CharacterUnigram, as_unigram
+from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.adapt import job
 from mutant_nb.training.adapt.base import Base, byte_ids, open_base
 from mutant_nb.training.mix.weights import Mix
+from mutant_nb.training.recipe import default_recipe
 
 
 @public
@@ -38,8 +43,8 @@ def prune(
     """Remove the tokens that a text needs least. The result still encodes any text.
 
     Args:
-        base: The tokenizer to start from, as `load` takes it. It must be a byte-level BPE, or a BPE
-            with byte fallback.
+        base: The tokenizer to start from, as `load` takes it. It must be one that was trained here,
+            a byte-level BPE, or a BPE with byte fallback.
         corpus: The text to keep tokens for, as `read_corpus` takes it.
         vocab_size: The number of tokens to keep, with the bytes and added tokens, which always
             stay.
@@ -52,22 +57,43 @@ def prune(
         A `Tokenizer`, whose `id_map` gives the new id of each old one that stayed.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
         >>> mn.prune(ours, "sample/train/hi.txt", vocab_size=500).vocab_size
         500
     """
-    size, opened = job.checked_size("vocab_size", vocab_size), open_base(base)
-    real = [n for n, token in enumerate(opened.tokens) if token != gap_name(n)]
-    fixed = _fixed(opened)
-    if not len(fixed) <= size <= len(real):
+    size, source = job.checked_size("vocab_size", vocab_size), load(base)
+    fit: job.Fit
+    if unigram := as_unigram(source.segmenter):
+        most, least = len(unigram.tokens), len(unigram.tokens) - len(unigram.pieces)
+        config, fit = source.config, partial(_fit_unigram, unigram, size - least)
+    else:
+        opened = open_base(source)
+        real = [n for n, token in enumerate(opened.tokens) if token != gap_name(n)]
+        most, least = len(real), len(fixed := _fixed(opened))
+        config, fit = opened.config, partial(_fit, opened, real, fixed, size)
+    if not least <= size <= most:
         raise SettingError(
-            f"{opened.source.name} has {len(real):,} tokens, and {len(fixed):,} of them are bytes "
+            f"{source.name} has {most:,} tokens, and {least:,} of them are bytes "
             f"or added tokens, which stay. Give a vocab_size between those; got {size:,}."
         )
-    name = f"{opened.source.name} pruned to {size}" if name is None else name
-    fit = partial(_fit, opened, real, fixed, size)
+    name = f"{source.name} pruned to {size}" if name is None else name
     own = {"algorithm": "prune", "vocab_size": size}
-    return job.run(opened, corpus, fit, name, own, settings, executor)
+    return job.run(source, config, corpus, fit, name, own, settings, executor)
+
+
+def _fit_unigram(base: CharacterUnigram, room: int, mix: Mix) -> tuple[Backend, dict[str, Any]]:
+    """The last step of `fewest_tokens`, on this text. The pieces that stay keep their scores."""
+    from mutant_nb.training.pruning import keep_best, wanted_pieces  # loads Numba
+
+    normalizer = [*base.normalizers, "none"][0].lower()
+    ids = {base.pieces[n]: n for n in sorted(base.pieces, key=lambda n: -base.scores[n])}
+    recipe = default_recipe()
+    pattern = recipe.rule.sentences if shortest.spans_words(list(ids)) else recipe.rule.pattern
+    wanted = wanted_pieces(usual_characters(mix.sizes, room), normalizer)
+    text = replace(mix, normalizer=normalizer).for_stage_2()
+    pieces = keep_best(list(ids), room, text, pattern, recipe, wanted)
+    kept = sorted({*range(len(base.tokens))} - {*ids.values()} | {ids[piece] for piece in pieces})
+    return base.with_only(kept), {"kept": pack_ids(kept)}
 
 
 def _fixed(base: Base) -> set[int]:

@@ -14,7 +14,9 @@ MAX_SYMBOLS = 2**31 - 1  # the trainer's pair counts are 32-bit
 _PROGRESS = re.compile(r'"Compute merges","current":(\d+)')
 
 
-def learn_merges(rows: Sequences, tokens: Sequence[bytes], wanted: int, stage: str) -> list[Merge]:
+def learn_merges(
+    rows: Sequences, tokens: Sequence[bytes], wanted: int, min_count: int, stage: str
+) -> list[Merge]:
     """The trainer knows only characters, so each token is written as one, in order of id."""
     if int(rows.lengths @ rows.counts) > MAX_SYMBOLS:
         raise CorpusError(
@@ -27,7 +29,7 @@ def learn_merges(rows: Sequences, tokens: Sequence[bytes], wanted: int, stage: s
     words = points.tobytes().decode("utf-32-le").split("\n")[:-1]
     table = pl.DataFrame({"word": words, "count": rows.counts}).filter(rows.lengths > 1)
     alphabet = "".join(map(chr, range(first, first + len(tokens))))
-    job = {"kind": "bpe", "alphabet": alphabet, "merges": wanted}
+    job = {"kind": "bpe", "alphabet": alphabet, "merges": wanted, "min_count": min_count}
     learned = run_trainer(job, table, stage, wanted, _merges_done)
     spelled = dict(zip(alphabet, tokens, strict=True))
     for left, right in learned:

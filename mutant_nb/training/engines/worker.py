@@ -29,6 +29,7 @@ def train_bpe(folder: Path, job: dict[str, Any]) -> object:
     tokenizer.pre_tokenizer = pre_tokenizers.CharDelimiterSplit(" ")
     trainer = trainers.BpeTrainer(
         vocab_size=len(job["alphabet"]) + job["merges"],
+        min_frequency=job["min_count"],
         initial_alphabet=list(job["alphabet"]),
         progress_format="json",
     )

@@ -59,6 +59,17 @@ class Mix:
         weights = {code: scale * shares[code] / size for code, size in sizes.items()}
         return replace(self, by_language=weights, _scripts={})
 
+    def weighted(self, shares: str | Mapping[str, float], temperature: float) -> Self:
+        """By a recipe's `mix`. `parity` must have been tuned to its shares."""
+        if shares == "temperature":
+            return self.with_shares(temperature_shares(self.sizes, temperature))
+        if isinstance(shares, str):
+            return self
+        return self.with_shares(explicit_shares(self.sizes, shares))
+
+    def unweighted(self) -> Self:
+        return replace(self, by_language={}, by_script={}, thinning={})
+
     def with_script_weights(self, weights: Mapping[str, float]) -> Self:
         return replace(self, by_script=dict(weights))
 

@@ -1,0 +1,87 @@
+"""The usual letters, digits and signs of a language, from the data of Google Fonts and of CLDR."""
+
+import datetime
+import unicodedata
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from babel import localedata, numbers
+from babel.core import get_global
+
+from mutant_nb.corpus.languages import language_table, scheduled_and_english
+from mutant_nb.corpus.scripts import scripts_of_language
+from mutant_nb.corpus.starter import language_data
+
+ZEROS = {
+    **{"Latin": "0", "Devanagari": "०", "Bengali": "০", "Gurmukhi": "੦", "Gujarati": "૦"},
+    **{"Oriya": "୦", "Tamil": "௦", "Telugu": "౦", "Kannada": "೦", "Malayalam": "൦"},
+    **{"Arabic": "\u0660", "Arabic, eastern": "\u06f0", "Ol Chiki": "᱐", "Meetei Mayek": "꯰"},
+}
+#: Letters such as U+09DF, which Unicode has as one character but normalises to two. Keyboards
+#: differ over them, so both spellings are common.
+TWO_SPELLINGS = {
+    letter: parts
+    for letter in map(chr, range(0x0900, 0x1000))
+    if len(parts := unicodedata.normalize("NFC", letter)) == 2
+}
+_WITH_DANDA = ("Devanagari", "Bengali", "Gurmukhi", "Oriya")
+_SIGNS = {
+    "Arabic": "۔،؟",
+    "Ol Chiki": "᱾᱿",
+    "Meetei Mayek": "".join(map(chr, range(0xABC0, 0xABEE))),  # its letters are not listed
+}
+_JOINERS = {"\u200c", "\u200d"}
+_MOST_LETTERS = 500  # beyond this, as in Han and Hangul, the text decides which are worth a token
+_CURRENCIES_OF = datetime.date(2025, 1, 1)  # so that an alphabet does not change overnight
+
+
+@cache
+def _listed(language: str) -> Any:
+    stem, _, script = language.partition("_")
+    locales = [row["locale"] for row in language_table() if row["code"][:3] == stem]
+    names = [*locales, get_global("language_aliases").get(stem, stem), stem] if script else []
+    found = (language_data(name.split("_")[0], script) for name in names)
+    return next((data for data in found if data is not None), None)
+
+
+@cache
+def alphabet(language: str) -> str:
+    """A language's usual letters and marks outside ASCII, with its script's digits and stops and,
+    for a scheduled language, the rupee sign."""
+    listed = _listed(language)
+    found = "" if listed is None else listed.exemplar_chars.base + listed.exemplar_chars.marks
+    for name in scripts_of_language(language):
+        zeros = (ord(zero) for key, zero in ZEROS.items() if key.split(",")[0] == name)
+        found += "".join(chr(zero + digit) for zero in zeros for digit in range(10))
+        found += _SIGNS.get(name, "") + "।॥" * (name in _WITH_DANDA)
+    found += "₹" * (language[:4] in {code[:4] for code in scheduled_and_english()})
+    return "".join(sorted(char for char in set(found) - {"◌"} if not char.isascii()))
+
+
+def _signs(language: str) -> set[str]:
+    """Its numerals, punctuation and joiners, and the currency signs of where it is written."""
+    if (listed := _listed(language)) is None:
+        return set()
+    chars = listed.exemplar_chars
+    locales = {"en", *filter(localedata.exists, [listed.language])}
+    money = "".join(
+        numbers.get_currency_symbol(currency, locale)
+        for region in listed.region
+        for currency in numbers.get_territory_currencies(region, _CURRENCIES_OF)
+        for locale in locales
+    )
+    signs = {char for char in money if unicodedata.category(char) == "Sc"}
+    return {*chars.numerals, *chars.punctuation, *_JOINERS.intersection(chars.auxiliary), *signs}
+
+
+def usual_characters(sizes: Mapping[str, int], room: int) -> str:
+    """Those outside ASCII of each language, the largest text first, in an eighth of the `room`."""
+    found: set[str] = set()
+    for language in sorted(sizes, key=lambda code: -sizes[code]):
+        letters = set(alphabet(language))
+        own = _signs(language) | (letters if len(letters) <= _MOST_LETTERS else set())
+        own |= {letter for letter, parts in TWO_SPELLINGS.items() if own.issuperset(parts)}
+        if len(more := found | {char for char in own if not char.isascii()}) <= room // 8:
+            found = more
+    return "".join(sorted(found))
