@@ -7,7 +7,6 @@ import re
 import runpy
 import shlex
 import shutil
-import sys
 import tomllib
 import types
 from dataclasses import replace
@@ -21,8 +20,7 @@ import mutant_nb as mn
 from mutant_nb import cli
 from mutant_nb.corpus import sample
 from mutant_nb.lm import presets, swap
-from mutant_nb.training.algorithms import ALGORITHMS
-from mutant_nb.training.mix.settings import DATA_SETTINGS
+from mutant_nb.training.recipe import default_recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -72,7 +70,7 @@ def desk(downloads, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(downloads[0], tmp_path / "desk"))
     monkeypatch.setattr(sample, "starter_training_text", lambda: downloads[1])
     # Our engine learns the same merges, and needs no process of its own.
-    monkeypatch.setattr(sys.modules["mutant_nb.training.train"], "_SMALL_BYTES", 0)
+    monkeypatch.setattr("mutant_nb.training.recipe.SMALL_BYTES", 0)
     monkeypatch.setattr(swap, "gpt2_of_size", lambda size: byte_tokenizer("gpt2"))
     for name in ("tiny", "cpu-1"):
         small = replace(presets.PROXIES[name], **MICRO, megabytes=0.004)
@@ -115,7 +113,7 @@ def test_a_docstring_explains_each_argument_and_stands_alone(name):
 
 def test_the_docstring_of_train_has_every_common_setting():
     listed = reference.items(reference.sections(mn.train)["Settings"])
-    assert {*ALGORITHMS["mutant"].settings, *DATA_SETTINGS} - {"vocab_size"} <= set(listed)
+    assert {*default_recipe("mutant").names, "alphabet"} - {"vocab_size"} <= set(listed)
 
 
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name in NAMED])

@@ -13,7 +13,7 @@ from test_reading import write
 from test_resaved import CSV, SEMICOLONS
 
 import mutant_nb as mn
-from mutant_nb.training.toml import read_recipe
+from mutant_nb.training.recipe import read_recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 30)))

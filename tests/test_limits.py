@@ -23,7 +23,7 @@ from mutant_nb.runtime import delimited, limits
 from mutant_nb.runtime import text as decoding
 from mutant_nb.runtime.text import open_bytes
 from mutant_nb.tokenizer.formats import text as loading
-from mutant_nb.training.toml import read_recipe
+from mutant_nb.training.recipe import read_recipe
 
 COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress, zstd.compress]
 

@@ -15,7 +15,7 @@ from test_reading import write
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.training.toml import read_recipe
+from mutant_nb.training.recipe import read_recipe
 
 HEADER = "tokenizer,dataset,language,metric,value,low,high,n,flagged,baseline,seed,step,signature"
 CSV = (

@@ -25,8 +25,8 @@ def seed_differences(
         An Altair chart.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
-        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192)
         >>> runs = mn.lm.proxy_lm([plain, ours], "sample/train", "sample/test", "cpu-1")
         >>> mn.charts.seed_differences(runs, plain)
     """
@@ -71,8 +71,8 @@ def two_sizes(results: pl.DataFrame, first: str, second: str) -> alt.Chart:
         An Altair chart.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
-        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192)
         >>> text = "sample/train", "sample/test"
         >>> first = mn.lm.proxy_lm([plain, ours], *text, "tiny", seeds=1)
         >>> second = mn.lm.proxy_lm([plain, ours], *text, "cpu-1", seeds=1)
@@ -122,8 +122,8 @@ def scaling(results: pl.DataFrame, baseline: str | Tokenizer = "bpe_frequency") 
         An Altair chart.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
-        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192)
         >>> runs = mn.lm.proxy_lm([plain, ours], "sample/train", "sample/test", "cpu-1")
         >>> mn.charts.scaling(runs, plain)
     """
@@ -173,7 +173,7 @@ def curves(results: pl.DataFrame) -> alt.Chart:
         An Altair chart.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
         >>> swap = mn.lm.gpt2_swap(ours, "sample/train", "sample/test", "scaled")
         >>> mn.charts.curves(swap)
     """

@@ -28,7 +28,7 @@ SHAPES = ("circle", "square", "diamond", "triangle-up", "cross")
 # The usual tokenizers look the same in every chart, whatever else is in it.
 _USUAL = (
     *("mutant-indic", "llama4", "mutant", "bpe_frequency", "unigram_lm"),
-    *("llama3", "tekken", "xlm-r", "gpt2"),
+    *("llama3", "tekken", "xlm-r", "gpt2", "fewest_tokens"),
 )
 Marks = tuple[alt.Scale, alt.Scale]  # colours and shapes
 _fixed: ContextVar[Mapping[str, int] | None] = ContextVar("slots", default=None)

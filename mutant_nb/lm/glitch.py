@@ -51,7 +51,7 @@ def glitch_tokens(
 
     Example:
         >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
-        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192)
         >>> mn.lm.glitch_tokens(ours, plain, "sample/train", "tiny", seeds=1)
     """
     chosen, seeds, store = choose_preset(preset, PROXIES), seed_list(seeds), runs_folder(folder)

@@ -57,8 +57,8 @@ def proxy_lm(
         A results table with `bpb` for each seed. Pass it to `over_seeds`.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
-        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192)
         >>> runs = mn.lm.proxy_lm([plain, ours], "sample/train", "sample/test", "cpu-1")
         >>> mn.over_seeds(runs, baseline=plain)
     """

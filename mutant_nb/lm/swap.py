@@ -53,7 +53,7 @@ def gpt2_swap(
         which is how long the reference took to do as well.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
         >>> swap = mn.lm.gpt2_swap(ours, "sample/train", "sample/test", "scaled")
         >>> mn.charts.curves(swap)
     """

@@ -24,8 +24,6 @@ HUB_BASELINES = {
     "sutra": "TWO/sutra-mlt256-v2",
 }
 BASELINES = (*BUNDLED, "llama4", "llama3", "tekken", *HUB_BASELINES)
-#: The first release's. A later name yields to a file or folder, which programs may load by it.
-_FIRST = (PRETRAINED, "llama4", "llama3", "tekken", "gpt2", "xlm-r", "mbert")
 #: The baselines that are bare rank files, by their number of ranks.
 RANKED = {200_000: "llama4", 128_000: "llama3", 130_072: "tekken"}
 MODEL_FILES = (
@@ -40,7 +38,8 @@ MODEL_FILES = (
 
 
 def is_baseline(source: object) -> bool:
-    return source in _FIRST or (source in BASELINES and not Path(str(source)).exists())
+    """A name means the same in any folder. `./llama4` is the path."""
+    return source in BASELINES
 
 
 def baseline_path(name: str) -> Path:
@@ -49,8 +48,6 @@ def baseline_path(name: str) -> Path:
         return bundled("data", name)
     if name in HUB_BASELINES:
         try:
-            if name in _FIRST:
-                return hub_file(HUB_BASELINES[name], MODEL_FILES[:1])
             return hub_file(HUB_BASELINES[name], MODEL_FILES, CONFIGS)
         except TokenizerError as error:
             raise UnavailableError(str(error)) from None

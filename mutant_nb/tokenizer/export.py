@@ -107,7 +107,9 @@ def export(
         claim(drafts, is_ours, overwrite, [text])
         result = _compared(path, form.ENGINE, form.run(draft, backend, texts), backend, texts)
         if result.different and not reasons:
-            reasons = ["The cause is not known: the engine's Unicode tables may differ from ours."]
+            tie = "The cause may be two encodings with the same score, which is very rare."
+            tables = "The cause is not known: the engine's Unicode tables may differ from ours."
+            reasons = [tie if as_unigram(backend) else tables]
         if reasons and allow_inexact is not True:
             raise TokenizerError(
                 f"{path}: not written, since the ids would not be exact: {result}. "

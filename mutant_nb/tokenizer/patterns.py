@@ -17,9 +17,10 @@ LEAD = r"[^\r\n\p{L}\p{N}]"
 _CLITIC = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 SYMBOL = r"[^\s\p{L}\p{N}]"
 _NOT_WORDS = rf"\p{{N}}{{1,3}}| ?{SYMBOL}+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-# A line break joins the indentation after it, so that whitespace ends every word's last token.
+# Whitespace never joins what comes before it, so a word's end is a cut. Code gets those tokens back
+# since a line break joins its indentation, and also a closing bracket, with which no reply starts.
 _DIGIT = r" ?\p{N}"
-_BETWEEN_WORDS = rf"{_DIGIT}| ?{SYMBOL}+|\s*[\r\n](?=\S)|\s+(?!\S)|\s+"
+_BETWEEN_WORDS = rf"{_DIGIT}|(?:\s++(?=[)\]}}])| ?){SYMBOL}+|\s*[\r\n](?=\S)|\s+(?!\S)|\s+"
 
 _WORDS = rf"{LEAD}?[{UPPER}]*[{LOWER}]+{_CLITIC}|{LEAD}?[{UPPER}]+[{LOWER}]*{_CLITIC}"
 # A joiner may follow a letter but not start a word, so emoji sequences stay whole.

@@ -1,6 +1,6 @@
 """How many of FLORES-22's sentences and of held-out source files each engine encodes as we do.
 
-Usage: python reports/benchmarks/engines.py DATA OUT. Trained tokenizers are kept in OUT.
+Usage: python reports/benchmarks/engines.py DATA OUT [NAME...]. Trained tokenizers are kept in OUT.
 """
 
 import sys
@@ -18,9 +18,11 @@ from mutant_nb.experiments import papers_languages
 from mutant_nb.tokenizer.export import FORMATS
 
 RECIPES = {
-    "mutant, portable": {"portable": True},
-    "mutant, no normaliser": {"normalizer": "none"},
-    "mutant": {},
+    "fewest_tokens": {},
+    "fewest_tokens, portable": {"algorithm": "fewest_tokens", "portable": True},
+    "mutant_plus": {"algorithm": "mutant_plus"},
+    "mutant, portable": {"algorithm": "mutant", "portable": True},
+    "mutant": {"algorithm": "mutant"},
     "unigram_lm, portable": {"algorithm": "unigram_lm", "portable": True},
     "unigram_lm": {"algorithm": "unigram_lm"},
 }
@@ -35,10 +37,9 @@ sentences = flores.to_polars()["text"].to_list()
 texts = sentences + code
 print(f"{len(sentences):,} sentences in {len(flores.languages)} languages; {len(code):,} files")
 
-for number, name in enumerate([*RECIPES, *LOADED]):
-    if not (folder := out / str(number)).exists():
+for name in sys.argv[3:] or [*RECIPES, *LOADED]:
+    if not (folder := out / name).exists():
         settings = {"vocab_size": 65_536, "chat_template": "chatml", **RECIPES.get(name, {})}
-        settings |= {} if "algorithm" in settings else {"engine": "numba"}
         (mn.load(name) if name in LOADED else mn.train(train, **settings)).save(folder)
     ours = mn.load(folder)
     ids = ours.encode_batch(texts).to_list()

@@ -56,7 +56,7 @@ def command(label: str, job: str, *flags: str) -> None:
 def appended() -> Tokenizer:
     """The usual way: train a BPE on the new text alone, and append what the base lacks."""
     text, known = data.train.select(indian), set(base.tokens)
-    own = open_base(mn.train(text, "bpe_frequency", 2 * ADD, normalizer="none", engine="numba"))
+    own = open_base(mn.train(text, "bpe_frequency", 2 * ADD, engine="numba"))
     merges = [pair for pair in own.merges if "".join(pair) not in known][:ADD]
     tokens = list(dict.fromkeys(map("".join, merges)))
     return Tokenizer(base.with_tokens(tokens, merges).backend(), "appended")

@@ -19,17 +19,19 @@ from mutant_nb.lm.pretrain import Run
 from mutant_nb.lm.proxy import EXPERIMENT, budgeted
 from mutant_nb.lm.windows import passages
 from mutant_nb.results import save_summary
+from mutant_nb.training.recipe import make_recipe
 from mutant_nb.training.reuse import trained_once
-from mutant_nb.training.settings import make_recipe
 
 LANGUAGES = ["eng_Latn", "hin_Deva", "ben_Beng", "tam_Taml", "ory_Orya"]
 SIZE, PRESET, SEEDS = 8192, "cpu-1", 2
-PLUS = {"algorithm": "mutant_plus", "likeliest": True}
+# The study is of the method by which mutant-indic-plus was trained.
+FIRST = {"algorithm": "mutant_plus", "trainer_version": 1, "pretokenizer": "indic", "burst": 0.35}
+PLUS = FIRST | {"alphabet": "", "likeliest": True}
 VARIANTS = {
     "bpe_frequency": {"algorithm": "bpe_frequency"},
     "stage 1 of mutant": {"algorithm": "bpe_frequency", "vocab_size": round(0.9 * SIZE)},
     "mutant": {"algorithm": "mutant"},
-    "mutant_plus": {"algorithm": "mutant_plus"},
+    "mutant_plus": PLUS | {"likeliest": False},
     "likeliest": PLUS,
     **{f"cohesion {least}": PLUS | {"cohesion": least} for least in (0.01, 0.2, 0.5)},
     "no superwords": PLUS | {"superwords": 0},
@@ -108,7 +110,7 @@ def kinds_of(tokenizer: mn.Tokenizer, text: mn.Corpus) -> pl.Series:
 def main(data: str, out: str) -> None:
     (train, test), folder = split(data), Path(out)
     text, runs = sample_evenly(train, 25_000_000), folder / ".cache" / "models"
-    usual = {"vocab_size": SIZE, "normalizer": "nfkc"}
+    usual = {"vocab_size": SIZE, "normalizer": "nfkc", "min_count": 1}
     made = [trained_once(text, make_recipe(usual | s), name)[0] for name, s in VARIANTS.items()]
     results = mn.lm.proxy_lm(made, train, test, PRESET, seeds=SEEDS, folder=runs)
     mn.save_results(results, folder / "results.parquet")
