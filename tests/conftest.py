@@ -72,7 +72,9 @@ def trained(small_text):
         return mn.train(small_text, algorithm, 1500, special_tokens=SPECIAL, **settings)
 
     return {
-        "mutant": train("mutant"),
+        "fewest_tokens": train("fewest_tokens"),
+        "fewest-portable": train("fewest_tokens", portable=True),
+        "mutant": train("mutant", normalizer="nfkc"),
         "bpe_frequency": train("bpe_frequency"),
         "unigram_lm": train("unigram_lm"),
         "mutant-indic-pattern": train("mutant", pretokenizer="indic", normalizer="none"),

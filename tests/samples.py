@@ -1,7 +1,10 @@
 """Text and tokenizers that several test files share."""
 
 import json
+import shutil
+import subprocess
 
+import pytest
 from hypothesis import strategies as st
 
 import mutant_nb as mn
@@ -32,6 +35,18 @@ def byte_tokenizer(name="bytes", *merges):
     alphabet = [assemble.to_symbols(bytes([byte])) for byte in assemble.BYTE_ORDER]
     vocabulary = alphabet + [left + right for left, right in merges]
     return mn.load(assemble.byte_bpe(vocabulary, merges, None), name=name)
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"llama.cpp test: {name} is not on the PATH")
+
+
+def in_llama_cpp(path, text):
+    (source := path.with_suffix(".txt")).write_bytes(text.encode())
+    flags = ["--ids", "--no-bos", "--no-escape", "--log-disable"]
+    return json.loads(
+        subprocess.check_output([program("llama-tokenize"), "-m", path, "-f", source, *flags])
+    )
 
 
 def merges(tokenizer):

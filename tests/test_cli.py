@@ -51,7 +51,7 @@ def test_training_on_a_data_folder_leaves_its_test_text_out(tmp_path):
         ("train missing --out x", "missing: no such file"),
         ("evaluate missing --tokenizer llama4 --out x.xlsx", ".csv or .parquet"),
         ("report --notebooks missing", "holds no notebook"),
-        ("report --vocab-size 100", "minimum is 256"),
+        ("report --vocab-size 100", "minimum is 257"),
         ("report --tokenizer mutant-indic --language hinid", "Did you mean 'hin"),
         ("report --tokenizer mutant-indic --data missing", "missing: no such file"),
     ],

@@ -59,7 +59,7 @@ def test_a_chat_has_its_control_ids(small_text, tmp_path, algorithm):
 
 
 def test_a_vocabulary_that_falls_short_is_filled_up_to_the_multiple():
-    ours = mn.train({"en": ["ab"]}, "mutant", 500, multiple_of=64, chat_template="ChatML")
+    ours = mn.train({"en": ["ab"] * 2}, "mutant", 500, multiple_of=64, chat_template="ChatML")
     assert ours.vocab_size == 320 and ours.config["eos_token"] == "<|im_end|>"
     assert ours.special_tokens["<|reserved_60|>"] == 319  # after 256 bytes, `ab` and ChatML's two
 
@@ -67,9 +67,8 @@ def test_a_vocabulary_that_falls_short_is_filled_up_to_the_multiple():
 def test_the_command_takes_roles_and_a_template_file(tmp_path):
     (tmp_path / "en.txt").write_text("ab ab")
     (tmp_path / "t.jinja").write_text("{{ bos_token }}{{ messages[0].content[:1] }}")
-    flags = (
-        f"--role bos <b> --special-token <x> --vocab-size 258 --chat-template {tmp_path}/t.jinja"
-    )
+    flags = f"--role bos <b> --special-token <x> --chat-template {tmp_path}/t.jinja"
+    flags += " --algorithm mutant --vocab-size 258"
     assert main(["train", f"{tmp_path}/en.txt", "--out", f"{tmp_path}/o", *flags.split()]) == 0
     assert chat_ids(tmp_path / "o") == [256, ord("W") - ord("!")]
 
@@ -102,12 +101,12 @@ def test_a_regex_of_ones_own(given):
     words = mn.train(TEXT, "bpe_frequency", 400, pretokenizer=given)
     assert words.tokens("the user 1234567 boats") == [b"the", b" user", b" 1234567", b" boats"]
     joined = mn.train(
-        {"en": ["a b. c d"]}, "mutant", 300, pretokenizer=r"regex: ?\S+", transition=0.87
+        {"en": ["a b. c d"] * 2}, "mutant", 300, pretokenizer=r"regex: ?\S+", transition=0.87
     )
     assert joined.tokens("a b. c d") == [b"a", b" b.", b" c d"]
 
 
-@pytest.mark.parametrize("name", ["llama4", "indic", "gpt2", "whitespace", "space_prefix"])
+@pytest.mark.parametrize("name", ["llama4", "indic", "words", "gpt2", "whitespace", "space_prefix"])
 def test_single_digits(name):
     ours = mn.train(TEXT, "mutant", 400, pretokenizer=name, single_digits=True)
     tokens = ours.tokens(TEXT["en"][0])

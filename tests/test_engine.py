@@ -35,7 +35,8 @@ def lexicon_of(morphs, folder):
 
 
 def learned(algorithm, words, steps, **settings):
-    settings |= {"engine": "numba", "pretokenizer": "whitespace"}
+    published = FORMULAS[algorithm][1] if algorithm in FORMULAS else 1
+    settings |= {"engine": "numba", "pretokenizer": "whitespace", "min_count": published}
     return merges(mn.train({"text": words}, algorithm, 256 + steps, **settings))
 
 
@@ -92,7 +93,7 @@ def test_counts_have_64_bits():
 @given(st.lists(st.text("aab  ,", max_size=25).map("a{}".format), min_size=1, max_size=8))
 def test_boundless_equals_a_recount(lines):
     pretokens = [split(PRETOKENIZERS["llama4"].pattern, line) for line in lines]
-    ours = mn.train({"en": lines}, "boundless_bpe", 280, max_words=99)
+    ours = mn.train({"en": lines}, "boundless_bpe", 280, max_words=99, min_count=1)
     assert merges(ours) == boundless_bpe(pretokens, 280)
 
 
@@ -107,7 +108,7 @@ def test_parameters_reach_the_score(small_text):
         return mn.train(small_text, *arguments, 600, **settings).fingerprint
 
     assert trained("length_penalized", beta=0) == trained("bpe_frequency")
-    assert trained("wp_bpe_base", min_count=2) == trained("wp_bpe_ft") != trained("wp_bpe_base")
+    assert trained("wp_bpe_base") == trained("wp_bpe_ft") != trained("wp_bpe_base", min_count=1)
 
 
 def rises_as_total_falls(pair, weight=3.0):

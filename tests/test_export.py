@@ -2,7 +2,6 @@
 
 import base64
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import torch
 import transformers
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from samples import ANY_TEXT, AWKWARD, byte_tokenizer
+from samples import ANY_TEXT, AWKWARD, byte_tokenizer, in_llama_cpp, program
 
 import mutant_nb as mn
 from mutant_nb.cli import main
@@ -26,18 +25,6 @@ from mutant_nb.tokenizer import pretraining
 END = "<|end_of_text|>"
 DIGITS = st.text("0123456789१२²½ ,.", max_size=12)
 TEXTS = st.lists(st.tuples(ANY_TEXT, DIGITS, ANY_TEXT).map("".join), min_size=50, max_size=50)
-
-
-def program(name):
-    return shutil.which(name) or pytest.skip(f"llama.cpp test: {name} is not on the PATH")
-
-
-def in_llama_cpp(path, text):
-    (source := path.with_suffix(".txt")).write_bytes(text.encode())
-    flags = ["--ids", "--no-bos", "--no-escape", "--log-disable"]
-    return json.loads(
-        subprocess.check_output([program("llama-tokenize"), "-m", path, "-f", source, *flags])
-    )
 
 
 def in_tiktoken(path):
@@ -96,6 +83,7 @@ def test_an_export_loads_again_and_replaces_only_an_export(trained, exported, tm
     [
         ("mutant", "a.gguf", "normaliser.*regex that llama.cpp does not have"),
         ("mutant", "a.tiktoken", r"normaliser \(NFKC\)"),
+        ("fewest_tokens", "a.model", "puts in another order"),
         ("unigram_lm", "a.model", "regex, which SentencePiece cannot"),
     ],
 )
@@ -117,7 +105,7 @@ def test_ranks_cannot_hold_every_list_of_merges(tmp_path):
 
 def test_a_format_that_does_not_fit_or_cannot_be_checked(trained, tmp_path, monkeypatch):
     for name, file in [("unigram_lm", "a.gguf"), ("mutant", "a.model"), ("mutant", "a.bin")]:
-        with pytest.raises(mn.InputError, match=r"format is for|must end in"):
+        with pytest.raises(mn.InputError, match=r"cannot run .* Train|must end in"):
             trained[name].export(tmp_path / file)
     monkeypatch.setenv("PATH", "")
     with pytest.warns(mn.Notice, match="llama.cpp is not installed"):
@@ -125,11 +113,14 @@ def test_a_format_that_does_not_fit_or_cannot_be_checked(trained, tmp_path, monk
 
 
 @pytest.mark.parametrize(
-    ("kind", "more"),
+    ("name", "kind", "more"),
     [
-        ("gpt2", {}),
-        ("qwen2", {"num_key_value_heads": 2, "tie_word_embeddings": True}),
+        ("fewest_tokens", "llama", {}),
+        ("mutant_plus", "gpt2", {}),
+        ("portable", "gpt2", {}),
+        ("portable", "qwen2", {"num_key_value_heads": 2, "tie_word_embeddings": True}),
         (
+            "portable",
             "llama",
             {
                 "num_key_value_heads": 2,
@@ -140,8 +131,8 @@ def test_a_format_that_does_not_fit_or_cannot_be_checked(trained, tmp_path, monk
         ),
     ],
 )
-def test_llama_cpp_generates_what_transformers_does(trained, tmp_path, kind, more):
-    ours, prompt = trained["portable"], "भारत is a country of 1234 rivers"
+def test_llama_cpp_generates_what_transformers_does(trained, tmp_path, name, kind, more):
+    ours, prompt = trained[name], "भारत is a country of 1234 rivers"
     sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
     sizes |= {} if kind == "gpt2" else {"intermediate_size": 64}
     config = transformers.AutoConfig.for_model(

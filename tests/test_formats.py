@@ -28,7 +28,7 @@ EXPECTED, RECIPES = (
 TRAINED = ["chat", "curated", "patches", "plus", "portable-bpe", "portable-unigram"]
 # The text cannot fill most of the sizes, and `morpheme_bpe` uses the small lexicon.
 without_notices = pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
-NEWER = r"format version [23] is newer.*Upgrade mutant-nb"
+NEWER = r"format version [234] is newer.*Upgrade mutant-nb"
 
 
 def test_a_stored_tokenizer_opens_whole(tmp_path):
@@ -53,7 +53,7 @@ def test_a_stored_recipe_makes_the_stored_tokenizer():
     again = mn.train(STORED / "text.json", recipe=STORED / "recipe.toml")
     stored = mn.load(STORED / "tokenizer")
     assert (again.name, again.fingerprint) == ("boats", stored.fingerprint)
-    assert again.recipe["settings"] == stored.recipe["settings"]
+    assert again.recipe["settings"].items() >= stored.recipe["settings"].items()
 
 
 @pytest.mark.parametrize("name", ["results.csv", "results.parquet"])
@@ -184,7 +184,7 @@ def test_a_newer_tokenizer_is_refused(tmp_path):
 
 
 def test_a_newer_recipe_is_refused(tmp_path):
-    (tmp_path / "recipe.toml").write_text("format_version = 3\nnew_setting = 1")
+    (tmp_path / "recipe.toml").write_text("format_version = 4\nnew_setting = 1")
     with pytest.raises(mn.InputError, match=NEWER):
         mn.train(STORED / "text.json", recipe=tmp_path / "recipe.toml")
 

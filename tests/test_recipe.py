@@ -33,14 +33,14 @@ UNEVEN = {"en": ["ab"] * 9, "fr": ["cd"] * 4, "de": ["ef"]}
     ],
 )
 def test_explicit_mixes_by_hand(mix, order):
-    found = merges(mn.train(UNEVEN, "bpe_frequency", 259, **mix))
+    found = merges(mn.train(UNEVEN, "bpe_frequency", 259, min_count=1, **mix))
     assert b" ".join(map(b"".join, found)).decode() == order
 
 
 def test_temperature_by_hand():
     # 32 and 2 bytes. At T = 2 the shares are 4 to 1, so `gh` counts as 4 of English's pairs.
     text = {"en": ["ab"] * 8 + ["cd"] * 5 + ["ef"] * 3, "fr": ["gh"]}
-    found = merges(mn.train(text, "bpe_frequency", 260, mix="temperature", temperature=2))
+    found = merges(mn.train(text, "bpe_frequency", 260, temperature=2, min_count=1))
     assert list(map(b"".join, found)) == [b"ab", b"cd", b"gh", b"ef"]
 
 
@@ -64,7 +64,8 @@ def test_budgets_are_met_from_one_reading(three_scripts, monkeypatch, tmp_path):
     monkeypatch.setenv("MUTANT_NB_CACHE", str(tmp_path))
     monkeypatch.setattr(counts, "_STORED_FROM_BYTES", 0)
     monkeypatch.setattr(counts, "count_shard", lambda s, **rule: read.append(1) or count(s, **rule))
-    tokenizer = mn.train(three_scripts, "mutant", 2000, budgets={"Latn": 2, "deva": 3, "Tamil": 5})
+    budgets = {"Latn": 2, "deva": 3, "Tamil": 5}
+    tokenizer = mn.train(three_scripts, "mutant", 2000, normalizer="nfkc", budgets=budgets)
     wanted = {"Latin": 0.2, "Devanagari": 0.3, "Tamil": 0.5}
     assert shares_by_name(tokenizer, wanted) == pytest.approx(wanted, abs=0.01)
     assert tokenizer.recipe["script_shares"] == pytest.approx(
@@ -89,7 +90,7 @@ def test_budgets_that_the_text_cannot_fill(three_scripts):
         ({"budgets": {"Latin": 1, "Tamil": -1}}, "above 0"),
         ({"mix": "parrity"}, "Did you mean 'parity'"),
         ({"mix": "parity", "temperature": 2}, "applies only"),
-        ({"mix": "temperature", "engine": "tokenizers"}, "cannot weigh"),
+        ({"algorithm": "mutant", "mix": "temperature", "engine": "tokenizers"}, "cannot weigh"),
         ({"curate": {"kep": []}}, "Did you mean 'keep'"),
     ],
 )
@@ -186,7 +187,7 @@ def test_the_audit_by_hand():
 
 
 def test_what_we_train_is_reachable_and_its_control_tokens_stand_apart(trained):
-    for name in ("mutant", "bpe_frequency", "mutant_plus"):
+    for name in ("fewest_tokens", "mutant", "bpe_frequency", "mutant_plus"):
         tokens = mn.audit(trained[name]).tokens
         assert tokens.filter("unreachable", pl.col("bytes") > 1).is_empty()
         assert tokens.filter("control")["token"].to_list()[-2:] == ["<|end_of_text|>", "<s>"]
@@ -216,9 +217,9 @@ def test_savings_are_what_dropping_a_piece_adds(pieces, data):
     rows = data.draw(st.lists(st.text("abक", min_size=1, max_size=7), min_size=1, max_size=4))
     alive = np.ones(len(pieces), bool)
     for row in rows:
-        shard = *code_points(pl.Series([row])), np.zeros(1, int), np.ones(1)
-        lattice = paths.lattice(*shard, build_trie(pieces))
-        for piece, saved in zip(pieces, paths.savings(lattice, alive, 1.0), strict=True):
+        lattice = paths.lattice(*code_points(pl.Series([row])), build_trie(pieces))
+        _, used, amounts = paths.savings(lattice, alive)
+        for piece, saved in zip(pieces, np.bincount(used, amounts, len(pieces)), strict=True):
             added = fewest(row, set(pieces) - {piece}) - fewest(row, pieces)
             # With one place for the piece, losing that use is losing the piece.
             if sum(row.startswith(piece, start) for start in range(len(row))) <= 1:
@@ -226,16 +227,17 @@ def test_savings_are_what_dropping_a_piece_adds(pieces, data):
 
 
 def test_savings_within_one_document_are_discounted():
-    rows = *code_points(pl.Series(["ab"] * 4 + ["cd"] * 4)), np.array([0, 0, 0, 0, 1, 2, 3, 4])
-    lattice = paths.lattice(*rows, np.full(8, 3.0), build_trie(["ab", "cd"]))
-    saved = paths.savings(lattice, np.ones(2, bool), 0.5)
-    assert saved.tolist() == [3 * 4**0.5, 3 * 4]
+    # Each of two words has a piece that saves one token. One is four times in the first document.
+    rows = np.array([(0, 0, 4), *((document, 1, 1) for document in range(1, 5))], np.int32)
+    uses = np.arange(3), np.arange(2, dtype=np.int32), np.ones(2, np.int32)
+    whole, kept = paths.by_document(rows, *uses, np.full(2, 3.0), 2, 0.5)
+    assert (whole.tolist(), kept.tolist()) == ([3 * 4, 3 * 4], [3 * 4**0.5, 3 * 4])
 
 
 @settings(max_examples=30)
 @given(st.data())
-def test_mutant_plus_encodes_in_the_fewest_tokens(trained, small_text, data):
-    tokenizer = trained["mutant_plus"]
+def test_pruned_vocabularies_encode_in_the_fewest_tokens(trained, small_text, data):
+    tokenizer = trained[data.draw(st.sampled_from(["fewest_tokens", "mutant_plus"]))]
     pieces = tokenizer.segmenter.library.get_vocab()
     line = data.draw(st.sampled_from(small_text.texts("en").to_list()))[:150]
     expected = sum(fewest(part, pieces) for part in tokenizer.segmenter.pretokens(line))

@@ -32,7 +32,7 @@ def stages(monkeypatch, tmp_path):
 
 
 def test_a_sweep_gives_what_training_each_alone_does(small_text, stages, tmp_path):
-    shared = {"vocab_size": 600, "normalizer": "nfkc", "engine": "numba"}
+    shared = {"algorithm": "mutant", "vocab_size": 600, "normalizer": "nfkc", "engine": "numba"}
     results = mn.sweep(small_text, TEST, VARIANTS, baseline="plain", out=tmp_path, **shared)
     assert stages.count("Learning subwords") == 4  # the first three share theirs
     stages.clear()
@@ -49,14 +49,16 @@ def test_results_carry_the_size_reached_and_notices_come_again(stages):
     variants = {"../big": {"algorithm": "bpe_frequency"}, "bytes": byte_tokenizer()}
     for _ in range(2):
         with pytest.warns(mn.Notice, match="reached 257 of the 9,000"):
-            results = mn.sweep({"en": ["ab"]}, TEST, variants, vocab_size=9000, metrics="tokens")
+            results = mn.sweep(
+                {"en": ["ab"] * 2}, TEST, variants, vocab_size=9000, metrics="tokens"
+            )
         assert results["tokenizer", "vocab_size"].rows() == [("../big", 257), ("bytes", 256)]
     assert len(stages) == 1
 
 
 def test_a_table_of_variants_and_text_of_their_own(stages, tmp_path):
     table = pl.DataFrame({"name": ["../a", "b"], "vocab_size": [257, None]})
-    shared = {"algorithm": "bpe_frequency", "vocab_size": 256, "metrics": "tokens"}
+    shared = {"algorithm": "bpe_frequency", "vocab_size": 256, "min_count": 1, "metrics": "tokens"}
     found = mn.sweep({"en": ["ab"]}, {"en": ["abab"]}, table, out=tmp_path / "out", **shared)
     assert found["value"].to_list() == [2, 4] and not (tmp_path / "out" / "a").exists()
     own = {"a": {"corpus": {"en": ["cd"]}, "vocab_size": 257}}

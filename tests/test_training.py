@@ -16,7 +16,7 @@ from mutant_nb.training import unigram
 from mutant_nb.training.counts import cut_at_graphemes
 from mutant_nb.training.engines.native import run_trainer
 
-ALGORITHMS = ["bpe_frequency", "mutant", "unigram_lm"]
+ALGORITHMS = ["fewest_tokens", "bpe_frequency", "mutant", "unigram_lm"]
 short_is_fine = pytest.mark.filterwarnings("ignore:.*tokens asked for")
 
 
@@ -37,7 +37,7 @@ def test_both_stages_equal_a_recount(lines):
     )
     sentences = [p for line in lines for p in split(rule.sentences, line)]
     expected = scored_bpe(sentences, 14, *FORMULAS["bpe_frequency"], start=first)
-    ours = mn.train({"en": lines}, "mutant", 270, transition=260 / 270, max_words=99)
+    ours = mn.train({"en": lines}, "mutant", 270, transition=260 / 270, max_words=99, min_count=1)
     assert merges(ours) == expected
 
 
@@ -111,8 +111,9 @@ def test_rare_scripts_and_long_lines_are_trained_on(algorithm):
     santali, tamil = "ᱥᱟᱱᱛᱟᱲᱤ ᱯᱟᱹᱨᱥᱤ", "தமிழ் மொழி " * 175
     text = {"en": [f"line {n} of English" for n in range(1800)], "sat": [santali], "ta": [tamil]}
     tokenizer = mn.train(text, algorithm, 3000)
+    assert len(tokenizer.encode(tamil)) <= len(tamil)
+    assert len(tokenizer.encode("ᱥᱟ")) <= 2  # the letters that its one line has twice
     for line in (santali, tamil):
-        assert len(tokenizer.encode(line)) <= len(line)
         assert tokenizer.decode(tokenizer.encode(line)) == line
 
 
@@ -137,12 +138,15 @@ def test_cuts_fall_between_graphemes():
     ("arguments", "message"),
     [
         ({"algorithm": "mutnat"}, "Did you mean 'mutant'"),
-        ({"trnsition": 0.5}, "Did you mean 'transition'"),
+        ({"algorithm": "mutant", "trnsition": 0.5}, "Did you mean 'transition'"),
         ({"pretokenizer": "lama4"}, "Did you mean 'llama4'"),
         ({"normalizer": "nfck"}, "Did you mean 'nf"),
-        ({"engine": "tokenizer"}, "Did you mean 'tokenizers'"),
+        ({"algorithm": "mutant", "engine": "tokenizer"}, "Did you mean 'tokenizers'"),
         ({"algorithm": "unigram_lm", "transition": 0.5}, "a setting of mutant"),
-        ({"transition": 90}, "at most 1"),
+        ({"algorithm": "mutant", "transition": 90}, "at most 1"),
+        ({"transition": 0.5}, "a setting of mutant.*Name such an algorithm"),
+        ({"min_count": 0}, "at least 1"),
+        ({"alphabet": "कखग", "vocab_size": 259}, "3 characters, and there is room for 2"),
         ({"vocab_size": "300"}, "whole number"),
         ({"special_tokens": ["a"]}, "two or more"),
     ],
@@ -213,7 +217,6 @@ def test_cohesion_keeps_a_set_phrase_and_drops_a_chance_pair():
     spans = [{t for t in found.vocabulary["bytes"] if b" " in t[1:]} for found in (usual, strict)]
     assert any(b"red" in token for token in spans[0])
     assert b" in Hong Kong" in spans[1] and not any(b"red" in token for token in spans[1])
-    assert "cohesion" not in usual.recipe["settings"]
 
 
 @pytest.mark.filterwarnings("ignore:Cut 1 pre-token")

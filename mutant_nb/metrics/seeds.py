@@ -40,7 +40,7 @@ def over_seeds(
         holds zero, or if there is only one seed.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
         >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
         >>> runs = mn.lm.proxy_lm([plain, ours], "sample/train", "sample/test", "cpu-1")
         >>> mn.over_seeds(runs, baseline=plain)
@@ -111,7 +111,7 @@ def rank_agreement(
         A table of each tokenizer's values and ranks, and the Spearman correlation of the ranks.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, name="ours")
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
         >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
         >>> text = "sample/train", "sample/test"
         >>> first = mn.lm.proxy_lm([plain, ours], *text, "tiny", seeds=1)

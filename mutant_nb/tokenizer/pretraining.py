@@ -61,7 +61,7 @@ def tokenize(
         A table with a row for each shard.
 
     Example:
-        >>> ours = mn.train("sample/train", "mutant", 8_192, special_tokens={"eos": "</s>"})
+        >>> ours = mn.train("sample/train", vocab_size=8_192, special_tokens={"eos": "</s>"})
         >>> mn.tokenize(ours, "sample/train", "shards/")
     """
     loaded, folder = load(tokenizer), Path(out).expanduser()

@@ -78,7 +78,8 @@ class Vocabulary:
 def vocabulary_of(backend: Backend) -> Vocabulary:
     if model := _shortest(backend):
         kinds = [_ADDED[model.added.get(index)] for index in range(len(model.tokens))]
-        kinds[: shortest.FIRST_PIECE] = [_UNKNOWN, *[_BYTE] * 256]
+        # llama.cpp takes the text of an unknown token for it, as it does a control token's.
+        kinds[: shortest.FIRST_PIECE] = [_UNKNOWN if 0 in model.added else _UNUSED, *[_BYTE] * 256]
         scores = [_NEVER] * len(kinds)
         for index, piece in model.pieces.items():
             scores[index] = model.scores[index] * _SCALE
@@ -239,10 +240,9 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
             return SentencePieceBackend(spm.model_proto(pieces, "BPE", prefix, True, {})), config
         if kind == _SHORTEST_PATH and is_ours(path):
             backend, end = _from_scores(tokens, found["scores"], kinds)
-            config = {
-                k: text for k, text in config.items() if k == "unk_token" or text != tokens[0]
-            }
-            learned = range("unk_token" in config, end)
+            learned = range(shortest.FIRST_PIECE, end)
+            if kinds[0] == _UNUSED:  # it only stood in for a role
+                config = {key: text for key, text in config.items() if text != tokens[0]}
         elif kind == "gpt2":
             backend, learned = _byte_level(path, found, pattern), range(0)
         else:
@@ -280,9 +280,8 @@ def _from_scores(
     ]
     end = shortest.FIRST_PIECE + len(pieces)
     control = takewhile(lambda index: kinds[index] == _CONTROL, range(end, len(tokens)))
-    return HuggingFaceBackend(
-        shortest.to_library(pieces, "none", [tokens[n] for n in control])
-    ), end
+    library = shortest.to_library(pieces, "none", [tokens[n] for n in control])
+    return HuggingFaceBackend(library), end
 
 
 def _byte_level(path: Path, found: dict[str, Any], pattern: str | None) -> HuggingFaceBackend:
