@@ -16,6 +16,7 @@ from samples import ANY_TEXT, AWKWARD, TRICKY_TEXT, byte_tokenizer, in_llama_cpp
 
 import mutant_nb as mn
 from mutant_nb.cli import main
+from mutant_nb.lm.model import LanguageModel
 from mutant_nb.runtime.files import bundled
 from mutant_nb.tokenizer import shortest
 from mutant_nb.training.algorithms import ALGORITHMS
@@ -92,6 +93,14 @@ def test_a_weight_does_not_make_once_into_twice(defaults, name):
     assert not once_seen(ours, text["en"] + text["fr"]) and len(ours.encode(" bateau")) < 4
 
 
+@pytest.mark.filterwarnings("ignore:The text was sampled")
+@pytest.mark.parametrize("name", ["fewest_tokens", "mutant", "wp_bpe_ppig", "unigram_lm"])
+def test_sampling_does_not_make_once_into_twice(small_text, name):
+    lines = small_text.texts("en").to_list()
+    ours = mn.train({"en": lines}, name, 4000, sample={"pretoken_bytes": 2000})
+    assert ours.recipe["sampled"]["pretokens_dropped"] and not once_seen(ours, lines)
+
+
 @pytest.mark.parametrize("name", ["fewest_tokens", "bpe_frequency"])
 def test_min_count_is_what_keeps_the_secret_out(defaults, name):
     assert " zqorvanite" in spelled(mn.train(defaults[0], name, 2000, min_count=1))
@@ -112,6 +121,15 @@ def test_usual_characters_have_tokens_in_both_spellings():
         assert ours.tokens(text) == [text.encode()]
     assert len(ours.encode("த")) == 3  # Tamil was not trained on
     assert mn.audit(ours, languages=["hi", "bn", "fr"]).letters.is_empty()
+
+
+@pytest.mark.parametrize(
+    ("language", "letters"),
+    [("ur", "ںئآ"), ("pa", "ਂ"), ("ml", "ോൊ"), ("as", "ৎ"), ("ru", "ЯЁ₽"), ("th", "๓"), ("ko", "₩")],
+)
+def test_alphabets_have_capitals_composed_letters_and_own_digits(language, letters):
+    ours = mn.train(mn.read_corpus(["a a"], as_language=language), vocab_size=4000)
+    assert [len(ours.encode(letter)) for letter in letters] == [1] * len(letters)
 
 
 def test_an_alphabet_gives_way_where_the_size_is_small_or_it_is_replaced():
@@ -269,6 +287,20 @@ def test_pruning_keeps_what_the_text_needs(trained, small_text, tmp_path, name):
         mn.prune(ours, {"hi": hindi}, 258)
     with pytest.raises(mn.InputError, match="Train a new tokenizer on all the text"):
         mn.extend(ours, {"hi": hindi})
+
+
+def test_a_tokenizer_of_bytes_alone_runs_in_neither_export():
+    engines = mn.train({"en": ["a a"]}, vocab_size=257).engines
+    assert engines.filter("runs")["engine"].to_list() == ["tokenizers", "transformers"]
+
+
+def test_a_model_whose_markers_are_bytes_moves_to_a_lossless_tokenizer(defaults, trained):
+    old = defaults[1]["fewest_tokens"]
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.LlamaConfig(vocab_size=old.vocab_size, num_hidden_layers=1, **sizes)
+    model = LanguageModel(transformers.LlamaForCausalLM(config), old, "tiny")
+    new = mn.lm.replace_tokenizer(model, trained["fewest_tokens"]).tokenizer
+    assert new.decode(new.encode("a\0\1b")) == "a\0\1b"
 
 
 STATED = """name algorithm format_version vocab_size pretokenizer normalizer single_digits min_count

@@ -126,7 +126,8 @@ def _parser() -> argparse.ArgumentParser:
         "--multiple-of", type=int, metavar="N", help="round the vocabulary up to a multiple of this"
     )
     add("--single-digits", action="store_const", const=True, help="make each digit a token")
-    add("--portable", action="store_const", const=True, help="for tiktoken or SentencePiece")
+    ported = "make a BPE for tiktoken; with --algorithm fewest_tokens, a model for SentencePiece"
+    add("--portable", action="store_const", const=True, help=ported)
     add("--lexicon", type=Path, metavar="PATH", help="words and their morphs, for morpheme_bpe")
     add("--engine", metavar="NAME", help="auto, tokenizers or numba")
 

@@ -3,6 +3,7 @@
 import datetime
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -41,7 +42,7 @@ def _listed(language: str) -> Any:
     stem, _, script = language.partition("_")
     locales = [row["locale"] for row in language_table() if row["code"][:3] == stem]
     names = [*locales, get_global("language_aliases").get(stem, stem), stem] if script else []
-    found = (language_data(name.split("_")[0], script) for name in names)
+    found = (language_data(name.split("_")[0], script.replace("Hang", "Kore")) for name in names)
     return next((data for data in found if data is not None), None)
 
 
@@ -52,11 +53,24 @@ def alphabet(language: str) -> str:
     listed = _listed(language)
     found = "" if listed is None else listed.exemplar_chars.base + listed.exemplar_chars.marks
     for name in scripts_of_language(language):
-        zeros = (ord(zero) for key, zero in ZEROS.items() if key.split(",")[0] == name)
+        zeros = [ord(zero) for key, zero in ZEROS.items() if key.split(",")[0] == name]
+        with suppress(KeyError):
+            zeros.append(ord(unicodedata.lookup(f"{name} digit zero")))
         found += "".join(chr(zero + digit) for zero in zeros for digit in range(10))
         found += _SIGNS.get(name, "") + "।॥" * (name in _WITH_DANDA)
     found += "₹" * (language[:4] in {code[:4] for code in scheduled_and_english()})
     return "".join(sorted(char for char in set(found) - {"◌"} if not char.isascii()))
+
+
+def _letters(language: str) -> set[str]:
+    """Its `alphabet` in both cases, with its rarer letters and those that its letters compose."""
+    found, listed = set(alphabet(language)), _listed(language)
+    if listed is not None and not language.endswith("_Latn"):  # there, they are others' letters
+        found |= {c for c in listed.exemplar_chars.auxiliary if unicodedata.category(c)[0] in "LM"}
+    found |= {char.upper() for char in found if len(char.upper()) == 1}
+    composed = map(chr, range(0x0600, 0x1000))
+    found |= {char for char in composed if found.issuperset(unicodedata.normalize("NFD", char))}
+    return found if len(found) <= _MOST_LETTERS else set()
 
 
 def _signs(language: str) -> set[str]:
@@ -79,9 +93,7 @@ def usual_characters(sizes: Mapping[str, int], room: int) -> str:
     """Those outside ASCII of each language, the largest text first, in an eighth of the `room`."""
     found: set[str] = set()
     for language in sorted(sizes, key=lambda code: -sizes[code]):
-        letters = set(alphabet(language))
-        own = _signs(language) | (letters if len(letters) <= _MOST_LETTERS else set())
-        own |= {letter for letter, parts in TWO_SPELLINGS.items() if own.issuperset(parts)}
+        own = _letters(language) | _signs(language)
         if len(more := found | {char for char in own if not char.isascii()}) <= room // 8:
             found = more
     return "".join(sorted(found))

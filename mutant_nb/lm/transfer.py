@@ -14,7 +14,7 @@ from mutant_nb.lm.new_rows import vocabulary_weights
 from mutant_nb.lm.proxy import seed_list
 from mutant_nb.runtime.calls import public
 from mutant_nb.tokenizer.assemble import gap_name
-from mutant_nb.tokenizer.backend import flatten
+from mutant_nb.tokenizer.backend import BYTE_PIECE, flatten
 from mutant_nb.tokenizer.control import ROLES, ROWS, renumbered
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -130,7 +130,10 @@ def _with_control(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[A
     named = [n for ids in given for n in (ids if isinstance(ids, list) else [ids]) if n is not None]
     tokens = before.get_added_tokens_decoder()
     for index in (n for n in named if n not in tokens and n >= 0):
-        tokens[index] = AddedToken(before.id_to_token(index) or gap_name(index), special=True)
+        text = before.id_to_token(index)
+        # A config's default ids may be those of bytes, whose names the new tokenizer needs.
+        is_free = text and not BYTE_PIECE.fullmatch(text)
+        tokens[index] = AddedToken(text if is_free else gap_name(index), special=True)
     library.add_tokens([tokens[index] for index in sorted(tokens)])
     moved = {index: library.token_to_id(token.content) for index, token in tokens.items()}
     stored = json.loads(library.to_str())

@@ -41,7 +41,7 @@ def over_seeds(
 
     Example:
         >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
-        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192)
         >>> runs = mn.lm.proxy_lm([plain, ours], "sample/train", "sample/test", "cpu-1")
         >>> mn.over_seeds(runs, baseline=plain)
     """
@@ -112,7 +112,7 @@ def rank_agreement(
 
     Example:
         >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
-        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192, normalizer="nfkc")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192)
         >>> text = "sample/train", "sample/test"
         >>> first = mn.lm.proxy_lm([plain, ours], *text, "tiny", seeds=1)
         >>> second = mn.lm.proxy_lm([plain, ours], *text, "cpu-1", seeds=1)

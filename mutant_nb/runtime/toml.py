@@ -51,4 +51,6 @@ def _fix(text: str, error: ValueError) -> str:
         return "Use straight quotes."
     if "\\" in line:
         return "Put a path with backslashes in single quotes."
-    return 'Write each line as in: algorithm = "fewest_tokens", vocab_size = 32768 or curate = true.'
+    return (
+        'Write each line as in: algorithm = "fewest_tokens", vocab_size = 32768 or curate = true.'
+    )

@@ -61,7 +61,9 @@ def may_be_token(piece: str, special_tokens: Collection[str] = ()) -> bool:
     if is_run(piece):
         # llama.cpp cuts out the longest first, so a block could take a control token's end.
         block = [piece, *longer_runs(piece)][-1].encode()
-        clashes = (piece[0] in text and len(text) <= len(block) for text in special_tokens)
+        clashes = (
+            piece[0] in (text[0], text[-1]) and len(text) <= len(block) for text in special_tokens
+        )
         return piece[0] != BYTE_ORDER_MARK and not any(clashes)
     hides_mark = len(piece) > 1 and BYTE_ORDER_MARK in piece
     return not (hides_mark or _REPEATED.fullmatch(piece) or _LONG_RUN.search(piece))

@@ -28,7 +28,7 @@ def train_pruned(mix: Mix, recipe: Recipe) -> Trained:
     words = mix.counts(rule.pattern)
     counts = words if pattern == rule.pattern else text.counts(pattern)
     wanted = wanted_pieces(recipe.alphabet or "", recipe.normalizer, not is_first)
-    found = _candidates(mix, words, counts, wanted, recipe)
+    found = _candidates(mix, text, words, counts, wanted, recipe)
     pieces = keep_best(found, recipe.room, text, pattern, recipe, wanted)
     model = _model(pieces, None, recipe)
     for _ in range(_TIE_ROUNDS * recipe.likeliest):
@@ -60,34 +60,42 @@ def _shares(model: HuggingFaceBackend, counts: pl.DataFrame) -> Floats:
 
 
 def _candidates(
-    mix: Mix, words: pl.DataFrame, sentences: pl.DataFrame, wanted: list[str], recipe: Recipe
+    mix: Mix,
+    text: Mix,
+    words: pl.DataFrame,
+    sentences: pl.DataFrame,
+    wanted: list[str],
+    recipe: Recipe,
 ) -> list[str]:
     """Every character, then the tokens of a large BPE that are whole characters, oldest first."""
-    rule, grower, merges = recipe.rule, Grower(recipe, mix), Merges()
-    learned: list[list[str]] = []
-    for counts, pattern, times, stage in (
-        (words, rule.pattern, recipe.subwords, "subwords"),
-        (sentences, rule.sentences, recipe.superwords, "superwords"),
-    ):
-        size = len(merges.tokens) + round(times * recipe.vocab_size)
-        if times:
-            merges = grower.grow(merges, merges.encode(counts), pattern, size, f"Learning {stage}")
-        tokens = (t for t in merges.tokens if len(t) > 1)
-        learned.append([text for t in tokens if (text := t.decode(errors="ignore")).encode() == t])
-    seen = mix.unweighted().counts(rule.pattern) if grower.recounts else words
+    rule, grower, size = recipe.rule, Grower(recipe), recipe.vocab_size
+    seen, merges = grower.recount(mix, rule.pattern), Merges()
+    most = 256 + round(recipe.subwords * size)
+    merges = grower.grow(merges, merges.encode(words), seen, most, "Learning subwords")
+    learned = subwords = _whole(merges)
+    if more := round(recipe.superwords * size):
+        rows, again = merges.encode(sentences), grower.recount(text, rule.sentences)
+        most = len(merges.tokens) + more
+        learned = _whole(grower.grow(merges, rows, again, most, "Learning superwords"))
+    seen = words if seen is None else seen
     points, ends = code_points(seen["pretoken"])
     uses = np.bincount(points, np.repeat(seen["count"].to_numpy(), np.diff(ends, prepend=0)))
     enough = np.where(np.arange(len(uses)) < 0x80, 1, recipe.min_count)
     characters = list(map(chr, np.flatnonzero(uses >= enough)))
-    found = pl.Series([*characters, *wanted, *learned[1]], dtype=pl.String)
+    found = pl.Series([*characters, *wanted, *learned], dtype=pl.String)
     if recipe.trainer_version > 1:
-        found = _for_every_engine(pl.concat([found, _parts(learned[0])]), recipe)
+        found = _for_every_engine(pl.concat([found, _parts(subwords)]), recipe)
     # Text that spells a reserved piece is cut when it is encoded, so no token may hold it.
     reserved = ["<0x", *recipe.unlearned, *NOT_PORTABLE * recipe.portable]
     found = found.filter(~found.str.contains_any(reserved)).unique(maintain_order=True)
     if recipe.cohesion:
         found = found.filter(cohesion(found, sentences, rule.pattern) >= recipe.cohesion)
     return found.to_list()
+
+
+def _whole(merges: Merges) -> list[str]:
+    tokens = (token for token in merges.tokens if len(token) > 1)
+    return [text for token in tokens if (text := token.decode(errors="ignore")).encode() == token]
 
 
 def _parts(subwords: list[str]) -> pl.Series:

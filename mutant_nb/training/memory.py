@@ -48,11 +48,13 @@ def fitted(sample: SampleSizes, gigabytes: float, costs: tuple[int, int]) -> Sam
     )
 
 
-def thinned(table: pl.DataFrame, size: int, random: np.random.Generator) -> pl.DataFrame:
+def thinned(
+    table: pl.DataFrame, size: int, random: np.random.Generator, unbiased: bool = True
+) -> pl.DataFrame:
     """At most `size` bytes of pre-tokens, by priority sampling (Duffield, Lund and Thorup 2007).
 
     Those at or over a threshold count all stay. A rarer one stays with the chance count/threshold
-    and then counts as the threshold, so every pair's expected count is what it was.
+    and, if `unbiased`, then counts as the threshold, so every pair's expected count is what it was.
     """
     if total_bytes(table["pretoken"]) <= size:
         return table
@@ -63,4 +65,4 @@ def thinned(table: pl.DataFrame, size: int, random: np.random.Generator) -> pl.D
     threshold = priority[order[np.searchsorted(np.cumsum(lengths[order]), size, "right")]]
     kept = table.filter(priority > threshold)
     raised = np.floor(threshold + random.random(kept.height)).astype(np.int64)
-    return kept.with_columns(pl.max_horizontal("count", pl.Series(raised)))
+    return kept.with_columns(pl.max_horizontal("count", pl.Series(raised))) if unbiased else kept

@@ -1,13 +1,14 @@
 """`unigram_lm`: SentencePiece learns the pieces from our counts, `tokenizers` runs them."""
 
 import re
+from collections import Counter
 from itertools import islice
 
 import polars as pl
 
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
-from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, summed
+from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, summed, totals
 from mutant_nb.training.engines.native import run_trainer
 from mutant_nb.training.merges import Trained
 from mutant_nb.training.mix.weights import Mix
@@ -28,7 +29,7 @@ def train_unigram(mix: Mix, recipe: Recipe) -> Trained:
         apart = pl.col("pretoken").str.replace_many(NOT_PORTABLE[1:], ["<\x000", "<\0u"])
         parts = counts.with_columns(apart.str.split("\0")).explode("pretoken")
         counts = summed(parts.filter(pl.col("pretoken") != ""))
-    seen = mix.unweighted().counts(pattern) if recipe.is_weighted else counts
+    seen = true.counts(pattern) if recipe.min_count > 1 and (true := mix.as_seen()) else counts
     pieces = _frequent_pieces(counts, seen, recipe) if recipe.room else []
     if recipe.portable:  # it adds scores in 32 bits, which over a long text needs a coarser grid
         pieces = [(piece, round(score * 32) / 32) for piece, score in pieces]
@@ -61,19 +62,28 @@ def _frequent_pieces(
     while True:
         pieces = learned = _learn_pieces(counts, size)
         if recipe.min_count > 1:
-            from mutant_nb.training.rarity import occurrences
-
-            times = occurrences([piece.encode() for piece, _ in learned], seen)
+            times = _occurrences([piece for piece, _ in learned], seen)
             # Unigram prices a character with no piece far above its one byte, so ASCII stays.
             pieces = [
                 (piece, score)
-                for (piece, score), count in zip(learned, times, strict=True)
-                if count >= recipe.min_count or len(piece.encode()) == 1
+                for piece, score in learned
+                if times[piece] >= recipe.min_count or len(piece.encode()) == 1
             ]
         if len(pieces) >= recipe.room or len(learned) < size:
             best = set(sorted(pieces, key=lambda p: (len(p[0]) > 1, -p[1]))[: recipe.room])
             return [piece for piece in pieces if piece in best]
         size += max(2 * (recipe.room - len(pieces)), size // 50)
+
+
+def _occurrences(pieces: list[str], counts: pl.DataFrame) -> Counter[str]:
+    """By Polars, so that a small job compiles nothing."""
+    found = pl.col("pretoken").str.extract_many(
+        pl.lit(pl.Series(pieces)).implode(), overlapping=True
+    )
+    parts = (
+        totals(rows.with_columns(found).explode("pretoken")) for rows in counts.iter_slices(200_000)
+    )
+    return Counter(dict(totals(pl.concat(parts)).rows()))
 
 
 def _learn_pieces(counts: pl.DataFrame, room: int) -> list[tuple[str, float]]:

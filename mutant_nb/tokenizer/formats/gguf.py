@@ -108,8 +108,10 @@ def _shortest(backend: Backend) -> CharacterUnigram | None:
 
 def obstacles(backend: Backend) -> list[str]:
     if model := _shortest(backend):
-        reason = "It has a normaliser that llama.cpp lacks. Train it with normalizer='none'."
-        return [reason] * bool(model.normalizers)
+        if model.normalizers:
+            return ["It has a normaliser that llama.cpp lacks. Train it with normalizer='none'."]
+        drops = shortest.BYTE_ORDER_MARK not in model.tokens
+        return ["It has no token for U+FEFF, which llama.cpp then drops. Raise vocab_size."] * drops
     bpe = take_apart(backend)
     found = {
         None: ["cuts text by a regex that llama.cpp does not have"],

@@ -105,7 +105,7 @@ def obstacles(backend: Backend) -> list[str]:
     if isinstance(backend, SentencePieceBackend):
         added = len(backend.files()) > 1
         return ["Its added tokens are not part of the model. Use save, which keeps them."] * added
-    if not (model := as_unigram(backend)):
+    if not (model := as_unigram(backend)) or not model.pieces:
         raise TokenizerError(
             "It is no Unigram model that was trained here. Train 'fewest_tokens' or 'unigram_lm' "
             "with portable=True."
@@ -116,7 +116,8 @@ def obstacles(backend: Backend) -> list[str]:
         found += ["has tokens such as '----', which SentencePiece puts in another order"] * has_runs
     elif len(model.cuts) > 1:  # one cut only keeps text from spelling a reserved piece
         found.append("cuts text by a regex, which SentencePiece cannot")
-    return [f"It {' and '.join(found)}. Train it with portable=True."] if found else []
+    name = "fewest_tokens" if model.is_shortest else "unigram_lm"
+    return [f"It {' and '.join(found)}. Pass algorithm={name!r}, portable=True."] if found else []
 
 
 def write(path: Path, backend: Backend, config: Config, name: str) -> None:

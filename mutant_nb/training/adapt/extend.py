@@ -107,7 +107,7 @@ def _fit(
     if marked > _MARKED_SHARE * total and marks.cuts_at_marks(base):
         facts["pretokens_per_word"] = round(int(counts.sum()) / total, 2)
     characters = [] if base.byte_level else _characters(base, points, ends, counts, allows)
-    seen = Words(base, mix.unweighted(), wanted).counts if mix.by_language else words.counts
+    seen = Words(base, true, wanted).counts if (true := mix.as_seen()) else words.counts
     if not base.byte_level:
         seen = seen.with_columns(pl.col("pretoken").str.replace_all(" ", SPACE_MARKER))
         times = occurrences([char.encode() for char in characters], seen)
@@ -116,7 +116,7 @@ def _fit(
     base = base.with_tokens(characters := characters[: -(-add // 2)])
     room, write = add - len(characters), to_symbols if base.byte_level else bytes.decode
     stream = _learn(base, points, ends, counts, room, allows, least)
-    if mix.by_language:  # a weight can lift what was seen once over the least count
+    if true:
         stream = frequent(stream, seen, least, room + 256)
     merges = [(write(left), write(right)) for left, right in islice(stream, room)]
     facts["added"] = len(characters) + len(merges)

@@ -37,6 +37,8 @@ class Mix:
     shares_stage_1: bool = False
     #: Whether to count and encode by compiled code, which a fresh install must first compile.
     compiled: bool = True
+    #: Whether a rare pre-token that sampling keeps also counts for those that it drops.
+    unbiased: bool = True
     _scripts: dict[str, pl.Series] = field(default_factory=dict)
 
     @property
@@ -67,8 +69,15 @@ class Mix:
             return self
         return self.with_shares(explicit_shares(self.sizes, shares))
 
-    def unweighted(self) -> Self:
-        return replace(self, by_language={}, by_script={}, thinning={})
+    def as_seen(self) -> Self | None:
+        """The mix that counts no pre-token more often than the text has it. None if this one does.
+
+        A weight or sampling can make one occurrence into many. Ask once this mix has been counted.
+        """
+        is_thinned = self.sample.pretoken_bytes and "pretokens_dropped" in self.thinning
+        if not (self.by_language or self.by_script or is_thinned):
+            return None
+        return replace(self, by_language={}, by_script={}, thinning={}, unbiased=False)
 
     def with_script_weights(self, weights: Mapping[str, float]) -> Self:
         return replace(self, by_script=dict(weights))
@@ -96,7 +105,7 @@ class Mix:
             nonlocal dropped
             table = totals(pl.concat(parts))
             parts.clear()
-            kept = thinned(table, size, random) if size else table
+            kept = thinned(table, size, random, self.unbiased) if size else table
             if dropped := dropped + table.height - kept.height:
                 self.thinning["pretokens_dropped"] = dropped
             return kept
