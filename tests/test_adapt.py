@@ -152,7 +152,7 @@ def test_the_merges_are_those_of_a_slow_continued_bpe(kind, bases, text):
         best = min(pairs, key=lambda p: (-pairs[p], ids[p[0]], ids[p[1]]))
         ids[b"".join(best)], rows = index, [twins.merged(row, best) for row in rows]
         expected.append(best)
-    wider = mn.extend(base, {"hi": lines}, 60, keep_english=False)
+    wider = mn.extend(base, {"hi": lines}, 60, keep_english=False, min_count=1)
     assert merges(wider) == merges(base) + expected
 
 
@@ -179,11 +179,14 @@ def test_the_mix_and_curation_decide_what_is_learned():
     assert [b"".join(merges(t)[0]) for t in (plain, curated)] == [b"\xe0\xa4", b"\xe0\xae"]
 
 
+WORDPIECE = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "a": 1}))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda b, t: mn.extend(t["unigram_lm"], {"hi": ["क"]}), "Only byte-level.*is Unigram"),
-        (lambda b, t: mn.prune(t["unigram_lm"], {"hi": ["क"]}, 300), "Only byte-level"),
+        (lambda b, t: mn.prune(WORDPIECE, {"hi": ["क"]}, 300), "Only byte-level.*is WordPiece"),
         (lambda b, t: mn.extend(b, {"hi": ["क"]}, 0), "add must be a whole number"),
         (lambda b, t: mn.extend(b, {"hi": ["क"]}, join_marks="no"), "True or False"),
         (lambda b, t: mn.extend(b, {"hi": ["क"]}, curat=True), "curate"),

@@ -192,10 +192,17 @@ def test_a_recipe_of_format_1_curates_as_it_did(tmp_path):
     text = {"en": [f"Start %PRODUCTNAME {n} times." for n in range(20)]}
     old, new = tmp_path / "old.toml", tmp_path / "new.toml"
     old.write_text("curate = true\nvocab_size = 400")
-    released, today = mn.train(text, recipe=old), mn.train(text, vocab_size=400, curate=True)
-    assert released.fingerprint == mn.train(text, vocab_size=400).fingerprint != today.fingerprint
-    mn.save_recipe(today, new)
-    assert mn.train(text, recipe=new).fingerprint == today.fingerprint
-    del today.recipe["curation_version"]  # as the first release saved it
+    same = {"algorithm": "mutant", "vocab_size": 400, "min_count": 1}
+    released, today = mn.train(text, recipe=old), mn.train(text, curate=True, **same)
+    plain = mn.train(text, normalizer="nfkc", **same)
+    assert released.fingerprint == plain.fingerprint
+    assert b"PRODUCTNAME" in b" ".join(released.vocabulary["bytes"])
+    assert b"PRODUCTNAME" not in b" ".join(today.vocabulary["bytes"])
+    for tokenizer in (released, today):
+        mn.save_recipe(tokenizer, new)
+        assert mn.train(text, recipe=new).fingerprint == tokenizer.fingerprint
+    # As the first release saved it.
+    del today.recipe["curation_version"], today.recipe["settings"]["trainer_version"]
+    today.recipe["settings"]["normalizer"] = "nfkc"
     mn.save_recipe(today, new)
     assert mn.train(text, recipe=new).fingerprint == released.fingerprint

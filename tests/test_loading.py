@@ -323,7 +323,7 @@ def test_arguments_of_the_wrong_kind_are_named(tmp_path):
         byte_tokenizer().encode("a", None)
 
 
-def test_a_rival_s_name_is_its_maker_s_repository_unless_a_folder_has_it(tmp_path, monkeypatch):
+def test_a_rival_s_name_is_its_maker_s_repository_and_a_folder_needs_a_path(tmp_path, monkeypatch):
     from mutant_nb.tokenizer import baselines
 
     asked = []
@@ -332,5 +332,7 @@ def test_a_rival_s_name_is_its_maker_s_repository_unless_a_folder_has_it(tmp_pat
     found = tmp_path / "hub" / "tokenizer.json"
     monkeypatch.setattr(baselines, "hub_file", lambda name, *_: asked.append(name) or found)
     monkeypatch.chdir(tmp_path)
-    assert [mn.load(name).vocab_size for name in ("gemma3", "qwen3")] == [256, 257]
-    assert asked == ["google/gemma-3-1b-it"]
+    assert [mn.load(name).vocab_size for name in ("gemma3", "./qwen3")] == [256, 257]
+    with pytest.warns(mn.Notice, match=r"write \./qwen3"):
+        assert mn.load("qwen3").vocab_size == 256
+    assert asked == ["google/gemma-3-1b-it", "Qwen/Qwen3-0.6B"]

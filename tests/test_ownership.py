@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import shutil
+import tomllib
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -235,7 +236,8 @@ def test_recipes(kinds, tmp_path):
         refuses(tmp_path, "r.toml", lambda: mn.save_recipe(kinds["bpe"], path))
     mn.save_recipe(kinds["patches"], path, overwrite=True)
     mn.save_recipe(kinds["bpe"], path)
-    assert path.read_text("utf-8") == saved.replace("format_version = 1", "format_version = 2")
+    written = tomllib.loads(path.read_text("utf-8"))
+    assert written.items() >= (tomllib.loads(saved) | {"format_version": 3}).items()
     mn.save_recipe(kinds["patches"], path)
 
 

@@ -152,7 +152,7 @@ def test_a_cluster_gets_a_tokenizer_once(client, taken, monkeypatch):
 ENDLESS = """
 import polars as pl
 from mutant_nb.training.engines.native import run_trainer
-job = {"kind": "bpe", "alphabet": "ab", "merges": 1}
+job = {"kind": "bpe", "alphabet": "ab", "merges": 1, "min_count": 1}
 run_trainer(job, pl.DataFrame({"word": "ab", "count": 10**12}), "", 1, lambda line: None)
 """
 STARTERS = {

@@ -14,6 +14,7 @@ from mutant_nb.runtime import progress
 from mutant_nb.tokenizer import baselines
 from mutant_nb.tokenizer.encode.replay import MergeList
 from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.training.recipe import default_recipe
 from mutant_nb.widgets.app import LANGUAGES, MERGES, TOKENS
 from mutant_nb.widgets.shelf import usual_rivals
 from mutant_nb.widgets.text import choose_texts
@@ -40,7 +41,10 @@ def raw():
 def app():
     """Its first merges are a + a, a + b and aa + ab; it then runs out of text."""
     test = {"en": ["aaab aaab", "xyz", "aaab xy aaab aaab"]}
-    return mn.widgets.playground([], {"en": ["aaabdaaabac"]}, test=test, text="aaabd")
+    app = mn.widgets.playground([], {"en": ["aaabdaaabac"]}, test=test, text="aaabd")
+    assert app.tokenizer.recipe["settings"]["algorithm"] == "fewest_tokens"
+    app.trainer.algorithm.value = "mutant"
+    return app
 
 
 def test_typing_redraws_every_ticked_tokenizer(app, raw):
@@ -85,21 +89,22 @@ def test_users_text_stays_text(raw):
 def test_every_algorithm_trains_with_a_slider_for_each_number(small_text):
     app = mn.widgets.playground([], {"hi": small_text.texts("hi").head(60)}, text="भारत")
     app.trainer.settings["vocab_size"].value = 300
-    for algorithm, record in ALGORITHMS.items():
-        defaults = record.settings
+    for algorithm in ALGORITHMS:
+        defaults = default_recipe(algorithm).settings()
         app.trainer.algorithm.value = algorithm
         assert "".join(drawn(app.tokens.value)) == "भारत", app.trainer.status.widget.value
         used = app.tokenizer.recipe["settings"]
         for name, usual in defaults.items():
-            if isinstance(usual, bool) or name in ("reserved", "multiple_of"):
+            if isinstance(usual, bool) or name in ("reserved", "multiple_of", "trainer_version"):
                 assert name not in app.trainer.settings
             elif isinstance(usual, int | float):
                 expected = 300 if name == "vocab_size" else usual
-                assert app.trainer.settings[name].value == used.get(name, 0) == expected
+                assert app.trainer.settings[name].value == used[name] == expected
 
 
 def test_a_slider_trains_again_and_keep_holds_the_old_one():
-    app = mn.widgets.playground([], {"en": ["ab cd"]}, text="ab cd")
+    app = mn.widgets.playground([], {"en": ["ab cd"] * 2}, text="ab cd")
+    app.trainer.algorithm.value = "mutant"
     app.keep.click()
     app.trainer.settings["transition"].value = 1
     assert drawn(app.tokens.value) == ["ab", " cd", "ab cd"]
@@ -143,7 +148,7 @@ def test_stepping_through_the_merges(app):
 @pytest.fixture(scope="module")
 def two_stage():
     text = ["aaab abab baa aab", "ab ba ab ba aaaa", "कि ab कि aba bab", "b a b a bbb abb"]
-    return mn.train({"en": text}, "mutant", 280, transition=0.95)
+    return mn.train({"en": text}, "mutant", 280, transition=0.95, min_count=1)
 
 
 @settings(max_examples=60)
@@ -208,7 +213,7 @@ def test_without_the_extra_the_rival_is_the_bundled_one(monkeypatch):
 
 
 def test_an_overlap_stays_with_the_score(app):
-    app.shelf.add(mn.train({"en": ["xyz"]}, "bpe_frequency", 257, name="cheat"))
+    app.shelf.add(mn.train({"en": ["xyz"]}, "bpe_frequency", 257, name="cheat", min_count=1))
     for view in (LANGUAGES, TOKENS, LANGUAGES):
         app.tabs.selected_index = view
         assert ("training text of cheat" in app.status.widget.value) == (view == LANGUAGES)

@@ -13,6 +13,7 @@ from samples import AWKWARD, values
 import mutant_nb as mn
 from mutant_nb.corpus.languages import label, scheduled_and_english
 from mutant_nb.runtime.files import bundled
+from mutant_nb.training.recipe import make_recipe, migrated
 from mutant_nb.training.train import plan_training, training_text
 
 
@@ -107,6 +108,11 @@ def test_mutant_indic_plus_leads_on_flores_22_and_on_romanised_text(shared, flor
     assert len(nsl) == 12 and nsl.max() <= 0.75
 
 
+def as_stated(tokenizer):
+    """Its stored settings, with those that its release left unsaid."""
+    return make_recipe(migrated(tokenizer.recipe["settings"], 2)).settings()
+
+
 def test_mutant_indic_plus_is_what_its_recipe_says_and_passes_its_audit(outside):
     path, stored = (
         bundled("data", "recipes", "mutant-indic-plus.toml"),
@@ -114,18 +120,18 @@ def test_mutant_indic_plus_is_what_its_recipe_says_and_passes_its_audit(outside)
     )
     asked = plan_training(path, {})[0].settings()
     asked |= {"languages": sorted(asked["languages"]), "engine": "numba"}
-    assert stored.recipe["settings"] == asked and stored.vocab_size == 200_000
+    assert as_stated(stored) == asked and stored.vocab_size == 200_000
     assert stored.decode(stored.encode("10⁶ ₹")) == "10⁶ ₹" and len(stored.encode("₹")) == 1
     found = mn.audit(stored, languages=asked["languages"])
     assert found.letters.is_empty() and not found.tokens["placeholder"].any()
     sibling = plan_training(path.with_stem("mutant-indic-portable"), {})[0]
-    assert sibling.portable and sibling.data.mix == asked["mix"]
+    assert sibling.portable and sibling.mix == asked["mix"]
 
 
 def test_mutant_indic_is_what_its_recipe_says(outside):
     path, stored = bundled("data", "recipes", "mutant-indic.toml"), outside("mutant-indic")
     asked = plan_training(path, {})[0].settings()
-    assert stored.recipe["settings"] == asked | {
+    assert as_stated(stored) == asked | {
         "languages": sorted(asked["languages"]),
         "engine": "tokenizers",
     }

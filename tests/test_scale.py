@@ -177,7 +177,8 @@ def test_past_the_limit_the_recipe_repeats_the_sample(small_text, algorithm, mon
 
 
 def test_auto_takes_numba_for_a_large_corpus_without_a_word(small_text, monkeypatch):
-    assert mn.estimate_memory(small_text) > mn.estimate_memory(small_text, engine="numba") > 0.5
+    needs = [mn.estimate_memory(small_text, "mutant", engine=e) for e in ("auto", "numba")]
+    assert needs[0] > needs[1] > 0.5
     small = mn.train(small_text, "mutant", 400)
     monkeypatch.setattr("mutant_nb.training.recipe.SMALL_BYTES", 1000)
     with warnings.catch_warnings(action="error"):

@@ -69,7 +69,11 @@ def test_notebooks_show_a_stored_report_and_leave_it_as_it_is(release, rival, tm
 
 def test_a_report_over_the_stored_one_gives_the_stored_values(stored):
     tokenizers = ["--tokenizer", "mutant", "bpe_frequency", RELEASE / "rival", "--vocab-size", 340]
-    folders = ["--data", RELEASE / "data", "--out", stored]
+    # That release trained under NFKC, which a copy of the notebook can still ask for.
+    (own := stored.parent / "notebooks").mkdir()
+    source = notebook("train").read_text("utf-8")
+    (own / "train.ipynb").write_text(source.replace(r"= \"none\"", r"= \"nfkc\""), "utf-8")
+    folders = ["--data", RELEASE / "data", "--out", stored, "--notebooks", own]
     assert main(["report", *map(str, tokenizers + folders)]) == 0
     then = mn.load_results(RELEASE / "report" / "results.parquet")
     now = mn.load_results(stored / "results.parquet")

@@ -37,11 +37,6 @@ MODEL_FILES = (
 )
 
 
-def is_baseline(source: object) -> bool:
-    """A name means the same in any folder. `./llama4` is the path."""
-    return source in BASELINES
-
-
 def baseline_path(name: str) -> Path:
     """The file or folder behind a name in `BASELINES`."""
     if name in BUNDLED:

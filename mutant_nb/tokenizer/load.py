@@ -72,7 +72,9 @@ def load(
             if name is None
             else Tokenizer(source.segmenter, name, source.recipe, source.config)
         )
-    if isinstance(source, str) and baselines.is_baseline(source):
+    if isinstance(source, str) and source in baselines.BASELINES:
+        if Path(source).exists():
+            notify(f"{source} is the baseline. For the path of that name, write ./{source}.")
         return _from_path(baselines.baseline_path(source), name or source, pattern)
     if not isinstance(source, str | os.PathLike):
         usual = getattr(source, "name_or_path", "") or "tokenizer"
