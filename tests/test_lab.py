@@ -171,7 +171,7 @@ def test_the_readmes_example_runs_offline_and_is_still_there_after_a_reload(
         assert "Error" not in chart
         # The figures move a little with the version of Python, whose help is in the sample.
         assert re.search(re.sub(r"[-\\ \d.]{4,}", r"[- \\d.]+", re.escape(printed.strip())), first)
-        assert "done in" in bars and bars.count("Notice: short reached 257 of the 900") == 1
+        assert "done in" in bars and bars.count("Notice: short reached 256 of the 900") == 1
         assert areas.nth(1).locator("progress").get_attribute("value") == "100"
         assert not re.search(r"\.py|Warning|widget|Error", first + bars)
         assert error.strip().split("\n") == [

@@ -201,7 +201,7 @@ def test_an_edit_to_the_definitions_reaches_the_table_and_the_dashboard(root):
 
 
 def test_edits_to_training_and_averaging_reach_the_dashboard(root):
-    edited("train", root / "mine", ("vocab_size=vocab_size", "vocab_size=300"), ('"nfkc"', '"nfd"'))
+    edited("train", root / "mine", ("vocab_size=vocab_size", "vocab_size=300"), ('"none"', '"nfd"'))
     edited(
         "tokenizer",
         root / "mine",

@@ -113,7 +113,9 @@ def test_recipes_and_tokenizers_from_a_windows_editor(tmp_path, encoding):
     def saved(text):
         return text.replace("\n", "\r\n").encode(encoding)
 
-    recipe = write(tmp_path, "r.toml", saved('name = "नाव"\nvocab_size = 300\n'))
+    recipe = write(
+        tmp_path, "r.toml", saved('format_version = 3\nname = "नाव"\nvocab_size = 300\n')
+    )
     assert read_recipe(recipe) == {"name": "नाव", "vocab_size": 300}
     for path in (STORED / "tokenizer").iterdir():
         content = json.dumps(json.loads(path.read_bytes()), indent=4, sort_keys=True)
