@@ -90,10 +90,10 @@ def _signs(language: str) -> set[str]:
 
 
 def usual_characters(sizes: Mapping[str, int], room: int) -> str:
-    """Those outside ASCII of each language, the largest text first, in an eighth of the `room`."""
+    """Those outside ASCII of each language, the largest text first, in a quarter of the `room`."""
     found: set[str] = set()
     for language in sorted(sizes, key=lambda code: -sizes[code]):
         own = _letters(language) | _signs(language)
-        if len(more := found | {char for char in own if not char.isascii()}) <= room // 8:
+        if len(more := found | {char for char in own if not char.isascii()}) <= room // 4:
             found = more
     return "".join(sorted(found))

@@ -31,7 +31,7 @@ def take_apart(backend: Backend) -> ByteBPE:
     is_bpe = stored.get("type") == "BPE" and not stored.get("end_of_word_suffix")
     if not (isinstance(backend, HuggingFaceBackend) and backend.byte_level and is_bpe):
         raise TokenizerError(
-            "It is no byte-level BPE. Train one, such as 'bpe_frequency', with portable=True."
+            "It is not a byte-level BPE. Train one, such as 'bpe_frequency', with portable=True."
         )
     library, splits, extras = backend.library, [], []
     for step in steps_of(library.pre_tokenizer):

@@ -107,7 +107,7 @@ def obstacles(backend: Backend) -> list[str]:
         return ["Its added tokens are not part of the model. Use save, which keeps them."] * added
     if not (model := as_unigram(backend)) or not model.pieces:
         raise TokenizerError(
-            "It is no Unigram model that was trained here. Train 'fewest_tokens' or 'unigram_lm' "
+            "It is not a Unigram model of ours. Train 'fewest_tokens' or 'unigram_lm' "
             "with portable=True."
         )
     found = ["has a normaliser that SentencePiece lacks"] * bool(model.normalizers)
