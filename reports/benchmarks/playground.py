@@ -36,6 +36,7 @@ app = mn.widgets.playground()
 print(f"Opened in {time.perf_counter() - start:.1f} s beside {', '.join(app.shelf.chosen)}\n")
 print(f"{'ms':44} {'median':>7} {'worst':>7} {'target':>7}")
 
+app.trainer.algorithm.value = "mutant"  # which has merges to step through
 page = (EXAMPLE * 20)[: MAX_CHARACTERS - 2]
 for view, name in {TOKENS: "tokens", MERGES: "merges"}.items():
     app.tabs.selected_index = view
