@@ -23,6 +23,7 @@ RECIPES = {
     "mutant_plus": {"algorithm": "mutant_plus"},
     "mutant, portable": {"algorithm": "mutant", "portable": True},
     "mutant": {"algorithm": "mutant"},
+    "mutant, NFKC": {"algorithm": "mutant", "normalizer": "nfkc"},
     "unigram_lm, portable": {"algorithm": "unigram_lm", "portable": True},
     "unigram_lm": {"algorithm": "unigram_lm"},
 }
