@@ -35,7 +35,7 @@ def lexicon_of(morphs, folder):
 
 
 def learned(algorithm, words, steps, **settings):
-    published = FORMULAS[algorithm][1] if algorithm in FORMULAS else 1
+    published = FORMULAS[algorithm][0] if algorithm in FORMULAS else 1
     settings |= {"engine": "numba", "pretokenizer": "whitespace", "min_count": published}
     return merges(mn.train({"text": words}, algorithm, 256 + steps, **settings))
 
