@@ -153,7 +153,9 @@ def test_llama_cpp_generates_what_transformers_does(trained, tmp_path, name, kin
     shown = subprocess.run(
         [runner, "-m", tmp_path / "tiny.gguf", "-n", "10", prompt], capture_output=True
     )
-    assert shown.stdout == b"".join(ours.vocabulary["bytes"][ids[0].tolist()]) + b"\n"
+    # A random model may also pick one of its four spare rows.
+    spelled = [*ours.vocabulary["bytes"], *(b"<|unused %d|>" % n for n in range(1500, 1504))]
+    assert shown.stdout == b"".join(spelled[index] for index in ids[0]) + b"\n"
 
 
 def documents(folder, tokenizer):
