@@ -18,7 +18,7 @@ from mutant_nb.runtime.limits import parse_parquet
 from mutant_nb.runtime.ownership import claim
 from mutant_nb.runtime.spreadsheet import read_cells, typed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 SCHEMA = pl.Schema(
     {
@@ -35,8 +35,16 @@ SCHEMA = pl.Schema(
         "seed": pl.Int64(),
         "step": pl.Int64(),
         "signature": pl.String(),
+        "changed": pl.Int64(),
+        "seen": pl.Int64(),
+        "blocks": pl.String(),
     }
 )
+#: What verdicts rest on. Tables of format 1 lack these columns, and open with them empty.
+EVIDENCE = ("changed", "seen", "blocks")
+#: A tokenizer that was trained on more of a text gets no verdict and no rank there.
+MOSTLY_SEEN = 0.9
+TRAINED_ON_IT = (pl.col("seen") > MOSTLY_SEEN * pl.col("n")).fill_null(False)
 
 KEY = ["tokenizer", "dataset", "language", "metric"]
 #: The language of a row that pools all languages. It never enters a macro average.
@@ -101,6 +109,11 @@ def refuse_comparison(table: pl.DataFrame) -> None:
         )
 
 
+def with_evidence(table: pl.DataFrame) -> pl.DataFrame:
+    absent = [name for name in EVIDENCE if name not in table.columns]
+    return table.with_columns(pl.lit(None, SCHEMA[name]).alias(name) for name in absent)
+
+
 def select_metric(results: pl.DataFrame, metric: str) -> pl.DataFrame:
     rows = results.filter(pl.col("metric") == metric)
     if rows.is_empty():
@@ -124,14 +137,14 @@ def final_values(results: pl.DataFrame) -> pl.DataFrame:
     run = pl.col("signature").str.replace_all(r"\|(seed|hardware):[^|]*", "")
     single = pl.len() == 1
     return (
-        rows.unique(maintain_order=True)
+        with_evidence(rows.unique(maintain_order=True))
         .with_columns(run=pl.when(pl.col("seed").is_null()).then("signature").otherwise(run))
         .group_by(*KEY, "run", maintain_order=True)
         .agg(
             pl.col("value").mean(),
-            pl.when(single).then(pl.col("low", "high", "seed").first()),
+            pl.when(single).then(pl.col("low", "high", "seed", "blocks").first()),
             pl.col("flagged").any(),
-            pl.col("n", "baseline", "step", "signature").first(),
+            pl.col("n", "baseline", "step", "signature", "changed", "seen").first(),
         )
         .select(SCHEMA.names())
     )
@@ -147,11 +160,11 @@ def is_results_file(path: Path) -> bool:
     try:
         if path.suffix.lower() == ".parquet":
             with path.open("rb") as file:
-                return set(SCHEMA) <= set(pl.read_parquet_schema(file))
+                return set(SCHEMA) <= {*pl.read_parquet_schema(file), *EVIDENCE}
         with path.open("rb") as file:
             head = file.read(4096).decode("ascii", errors="ignore").replace("\0", "")
         header = find_header(head.splitlines(), SCHEMA)
-        return header is not None and set(SCHEMA) <= set(map(plain, header.cells))
+        return header is not None and set(SCHEMA) <= {*map(plain, header.cells), *EVIDENCE}
     except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return False
 
@@ -242,14 +255,19 @@ def load_results(path: PathLike) -> pl.DataFrame:
         known = [*SCHEMA, "format_version"]
         table = read_cells(path, known) if is_csv else parse_parquet(path.read_bytes())
         # The version comes first: a newer table may have other columns.
+        newest = 1
         if "format_version" in table.columns:
             versions = typed(table.select("format_version"), {"format_version": pl.Int64()})
             for version in versions.to_series().drop_nulls().unique().sort(descending=True):
                 check_format(path, version, FORMAT_VERSION, ResultsError)
             _check_filled(versions["format_version"])
+            newest = max(versions["format_version"], default=FORMAT_VERSION)
             table = table.drop("format_version")
             if is_csv:
                 table = table.with_columns(pl.col(pl.String).str.strip_prefix("'"))
+        if newest == 1 and not set(EVIDENCE) <= set(table.columns):  # so any of them is the user's
+            table = table.rename({name: f"{name} (yours)" for name in EVIDENCE}, strict=False)
+        table = with_evidence(table)
         if missing := [name for name in SCHEMA if name not in table.columns]:
             raise ValueError(f"it lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}")
         table = typed(table, SCHEMA, infer_others=is_csv)

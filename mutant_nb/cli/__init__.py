@@ -98,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     size = "the number of tokens (default: 32768, or 16384 on the starter)"
     add("--vocab-size", type=int, metavar="N", help=size)
     add("--notebooks", type=Path, metavar="DIR", help="your own report notebooks, changed or new")
+    add("--quote", action="store_true", help="show cuts in your own text, and not in public text")
 
     add = learner("train", "Train a tokenizer and save it as a folder.")
     add("--recipe", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")

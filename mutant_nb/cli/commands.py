@@ -67,6 +67,7 @@ def report(options: Namespace) -> int:
         options.notebooks,
         options.scheduler,
         options.overwrite,
+        options.quote,
     )
     built = build_report(request)
     for page, cause in built.failures.items():

@@ -10,7 +10,7 @@ from typing import Any
 from babel import localedata, numbers
 from babel.core import get_global
 
-from mutant_nb.corpus.languages import language_table, scheduled_and_english
+from mutant_nb.corpus.languages import CODE, language_table, scheduled_and_english
 from mutant_nb.corpus.scripts import scripts_of_language
 from mutant_nb.corpus.starter import language_data
 
@@ -97,3 +97,11 @@ def usual_characters(sizes: Mapping[str, int], room: int) -> str:
         if len(more := found | {char for char in own if not char.isascii()}) <= room // 4:
             found = more
     return "".join(sorted(found))
+
+
+def sample_sentence(language: str) -> str:
+    """Public text: a line of code, or some of the Universal Declaration of Human Rights."""
+    if language == CODE:
+        return "def count_tokens(fileName):\n    return len(HTTPServer.read(fileName, 4096))"
+    samples = getattr(_listed(language), "sample_text", None)
+    return (samples.specimen_32 or samples.tester) if samples else ""

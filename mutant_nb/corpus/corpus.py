@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -48,6 +48,8 @@ class Corpus:
     _files: Mapping[str, Collection[str]] = field(default_factory=dict)
     #: What told each language.
     _reasons: Mapping[str, Collection[str]] = field(default_factory=dict)
+    #: For held-out text, the `overlap.record` of the corpus that it was taken from.
+    cut_from: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def languages(self) -> list[str]:

@@ -1,26 +1,30 @@
 """A data folder, or the starter, as training text and test sets that share no source."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mutant_nb.corpus.corpus import Corpus, filtered
+import polars as pl
+
+from mutant_nb.corpus.corpus import Corpus, count_documents, shards
 from mutant_nb.corpus.languages import choose_languages, is_romanised
-from mutant_nb.corpus.overlap import unseen
+from mutant_nb.corpus.overlap import FEW_TO_SPLIT, record, unseen
 from mutant_nb.corpus.read import ReadOptions, Source, as_corpus, read_corpus
 from mutant_nb.corpus.read.assemble import build_corpus
 from mutant_nb.corpus.read.files import find_files
 from mutant_nb.corpus.read.origins import narrowed, read_files
+from mutant_nb.corpus.shards import Shard, compacted, document_hashes, gather
 from mutant_nb.corpus.sources import fetched_folder
 from mutant_nb.corpus.starter import starter_test_text
+from mutant_nb.corpus.words import passages
 from mutant_nb.errors import CorpusError, notify
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike
 
-# Stored recipes name the languages held out and rely on this rule: it must not change.
+# Stored recipes name the languages held out and rely on this, and on how passages are cut.
 HOLD_OUT_ONE_IN = 10
 
 
@@ -42,9 +46,10 @@ Folders = PathLike | Sequence[PathLike] | None
 
 @public
 def hold_out(corpus: Source, languages: Sequence[str]) -> tuple[Corpus, Corpus]:
-    """Set a tenth of the documents aside for testing, as the commands do.
+    """Set a tenth of the text aside for testing, as the commands do.
 
-    A hash of each document's text decides, so copies of a document stay together.
+    A hash of each document's text decides, so copies of a document stay together. In a language
+    with fewer than 200 documents, each passage of a long one is decided in that way by itself.
 
     Args:
         corpus: A `Corpus`, or anything that `read_corpus` takes.
@@ -57,14 +62,38 @@ def hold_out(corpus: Source, languages: Sequence[str]) -> tuple[Corpus, Corpus]:
         >>> from mutant_nb.corpus.datasets import hold_out
         >>> train, test = hold_out("sample/train", ["hi", "ta"])
     """
-    corpus = as_corpus(corpus)
+    return split_off(as_corpus(corpus), languages, in_passages=True)
+
+
+def split_off(corpus: Corpus, languages: Sequence[str], in_passages: bool) -> tuple[Corpus, Corpus]:
+    """`hold_out`. A recipe with `trainer_version = 1` holds out whole documents only."""
     if not languages:
         return corpus, Corpus({}, "held-out")
     chosen = corpus.select(languages)
-    kept = filtered(chosen, lambda shard: shard.hashes % HOLD_OUT_ONE_IN != 0)
-    held = filtered(chosen, lambda shard: shard.hashes % HOLD_OUT_ONE_IN == 0)
-    rest = replace(corpus, _shards={**corpus._shards, **kept._shards})
-    return rest, replace(held, name="held-out", parallel=False)
+
+    def side(held: bool) -> Iterator[tuple[str, pl.Series]]:
+        for code, shard in shards(chosen):
+            if in_passages and count_documents(chosen, code) < FEW_TO_SPLIT:
+                yield code, _passages_on_side(shard, held)
+            else:
+                on_side = (shard.hashes % HOLD_OUT_ONE_IN == 0) == held
+                yield code, compacted(shard.texts().filter(on_side))
+
+    empty: dict[str, list[Shard]] = {code: [] for code in chosen.languages}
+    kept, test = (empty | gather(side(held)) for held in (False, True))
+    facts: dict[str, Any] = {"name": "held-out", "parallel": False, "cut_from": record(corpus)}
+    return replace(corpus, _shards={**corpus._shards, **kept}), replace(
+        chosen, _shards=test, **facts
+    )
+
+
+def _passages_on_side(shard: Shard, held: bool) -> pl.Series:
+    """Each held-out passage is a document. What is left of a document stays one."""
+    rows = passages(shard.texts()).to_frame().with_row_index().explode("text").fill_null("")
+    rows = rows.filter((document_hashes(rows["text"]) % HOLD_OUT_ONE_IN == 0) == held)
+    if not held:
+        rows = rows.group_by("index", maintain_order=True).agg(pl.col("text").str.join(""))
+    return compacted(rows["text"])
 
 
 def is_data_folder(path: Path) -> bool:

@@ -16,7 +16,6 @@ from mutant_nb.runtime.files import bundled
 CODE = "code"
 ENGLISH = "eng_Latn"
 
-_UNSPACED_SCRIPTS = ("_Hans", "_Hant", "_Hani", "_Jpan", "_Thai", "_Laoo", "_Khmr", "_Mymr")
 _TAG = re.compile(r"([a-z]+)(?:[_-]([a-z]{4}))?(?:[_-]([a-z]{2}))?")
 
 
@@ -134,10 +133,6 @@ def language_name(code: str) -> str:
 def is_romanised(code: str) -> bool:
     """In Latin letters, though the language is usually written in others."""
     return code.endswith("_Latn") and not _codes().get(code[:3], code).endswith("_Latn")
-
-
-def is_unspaced(code: str) -> bool:
-    return code.endswith(_UNSPACED_SCRIPTS)
 
 
 def choose_languages(wanted: str | Iterable[str], present: Iterable[str]) -> list[str]:

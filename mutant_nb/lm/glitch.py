@@ -13,7 +13,7 @@ from mutant_nb.lm.presets import PROXIES, PresetLike, choose_preset
 from mutant_nb.lm.pretrain import Run, runs_folder
 from mutant_nb.lm.proxy import EXPERIMENT, budgeted, seed_list
 from mutant_nb.lm.rows import as_results
-from mutant_nb.metrics.bootstrap import Floats
+from mutant_nb.metrics.blocks import Floats
 from mutant_nb.metrics.counts import contestants
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike

@@ -14,8 +14,8 @@ from mutant_nb.errors import check_positive
 from mutant_nb.lm.model import LanguageModel, ModelSource, load_model
 from mutant_nb.lm.rows import measured
 from mutant_nb.lm.windows import UNSCORED, losses, stream
-from mutant_nb.metrics.bootstrap import Floats
-from mutant_nb.metrics.checks import warn_of_overlap
+from mutant_nb.metrics.blocks import Floats
+from mutant_nb.metrics.checks import seen_documents
 from mutant_nb.metrics.documents import check_sizes, lost_bytes
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.progress import progress
@@ -47,8 +47,13 @@ def bits_per_byte(
     if context is not None:
         check_positive("context", context)
     context = min(context or MAX_CONTEXT, model.context)
-    warn_of_overlap([model.tokenizer], corpus)
-    return bpb_rows(model, corpus, context, {"model": model.fingerprint})
+    masks = seen_documents([model.tokenizer], corpus)[model.tokenizer.name]
+    seen = {language: int(mask.sum()) for language, mask in masks.items()}
+    rows = bpb_rows(model, corpus, context, {"model": model.fingerprint})
+    total = sum(seen.values())
+    return rows.with_columns(
+        seen=pl.col("language").replace_strict(seen, default=total).cast(pl.Int64)
+    )
 
 
 def bpb_rows(

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import polars as pl
 
+from mutant_nb.metrics.blocks import block_sums, written
 from mutant_nb.metrics.bootstrap import Bootstrap
-from mutant_nb.metrics.catalogue import DEFINITIONS_VERSION, METRICS
+from mutant_nb.metrics.catalogue import METRICS
 from mutant_nb.metrics.counts import loses_text
-from mutant_nb.metrics.scoring import RESAMPLED, with_bounds
 from mutant_nb.results import OVERALL, SCHEMA, signature
 from mutant_nb.runtime.files import digest
 
 
 def as_results(rows: Iterable[Mapping[str, object]], **settings: object) -> pl.DataFrame:
-    signed = signature(version=DEFINITIONS_VERSION, **settings)
+    signed = signature(version=1, **settings)
     shared = {"language": OVERALL, "flagged": False, "signature": signed}
     return pl.DataFrame([{**shared, **row} for row in rows], schema=SCHEMA)
 
@@ -32,7 +33,6 @@ def measured(
     hashes = {**text_hashes, OVERALL: digest(dict(text_hashes))}
     chosen, parts = {metric: METRICS[metric] for metric in metrics}, []
     for language, table in {**tallies, OVERALL: pl.concat(tallies.values())}.items():
-        replicates = Bootstrap().replicates(table, chosen, language)
         shared = {"tokenizer": name, "dataset": dataset, "language": language, "n": table.height}
         rows = [
             shared
@@ -40,8 +40,12 @@ def measured(
             | {"flagged": flags[language]}
             for key, metric in chosen.items()
         ]
-        drawn = [pl.Series(replicates[key]) if replicates else None for key in chosen]
         scores = as_results(rows, text=hashes[language], **settings)
-        scores = with_bounds(scores.with_columns(resampled=pl.Series(drawn, dtype=RESAMPLED)))
-        parts.append(scores.drop("resampled"))
+        sums = [
+            block_sums(table, m, language, np.ones(table.height, bool)) for m in chosen.values()
+        ]
+        blocks = written(pl.Series([hashes[language]] * len(rows)), sums)
+        # Two models differ by their seeds too, so the documents alone give them no verdict.
+        scores = Bootstrap().with_bounds(scores.with_columns(blocks))
+        parts.append(scores.with_columns(blocks=pl.lit(None, pl.String)))
     return pl.concat(parts)

@@ -1,7 +1,9 @@
-"""From counts to scores, averages and paired tests. The notebooks use these names."""
+"""From counts to scores, averages and verdicts. The notebooks use these names."""
 
 from mutant_nb.metrics.averages import averaged, macro_average
+from mutant_nb.metrics.bootstrap import bounds_of_means
 from mutant_nb.metrics.catalogue import MODEL_METRICS, described
-from mutant_nb.metrics.compare import paired
 from mutant_nb.metrics.leaderboard import without_vocabulary
 from mutant_nb.metrics.scoring import with_intervals
+from mutant_nb.metrics.verdicts import standings, verdicts
+from mutant_nb.results import SCHEMA, TRAINED_ON_IT

@@ -6,6 +6,8 @@ The cell of `tokenizer.ipynb` with this tag holds the same source. After a chang
 
 import polars as pl
 
+from mutant_nb.metrics.bootstrap import bounds_of_means
+
 
 # %% averages
 def averaged(scores: pl.DataFrame, trained_on: list[str]) -> pl.DataFrame:
@@ -18,17 +20,9 @@ def averaged(scores: pl.DataFrame, trained_on: list[str]) -> pl.DataFrame:
     return rows.unique(["tokenizer", "metric", "language"], keep="first", maintain_order=True)
 
 
-def bounds(resampled: pl.Expr) -> dict[str, pl.Expr]:
-    """A 95% interval holds the middle 95% of the resampled values."""
-    return {
-        end: resampled.list.agg(pl.element().drop_nans().quantile(share, "linear"))
-        for end, share in {"low": 0.025, "high": 0.975}.items()
-    }
-
-
 def macro_average(rows: pl.DataFrame) -> pl.DataFrame:
-    """The mean over languages, of the values and of each resample. Units are never mixed."""
-    keys, resampled = ["tokenizer", "metric", "unit"], pl.col("resampled")
+    """The mean over languages, with its 95% interval. Units are never mixed."""
+    keys = ["tokenizer", "metric", "unit"]
     means = rows.group_by(keys, maintain_order=True).agg(
         pl.col("title", "better", "formula").first(),
         pl.col("dataset").unique(maintain_order=True).str.join(", "),
@@ -40,12 +34,4 @@ def macro_average(rows: pl.DataFrame) -> pl.DataFrame:
         languages=pl.len(),
         averaged_over=pl.struct("dataset", "language"),
     )
-    draws = (
-        rows.filter(~resampled.has_nulls().over(keys), pl.col("n").max().over(keys) > 1)
-        .select(*keys, resampled, draw=pl.int_ranges(resampled.list.len()))
-        .explode("resampled", "draw")
-        .group_by(*keys, "draw", maintain_order=True)
-        .agg(resampled.mean())
-    )
-    means = means.join(draws.group_by(keys).agg(resampled), keys, "left", maintain_order="left")
-    return means.with_columns(**bounds(resampled))
+    return means.with_columns(**bounds_of_means(rows, keys, means["value"]))

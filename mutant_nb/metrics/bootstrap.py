@@ -1,21 +1,39 @@
-"""Percentile intervals from resampling documents."""
+"""95% intervals, by the symmetric bootstrap-t over blocks of documents (Hall 1988)."""
 
-import zlib
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from mutant_nb.errors import SettingError
-from mutant_nb.metrics.metric import Metric
+from mutant_nb.metrics.blocks import Blocks, Floats, Mask, by_group, ratio
 
-# Beyond this many, documents are dealt at random into blocks and the blocks are resampled.
-MAX_BLOCKS = 1_024
+MIN_BLOCKS = 10  # of each language; on fewer, intervals miss too often
+MAX_ERRORS = 6  # an interval that reaches more standard errors rests on one or two documents
+_AT_ONCE = 1_000
 
-Floats = NDArray[np.float64]
+
+@dataclass(frozen=True)
+class Spread:
+    """What the intervals of some figures are made from. Figures subtract and average with it."""
+
+    #: The figures by the blocks alone, which leave out any text that was trained on.
+    value: Floats
+    errors: Floats
+    filled: Mask
+
+    @classmethod
+    def of(cls, blocks: Blocks) -> "Spread":
+        enough = blocks.filled.sum(1, keepdims=True) >= MIN_BLOCKS
+        return cls(blocks.value, np.where(enough, blocks.errors, np.nan), blocks.filled)
+
+    def __sub__(self, other: "Spread") -> "Spread":
+        filled = self.filled | other.filled
+        return Spread(self.value - other.value, self.errors - other.errors, filled)
+
+    def averaged(self, group: pl.Series) -> "Spread":
+        value, errors, filled = (by_group(part, group) for part in vars(self).values())
+        return Spread(value, errors, filled > 0)
 
 
 @dataclass(frozen=True)
@@ -28,59 +46,43 @@ class Bootstrap:
             if not isinstance(value, int) or value < 0:
                 raise SettingError(f"{name} must be a whole number, 0 or more; got {value!r}.")
 
-    def replicates(
-        self, tallies: pl.DataFrame, metrics: Mapping[str, Metric], stream: str
-    ) -> dict[str, Floats]:
-        """Each additive metric on each resample; NaN where it is undefined.
+    def bounds(self, shown: pl.Series, spread: Spread) -> dict[str, pl.Series]:
+        """`low` and `high`, which also hold the values that are `shown`."""
+        error = np.sqrt((spread.errors**2).sum(1))
+        varies = error > 1e-8 * np.maximum(abs(spread.value), 1e-3)  # sums keep nine digits
+        counts, reach = spread.filled.sum(1), np.full(len(error), np.nan)
+        for count in np.unique(counts[varies]) if self.resamples else ():
+            random = np.random.default_rng([self.seed, count])
+            weights = random.multinomial(count, np.full(count, 1 / count), self.resamples).T / count
+            found = np.flatnonzero(varies & (counts == count))
+            for rows in np.split(found, range(_AT_ONCE, len(found), _AT_ONCE)):
+                errors = spread.errors[rows][spread.filled[rows]].reshape(-1, count)
+                means, squares = errors @ weights, errors**2 @ weights
+                t = ratio(means**2 * (count - 1), squares - means**2)
+                reach[rows] = np.quantile(np.nan_to_num(t, nan=np.inf), 0.95, 1, method="higher")
+        reach = np.where(reach <= MAX_ERRORS**2, np.sqrt(reach), np.nan) * error
+        ends = np.sort([shown.to_numpy(), spread.value], 0)
+        ends = ends + np.array([-reach, reach]) + 0 * ends[1]  # NaN sorts last
+        return {name: pl.Series(ends[n]).fill_nan(None) for n, name in enumerate(("low", "high"))}
 
-        Tables of one length and `stream` get the same resamples, which pairs them.
-        """
-        if tallies.is_empty() or not self.resamples:
-            return {}
-        block, weights = _draw(tallies.height, self.resamples, self.seed, stream)
-
-        def sums(term: pl.Expr) -> Floats:
-            values = tallies.select(term.cast(pl.Float64).fill_null(0)).to_series().to_numpy()
-            if len(values) != tallies.height:
-                raise SettingError(
-                    f"A metric's parts must give a number for each document, but {term} does not. "
-                    "Leave out .sum(), or pass the whole expression as statistic=."
-                )
-            # Not `@`: its threads would go on spinning, on cores that the encoder needs.
-            return np.asarray(
-                np.einsum("rb,b", weights, np.bincount(block, values, weights.shape[1]))
-            )
-
-        found = {}
-        for name, metric in metrics.items():
-            if metric.statistic is not None:
-                continue
-            found[name], *below = map(sums, metric.terms)
-            if below:
-                found[name] = found[name] / np.where(below[0] > 0, below[0], np.nan)
-            elif tallies.height > MAX_BLOCKS:
-                # Blocks differ in size, but a total is over as many documents as there are.
-                found[name] *= tallies.height / sums(pl.repeat(1, pl.len()))
-        return found
+    def with_bounds(self, scores: pl.DataFrame) -> pl.DataFrame:
+        """No interval reaches past the lowest or the highest block, as a share over 1 would."""
+        blocks = Blocks.read(scores["blocks"])
+        each = np.column_stack([ratio(blocks.above, blocks.below), scores["value"].to_numpy()])
+        least, most = (pl.Series(pick.reduce(each, 1)) for pick in (np.fmin, np.fmax))
+        found = self.bounds(scores["value"], Spread.of(blocks))
+        return scores.with_columns(**{name: end.clip(least, most) for name, end in found.items()})
 
 
-@lru_cache(maxsize=2)
-def _draw(
-    documents: int, resamples: int, seed: int, stream: str
-) -> tuple[NDArray[np.int64], Floats]:
-    """Each document's block, and how often each resample draws each block."""
-    random = np.random.default_rng([seed, zlib.crc32(stream.encode())])
-    if documents <= MAX_BLOCKS:
-        weights = _weights(random, documents, resamples)
-    else:  # Drawing is slow, and dealing the blocks anew makes the same draws independent.
-        weights = _block_weights(resamples, seed, MAX_BLOCKS)
-    return random.permutation(documents) % weights.shape[1], weights
+USUAL = Bootstrap()
 
 
-@lru_cache(maxsize=1)
-def _block_weights(resamples: int, seed: int, blocks: int) -> Floats:
-    return _weights(np.random.default_rng(seed), blocks, resamples)
+def bounds_of_means(rows: pl.DataFrame, keys: list[str], means: pl.Series) -> dict[str, pl.Series]:
+    """`low` and `high` for the mean of each group of rows, in the order in which they appear."""
+    spread = Spread.of(Blocks.read(rows["blocks"]))
+    return USUAL.bounds(means, spread.averaged(group_numbers(rows, keys)))
 
 
-def _weights(random: np.random.Generator, blocks: int, resamples: int) -> Floats:
-    return random.multinomial(blocks, np.full(blocks, 1 / blocks), resamples).astype(np.float64)
+def group_numbers(rows: pl.DataFrame, keys: list[str]) -> pl.Series:
+    first = pl.first("row").over(keys).rank("dense").cast(pl.Int64) - 1
+    return rows.with_row_index("row").select(first).to_series()

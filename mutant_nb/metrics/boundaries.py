@@ -5,7 +5,7 @@ import polars as pl
 
 from mutant_nb.corpus.identifiers import DELIMITERS
 from mutant_nb.corpus.shards import batches, byte_lengths
-from mutant_nb.metrics.documents import lost_bytes
+from mutant_nb.metrics.documents import differ, lost_bytes
 from mutant_nb.tokenizer.backend import Segmenter, ink
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -55,4 +55,6 @@ def _tally_batch(
         name: np.bincount(rows["entry"], minlength=len(words)) for name, rows in found.items()
     }
     lost = lost_bytes(backend, words, normalized, cuts)
-    return pl.DataFrame({**counts, "bytes": byte_lengths(words), "lost_bytes": lost})
+    changed = (differ(normalized, words) | pl.Series(lost > 0)).cast(pl.Int64)
+    facts = {"bytes": byte_lengths(words), "lost_bytes": lost, "changed": changed}
+    return pl.DataFrame(counts | facts)

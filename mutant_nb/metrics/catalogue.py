@@ -8,15 +8,14 @@ from urllib.parse import quote, unquote
 
 import polars as pl
 
-from mutant_nb.corpus.languages import is_unspaced, language_name
+from mutant_nb.corpus.languages import language_name
+from mutant_nb.corpus.words import unit_of
 from mutant_nb.errors import SettingError, check_name
 from mutant_nb.metrics import definitions
 from mutant_nb.metrics.metric import Metric
-from mutant_nb.results import read_signature
+from mutant_nb.results import read_signature, with_evidence
 from mutant_nb.runtime.files import digest
 
-# Raise it when a metric's meaning changes, so that old and new figures are told apart.
-DEFINITIONS_VERSION = 1
 RENYI_ORDER = definitions.renyi_order
 MAX_UNKNOWN_RATE = 0.01  # above it, a result is flagged and not ranked
 
@@ -76,6 +75,12 @@ def choose(metrics: Chosen | None, renyi_order: float = RENYI_ORDER) -> dict[str
     return chosen
 
 
+def version_of(name: str, metric: Metric, language: str) -> int:
+    """Raise it where a figure's meaning changes, so that old and new ones are told apart."""
+    has_own_words = unit_of(language) or language.endswith("_Ethi")
+    return 2 if name == "round_trip_rate" or (metric.counts_words and has_own_words) else 1
+
+
 def own_signature(metric: Metric, usual: Metric | None) -> dict[str, str | None]:
     """What a signature must add if this is not the usual metric of its name."""
     if metric is usual or (usual and _identity(metric) == _identity(usual)):
@@ -108,7 +113,7 @@ def metric_of(results: pl.DataFrame, name: str) -> Metric:
 def described(results: pl.DataFrame, metrics: Mapping[str, Metric] | None = None) -> pl.DataFrame:
     """Add each row's `title`, `better`, `formula`, `unit` and `language_name`.
 
-    In a script without spaces, a metric of words is one of characters, and is titled so.
+    In a script without spaces, a metric of words counts characters or syllables, and says so.
     """
     known = {n: (metrics or {}).get(n) or metric_of(results, n) for n in results["metric"].unique()}
     codes, metric = results["language"].unique().to_list(), pl.col("metric")
@@ -118,15 +123,21 @@ def described(results: pl.DataFrame, metrics: Mapping[str, Metric] | None = None
         return metric.replace_strict(found, return_dtype=pl.String)
 
     of_words = metric.is_in([name for name in known if known[name].counts_words])
-    by_character = of_words & pl.col("language").is_in(list(filter(is_unspaced, codes)))
+    units = pl.col("language").replace_strict(
+        {c: unit_of(c) for c in codes}, return_dtype=pl.String
+    )
+    unit = pl.when(of_words).then(units).otherwise(pl.lit(""))
     title = looked_up("title")  # Charts tell metrics apart by it.
     title = pl.when(metric.n_unique().over(title) > 1).then(title + ", " + metric).otherwise(title)
-    reworded = title.str.replace_many(["word", "Word"], ["character", "Character"])
-    reworded = pl.when(reworded == title).then(title + ", by character").otherwise(reworded)
-    return results.with_columns(
-        title=pl.when(by_character).then(reworded).otherwise(title),
+    titles = pl.when(unit == "").then(title)
+    for name in ("character", "syllable"):
+        reworded = title.str.replace_many(["word", "Word"], [name, name.title()])
+        reworded = pl.when(reworded == title).then(title + f", by {name}").otherwise(reworded)
+        titles = titles.when(unit == name).then(reworded)  # type: ignore[assignment]
+    return with_evidence(results).with_columns(
+        title=titles,
         better=looked_up("better"),
         formula=looked_up("formula"),
-        unit=pl.when(by_character).then(pl.lit("character")).otherwise(pl.lit("")),
+        unit=unit,
         language_name=pl.col("language").replace({code: language_name(code) for code in codes}),
     )

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from mutant_nb.corpus.corpus import Corpus, corpus_of, count_documents, origin
+from mutant_nb.corpus.corpus import Corpus, Mask, corpus_of, count_documents, origin
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.languages import ENGLISH
-from mutant_nb.corpus.overlap import count_seen
+from mutant_nb.corpus.overlap import records, seen_in
 from mutant_nb.errors import CorpusError, notify, plural
+from mutant_nb.runtime.files import digest
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 
@@ -29,25 +30,34 @@ def check_aligned(corpus: Corpus) -> None:
             )
 
 
-def warn_of_overlap(tokenizers: Sequence[Tokenizer], corpus: Corpus) -> None:
-    trained_on: dict[str, list[str]] = {}
+def seen_documents(tokenizers: Sequence[Tokenizer], corpus: Corpus) -> dict[str, dict[str, Mask]]:
+    """For each tokenizer and language, the documents that it is known to have been trained on."""
+    sharing: dict[str, list[Tokenizer]] = {}
     for tokenizer in tokenizers:
-        if fingerprint := tokenizer.recipe.get("corpus_hash"):
-            trained_on.setdefault(str(fingerprint), []).append(tokenizer.name)
-    for fingerprint, names in trained_on.items():
-        if seen := count_seen(corpus, fingerprint):
+        texts = [(r["corpus_hash"], r.get("text_hashes")) for r in records(tokenizer.recipe)]
+        sharing.setdefault(digest(texts), []).append(tokenizer)
+    seen: dict[str, dict[str, Mask]] = {}
+    for group in sharing.values():
+        masks, names = seen_in(corpus, records(group[0].recipe)), [t.name for t in group]
+        seen |= dict.fromkeys(names, masks)
+        if count := sum(int(mask.sum()) for mask in masks.values()):
             notify(
-                f"{seen:,} of {len(corpus):,} test documents in {corpus.name} also occur in the "
-                f"training text of {', '.join(names)}, which flatters the result."
+                f"{count:,} of {len(corpus):,} test documents in {corpus.name} also occur in the "
+                f"training text of {', '.join(names)}. They flatter the figures, so they decide "
+                "no verdict."
             )
+    return seen
 
 
-def warn_of_lexicon(tokenizers: Sequence[Tokenizer], gold: Gold) -> None:
-    words = corpus_of({"words": gold.to_polars()["word"]}, gold.name)
+def seen_words(tokenizers: Sequence[Tokenizer], gold: Gold) -> dict[str, Mask]:
+    """For each tokenizer, the words that are known to be in the lexicon that it learned from."""
+    words, seen = corpus_of({"words": gold.to_polars()["word"]}, gold.name), {}
     for tokenizer in tokenizers:
         lexicon = tokenizer.recipe.get("lexicon", {}).get("words_hash")
-        if lexicon and (seen := count_seen(words, lexicon)):
+        seen[tokenizer.name] = seen_in(words, [{"corpus_hash": lexicon}] * bool(lexicon))["words"]
+        if count := int(seen[tokenizer.name].sum()):
             notify(
-                f"{seen:,} of {len(gold):,} test words are in the lexicon of {tokenizer.name}, "
-                "which flatters the result. Train with lexicon.without(test)."
+                f"{count:,} of {len(gold):,} test words are in the lexicon of {tokenizer.name}, "
+                "so they decide no verdict. Train with lexicon.without(test)."
             )
+    return seen

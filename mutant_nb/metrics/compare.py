@@ -1,15 +1,16 @@
-"""`compare`: two tokenizers on the same documents, resampled together."""
+"""`compare`: two tokenizers on the same documents, with a verdict for each language."""
 
 from concurrent.futures import Executor
 
 import polars as pl
 
 from mutant_nb.corpus.gold import Gold
-from mutant_nb.metrics.averages import averaged, bounds, macro_average
-from mutant_nb.metrics.bootstrap import Bootstrap
+from mutant_nb.metrics.averages import averaged
+from mutant_nb.metrics.bootstrap import USUAL, Bootstrap
 from mutant_nb.metrics.catalogue import Chosen, choose
 from mutant_nb.metrics.counts import Tests, as_tests
 from mutant_nb.metrics.evaluate import score_tests
+from mutant_nb.metrics.verdicts import MACRO, verdicts
 from mutant_nb.results import signed
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
@@ -17,10 +18,9 @@ from mutant_nb.runtime.parallel import running_on
 from mutant_nb.runtime.summary import Summary
 from mutant_nb.tokenizer.load import distinct_names, load
 
-MACRO = "macro average"
 DEFAULT_METRICS = ("fertility", "bytes_per_token", "nsl")
 COLUMNS = """tokenizer baseline dataset language metric value baseline_value difference low high n
-flagged winner signature""".split()
+flagged p_value note winner signature""".split()
 
 
 @public
@@ -36,8 +36,8 @@ def compare(
 ) -> pl.DataFrame:
     """Say which of two tokenizers is better in each language, and whether that is more than noise.
 
-    Both are scored on the same resamples of the documents, so a small difference can be told apart
-    even where their own intervals overlap.
+    The test is a paired permutation test, which holds at any number of documents. Holm's method
+    corrects each metric for all its rows, so that the chance of any false winner is at most 5%.
 
     Args:
         tokenizer: A `Tokenizer`, or anything that `load` takes.
@@ -53,8 +53,9 @@ def compare(
 
     Returns:
         A table with a row for each metric and language, and for their macro average. `difference`
-        is `value` less `baseline_value`, and `low` and `high` bound its 95% interval. `winner` is
-        null if that interval holds zero, and is never a tokenizer that loses text.
+        is `value` less `baseline_value`, and `low` and `high` bound its 95% interval. There is a
+        `winner` if the corrected `p_value` is at most 0.05, unless it loses text. `note` says why
+        there is none and how much text would do, and names a tokenizer that changes text.
 
     Example:
         >>> mn.compare("mutant-indic-plus", "llama4", "sample/test")
@@ -66,64 +67,45 @@ def compare(
     asked = asked or choose([name for names in usual for name in names])
     with running_on(executor):
         scores = score_tests([first, second], tests, second, asked, bootstrap, warn=False)
-    return Summary(comparison(scores, first.name, second.name))
+    return Summary(comparison(scores, first.name, second.name, bootstrap))
 
 
-def paired(scores: pl.DataFrame, against: pl.DataFrame) -> pl.DataFrame:
-    """The one paired test: each row of `scores` less the matching row of `against`.
-
-    It subtracts resample from resample. The lead is real, and has a `winner`, if the middle 95% of
-    those differences, `low` to `high`, leaves out zero, and the leader does not lose text.
-    """
-    keys = ["dataset", "language", "metric", "unit"]
-    theirs = against.select(
-        *keys, baseline="tokenizer", baseline_value="value", drawn="resampled", lossy="flagged"
-    )
-    rows = scores.drop("baseline", strict=False).join(theirs, keys, maintain_order="left")
-    gaps = pl.when(pl.col("low").is_not_null()).then(pl.col("resampled") - pl.col("drawn"))
-    real = (pl.col("low") > 0) | (pl.col("high") < 0)
-    ahead = (pl.col("high") < 0) == (pl.col("better") == "lower")
-    winner = pl.when(real, ahead, ~pl.col("flagged")).then("tokenizer")
-    return (
-        rows.with_columns(difference=pl.col("value") - pl.col("baseline_value"), **bounds(gaps))
-        .with_columns(
-            winner=winner.when(real, ~ahead, ~pl.col("lossy")).then("baseline"),
-            flagged=pl.col("flagged") | pl.col("lossy"),
-        )
-        .drop("resampled", "drawn", "lossy")
-    )
-
-
-def comparison(scores: pl.DataFrame, first: str, second: str) -> pl.DataFrame:
+def comparison(
+    scores: pl.DataFrame,
+    first: str,
+    second: str,
+    bootstrap: Bootstrap = USUAL,
+) -> pl.DataFrame:
     """The table of `compare`, from scores: each dataset's languages, and then their average."""
-    tables, pair = [], scores.filter(pl.col("tokenizer").is_in([first, second]))
-    for _, rows in pair.group_by("dataset", "metric", maintain_order=True):
-        rows = rows.sort("language", maintain_order=True)
-        defined = rows.filter(pl.col("value").is_not_null().all().over("language"))
-        if defined["language"].n_unique() > 1:
-            rows = pl.concat([rows, _signed_average(defined)], how="diagonal_relaxed")
-        theirs = rows.filter(tokenizer=second)
-        plain = pl.col("signature").str.replace(r"\|baseline:[^|]*", "")
-        model = theirs.select(signed("model").first()).item()
-        tables.append(
-            paired(rows.filter(tokenizer=first), theirs)
-            .with_columns(plain.str.replace("|order:", f"|baseline:{model}|order:", literal=True))
-            .select(COLUMNS)
-        )
-    return pl.concat(tables)
+    scores = scores.filter(pl.col("tokenizer").is_in([first, second]))
+    text, unit = ["dataset", "metric"], pl.col("unit")
+    defined = scores.filter(pl.col("value").is_not_null().all().over(*text, "language"))
+    several = defined.filter(pl.col("language").n_unique().over(text) > 1)
+    counted = pl.concat([scores.clear(), *(averaged(t, []) for t in several.partition_by(text))])
+    found = verdicts(scores, counted, [(first, second)], bootstrap)
 
-
-def _signed_average(rows: pl.DataFrame) -> pl.DataFrame:
-    """Where words and characters are both there, each has an average of its own."""
-    rows = averaged(rows, [])
-    text = signed("text").implode().map_elements(lambda texts: digest(list(texts)), pl.String)
-    signatures = rows.group_by("tokenizer", "unit").agg(pl.col("signature").first(), text=text)
-    apart = (pl.col("unit") != "") & (pl.col("unit").n_unique() > 1)
+    hashed = signed("text").implode().map_elements(lambda texts: digest(list(texts)), pl.String)
+    groups = counted.filter(tokenizer=first).sort("language").group_by(*text, "unit")
+    means = groups.agg(pl.first("signature"), text=hashed, language=pl.lit(MACRO))
+    means = means.with_columns(
+        pl.col("signature").str.replace("text:[^|]*", "text:" + pl.col("text"))
+    )
+    keys = [*text, "unit", "language"]
+    signatures = pl.concat(
+        t.select(*keys, "signature") for t in (scores.filter(tokenizer=first), means)
+    )
+    model = scores.filter(tokenizer=second).select(signed("model").first()).item()
+    plain = pl.col("signature").str.replace(r"\|baseline:[^|]*", "")
+    is_macro = pl.col("language") == MACRO
+    # Where words and characters are both there, each has an average of its own.
+    apart = is_macro & (unit != "") & (unit.filter(is_macro).n_unique().over(text) > 1)
+    order = [pl.col(key).cast(pl.Enum(scores[key].unique(maintain_order=True))) for key in text]
     return (
-        macro_average(rows)
-        .join(signatures, ["tokenizer", "unit"], maintain_order="left")
+        found.join(signatures, keys)
+        .sort(*order, is_macro, "language", "unit")
         .with_columns(
-            pl.col("signature").str.replace("text:[^|]*", "text:" + pl.col("text")),
-            language=pl.when(apart).then(pl.lit(f"{MACRO}, per character")).otherwise("language"),
+            plain.str.replace("|order:", f"|baseline:{model}|order:", literal=True),
+            language=pl.when(apart).then(f"{MACRO}, per " + unit).otherwise("language"),
         )
+        .select(COLUMNS)
     )

@@ -6,7 +6,14 @@ import polars as pl
 
 from mutant_nb.errors import ResultsError, check_positive
 from mutant_nb.metrics.counts import contestants
-from mutant_nb.results import OVERALL, reads_table, select_metric, signed
+from mutant_nb.results import (
+    OVERALL,
+    TRAINED_ON_IT,
+    reads_table,
+    select_metric,
+    signed,
+    with_evidence,
+)
 from mutant_nb.runtime.summary import Summary
 
 Size = TypeVar("Size", int, pl.Expr)
@@ -54,8 +61,9 @@ def cost(
         A table with a row for each dataset and tokenizer, the cheapest first. It has the
         `embedding_parameters`, their `embedding_share` of the model, and the
         `training_flops_per_mb` and `serving_flops_per_mb` for a megabyte drawn evenly from the
-        languages. `cheapest` marks the lowest that loses no text. `tao_vocab_size` is the size that
-        Tao et al. advise, by a fit that was not made on Indian languages.
+        languages. `cheapest` marks the lowest figure of those that neither lose text nor were
+        trained on it. `tao_vocab_size` is the size that Tao et al. advise, by a fit that was not
+        made on Indian languages.
 
     Example:
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
@@ -66,24 +74,31 @@ def cost(
     body = body_parameters(width, layers) if parameters is None else parameters
     check_positive("parameters", body)
     rows = select_metric(results, "bytes_per_token").remove(language=OVERALL).drop_nulls("value")
-    rows = _with_sizes(rows, tokenizers).filter(pl.col("vocab_size") > 0)
-    # A tokenizer that was not tested on a costly language must not look the cheaper for it.
+    rows = _with_sizes(with_evidence(rows), tokenizers).filter(pl.col("vocab_size") > 0)
+    # A tokenizer that was not tested on a costly text must not look the cheaper for it.
     entrants = pl.col("tokenizer").n_unique()
-    rows = rows.filter(entrants.over("dataset", "language") == entrants.over("dataset"))
+    rows = rows.filter(
+        entrants.over("dataset", "language", signed("text")) == entrants.over("dataset")
+    )
     if rows.is_empty():
         raise ResultsError(
-            "No language was tested with all of these tokenizers, or none has a vocabulary. "
+            "No text was tested with all of these tokenizers, or none has a vocabulary. "
             "Evaluate them on the same text."
         )
     size, per_token = pl.col("vocab_size"), pl.col("bytes_per_token")
     harmonic_mean = 1 / (1 / pl.col("value")).mean()
     embeddings = size * width * (1 if tied else 2)
     training = training_flops(body, size, width) * 1e6 / per_token
-    fair = pl.when(~pl.col("flagged")).then(training)
+    fair = pl.when(~pl.col("flagged"), ~pl.col("seen")).then(training)
     return Summary(
         rows.unique(["dataset", "tokenizer", "language"], keep="last", maintain_order=True)
         .group_by("dataset", "tokenizer", maintain_order=True)
-        .agg(size.first(), pl.col("flagged").any(), bytes_per_token=harmonic_mean)
+        .agg(
+            size.first(),
+            pl.col("flagged").any(),
+            TRAINED_ON_IT.any(),
+            bytes_per_token=harmonic_mean,
+        )
         .select(
             *("dataset", "tokenizer", size, per_token),
             embedding_parameters=embeddings,

@@ -15,7 +15,7 @@ from mutant_nb.corpus.read import Source, as_corpus, read_corpus
 from mutant_nb.errors import SettingError, TokenizerError, notify
 from mutant_nb.metrics.boundaries import tally_boundaries
 from mutant_nb.metrics.catalogue import MAX_UNKNOWN_RATE
-from mutant_nb.metrics.checks import check_aligned, has_premium, warn_of_lexicon, warn_of_overlap
+from mutant_nb.metrics.checks import check_aligned, has_premium, seen_documents, seen_words
 from mutant_nb.metrics.documents import TALLIES, check_sizes, tally_documents
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.calls import public
@@ -28,12 +28,13 @@ from mutant_nb.tokenizer.tokenizer import Tokenizer
 KEYS = ["tokenizer", "dataset", "language"]
 #: For each kind of gold list, the column that is 1 on its rows.
 ENTRIES = {"morph": "gold_words", "identifier": "identifiers"}
-BOUNDARY_COLUMNS = {"word", "cuts", "gold_cuts", "hits", "bytes", "lost_bytes"}
+BOUNDARY_COLUMNS = {"word", "cuts", "gold_cuts", "hits", "bytes", "lost_bytes", "changed", "seen"}
 TOKEN_COLUMNS = {"id", "count", "vocab_size"}
 SOURCES = pl.Schema(
     dict.fromkeys([*KEYS, "kind", "text", "english", "model"], pl.String())
     | dict.fromkeys(["baseline", "baseline_model", "stream"], pl.String())
-    | dict.fromkeys(["flagged", "baseline_flagged"], pl.Boolean())
+    | dict.fromkeys(["flagged", "baseline_flagged", "has_vocabulary"], pl.Boolean())
+    | {"seen": pl.String()}  # a hash of which documents were trained on
 )
 
 Test = Corpus | Gold
@@ -53,6 +54,7 @@ class Counts:
         boundaries: A row for each `word` of a gold list, with its `cuts`, its `gold_cuts`, and the
             `hits` that are in both.
         sources: Hashes of the texts and tokenizers, from which results are signed.
+        passages: Where a language has only a few long documents, a row for each of their passages.
 
     Example:
         >>> mn.tally("llama4", "sample/test").tokens.sort("count").tail()
@@ -62,6 +64,7 @@ class Counts:
     tokens: pl.DataFrame
     boundaries: pl.DataFrame
     sources: pl.DataFrame
+    passages: pl.DataFrame
 
 
 def joined(parts: Iterable[Tables]) -> Counts:
@@ -149,7 +152,7 @@ def columns_of(test: Test, baseline: object) -> set[str]:
     if isinstance(test, Gold):
         return BOUNDARY_COLUMNS | {ENTRIES[test.kind]}
     extra = {"baseline_tokens": baseline, "english_tokens": has_premium(test)}
-    return {"document", *TALLIES, *TOKEN_COLUMNS, *filter(extra.get, extra)}
+    return {"document", "seen", *TALLIES, *TOKEN_COLUMNS, *filter(extra.get, extra)}
 
 
 def count_each(
@@ -171,11 +174,15 @@ def count_each(
     for source, by_name in tables:
         for name, tokenizer in shown.items():
             part = dict(by_name[name])
-            lossy = loses_text(part["documents" if "documents" in part else "boundaries"])
+            lossy = loses_text(rows := part["documents" if "documents" in part else "boundaries"])
             facts = {"tokenizer": name, "model": tokenizer.fingerprint, "flagged": lossy}
+            facts["has_vocabulary"] = tokenizer.vocab_size > 0
+            facts["seen"] = digest(rows["seen"].to_numpy().tobytes())
             for other in compared.values():
                 theirs = by_name[other.name]["documents"]
-                part["documents"] = part["documents"].with_columns(baseline_tokens=theirs["tokens"])
+                for kind in part.keys() & {"documents", "passages"}:
+                    counted = by_name[other.name][kind]["tokens"]
+                    part[kind] = part[kind].with_columns(baseline_tokens=counted)
                 facts |= {"baseline": other.name, "baseline_model": other.fingerprint}
                 facts["baseline_flagged"] = loses_text(theirs)
             keys = [pl.lit((facts | source)[key]).alias(key) for key in KEYS]
@@ -201,7 +208,7 @@ def warn_of_baseline(sources: pl.DataFrame) -> None:
 def _through_cache(cached: bool, count: Callable[[], Tables], *inputs: object) -> Tables:
     if not cached:
         return count()
-    key = digest(cache.code_hash("tokenizer", "metrics"), *inputs)
+    key = digest(cache.code_hash("corpus", "tokenizer", "metrics"), *inputs)
     files = cache.once(key, lambda: {n: t.write_ipc(None).getvalue() for n, t in count().items()})
     return {name: pl.read_ipc(content) for name, content in files.items()}
 
@@ -209,8 +216,8 @@ def _through_cache(cached: bool, count: Callable[[], Tables], *inputs: object) -
 def _of_text(
     tokenizers: list[Tokenizer], corpus: Corpus, columns: Set[str], cached: bool
 ) -> Iterator[tuple[dict[str, Any], dict[str, Tables]]]:
-    warn_of_overlap(tokenizers, corpus)
     check_sizes(corpus)
+    seen = seen_documents(tokenizers, corpus)
     if premium := "english_tokens" in columns:
         check_aligned(corpus)
     english: dict[str, pl.Series] = {}
@@ -234,12 +241,14 @@ def _of_text(
                 notify(f"{origin(corpus, language)} has no words, so its metrics are null.")
             for tokenizer, part in zip(tokenizers, found.values(), strict=True):
                 rows = part["documents"].select(pl.int_range(pl.len()).alias("document"), pl.all())
+                rows = rows.with_columns(seen=seen[tokenizer.name][language].astype("int64"))
                 if premium:
                     reference = english.setdefault(tokenizer.name, rows["tokens"])
-                    rows = rows.with_columns(english_tokens=reference)
+                    english_seen = seen[tokenizer.name][ENGLISH].astype("int64")
+                    rows = rows.with_columns(english_tokens=reference, english_seen=english_seen)
                 size = pl.lit(tokenizer.vocab_size, pl.Int64)
                 part |= {"documents": rows, "tokens": part["tokens"].with_columns(vocab_size=size)}
-            # Translations of a sentence are resampled together, and other languages apart.
+            # Translations of a sentence share a block, and other languages need not.
             stream = "" if corpus.parallel else language
             yield shared | {"language": language, "text": text, "stream": stream}, found
 
@@ -247,8 +256,8 @@ def _of_text(
 def _of_gold(
     tokenizers: list[Tokenizer], gold: Gold, cached: bool
 ) -> Iterator[tuple[dict[str, Any], dict[str, Tables]]]:
-    warn_of_lexicon(tokenizers, gold)
-    lists = gold.to_polars().partition_by("dataset", "language", as_dict=True)
+    seen = seen_words(tokenizers, gold)
+    lists = gold.to_polars().with_row_index().partition_by("dataset", "language", as_dict=True)
     one = pl.lit(1, pl.Int64).alias(ENTRIES[gold.kind])
     with progress("Scoring boundaries", len(gold) * len(tokenizers), "word") as bar:
         for (dataset, language), entries in lists.items():
@@ -256,6 +265,7 @@ def _of_gold(
             for t in tokenizers:
                 count = partial(tally_boundaries, t, entries, gold.kind == "identifier")
                 table = _through_cache(cached, count, t.fingerprint, text, gold.kind)["boundaries"]
+                table = table.with_columns(seen=seen[t.name][entries["index"]].astype("int64"))
                 found[t.name] = {"boundaries": table.select(entries["word"], one, pl.all())}
                 bar.update(entries.height)
             names = {"dataset": dataset, "language": language, "stream": language}

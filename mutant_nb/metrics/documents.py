@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Set
 from functools import partial
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from tokenizers import normalizers
 
-from mutant_nb.corpus.corpus import Corpus, origin, shards, streamed
-from mutant_nb.corpus.languages import is_unspaced
+from mutant_nb.corpus.corpus import Corpus, count_documents, origin, shards, streamed
 from mutant_nb.corpus.shards import byte_lengths
+from mutant_nb.corpus.words import passages, word_pattern
 from mutant_nb.errors import CorpusError
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.tokenizer.backend import BLANK, BULK_BYTES, Backend, Cuts, Integers, Segmenter, ink
@@ -19,8 +17,8 @@ from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 # Encoding takes up to 200 bytes of memory for each byte of a document.
 MAX_DOCUMENT_BYTES = 4_000_000
-
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+# Fewer documents cannot pass a test that is corrected for many, so long ones are cut in passages.
+FEW_DOCUMENTS = 20
 
 TALLIES = pl.Schema(
     {
@@ -33,14 +31,11 @@ TALLIES = pl.Schema(
         "lost_bytes": pl.Float64(),
         "round_trips": pl.Int64(),
         "exact_round_trips": pl.Int64(),
+        "changed": pl.Int64(),  # 1 if it does not round-trip, which every verdict must know
     }
 )
 # The columns that take most of the time, in the groups that are counted together.
 _COSTLY = [{"placed_words", "split_words", "word_tokens"}, {"round_trips", "exact_round_trips"}]
-
-
-def word_pattern(language: str) -> str:
-    return r"\S" if is_unspaced(language) else rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+"
 
 
 def check_sizes(corpus: Corpus) -> None:
@@ -63,63 +58,76 @@ def tally_documents(
 ) -> dict[str, pl.DataFrame]:
     """The `documents`, with at least these columns, and the count of each of the `tokens` used.
 
-    `advance` is told the bytes of each batch that is done.
+    A few long documents also give `passages`. `advance` is told the bytes of each finished batch.
     """
     unneeded = {column for group in _COSTLY if not group & columns for column in group}
     schema = pl.Schema({name: kind for name, kind in TALLIES.items() if name not in unneeded})
     bulk = corpus.size >= BULK_BYTES
-    job = partial(_tally_batch, word_pattern(language), schema, bulk)
-    parts, counts = [schema.to_frame()], np.zeros(0, np.int64)
-    for part, found in in_order(job, streamed(corpus, language), shared=[tokenizer.segmenter]):
+    in_passages = count_documents(corpus, language) < FEW_DOCUMENTS and bool(
+        (passages(corpus.texts(language)).list.len() > 1).any()
+    )
+    job = partial(_tally_batch, word_pattern(language), schema, bulk, in_passages)
+    parts, cut, counts = [schema.to_frame()], [], np.zeros(0, np.int64)
+    batches = streamed(corpus, language)
+    for part, pieces, found in in_order(job, batches, shared=[tokenizer.segmenter]):
+        if pieces is not None:
+            cut.append(pieces.with_columns(pl.col("document") + sum(map(len, parts))))
         parts.append(part)
         if len(found) > len(counts):
             counts, found = found.copy(), counts
         counts[: len(found)] += found
         advance(int(part["bytes"].sum()))
     used = np.flatnonzero(counts)
-    tokens = pl.DataFrame({"id": used, "count": counts[used]})
-    return {"documents": pl.concat(parts), "tokens": tokens}
-
-
-def _only_counted(backend: Segmenter, schema: pl.Schema) -> bool:
-    """Whether the number of tokens is all that there is to find out about them."""
-    lossless = isinstance(backend, Backend) and backend.lossless
-    return lossless and not {"placed_words", "round_trips"} & set(schema)
+    tables = {
+        "documents": pl.concat(parts),
+        "tokens": pl.DataFrame({"id": used, "count": counts[used]}),
+    }
+    return tables | ({"passages": pl.concat(cut)} if cut else {})
 
 
 def _tally_batch(
-    word: str, schema: pl.Schema, bulk: bool, texts: pl.Series, backend: Segmenter
-) -> tuple[pl.DataFrame, Integers]:
+    word: str,
+    schema: pl.Schema,
+    bulk: bool,
+    in_passages: bool,
+    texts: pl.Series,
+    backend: Segmenter,
+) -> tuple[pl.DataFrame, pl.DataFrame | None, Integers]:
     columns: dict[str, Any] = {"bytes": byte_lengths(texts), "words": texts.str.count_matches(word)}
     if isinstance(backend, Backend):
         ids, tokens = backend.encode_in_bulk(texts) if bulk else backend.encode_flat(texts)
-        if _only_counted(backend, schema):
-            table = pl.DataFrame(columns).with_columns(tokens=tokens, lost_bytes=0)
-            return table.cast(schema), np.bincount(ids)
+        if backend.lossless and not (in_passages or {"placed_words", "round_trips"} & set(schema)):
+            table = pl.DataFrame(columns).with_columns(tokens=tokens, lost_bytes=0, changed=0)
+            return table.cast(schema), None, np.bincount(ids)
         cuts = backend.cuts_of(texts, ids, tokens)
     else:
         ids, cuts = np.zeros(0, np.int64), backend.cut(texts)
     normalized = backend.normalize(texts)
     columns["tokens"] = np.bincount(cuts.document, minlength=len(texts))
-    if "placed_words" in schema:
-        columns |= _word_counts(normalized, word, cuts.widths, cuts.document)
+    words = _placed_words(normalized, word, cuts) if "placed_words" in schema else None
+    columns |= _word_counts(words.document, words.tokens, len(texts)) if words else {}
     columns["lost_bytes"] = lost_bytes(backend, texts, normalized, cuts)
-    if "round_trips" in schema:
-        columns["round_trips"], columns["exact_round_trips"] = _round_trips(backend, texts, cuts)
-    return pl.DataFrame(columns).cast(schema), np.bincount(ids)
+    same, exact = _round_trips(backend, texts, normalized, cuts, "round_trips" in schema)
+    columns |= {"round_trips": same, "exact_round_trips": exact, "changed": ~same}
+    pieces = _tally_passages(backend, texts, word, cuts, words) if in_passages else None
+    return pl.DataFrame(columns).select(*schema).cast(schema), pieces, np.bincount(ids)
 
 
 def _per_document(document: Integers, values: np.ndarray, documents: int) -> Integers:
     return np.bincount(document, values, documents).astype(np.int64)
 
 
-def _word_counts(
-    normalized: pl.Series, word: str, widths: Integers, document: Integers
-) -> dict[str, Integers]:
+class _Words(NamedTuple):
+    document: Integers
+    widths: Integers  # the ink from the start of each word to that of the next
+    tokens: Integers  # how many overlap it
+
+
+def _placed_words(normalized: pl.Series, word: str, cuts: Cuts) -> _Words:
     """Lay tokens and words on one line of ink, and count the tokens over each word."""
-    documents = len(normalized)
+    widths, document = cuts.widths, cuts.document
     # Where a tokenizer silently drops characters, no one can say where its tokens lie.
-    placed = _per_document(document, widths, documents) == ink(normalized).to_numpy()
+    placed = _per_document(document, widths, len(normalized)) == ink(normalized).to_numpy()
     token_ends = np.cumsum(widths[placed[document] & (widths > 0)])
     token_starts = np.concatenate([[0], token_ends[:-1]])
 
@@ -136,11 +144,42 @@ def _word_counts(
     starts = ends - size[is_word]
     overlaps = np.searchsorted(token_starts, ends) - np.searchsorted(token_ends, starts, "right")
     owner = runs["document"].to_numpy().astype(np.int64)[is_word]
+    return _Words(owner, np.diff(starts, append=starts[-1:]), overlaps)
+
+
+def _word_counts(owner: Integers, tokens: Integers, owners: int) -> dict[str, Integers]:
     return {
-        "placed_words": np.bincount(owner, minlength=documents),
-        "split_words": _per_document(owner, overlaps > 1, documents),
-        "word_tokens": _per_document(owner, overlaps, documents),
+        "placed_words": np.bincount(owner, minlength=owners),
+        "split_words": _per_document(owner, tokens > 1, owners),
+        "word_tokens": _per_document(owner, tokens, owners),
     }
+
+
+def _tally_passages(
+    backend: Segmenter, texts: pl.Series, word: str, cuts: Cuts, words: _Words | None
+) -> pl.DataFrame:
+    """The documents were encoded whole. A token or a word counts for the passage it starts in."""
+    rows = passages(texts).to_frame("text").with_row_index("document").explode("text")
+    document, text = rows["document"].to_numpy().astype(np.int64), rows["text"].fill_null("")
+
+    def places(document: Integers, widths: Integers) -> Integers:
+        """In one ascending number, the document and the ink before each within it."""
+        before = np.cumsum(widths) - widths
+        return np.asarray((document << 32) + before - before[np.searchsorted(document, document)])
+
+    starts = places(document, ink(backend.normalize(text)).to_numpy())
+
+    def passage_of(part: Cuts | _Words) -> Integers:
+        return np.searchsorted(starts, places(part.document, part.widths), "right") - 1
+
+    columns = {
+        "document": document,
+        "bytes": byte_lengths(text),
+        "words": text.str.count_matches(word),
+    }
+    columns["tokens"] = np.bincount(passage_of(cuts), minlength=len(text))
+    columns |= _word_counts(passage_of(words), words.tokens, len(text)) if words else {}
+    return pl.DataFrame(columns).cast(pl.Int64)
 
 
 def lost_bytes(
@@ -167,19 +206,24 @@ def lost_bytes(
     return np.asarray(ink(texts).to_numpy() * (1 - kept) + lost_blanks)
 
 
-def _round_trips(backend: Segmenter, texts: pl.Series, cuts: Cuts) -> tuple[pl.Series, pl.Series]:
-    """Which texts decode to themselves or to the tokenizer's Unicode form, and which exactly."""
+def differ(first: pl.Series, second: pl.Series) -> pl.Series:
+    """Whether two texts are other than spellings that Unicode holds to be the same."""
+    if first.equals(second):
+        return first != second
+    return first.str.normalize("NFC") != second.str.normalize("NFC")
+
+
+def _round_trips(
+    backend: Segmenter, texts: pl.Series, normalized: pl.Series, cuts: Cuts, decode_all: bool
+) -> tuple[pl.Series, pl.Series]:
+    """Which texts decode to themselves up to canonical equivalence, and which exactly."""
+    spelled = _per_document(cuts.document, cuts.inked + cuts.blanks, len(texts))
+    is_whole = (byte_lengths(texts) == pl.Series(spelled)) & (normalized == texts)
+    # Patches are slices of the text, so they hold it exactly when they cover it.
     if cuts.ids is None or not isinstance(backend, Backend):
-        # Patches are slices of the text, so they hold it exactly when they cover it.
-        covered = _per_document(cuts.document, cuts.inked + cuts.blanks, len(texts))
-        return (same := byte_lengths(texts) == pl.Series(covered)), same
-    ids, bounds = cuts.ids.tolist(), np.searchsorted(cuts.document, np.arange(len(texts) + 1))
-    decoded = pl.Series(backend.decode([ids[a:b] for a, b in pairwise(bounds)]), dtype=pl.String)
-    same = exact = decoded == texts
-    # SentencePiece's normaliser is a table with no name, so ask it what it does.
-    probe = "" if exact.all() else backend.normalize(pl.Series(["ﬁ e\u0301"]))[0]
-    if form := "NFKC" if "fi" in probe else "NFC" if "é" in probe else None:
-        # The library's tables are older than Polars', and either may be the tokenizer's own.
-        same |= decoded == pl.Series(list(map(getattr(normalizers, form)().normalize_str, texts)))
-        same |= decoded == texts.str.normalize(form)  # type: ignore[arg-type]
-    return same, exact
+        return is_whole, is_whole
+    doubted = (~is_whole | decode_all).arg_true()
+    ids, bounds = cuts.ids, np.searchsorted(cuts.document, np.arange(len(texts) + 1))
+    found = backend.decode([ids[bounds[n] : bounds[n + 1]].tolist() for n in doubted])
+    decoded = texts.clone().scatter(doubted, pl.Series(found, dtype=pl.String))
+    return ~differ(decoded, texts), decoded == texts

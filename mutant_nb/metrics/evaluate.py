@@ -58,8 +58,8 @@ def evaluate(
 
     Returns:
         The results table, with a row for each `tokenizer`, `dataset`, `language` and `metric`.
-        `low` and `high` bound a 95% interval for its `value`. `flagged` marks a tokenizer that
-        loses over 1% of that text.
+        `low` and `high` bound a 95% interval for its `value`, where there is text enough for one.
+        `flagged` marks a tokenizer that loses over 1% of that text.
 
     Example:
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
@@ -120,7 +120,7 @@ def score_tests(
         scores, sources = [], []
         for _, group in groupby(parts, lambda part: part["sources"]["language"][0]):
             counts = joined(group)
-            scores.append(score(counts, metrics, order, bootstrap.resamples, bootstrap.seed))
+            scores.append(score(counts, metrics, order, bootstrap))
             sources.append(counts.sources)
         if warn and "baseline_tokens" in columns:
             warn_of_baseline(pl.concat(sources))

@@ -5,7 +5,15 @@ import polars as pl
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.errors import ResultsError
 from mutant_nb.metrics.catalogue import described, metric_of
-from mutant_nb.results import final_values, reads_table, refuse_comparison, select_metric, signed
+from mutant_nb.metrics.verdicts import NO_VOCABULARY, standings, verdicts
+from mutant_nb.results import (
+    TRAINED_ON_IT,
+    final_values,
+    reads_table,
+    refuse_comparison,
+    select_metric,
+    signed,
+)
 from mutant_nb.runtime.summary import Summary
 
 _KEYS = ["dataset", "tokenizer"]
@@ -17,27 +25,37 @@ _AVERAGED = pl.when("averaged").then("value")
 def with_averaged(results: pl.DataFrame) -> pl.DataFrame:
     """`described`, with whether a row enters its dataset's one average of its metric.
 
-    English is left out of its own premium, and characters wherever there are also words.
+    English is left out of its own premium, and other units wherever there are also words.
     """
     usual = (pl.col("unit") == "") & (
         (pl.col("metric") != "premium") | (pl.col("language") != ENGLISH)
     )
-    return described(results).with_columns(averaged=usual | ~usual.any().over("dataset", "metric"))
+    first = pl.col("unit") == pl.col("unit").min().over("dataset", "metric")
+    alone = first & ~usual.any().over("dataset", "metric")
+    return described(results).with_columns(averaged=usual | alone)
 
 
 def without_vocabulary(results: pl.DataFrame) -> list[str]:
     """Entropy patches are as long as their threshold makes them, so they lead nothing."""
     rows = results.filter(pl.col("n") > 0, ~pl.col("flagged"), metric="active_fraction")
     counted = rows.group_by("tokenizer").agg(pl.col("value").count())
-    return counted.filter(value=0)["tokenizer"].to_list()
+    # Results of format 1 show it only by having no share of a vocabulary.
+    return sorted(
+        {*results.filter(NO_VOCABULARY)["tokenizer"], *counted.filter(value=0)["tokenizer"]}
+    )
 
 
 @reads_table()
 def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFrame:
     """Average the results over languages, and rank the tokenizers.
 
-    A tokenizer has no rank, and a `note` that says why, if it loses text in any language or was
-    measured on other text or settings than the rest.
+    `rank` is the order of the figures, and `verdict` says how much of that order is sure. Every two
+    tokenizers get the test of `compare`, corrected for all the pairs by Holm's method. One that
+    wins against every other is "best", one that loses to any is "behind", and the rest "may be
+    best".
+
+    A tokenizer has no rank, and a `note` that says why, if it loses text in any language, was
+    trained on the text, has no vocabulary, or was measured on other text or settings than the rest.
 
     Args:
         results: A results table, as `evaluate` gives it.
@@ -46,7 +64,8 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
     Returns:
         A table with a row for each dataset and tokenizer. Each `macro_` column is an unweighted
         mean over languages, and `reduction` is the mean of 1 − `nsl`. Scripts without spaces are
-        averaged apart, in `_per_character` columns.
+        averaged apart, in `_per_character` and `_per_syllable` columns. `p_value` is that of the
+        pair which decides the verdict.
 
     Example:
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
@@ -66,6 +85,8 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
         languages=_AVERAGED.count().cast(pl.Int64),
         score=_AVERAGED.mean(),
         lost=pl.col("language").filter("flagged").sort().str.join(", "),
+        trained=pl.col("language").filter(TRAINED_ON_IT).sort().str.join(", "),
+        changes=(pl.col("changed") > 0).any(),
         basis=basis.sort().str.join("|"),
     )
     sharing = pl.len().over("dataset", "basis")
@@ -74,6 +95,10 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
     board = board.with_columns(
         note=pl.when(pl.col("lost") != "")
         .then("loses text in " + pl.col("lost"))
+        .when(pl.col("trained") != "")
+        .then("was trained on the text in " + pl.col("trained"))
+        .when(pl.col("tokenizer").is_in(without_vocabulary(results)))
+        .then(pl.lit("has no vocabulary"))
         .when(pl.col("basis") != usual)
         .then(pl.lit("measured on other text or settings"))
     )
@@ -81,13 +106,13 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
     board = board.with_columns(
         rank=fair.rank("min", descending=higher).over("dataset").cast(pl.Int64)
     )
+    board = _with_verdicts(board, results.filter("averaged", metric=metric))
 
     names = [metric, *(name for name in present if name != metric)]
     means = {f"macro_{n}": _AVERAGED.filter(pl.col("metric") == n).mean() for n in names}
-    for name in results.filter(~pl.col("averaged"), unit="character")["metric"].unique().sort():
-        means[f"macro_{name}_per_character"] = (
-            pl.col("value").filter(metric=name, unit="character").mean()
-        )
+    apart = results.filter(~pl.col("averaged"), pl.col("unit") != "")
+    for unit, name in sorted(set(apart["unit", "metric"].rows())):
+        means[f"macro_{name}_per_{unit}"] = pl.col("value").filter(metric=name, unit=unit).mean()
     if "morph_f1" in present:
         f1, words = (pl.col(c).filter(pl.col("metric") == "morph_f1") for c in ("value", "n"))
         means["word_weighted_morph_f1"] = ((f1 * words).sum() / words.sum()).fill_nan(None)
@@ -99,8 +124,21 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
         .sort(
             datasets, "rank", -pl.col("score") if higher else "score", "tokenizer", nulls_last=True
         )
-        .select("dataset", "rank", "tokenizer", "languages", *means, "note")
+        .select("dataset", "rank", "tokenizer", "languages", *means, "verdict", "p_value", "note")
     )
+
+
+def _with_verdicts(board: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    rows = rows.join(board.drop_nulls("rank"), _KEYS, "semi")
+    found = standings(verdicts(rows.clear(), rows))
+    # Of what is said about the deciding pair, only how much text it needs is about this row.
+    needs = pl.col("note").str.extract(
+        r"^((?:too little text|unresolved|a tie|not tested|a lower premium)[^;]*)"
+    )
+    found = found.select(*_KEYS, "verdict", "p_value", needs=needs)
+    changes = pl.when("changes", pl.col("lost") == "").then(pl.lit("changes text"))
+    note = pl.concat_str("note", "needs", changes, separator="; ", ignore_nulls=True)
+    return board.join(found, _KEYS, "left").with_columns(note=note.replace("", None))
 
 
 def _check_names(results: pl.DataFrame) -> None:

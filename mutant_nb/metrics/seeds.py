@@ -5,19 +5,23 @@ import polars as pl
 
 from mutant_nb.errors import check_name
 from mutant_nb.metrics.catalogue import metric_of
+from mutant_nb.metrics.permutation import LEVEL, holm
 from mutant_nb.results import OVERALL, reads_table, select_metric, signed
 from mutant_nb.runtime.summary import Summary
 from mutant_nb.tokenizer.tokenizer import Tokenizer, name_of
 
-RESOLVED = 2  # standard errors, where runs are not paired
 _BASIS = pl.concat_str(signed(key).fill_null("") for key in ("text", "training", "flops of"))
 
 
-def t_quantile(freedom: int, probability: float = 0.975) -> float:
-    """Student's. With t = √freedom × tan θ, the density of θ is a power of its cosine."""
+def t_test(t: float, freedom: float) -> tuple[float, float]:
+    """Student's two-sided p-value, and his quantile for a 95% interval.
+
+    With t = √freedom × tan θ, the density of θ is a power of its cosine.
+    """
     angles = np.linspace(0, np.pi / 2, 100_001)
-    mass = np.cumsum([0, *np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1)])
-    return float(np.sqrt(freedom) * np.tan(np.interp(2 * probability - 1, mass / mass[-1], angles)))
+    mass = np.cumsum(np.r_[0, np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1)])
+    inside = np.interp(np.arctan(abs(t) / np.sqrt(freedom)), angles, mass / mass[-1])
+    return 1 - inside, np.sqrt(freedom) * np.tan(np.interp(1 - LEVEL, mass / mass[-1], angles))
 
 
 @reads_table()
@@ -35,9 +39,9 @@ def over_seeds(
 
     Returns:
         A table of each mean `value`, its `difference` from the baseline's, and the `standard_error`
-        of that. For runs of the ladder, which are paired by seed, `low` and `high` bound a 95% t
-        interval; for others they lie two standard errors away. `resolved` is false if that range
-        holds zero, or if there is only one seed.
+        of that. `low` and `high` bound a 95% t interval, which is paired by seed for runs of the
+        ladder. Holm's method corrects `p_value` for the other tokenizers, and in a language's row
+        also for the other languages. A difference is `resolved` if that is at most 0.05.
 
     Example:
         >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
@@ -66,21 +70,29 @@ def over_seeds(
         )
     )
     reference = means.filter(tokenizer=baseline).select(
-        *keys, base="value", noise="variance", lossy="flagged"
+        *keys, base="value", noise="variance", base_seeds="seeds", lossy="flagged"
     )
     other, paired = pl.when(pl.col("tokenizer") != baseline), pl.when("paired")
     difference, error = pl.col("difference"), pl.col("standard_error")
-    quantiles = {n: t_quantile(n - 1) for n in means["pairs"].unique() if n > 1}
-    t = pl.col("pairs").replace_strict(quantiles, default=None, return_dtype=pl.Float64)
-    reach = paired.then(t).otherwise(RESOLVED) * error
-    variance = paired.then("gap_variance").otherwise(pl.col("variance") + pl.col("noise"))
-    is_clear = (difference.abs() > reach) & ~pl.col("flagged") & ~pl.col("lossy")
+    own, noise = pl.col("variance"), pl.col("noise")
+    # Welch's degrees of freedom, where runs are not paired.
+    welch = (own + noise) ** 2 / (
+        own**2 / (pl.col("seeds") - 1) + noise**2 / (pl.col("base_seeds") - 1)
+    )
+    table = means.join(reference, keys, "left", maintain_order="left").with_columns(
+        difference=other.then(paired.then("gap").otherwise(value - pl.col("base"))),
+        standard_error=other.then(paired.then("gap_variance").otherwise(own + noise).sqrt()),
+        freedom=paired.then(pl.col("pairs") - 1).otherwise(welch.fill_nan(1)),
+    )
+    scores = table.select((difference / error).fill_nan(0), "freedom").rows()
+    tests = [(None, None) if None in row else t_test(*row) for row in scores]
+    table = table.hstack(
+        pl.DataFrame(tests, dict.fromkeys(["p_value", "t"], pl.Float64), orient="row")
+    )
+    p, reach = pl.col("p_value"), pl.col("t") * error
+    is_clear = (p <= LEVEL) & ~pl.col("flagged") & ~pl.col("lossy")
     return Summary(
-        means.join(reference, keys, "left", maintain_order="left")
-        .with_columns(
-            difference=other.then(paired.then("gap").otherwise(value - pl.col("base"))),
-            standard_error=other.then(variance.sqrt()),
-        )
+        table.with_columns(holm(p).over("dataset", pl.col("language") == OVERALL))
         .sort("dataset", pl.col("language") != OVERALL, "language", "value")
         .select(
             *("dataset", "language", "tokenizer", "seeds", "value", difference, error),
@@ -88,6 +100,7 @@ def over_seeds(
             flagged="flagged",
             low=difference - reach,
             high=difference + reach,
+            p_value=p,
         )
     )
 

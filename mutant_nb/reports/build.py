@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +18,13 @@ from mutant_nb.metrics.catalogue import METRICS
 from mutant_nb.metrics.counts import KEYS, count_all
 from mutant_nb.metrics.scoring import score
 from mutant_nb.reports.audits import audits
-from mutant_nb.reports.details import StoredReport, averages_path, save_details, scores_path
+from mutant_nb.reports.details import (
+    StoredReport,
+    averages_path,
+    example_texts,
+    save_details,
+    scores_path,
+)
 from mutant_nb.reports.execute import RENEW, Kernels
 from mutant_nb.reports.notebook import REFERENCE_FOLDER
 from mutant_nb.reports.ownership import claim_report, make_room
@@ -65,13 +71,18 @@ def build_report(request: Request, pages: bool = True) -> Steps:
         notices = list(dict.fromkeys(notices))
         facts = {"starter": not planned.data.folder, "baseline": baseline.name, "notices": notices}
         facts["audits"] = audits(tokenizers, planned.data, request.options) if pages else {}
-        save_details(request.out, counts, tokenizers, len(trained), planned.data.tests, **facts)
+        examples = example_texts(planned.data.tests, request.quote)
+        save_details(request.out, counts, tokenizers, len(trained), examples, **facts)
         cache.trim()
         del counts, named, tokenizers, baseline, trained, planned
         report = StoredReport(request.out)
         _score(report, sources["language"] if pages else None, steps, kernels)
         if any(scores_path(request.out, code).exists() for code in report.sources["language"]):
             _save_results(report)
+            results = digest((request.out / "results.csv").read_bytes())
+            languages = _languages(report, sources["language"], results, report.trained_on) * pages
+            scored = [step for step in languages if step.page not in steps.failures]
+            steps.run(scored, kernels, "Drawing each language")
             _average(report, sources["tokenizer"] if pages else None, steps, kernels)
             shown = [*_overviews(report, sources["overview"]), *_extras(report, extras)]
             steps.run(shown if pages else [], kernels, "Drawing the dashboard")
@@ -149,17 +160,37 @@ def _shown(report: StoredReport, *inputs: object) -> list[object]:
     return [code, report.is_starter, report.baseline, report.tokenizers.rows(), *inputs]
 
 
+def _languages(report: StoredReport, source: Path, *inputs: object) -> list[Step]:
+    return [
+        Step(
+            Page("language", code, language_name(code)),
+            source,
+            _HERE | {"language": code},
+            _shown(report, counted.rows(), *inputs),
+        )
+        for (code,), counted in report.sources.group_by("language", maintain_order=True)
+    ]
+
+
 def _score(report: StoredReport, source: Path | None, steps: Steps, kernels: Kernels) -> None:
-    """Write each language's scores. With no notebook, the package's definitions compute them."""
-    languages = []
-    for (code,), counted in report.sources.group_by("language", maintain_order=True):
-        page, path = Page("language", code, language_name(code)), scores_path(report.folder, code)
-        if source:
-            parameters, inputs = _HERE | {"language": code}, _shown(report, counted.rows())
-            languages.append(Step(page, source, parameters, inputs, path, _WRITES_TO["language"]))
-        else:
-            files.update_file(path, files.to_parquet(score(report.counts(code))))
-    steps.run(languages, kernels, "Scoring each language")
+    """Write each language's scores. With no notebook, the package's definitions compute them.
+
+    A verdict is corrected for all the languages, so no page can be drawn until all are scored.
+    """
+    if source:
+        languages = [
+            replace(
+                step,
+                product=scores_path(report.folder, step.page.subject),
+                writes_to=_WRITES_TO["language"],
+            )
+            for step in _languages(report, source)
+        ]
+        steps.compute(languages, kernels, "Scoring each language")
+    for code in () if source else report.sources["language"].unique():
+        files.update_file(
+            scores_path(report.folder, code), files.to_parquet(score(report.counts(code)))
+        )
 
 
 def _save_results(report: StoredReport) -> None:

@@ -1,8 +1,8 @@
 """A report's `details/`: the counts that its notebooks read, and the scores that they write."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +13,29 @@ from IPython.display import HTML
 
 from mutant_nb.charts import style
 from mutant_nb.charts.cuts import Segmentation, side_by_side
+from mutant_nb.corpus.alphabets import sample_sentence
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.languages import choose_languages, language_name
 from mutant_nb.errors import ResultsError, check_format, check_name
-from mutant_nb.metrics.counts import Counts
+from mutant_nb.metrics.averages import averaged
+from mutant_nb.metrics.catalogue import described
+from mutant_nb.metrics.counts import Counts, joined
+from mutant_nb.metrics.leaderboard import without_vocabulary
 from mutant_nb.metrics.scoring import score
+from mutant_nb.metrics.verdicts import verdicts
+from mutant_nb.reports.markup import say
 from mutant_nb.reports.migration import counts_of_format_1
-from mutant_nb.results import load_results, table_columns
-from mutant_nb.runtime.files import file_name, to_json, to_parquet, update_file
+from mutant_nb.results import KEY, SCHEMA, load_results, table_columns, with_evidence
+from mutant_nb.runtime import cache
+from mutant_nb.runtime.files import digest, file_name, to_json, to_parquet, update_file
 from mutant_nb.tokenizer.formats.folder import json_table
 from mutant_nb.tokenizer.graphemes import Cluster, clusters
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 EXAMPLE_GRAPHEMES = 110
-_COUNTS = ("tallies", "token_counts", "boundaries", "sources")  # the files of `Counts`, in order
+#: The files of `Counts`, in order.
+_COUNTS = ("tallies", "token_counts", "boundaries", "sources", "passages")
 DETAILS = (*(f"details/{name}.parquet" for name in _COUNTS), "details/report.json")
 
 
@@ -36,7 +44,7 @@ def save_details(
     counts: Counts,
     tokenizers: Sequence[Tokenizer],
     trained: int,
-    tests: Sequence[Corpus],
+    examples: Mapping[str, str],
     **facts: object,
 ) -> None:
     """The first `trained` of the tokenizers were made for this report."""
@@ -47,27 +55,26 @@ def save_details(
         for n, t in enumerate(tokenizers)
     ]
     summary = {"format_version": FORMAT_VERSION, **facts, "tokenizers": entries}
-    summary["examples"] = _examples(tokenizers, tests)
+    summary["examples"] = {
+        language: {t.name: list(map(asdict, clusters(t.tokens(text)))) for t in tokenizers}
+        for language, text in examples.items()
+    }
     update_file(folder / DETAILS[-1], to_json(summary))
     if "baseline" in table_columns(released := folder / "details" / "comparisons.parquet"):
         released.unlink()
 
 
-def _examples(tokenizers: Sequence[Tokenizer], tests: Sequence[Corpus]) -> dict[str, object]:
-    """For each language, the start of its median document as each tokenizer cuts it."""
-    examples: dict[str, object] = {}
+def example_texts(tests: Sequence[Corpus], quote: bool) -> dict[str, str]:
+    """For each language, the start of a public passage, or of the user's own median document."""
+    found: dict[str, str] = {}
     for test in tests:
         for language in test.languages:
-            texts = test.texts(language)
-            if language in examples or texts.is_empty():
+            if language in found or (texts := test.texts(language)).is_empty():
                 continue
             median = texts[texts.str.len_bytes().arg_sort()[len(texts) // 2]]
-            text = "".join(regex.findall(r"\X", median[:2000])[:EXAMPLE_GRAPHEMES])
-            examples[language] = {
-                t.name: [asdict(cluster) for cluster in clusters(t.tokens(text))]
-                for t in tokenizers
-            }
-    return examples
+            if text := median if quote else sample_sentence(language):
+                found[language] = "".join(regex.findall(r"\X", text[:2000])[:EXAMPLE_GRAPHEMES])
+    return found
 
 
 def scores_path(folder: Path, language: str) -> Path:
@@ -76,6 +83,28 @@ def scores_path(folder: Path, language: str) -> Path:
 
 def averages_path(folder: Path, tokenizer: str) -> Path:
     return folder / "details" / "tokenizers" / f"{file_name(tokenizer)}.parquet"
+
+
+def verdicts_among(
+    results: pl.DataFrame, trained_on: list[str], metrics: Iterable[str]
+) -> pl.DataFrame:
+    """A report's verdicts: every two tokenizers, in every language and on average.
+
+    Every page asks for the same ones, so they are kept in the cache. Averages have no `dataset`.
+    """
+    rows = results.remove(pl.col("tokenizer").is_in(without_vocabulary(results))).select(*SCHEMA)
+
+    def judged(scores: pl.DataFrame, counted: pl.DataFrame) -> dict[str, bytes]:
+        return {"verdicts": to_parquet(verdicts(described(scores), described(counted)))}
+
+    found = []
+    for metric in dict.fromkeys(metrics) or [""]:
+        scores = rows.filter(metric=metric)
+        counted = averaged(scores, trained_on).with_columns(dataset=pl.lit(""))
+        scores, counted = scores.sort(KEY), counted.sort(KEY)
+        key = digest(cache.code_hash("metrics"), scores.write_csv(), counted.write_csv())
+        found.append(pl.read_parquet(cache.once(key, partial(judged, scores, counted))["verdicts"]))
+    return pl.concat(found)
 
 
 class StoredReport:
@@ -138,11 +167,13 @@ class StoredReport:
             tallies, used = (scan(name).collect() for name in _COUNTS[:2])
             counts = counts_of_format_1(tallies, used, self.results, self.tokenizers, self.baseline)
             return [table.lazy() for table in vars(counts).values()]
+        if self.summary["format_version"] == 2:
+            return [*map(scan, _COUNTS[:-1]), joined([]).passages.lazy()]
         return list(map(scan, _COUNTS))
 
     @cached_property
     def sources(self) -> pl.DataFrame:
-        return self._tables[-1].collect()
+        return self._tables[_COUNTS.index("sources")].collect()
 
     def language_code(self, name: object) -> str:
         # papermill reads `-p language nan` as a number.
@@ -162,12 +193,22 @@ class StoredReport:
         else:
             paths = (scores_path(self.folder, code) for code in self.sources["language"].unique())
             parts = [pl.read_parquet(path.read_bytes()) for path in paths if path.is_file()]
-            found = pl.concat(parts, how="diagonal_relaxed")
+            found = with_evidence(pl.concat(parts, how="diagonal_relaxed"))
         order = [
             pl.col(key).cast(pl.Enum(self.sources[key].unique(maintain_order=True)))
             for key in ("dataset", "tokenizer")
         ]
         return found.sort(*order, "language", maintain_order=True)
+
+    def verdicts(self, metrics: Iterable[str], scores: pl.DataFrame | None = None) -> pl.DataFrame:
+        """Those of the whole report. Any `scores` stand in for what it has in their language."""
+        rows = self.results
+        if scores is not None:
+            is_replaced = pl.col("language").is_in(scores["language"].unique().to_list())
+            rows = pl.concat([rows.remove(is_replaced), scores.select(*SCHEMA)])
+            order = pl.Enum(self.sources["dataset"].unique(maintain_order=True))
+            rows = rows.sort(pl.col("dataset").cast(order), maintain_order=True)
+        return verdicts_among(rows, self.trained_on, metrics)
 
     def examples(self, language: str | None = None, tokenizer: str | None = None) -> HTML:
         """One language's example under each tokenizer, or one tokenizer's in each language."""
@@ -178,4 +219,6 @@ class StoredReport:
             label: Segmentation.from_clusters([Cluster(**cluster) for cluster in found])
             for label, found in rows.items()
         }
+        if not cuts:
+            return say("There is no public sample of this text. Pass --quote to show your own.")
         return HTML(side_by_side(cuts))  # type: ignore[no-untyped-call]

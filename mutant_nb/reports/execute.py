@@ -40,6 +40,8 @@ _KERNEL_OPTIONS = [
 class Job:
     source: Path
     parameters: Mapping[str, object]
+    #: A name. The cells after the last one that uses it are not run.
+    until: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Outcome:
     failure: str | None
 
 
-def _run_alone(folder: Path, job: tuple[bytes, Mapping[str, object]]) -> Outcome:
+def _run_alone(folder: Path, job: tuple[bytes, Mapping[str, object], str | None]) -> Outcome:
     with contextlib.closing(Kernels(folder, 1)) as kernels:
         return kernels._run(*job)
 
@@ -75,7 +77,7 @@ class Kernels:
         """Each job's index and outcome, as it ends."""
         self._relay.touch()
         # A worker has the package in a place of its own, so it gets a notebook and not its path.
-        read = [(job.source.read_bytes(), job.parameters) for job in jobs]
+        read = [(job.source.read_bytes(), job.parameters, job.until) for job in jobs]
         with progress(doing, len(jobs), "notebook") as bar, self._relay.open("rb") as relayed:
             if given_executor() and not local:  # its workers must see the report's folder
                 run = partial(_run_alone, self._folder.absolute())
@@ -91,14 +93,17 @@ class Kernels:
                     bar.set_postfix_str(drawn.rpartition("\r")[2].strip(), refresh=False)
                 bar.update(len(done))
 
-    def _run(self, notebook: bytes, parameters: Mapping[str, object]) -> Outcome:
+    def _run(self, notebook: bytes, parameters: Mapping[str, object], until: str | None) -> Outcome:
         thread = threading.get_ident()
         # papermill takes braces in a path for a template, so it never sees the user's paths.
         output, failure = self._scratch.folder / f"{thread}.ipynb", None
         output.unlink(missing_ok=True)
         try:
+            read = nbformat.reads(notebook.decode(), as_version=4)  # type: ignore[no-untyped-call]
+            while until and read.cells and until not in read.cells[-1].source:
+                read.cells.pop()
             papermill.execute_notebook(
-                nbformat.reads(notebook.decode(), as_version=4),  # type: ignore[no-untyped-call]
+                read,
                 output,
                 dict(parameters),
                 kernel_name="python3",

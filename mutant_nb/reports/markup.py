@@ -7,6 +7,7 @@ import jinja2
 import polars as pl
 from IPython.display import HTML
 
+from mutant_nb.metrics.verdicts import BEST
 from mutant_nb.runtime.summary import cell_text as cell_text
 
 TEMPLATES = jinja2.Environment(
@@ -48,3 +49,15 @@ def not_run(what: str, command: str) -> HTML:
 def cards(entries: Iterable[Mapping[str, str]]) -> HTML:
     """Each has a `title`, a `leader`, a `value`, a `next`, a `verdict` and a `basis`."""
     return fragment("cards", entries)
+
+
+def lead(standing: pl.DataFrame) -> str:
+    """What the test says of a tokenizer with the best figure, from its row of `standings`."""
+    if not standing["verdict"].count():
+        return "The lead is not tested."
+    row = standing.row(0, named=True)
+    p = "p < 0.001" if row["p_value"] < 0.001 else f"p = {row['p_value']:.3f}"
+    about = "; ".join(filter(None, [p, row["note"]]))
+    if row["verdict"] == BEST:
+        return f"The lead is real ({about})."
+    return f"No lead over {row['baseline']} is shown ({about})."

@@ -24,7 +24,11 @@ def counts_of_format_1(
         .select(*KEYS, "flagged", kind=pl.lit("text"), text=signed("text"), model=signed("model"))
         .join(english, KEYS, "left", maintain_order="left")
         .join(theirs, KEYS[1:], maintain_order="left")
-        .with_columns(stream=pl.when(parallel).then(pl.lit("")).otherwise("language"))
+        .with_columns(
+            stream=pl.when(parallel).then(pl.lit("")).otherwise("language"),
+            seen=pl.lit(""),
+            has_vocabulary=pl.lit(None, pl.Boolean),
+        )
     )
     documents = tallies.with_columns(document=pl.int_range(pl.len()).over(KEYS))
     in_english = documents.filter(language=ENGLISH).join(english, KEYS, "semi")

@@ -36,6 +36,8 @@ class Request:
     notebooks: Path | None = None
     scheduler: str | None = None
     overwrite: bool = False
+    #: Whether pages may show a line of the user's own text.
+    quote: bool = False
 
 
 @dataclass(frozen=True)

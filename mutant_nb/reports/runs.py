@@ -12,8 +12,7 @@ from mutant_nb.charts import style
 from mutant_nb.errors import ResultsError, check_format
 from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.catalogue import described
-from mutant_nb.metrics.scoring import RESAMPLED
-from mutant_nb.reports.details import StoredReport
+from mutant_nb.reports.details import StoredReport, verdicts_among
 from mutant_nb.results import FORMAT_VERSION, SCHEMA, load_results, save_results, save_summary
 
 _PAPERMILL = "papermill {notebook}.ipynb run.ipynb -p data DATA -p out OUT/{kind}"
@@ -64,11 +63,14 @@ class Run:
             if self.kind == "report":
                 rows = StoredReport(self._folder).scores
             else:
-                rows = described(self.results).with_columns(resampled=pl.lit(None, RESAMPLED))
+                rows = described(self.results)
             return macro_average(averaged(rows, self.trained_on))
         table = pl.read_parquet(path.read_bytes())
         check_format(path, table["format_version"].max(), FORMAT_VERSION, ResultsError)
-        return table.drop("format_version").cast({"resampled": RESAMPLED})
+        return table.drop("format_version", "resampled", strict=False)
+
+    def verdicts(self, metrics: Iterable[str]) -> pl.DataFrame:
+        return verdicts_among(self.results, self.trained_on, metrics)
 
     @property
     def marks(self) -> style.Marks:

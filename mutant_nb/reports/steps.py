@@ -4,15 +4,16 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mutant_nb.errors import notify
-from mutant_nb.reports.execute import Job, Kernels
+from mutant_nb.reports.execute import Job, Kernels, Outcome
 from mutant_nb.reports.notebook import assigned
 from mutant_nb.reports.pages import Page
-from mutant_nb.runtime.files import digest, write_file
+from mutant_nb.runtime import cache
+from mutant_nb.runtime.files import digest, update_file, write_file
 
 STAMP = "mutant_nb"  # an entry of an executed notebook's metadata
 
@@ -43,30 +44,53 @@ class Steps:
         self.make_room([step.page for step in steps])
         self.pages += [step.page for step in steps]
         stale = [step for step in steps if not self._is_current(step)]
-        jobs = []
-        for step in stale:
-            # Paths are relative to the executed notebook, so a report can be moved and shared.
-            target = {step.writes_to: self._draft(step).name} if step.writes_to else {}
-            jobs.append(Job(step.source, {**step.parameters, **target}))
-            self._draft(step).unlink(missing_ok=True)
-        for index, outcome in kernels.run(jobs, doing, local):
-            step, failure = stale[index], outcome.failure
-            if step.product and step.writes_to:
-                step.product.parent.mkdir(parents=True, exist_ok=True)
-                step.product.unlink(missing_ok=True)
-                if self._draft(step).exists():
-                    self._draft(step).replace(step.product)
-                elif not failure:
-                    failure = f"It wrote nothing to {step.writes_to}. Restore the cell that does."
-            if failure:
-                self.failures[step.page] = failure
-            notebook = json.loads(outcome.notebook or '{"cells": [], "metadata": {}}')
-            notebook["metadata"][STAMP] = "failed" if failure else self._stamp(step, notebook)
-            write_file(self.out / step.page.executed, json.dumps(notebook, indent=1))
-        self.ran += len(stale)
+        for index, outcome in kernels.run(list(map(self._job, stale)), doing, local):
+            self._keep(stale[index], outcome)
         texts = "".join((self.out / step.page.executed).read_text("utf-8") for step in steps)
         for message in dict.fromkeys(re.findall(r': Notice: (.*?)\\n"', texts)):
             notify(json.loads(f'"{message}"'))
+
+    def compute(self, steps: Sequence[Step], kernels: Kernels, doing: str) -> None:
+        """Make these steps' products, and no pages. Each notebook stops once it has written."""
+        self.make_room([step.page for step in steps])
+        keys = [digest(s.source.read_bytes(), s.inputs, s.parameters) for s in steps]
+        made = dict(zip(keys, map(cache.recall, keys), strict=True))
+        stale = [(step, key) for step, key in zip(steps, keys, strict=True) if not made[key]]
+        jobs = [replace(self._job(step), until=step.writes_to) for step, _ in stale]
+        for index, outcome in kernels.run(jobs, doing):
+            step, key = stale[index]
+            if self._draft(step).exists():
+                made[key] = files = {"product": self._draft(step).read_bytes()}
+                cache.keep(key, files)
+                self._draft(step).unlink()
+            else:
+                self.pages.append(step.page)
+                self._keep(step, outcome)
+        for step, found in zip(steps, made.values(), strict=True):
+            if step.product and found:
+                update_file(step.product, found["product"])
+
+    def _job(self, step: Step) -> Job:
+        self._draft(step).unlink(missing_ok=True)
+        # Paths are relative to the executed notebook, so a report can be moved and shared.
+        target = {step.writes_to: self._draft(step).name} if step.writes_to else {}
+        return Job(step.source, {**step.parameters, **target})
+
+    def _keep(self, step: Step, outcome: Outcome) -> None:
+        failure = outcome.failure
+        if step.product and step.writes_to:
+            step.product.parent.mkdir(parents=True, exist_ok=True)
+            step.product.unlink(missing_ok=True)
+            if self._draft(step).exists():
+                self._draft(step).replace(step.product)
+            elif not failure:
+                failure = f"It wrote nothing to {step.writes_to}. Restore the cell that does."
+        if failure:
+            self.failures[step.page] = failure
+        notebook = json.loads(outcome.notebook or '{"cells": [], "metadata": {}}')
+        notebook["metadata"][STAMP] = "failed" if failure else self._stamp(step, notebook)
+        write_file(self.out / step.page.executed, json.dumps(notebook, indent=1))
+        self.ran += 1
 
     def _draft(self, step: Step) -> Path:
         executed = self.out / step.page.executed

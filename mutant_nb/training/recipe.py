@@ -77,7 +77,7 @@ class Recipe:
     portable: bool = _setting(False)
     engine: str = _setting("auto")
     #: 1 is the method by which formats 1 and 2 were trained, where no other setting says how.
-    trainer_version: int = _setting(2, 1, 2)
+    trainer_version: int = _setting(2, 1, 2, of=_EVERY)
 
     transition: float = _setting(0.9, of=_TWO_STAGES)
     max_words: int = _setting(4, 1, of=_JOINING)
@@ -203,8 +203,9 @@ class Recipe:
         values = {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
         return {"algorithm": self.name, **values, **self.parameters}
 
-    def to_toml(self, name: str) -> str:
-        return tomli_w.dumps({"format_version": FORMAT_VERSION, "name": name, **self.settings()})
+    def to_toml(self, name: str, **facts: str) -> str:
+        heading = {"format_version": FORMAT_VERSION, "name": name, **facts}
+        return tomli_w.dumps(heading | self.settings())
 
 
 SETTINGS = {item.name: item for item in fields(Recipe) if item.metadata}
@@ -423,6 +424,13 @@ def read_recipe(path: Path, overrides: Mapping[str, Any] | None = None) -> dict[
     try:
         if "lexicon" in settings:
             settings["lexicon"] = _lexicon(_relative_to(path, settings["lexicon"]))
+        if wanted := settings.pop("lexicon_hash", None):
+            given = (overrides or {}).get("lexicon", settings.get("lexicon"))
+            if given is None or _lexicon(given).fingerprint != wanted:
+                raise SettingError(
+                    "it was trained with a lexicon that is not stored. Pass that one as lexicon= "
+                    "(--lexicon), or remove lexicon_hash from the file to train with another."
+                )
         if "dev" in settings:
             settings["dev"] = read_corpus(_relative_to(path, settings["dev"]))
         make_recipe({k: v for k, v in migrated(settings, version).items() if k != "name"})
@@ -452,8 +460,10 @@ def migrated(
     if version > 2:
         return settings
     recipe = default_recipe(settings.setdefault("algorithm", "mutant"))
-    if recipe.name == "fewest_tokens" or not recipe.algorithm.has_vocabulary:
+    if recipe.name == "fewest_tokens":
         return settings
+    if not recipe.algorithm.has_vocabulary:
+        return {"trainer_version": 1} | settings
     old: dict[str, Any] = {"trainer_version": 1, "min_count": recipe.algorithm.score.min_count}
     if recipe.name in ("mutant", "mutant_plus") and settings.get("portable") is not True:
         old["normalizer"] = "nfkc"

@@ -62,7 +62,8 @@ def sweep(
         out: A folder. Each tokenizer is saved in its `trained/`.
         overwrite: Also replace existing files that mutant-nb did not write.
         timed: Train each variant in a fresh process, and add `seconds` and `peak_megabytes`.
-        resampled: Keep each figure's resamples, so that a notebook can average and pair them.
+        resampled: Also keep each row's `title`, `better` and `unit`, which a notebook needs to
+            average the figures and to pair them.
         executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
             machine's threads.
         settings: Settings of `train`. They go to every variant whose algorithm has them.

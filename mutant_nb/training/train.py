@@ -12,7 +12,7 @@ from mutant_nb.corpus import overlap
 from mutant_nb.corpus.alphabets import usual_characters
 from mutant_nb.corpus.corpus import Corpus, corpus_of
 from mutant_nb.corpus.curate import curate
-from mutant_nb.corpus.datasets import hold_out
+from mutant_nb.corpus.datasets import split_off
 from mutant_nb.corpus.morphology import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, SettingError, notify
@@ -85,7 +85,7 @@ def train(
             tokens start. The default is 0.9.
         max_words: The most words in a token, for an algorithm that joins words. The default is 4.
         languages: Train on these only.
-        hold_out: Leave out a tenth of the documents of these languages.
+        hold_out: Leave out a tenth of the text of these languages.
         curate: True, or a dictionary of the options of `curate`, to clean the text first.
         mix: How the languages are weighted: "proportional" (the default), "temperature", "parity",
             or shares such as `{"hi": 0.3}`.
@@ -156,7 +156,7 @@ def plan_training(path: PathLike | None, settings: dict[str, Any]) -> tuple[Reci
 def training_text(corpus: Corpus, recipe: Recipe) -> Corpus:
     """The part of a corpus that a recipe trains on."""
     if recipe.hold_out:
-        corpus, _ = hold_out(corpus, recipe.hold_out)
+        corpus, _ = split_off(corpus, recipe.hold_out, recipe.trainer_version > 1)
     if recipe.languages:
         corpus = corpus.select(recipe.languages)
     if not corpus:
@@ -176,6 +176,7 @@ def run_recipe(
     recipe = _planned(corpus, recipe)
     record = _provenance(recipe, name)
     text = curated(corpus, recipe)
+    tuned_on = [recipe.dev] if recipe.dev and recipe.mix == "parity" else []
     remembered = cache(partial(in_background, partial(overlap.remember, corpus)))
     recipe, backend, facts = _train_mixed(text, recipe, remembered, shares_stage_1)
     if isinstance(backend, Backend):
@@ -189,7 +190,9 @@ def run_recipe(
         backend = backend.with_added([Added(name, None, {"special": True}) for name in names])
         record |= {"vocab_size_asked": recipe.vocab_size, "vocab_size_reached": reached} | facts
     result_of(remembered())
-    stored = {"settings": recipe.settings(), "corpus_hash": corpus.fingerprint}
+    stored = {"settings": recipe.settings()} | overlap.record(
+        corpus, *map(overlap.remember, tuned_on)
+    )
     return Tokenizer(backend, name, stored | record)
 
 
@@ -219,7 +222,12 @@ def _train_mixed(
             | {key: getattr(recipe, key) for key in shared}
         )
         facts["mix_tuned"] = {"for": "parity", "dev_hash": recipe.dev and recipe.dev.fingerprint}
-        shares = parity_shares(replace(mix, any_unit=True), recipe.dev, lambda m: _fit(m, plain)[0])
+        shares = parity_shares(
+            replace(mix, any_unit=True),
+            recipe.dev,
+            recipe.trainer_version > 1,
+            lambda m: _fit(m, plain)[0],
+        )
         recipe = replace(recipe, mix=shares, dev=None)
     mix = mix.weighted(recipe.mix, recipe.temperature)
     backend: Segmenter
@@ -258,6 +266,8 @@ def _fit(mix: Mix, recipe: Recipe) -> tuple[Backend, dict[str, Any]]:
 def save_recipe(tokenizer: object, path: PathLike, *, overwrite: bool = False) -> None:
     """Write the TOML recipe that makes a tokenizer again, byte for byte, from the same text.
 
+    A lexicon of your own is named only by its hash, so pass the same `lexicon` to `train`.
+
     Args:
         tokenizer: A tokenizer that `train` made with a named algorithm, or its name or folder.
         path: The file to write. A recipe that was saved there is replaced.
@@ -276,10 +286,10 @@ def save_recipe(tokenizer: object, path: PathLike, *, overwrite: bool = False) -
             f"{tokenizer.name} was not trained by a named algorithm, so has no recipe."
         )
     claim([path := Path(path).expanduser()], is_saved_recipe, overwrite)
-    if tokenizer.recipe.get("lexicon", {}).get("name", STARTER) != STARTER:
-        notify(f'{path}: add lexicon = "..." with the path of the lexicon, which is not stored.')
+    lexicon = tokenizer.recipe.get("lexicon", {})
+    own = {"lexicon_hash": lexicon["hash"]} if lexicon.get("name", STARTER) != STARTER else {}
     version = 3 if "trainer_version" in settings else tokenizer.recipe.get("curation_version", 1)
-    write_file(path, make_recipe(migrated(settings, version)).to_toml(tokenizer.name))
+    write_file(path, make_recipe(migrated(settings, version)).to_toml(tokenizer.name, **own))
 
 
 def _planned(corpus: Corpus, asked: Recipe) -> Recipe:

@@ -56,14 +56,16 @@ def run(
             raise CorpusError(f"{corpus.name}: no text to learn from. Add some.")
         sample = memory.fitted(recipe.sample, recipe.memory_limit, memory.ENGINE_COSTS["numba"])
         mix = Mix(curated(corpus, recipe), "none", any_unit=True, sample=sample)
+        earlier = [base.recipe]
         if recipe.mix == "parity":
-            recipe = replace(recipe, mix=parity_shares(mix, recipe.dev, lambda m: fit(m)[0]))
+            earlier += [overlap.remember(recipe.dev)] if recipe.dev else []
+            recipe = replace(recipe, mix=parity_shares(mix, recipe.dev, True, lambda m: fit(m)[0]))
         backend, facts = fit(mix.weighted(recipe.mix, recipe.temperature))
         overlap.remember(corpus)
     text = {key: value for key, value in recipe.settings().items() if key in SETTINGS}
     record: dict[str, Any] = {
         "settings": own | text | {"languages": corpus.languages},
-        "corpus_hash": corpus.fingerprint,
+        **overlap.record(corpus, *earlier),
         "base": {"name": base.name, "hash": base.fingerprint},
     }
     if mix.thinning:

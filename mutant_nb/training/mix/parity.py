@@ -7,7 +7,7 @@ from statistics import fmean, median
 import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus, origin
-from mutant_nb.corpus.datasets import hold_out
+from mutant_nb.corpus.datasets import split_off
 from mutant_nb.corpus.languages import CODE
 from mutant_nb.errors import CorpusError
 from mutant_nb.runtime.progress import progress
@@ -35,13 +35,14 @@ def check_dev(dev: Corpus) -> None:
 
 
 def parity_shares(
-    mix: Mix, dev: Corpus | None, train: Callable[[Mix], Backend]
+    mix: Mix, dev: Corpus | None, in_passages: bool, train: Callable[[Mix], Backend]
 ) -> dict[str, float]:
     """The shares, of those tried, under which the costliest language is cheapest."""
     languages = [code for code in mix.sizes if code != CODE]
     texts = {code: dev.texts(code) for code in languages if dev and code in dev.languages}
     scale = dict.fromkeys(texts, 1.0)
-    kept, held = hold_out(mix.corpus, [code for code in languages if code not in texts])
+    untested = [code for code in languages if code not in texts]
+    kept, held = split_off(mix.corpus, untested, in_passages)
     lengths = {code: _characters(text) for code, text in texts.items()}
     for code in held.languages:
         if len(held.texts(code)) and len(kept.texts(code)):
