@@ -21,9 +21,10 @@ def p_values(gaps: Floats) -> Floats:
     gaps = np.take_along_axis(gaps, np.argsort(-abs(gaps), 1, kind="stable"), 1)
     size = abs(gaps).sum(1, keepdims=True)
     gaps = gaps / np.where(size == 0, 1, size)
-    counts, found = (abs(gaps) > 1e-12).sum(1), _tail_bound(gaps)
+    counts, found = (abs(gaps) > 1e-12).sum(1), np.where(np.isnan(size[:, 0]), np.nan, 1.0)
+    found[counts > _EXACT] = _tail_bound(gaps[counts > _EXACT])
     # Sampled ways cannot show a share under one in their number. The bound stands for those.
-    unsettled = (found >= 2.0**-_EXACT) | (np.isfinite(found) & (counts <= _EXACT))
+    unsettled = found >= 2.0**-_EXACT
     for count in np.unique(counts[unsettled]):
         signs = _signs()[:count, : 2 ** min(count, _EXACT)]
         wanted = np.flatnonzero(unsettled & (counts == count))

@@ -15,6 +15,7 @@ from mutant_nb.results import TRAINED_ON_IT, signed
 MACRO = "macro average"
 BEST, MAY_BE_BEST, BEHIND = "best", "may be best", "behind"
 NO_VOCABULARY = signed("vocabulary").eq_missing("none")
+_AT_ONCE = 50_000  # tests, which take a few kilobytes each
 _SUBJECT = ["dataset", "language", "metric", "unit"]
 _EACH_SIDE = ["value", "flagged", "changed", "seen", "trained", "patches"]
 
@@ -37,9 +38,16 @@ def verdicts(
         {"tokenizer": pl.String, "baseline": pl.String},
         orient="row",
     )
+    metrics = both["metric"].unique(maintain_order=True).to_list() or [""]
+    at_once = len(metrics) if both.height * chosen.height < _AT_ONCE * len(names) else 1
     tested = [
-        _tested(rows.filter(metric=metric), chosen, bootstrap, average)
-        for metric in both["metric"].unique(maintain_order=True).to_list() or [""]
+        _tested(
+            rows.filter(pl.col("metric").is_in(metrics[at : at + at_once])),
+            chosen,
+            bootstrap,
+            average,
+        )
+        for at in range(0, len(metrics), at_once)
         for rows, average in ((scores, False), (counted, True))
     ]
     rows = _judged(pl.concat(tested, how="vertical_relaxed"))
@@ -47,7 +55,7 @@ def verdicts(
         sides = {"tokenizer": "baseline"} | {name: f"baseline_{name}" for name in _EACH_SIDE}
         turned = rows.rename(sides | {theirs: ours for ours, theirs in sides.items()})
         turned = turned.with_columns(
-            -pl.col("difference"), low=-pl.col("high"), high=-pl.col("low")
+            difference=0 - pl.col("difference"), low=-pl.col("high"), high=-pl.col("low")
         )
         rows = pl.concat([rows, turned.select(rows.columns)])
     return rows.select(
@@ -142,9 +150,9 @@ def _judged(rows: pl.DataFrame) -> pl.DataFrame:
     needed = pl.max_horizontal(fewest, pl.when(~is_tie).then(pl.col("n") * times).ceil())
     is_gold = pl.col("metric").str.contains("^(morph|identifier)_")
     noun = pl.when(is_gold).then(pl.lit("words")).otherwise(pl.lit("documents"))
-    needs = pl.format(
-        "needs about {} {}", needed.round_sig_figs(2).cast(pl.Int64, strict=False), noun
-    )
+    digits = needed.round_sig_figs(2).cast(pl.Int64, strict=False).cast(pl.String).str.reverse()
+    grouped = digits.str.replace_all(r"(\d{3})\B", "$1,").str.reverse()
+    needs = pl.format("needs about {} {}", grouped, noun)
     state = (
         pl.when(flattered)
         .then(pl.lit("a lower premium, but more tokens"))
@@ -160,14 +168,15 @@ def _judged(rows: pl.DataFrame) -> pl.DataFrame:
     )
     remarks = [state]
     for name, side in (("tokenizer", ""), ("baseline", "baseline_")):
-        lossy, changed, seen, trained, patches = (pl.col(side + fact) for fact in _EACH_SIDE[1:])
+        lossy, changed, _, trained, patches = (pl.col(side + fact) for fact in _EACH_SIDE[1:])
         text = pl.when(lossy).then(pl.lit(" loses text"))
-        training = pl.when(trained).then(pl.lit(" was trained on this text"))
         remarks += [
             pl.col(name) + pl.when(patches).then(pl.lit(" has no vocabulary")),
             pl.col(name) + text.when(changed > 0).then(pl.lit(" changes text")),
-            pl.col(name) + training.when(seen > 0).then(pl.lit(" saw some, which is left out")),
+            pl.col(name) + pl.when(trained).then(pl.lit(" was trained on this text")),
         ]
+    some = p.is_not_null() & (pl.col("seen") + pl.col("baseline_seen") > 0)
+    remarks.append(pl.when(some).then(pl.lit("training text is left out")))
     # On a few lopsided blocks, the interval can hold zero where the test is sure of the sign.
     disagrees = is_real & (pl.col("low") <= 0) & (pl.col("high") >= 0)
     return rows.with_columns(

@@ -67,7 +67,7 @@ class Run:
             return macro_average(averaged(rows, self.trained_on))
         table = pl.read_parquet(path.read_bytes())
         check_format(path, table["format_version"].max(), FORMAT_VERSION, ResultsError)
-        return table.drop("format_version", "resampled", strict=False)
+        return table.drop("format_version")
 
     def verdicts(self, metrics: Iterable[str]) -> pl.DataFrame:
         return verdicts_among(self.results, self.trained_on, metrics)
