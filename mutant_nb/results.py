@@ -1,10 +1,8 @@
 """The long results table: its schema, and saving and loading it."""
 
 import inspect
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,10 +10,9 @@ import polars as pl
 
 from mutant_nb.errors import InputError, ResultsError, check_format
 from mutant_nb.runtime.calls import F, public
-from mutant_nb.runtime.delimited import find_header, plain
 from mutant_nb.runtime.files import PathLike, to_parquet, update_file
 from mutant_nb.runtime.limits import parse_parquet
-from mutant_nb.runtime.ownership import claim
+from mutant_nb.runtime.ownership import writing
 from mutant_nb.runtime.spreadsheet import read_cells, typed
 
 FORMAT_VERSION = 2
@@ -156,37 +153,9 @@ def results_path(path: PathLike) -> Path:
     return Path(path).expanduser()
 
 
-def is_results_file(path: Path) -> bool:
-    try:
-        if path.suffix.lower() == ".parquet":
-            with path.open("rb") as file:
-                return set(SCHEMA) <= {*pl.read_parquet_schema(file), *EVIDENCE}
-        with path.open("rb") as file:
-            head = file.read(4096).decode("ascii", errors="ignore").replace("\0", "")
-        header = find_header(head.splitlines(), SCHEMA)
-        return header is not None and set(SCHEMA) <= {*map(plain, header.cells), *EVIDENCE}
-    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
-        return False
-
-
 def to_csv(table: pl.DataFrame, digits: int | None = None, header: bool = True) -> str:
     guarded = table.with_columns(pl.col(pl.String).str.replace(_FORMULA_START, "'$1"))
     return guarded.write_csv(float_precision=digits, include_header=header)
-
-
-def table_columns(path: Path) -> list[str]:
-    """The columns of a table as we write them; none if it cannot be read."""
-    unreadable = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
-    with suppress(*unreadable), path.open("rb") as file:
-        if path.suffix.lower() == ".parquet":
-            return list(pl.read_parquet_schema(file))
-        return file.readline(65_536).decode(errors="replace").rstrip().split(",")
-    return []
-
-
-def is_our_table(path: Path) -> bool:
-    """Results, or a summary or a selection of them, which ends with its format version."""
-    return is_results_file(path) or table_columns(path)[-1:] == ["format_version"]
 
 
 @reads_table()
@@ -211,18 +180,24 @@ def save_summary(
     table: pl.DataFrame, path: Path, digits: int | None = None, *, overwrite: bool = False
 ) -> None:
     """Write any table that accompanies results, under the same format version."""
+    save_tables(path.parent, {path.name: table}, digits, overwrite=overwrite)
 
-    def holds_no_more(path: Path) -> bool:
-        """We write `format_version` last, so columns after it are someone's own."""
-        columns = ["format_version", *table_columns(path)]
-        added = (
-            takewhile("format_version".__ne__, reversed(columns))
-            if columns.count(columns[0]) > 1
-            else ()
-        )
-        return is_our_table(path) and set(filter(None, added)) <= set(table.columns)
 
-    claim([path], holds_no_more, overwrite)
+def save_tables(
+    folder: Path,
+    tables: Mapping[str, pl.DataFrame],
+    digits: int | None = None,
+    *,
+    overwrite: bool = False,
+) -> None:
+    """Write tables that belong together, all or none."""
+    with writing(folder, "table", overwrite) as draft:
+        for name, table in tables.items():
+            write_table(draft / name, table, digits)
+
+
+def write_table(path: Path, table: pl.DataFrame, digits: int | None = None) -> None:
+    """Write into a draft."""
     table = table.with_columns(format_version=FORMAT_VERSION)
     is_parquet = path.suffix.lower() == ".parquet"
     update_file(path, to_parquet(table) if is_parquet else to_csv(table, digits))

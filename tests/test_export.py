@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import torch
 import transformers
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from kills import visible
 from samples import ANY_TEXT, AWKWARD, byte_tokenizer, in_llama_cpp, program
 
 import mutant_nb as mn
@@ -94,6 +96,16 @@ def test_inexact_ids_are_refused_unless_accepted(trained, exported, tmp_path, na
     with pytest.warns(mn.Notice, match="not exact"):
         result = trained[name].export(tmp_path / file, allow_inexact=True)
     assert result.path.exists() and (result.different or file == "a.model")
+
+
+def test_a_gguf_that_would_stop_at_an_ordinary_token_is_refused(tmp_path):
+    ours = mn.train({"en": ["ab ab"]}, "bpe_frequency", 257, portable=True)
+    with pytest.raises(mn.InputError, match=r"no token has the role eos.*special_tokens="):
+        ours.export(tmp_path / "a.gguf")
+    assert not list(tmp_path.iterdir())
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        ours.export(tmp_path / "a.gguf", allow_inexact=True)
+    assert "role eos" in str(caught[-1].message) and (tmp_path / "a.gguf").exists()
 
 
 def test_ranks_cannot_hold_every_list_of_merges(tmp_path):
@@ -197,15 +209,28 @@ def test_shards_decode_to_the_corpus_and_a_killed_run_resumes(
     assert list(documents(whole, ours)) == small_text.to_polars().rows()
     killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path / "ours", text, cut])
     assert killed.returncode == -signal.SIGKILL
-    assert not json.loads((cut / "index.json").read_bytes())["complete"]
-    kept = (cut / "tokens-00000.npy").stat().st_ino
-    (cut / "tokens-00001.npy").write_bytes(b"damaged")
+    assert not visible(cut)
+    with pytest.raises(mn.InputError, match=r"unfinished shards of other text.*overwrite=True"):
+        mn.tokenize(ours, {"en": ["a boat"]}, cut)
+    kept = (cut / ".mutant-nb.shards/tokens-00002.npy").stat().st_mtime_ns
+    (cut / ".mutant-nb.shards/tokens-00001.npy").write_bytes(b"damaged")
     assert main(["tokenize", str(tmp_path / "ours"), str(text), "--out", str(cut)]) == 0
-    assert (cut / "tokens-00000.npy").stat().st_ino == kept
+    assert (cut / "tokens-00002.npy").stat().st_mtime_ns == kept
     assert {p.name: p.read_bytes() for p in cut.iterdir()} == {
         p.name: p.read_bytes() for p in whole.iterdir()
     }
-    mn.tokenize(ours, {"en": ["a boat"]}, cut)
+    for other in [(ours, {"en": ["a boat"]}), (trained["unigram-portable"], text)]:
+        with pytest.raises(mn.InputError, match=r"holds shards of other text.*overwrite=True"):
+            mn.tokenize(*other, cut)
+
+    def fill_up(*_):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=f"No space.*{cut}"):
+        patch.setattr(pretraining, "write_file", fill_up)
+        mn.tokenize(ours, {"en": ["a boat"]}, cut, overwrite=True)
+    assert visible(cut) == visible(whole)
+    mn.tokenize(ours, {"en": ["a boat"]}, cut, overwrite=True)
     assert len(list(cut.glob("*.npy"))) == 2 and len(list(documents(cut, ours))) == 1
 
 

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 import tomli_w
 from huggingface_hub import HfFileSystem, close_session, constants
+from kills import assert_old_or_new, needs_exchange, visible
 from xopen import xopen
 
 import mutant_nb as mn
@@ -25,6 +26,7 @@ from mutant_nb.corpus.datasets import data_folder, open_data
 from mutant_nb.corpus.fetch import download, fetch
 from mutant_nb.corpus.languages import language_code, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions
+from mutant_nb.runtime.swap import MANIFEST
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*its text is in Latin script")
 
@@ -169,7 +171,7 @@ def server(tmp_path, monkeypatch):
 
 
 def stored(folder):
-    files = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    files = visible(folder)
     return sorted(name for name in files if not name.startswith(("credits", ".unfinished")))
 
 
@@ -193,7 +195,7 @@ def test_everything_opens_as_a_data_folder(server, capsys):
     morphs = mn.read_morphology(folder / "morph").to_polars()["morphs"].to_list()
     assert morphs == [["boat", "s"], ["row", "ed"], ["лодк", "и"]]
     assert "wiki licence" in (folder / "credits/wikipedia.txt").read_text()
-    assert not list(folder.rglob(".*"))
+    assert {path.name for path in folder.rglob(".*")} == {MANIFEST}
 
     server.seen.clear()
     fetch(megabytes=0.025)
@@ -264,8 +266,10 @@ def test_what_the_release_stored_counts_under_any_code(server, code):
     put(server.out / "parallel/flores200/en.txt.xz", FILES["/flores/eng_Latn.devtest"])
     fetch(languages=["fa", "zh-TW"], megabytes=0.001)
     assert not server.seen
-    fetch(["wikipedia"], languages=["fa"], megabytes=0.002)
-    assert not old.exists() and len(list(old.parent.iterdir())) == 1
+    with pytest.raises(mn.InputError, match=f"{old.name}: .*overwrite=True"):
+        fetch(["wikipedia"], languages=["fa"], megabytes=0.002)
+    fetch(["wikipedia"], languages=["fa"], megabytes=0.002, overwrite=True)
+    assert not old.exists() and len(visible(old.parent)) == 1
     assert COMMIT in (server.out / "credits/wikipedia.txt").read_text()
 
 
@@ -273,13 +277,15 @@ def test_what_the_release_stored_counts_under_any_code(server, code):
     ("name", "data"),
     [
         ("parallel/flores200/hin_Deva.txt.xz", b"my corrections"),
-        ("morph/sigmorphon2022/rus.test.tsv.xz", b""),
         ("train/hin_Deva.wikipedia-1000.jsonl.zst", b'{"text": "mine"}\n'),
         ("credits/flores200.txt", b"Thanks to my colleagues."),
         ("credits/wikipedia.txt", RELEASED_CREDIT + b"Cleaned by me.\n"),
     ],
 )
 def test_a_file_that_is_not_ours_is_written_over_only_on_request(server, name, data):
+    if not name.startswith("credits"):
+        fetch(megabytes=0.001)
+        server.seen.clear()
     before = put(mine := server.out / name, data).read_bytes()
     with pytest.raises(mn.InputError, match=f"{re.escape(str(mine))}: .*overwrite=True"):
         fetch(megabytes=0.001)
@@ -288,11 +294,12 @@ def test_a_file_that_is_not_ours_is_written_over_only_on_request(server, name, d
     assert mine.read_bytes() != before and len(stored(server.out)) == 6
 
 
-def test_only_our_own_earlier_sample_is_deleted(server):
-    others = {"mine": RELEASED, "20231101": b'{"text": "mine"}\n', "2024": RELEASED * 300}
-    paths = [put(server.out / f"train/hi.wikipedia-{n}.jsonl.zst", d) for n, d in others.items()]
-    fetch(["wikipedia"], None, ["hi"], 0.001, overwrite=True)
-    assert all(path.exists() for path in paths)
+@needs_exchange
+def test_a_killed_fetch_leaves_one_sample_and_all_other_text(server, tmp_path):
+    mine = put(server.out / "train/hi.wikipedia-mine.jsonl.zst", RELEASED)
+    sample(0.001)
+    assert_old_or_new(lambda: sample(0.002), mine.parent, tmp_path / "kills", "text")
+    assert sorted(visible(mine.parent)) == [mine.name, "hin_Deva.wikipedia-2000.jsonl.zst"]
 
 
 @pytest.mark.parametrize("name", ["", "train", "credits"])
@@ -373,7 +380,7 @@ def test_one_bad_file_is_not_kept_and_stops_no_other(server, faults, message):
     server.faults[HINDI] = faults
     with pytest.raises(mn.InputError, match=f"(?s)hin_Deva.*{message}.*1 of 4 files"):
         fetch(["flores200", "sigmorphon2022"])
-    assert len(stored(server.out)) == 3 and not list(server.out.rglob(".*"))
+    assert len(stored(server.out)) == 3 and not list(server.out.glob(".*"))
 
 
 def test_a_sign_in_page_is_not_stored_where_no_checksum_would_tell(server):

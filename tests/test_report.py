@@ -6,15 +6,18 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
+from contextlib import ExitStack
 from html import unescape
+from pathlib import Path
 
-import filelock
 import nbformat
 import papermill
 import polars as pl
 import pytest
+from kills import assert_old_or_new, needs_exchange
 from notebook_runs import edited, notebook, on_one_kernel, shown, write_lines
 from polars.testing import assert_frame_equal
 from samples import byte_tokenizer, values
@@ -23,7 +26,9 @@ import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.reports import build
 from mutant_nb.reports.execute import Job
+from mutant_nb.reports.masking import Mask
 from mutant_nb.reports.pages import Page
+from mutant_nb.runtime import swap
 from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.files import bundled
 
@@ -63,7 +68,7 @@ def report(root, *more):
 
 def changed_by(root, *more):
     def times():
-        paths = (p for p in (root / "out {a}").rglob("*") if p.is_file() and p.suffix != ".lock")
+        paths = (p for p in (root / "out {a}").rglob("*") if p.is_file() and p.name[0] != ".")
         return {p: p.stat().st_mtime_ns for p in paths}
 
     before = times()
@@ -123,7 +128,7 @@ def test_a_rerun_does_only_what_changed(root):
     ]
 
 
-def test_damage_heals_and_only_overwrite_replaces_a_strangers_page(root):
+def test_what_is_missing_is_made_again_and_what_was_changed_needs_overwrite(root):
     out = root / "out {a}"
     same = ("results.csv", "details/report.json", "trained/mutant/recipe.json", "index.html")
     before = [(out / name).read_bytes() for name in same]
@@ -134,35 +139,70 @@ def test_damage_heals_and_only_overwrite_replaces_a_strangers_page(root):
         "executed/language-eng_Latn.ipynb": '{"cells": [3], "metadata": {}}',
         "executed/language-code.ipynb": "[]",
     }
-    for name, content in damage.items():
+    (out / "results.csv").unlink()
+    assert changed_by(root) == {"results.csv"}
+    for name, content in (damage | {"index.html": "mine"}).items():
         (out / name).write_text(content)
-    assert report(root) == 0
-    (out / "index.html").write_text("mine")
     assert report(root) == 2 and (out / "index.html").read_text() == "mine"
     assert report(root, "--overwrite") == 0
     assert [(out / name).read_bytes() for name in same] == before
 
 
+@needs_exchange
+def test_a_killed_report_is_the_old_one_or_the_new(root, tmp_path, monkeypatch):
+    (out := root / "out {a}" / "notes.txt").write_text("mine")
+    for name in ("_score", "_save_results", "_average"):
+        monkeypatch.setattr(build, name, lambda *_: None)
+    for name in ("_languages", "_overviews"):
+        monkeypatch.setattr(build, name, lambda *_: [])
+    monkeypatch.setattr(build, "write_site", lambda steps: (steps.out / "index.html").unlink())
+    (root / "data/parallel/set/hi.txt").write_text("एक\nदो\nतीन", encoding="utf-8")
+    assert_old_or_new(lambda: report(root), out.parent, tmp_path / "kills", "report")
+
+
+def assert_no_path(root):
+    ours = (root.parents[1], sys.prefix, sys.base_prefix, bundled(), cached())
+    folders = [*map(str, ours), f"{tempfile.gettempdir()}/", f"{Path.home()}/", "../data"]
+    for name in swap.files_in(out := root / "out {a}"):
+        content = (out / name).read_bytes()
+        assert not [folder for folder in folders if folder.encode() in content], name
+
+
+def test_a_report_holds_no_path_of_this_machine(first):
+    assert_no_path(first)
+    assert (
+        "‹data›" in nbformat.read(first / "out {a}/executed/train-mutant.ipynb", 4).cells[2].source
+    )
+
+
+def test_paths_are_masked_and_text_that_only_looks_like_one_is_not(monkeypatch):
+    monkeypatch.setattr(os.path, "expanduser", lambda name: name.replace("~", "/home/asha"))
+    masked = Mask({Path("/home/asha/text"): "‹data›", Path("/one"): "‹report›"})
+    assert masked({"a": ["\x1b[36m~/text/train/hi.txt:3", "'/home/asha/texts/x/y.py'", 3]}) == {
+        "a": ["\x1b[36m‹data›/train/hi.txt:3", "'‹home›/y.py'", 3]
+    }
+    assert masked("/one/a /one a/one/b /ones/c") == "‹report›/a /one a/one/b /ones/c"
+
+
 def test_a_report_waits_for_its_folder_and_holds_it_to_the_last_page(root, monkeypatch):
-    other, events = filelock.FileLock(root / "out {a}" / ".mutant-nb.lock"), []
+    other, events = ExitStack(), []
 
     def finish_the_other(message):
         events.append(message)
-        other.release()
+        other.close()
 
     def write_site(steps):
-        with pytest.raises(filelock.Timeout):
-            other.acquire(blocking=False)
-        events.append("pages")
+        with (root / "out {a}" / swap.LOCK).open("ab") as lock:
+            events.append("free" if swap._lock(lock.fileno()) else "pages")
 
-    monkeypatch.setattr("mutant_nb.runtime.ownership.notify", finish_the_other)
+    monkeypatch.setattr(swap, "notify", finish_the_other)
+    monkeypatch.setattr(swap, "PATIENCE_SECONDS", 0)
     monkeypatch.setattr(build, "save_details", lambda *_, **__: events.append("details"))
     monkeypatch.setattr(build, "write_site", write_site)
-    other.acquire()
+    other.enter_context(swap.holding(root / "out {a}"))
     assert report(root) == 0
     assert "Waiting" in events[0] and events[1:] == ["details", "pages"]
-    other.acquire(blocking=False)
-    other.release()
+    assert not (root / "out {a}" / swap.LOCK).exists()
 
 
 def test_an_algorithm_can_be_the_baseline(root):
@@ -232,7 +272,7 @@ def test_a_notebook_with_a_new_name_is_run_and_linked(root):
     links = re.findall(r'href="(more/[^"]+)"', (out / "index.html").read_text(encoding="utf-8"))
     pages = "".join((out / link).read_text(encoding="utf-8") for link in links)
     assert len(links) == 1 + 4 and "<pre>once" in pages and "<pre>hin_Deva of .." in pages
-    assert report(root) == 0 and not any((out / "more").iterdir())
+    assert report(root) == 0 and not (out / "more").exists()
 
 
 def test_a_broken_definition_is_named_and_leaves_no_stale_figures(root, capsys):
@@ -267,12 +307,14 @@ def test_a_notebook_that_imports_what_this_version_lacks_is_named_with_the_fix(r
 
 def test_one_failure_is_named_and_leaves_the_rest(root, capsys):
     leak = "assert 'earlier' not in globals()\nearlier = 1\n"
-    mine = with_cell(root, f"{leak}if language == 'hin_Deva':\n    raise KeyError('my cause')")
+    leak += "import os, warnings\nwarnings.warn(os.getcwd())\nprint(__import__('mutant_nb'))\n"
+    mine = with_cell(root, f"{leak}if language == 'hin_Deva':\n    raise KeyError(os.getcwd())")
     assert report(root, *mine) == 1
     errors = re.findall("error: .*", capsys.readouterr().err)
-    assert len(errors) == 1 and "language-hin_Deva.ipynb failed: KeyError: 'my cause'" in errors[0]
+    assert len(errors) == 1 and "language-hin_Deva.ipynb failed: KeyError: '" in errors[0]
     out = root / "out {a}"
-    assert "my cause" in (out / "index.html").read_text(encoding="utf-8")
+    assert "‹report›/executed" in (out / "index.html").read_text(encoding="utf-8")
+    assert_no_path(root)
     assert "other metrics" in (out / "languages" / "eng_Latn.html").read_text(encoding="utf-8")
     assert report(root, *mine) == 1
     assert "Ran 1 notebook;" in capsys.readouterr().out
@@ -280,9 +322,9 @@ def test_one_failure_is_named_and_leaves_the_rest(root, capsys):
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
 def test_ctrl_c_stops_the_kernels_and_a_rerun_resumes(root):
-    source = "import os, time\nopen('pid', 'w').write(str(os.getpid()))\ntime.sleep(90)"
+    marker, index = root / "pid", root / "out {a}" / "index.html"
+    source = f"import os, time\nopen('{marker}', 'w').write(str(os.getpid()))\ntime.sleep(90)"
     command = [sys.executable, "-m", "mutant_nb", *arguments(root), *with_cell(root, source)]
-    marker, index = root / "out {a}" / "executed" / "pid", root / "out {a}" / "index.html"
     before = index.read_bytes()
     with subprocess.Popen(
         command,

@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         add("--skip-bad-lines", action="store_true", help="skip and count unreadable lines")
         sub.add_argument("--scheduler", metavar="ADDRESS", help="work on the Dask cluster there")
-        replace = "replace files at --out that mutant-nb did not write, but never an input"
+        replace = "replace what is in the way at --out, but never an input"
         sub.add_argument("--overwrite", action="store_true", help=replace)
         return sub
 

@@ -19,7 +19,7 @@ from mutant_nb.errors import CorpusError, plural
 from mutant_nb.metrics.catalogue import choose
 from mutant_nb.metrics.counts import contestants
 from mutant_nb.metrics.evaluate import evaluate as score
-from mutant_nb.results import is_results_file, results_path, save_results
+from mutant_nb.results import results_path, save_results
 from mutant_nb.runtime.ownership import claim
 from mutant_nb.runtime.text import read_text
 from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
@@ -125,7 +125,8 @@ def _adapt(options: Namespace, job: Callable[..., Tokenizer], own: str) -> int:
 def evaluate(options: Namespace) -> int:
     out = options.out and results_path(options.out)
     inputs = [options.path, *map(source_paths, [*options.tokenizer, options.baseline])]
-    claim([out] if out else [], is_results_file, options.overwrite, inputs)
+    if out:
+        claim(out.parent, "table", [out.name], options.overwrite, inputs)
     choose(options.metric)
     tokenizers, baseline = contestants(options.tokenizer, options.baseline)
     if is_data_folder(options.path):
@@ -153,7 +154,8 @@ def tokenize(options: Namespace) -> int:
 
 
 def export(options: Namespace) -> int:
-    claim([options.path], lambda _: True, inputs=source_paths(options.tokenizer))
+    path = options.path.expanduser()
+    claim(path.parent, "export", [path.name], True, source_paths(options.tokenizer))
     source: Any = mn.lm.load_model if options.with_model else load
     given = {name: getattr(options, name) for name in ("text", "allow_inexact", "overwrite")}
     result = source(options.tokenizer).export(options.path, **given)

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mutant_nb.runtime.files import bundled, check_folder, write_files
+from mutant_nb.runtime.files import bundled, write_file
+from mutant_nb.runtime.ownership import writing
 
 _SETTINGS = {
     "--LabApp.default_url": "/lab/tree/playground.ipynb",
@@ -19,14 +20,16 @@ _SETTINGS = {
 
 def copy_notebooks(folder: Path) -> list[Path]:
     """Add the notebooks that `folder` lacks. Returns those that it has in another version."""
-    check_folder(folder)
     root = bundled("notebooks")
     originals = {
         folder / path.relative_to(root): path.read_bytes()
         for path in sorted(root.rglob("*.ipynb"))
         if path.parent.name != ".ipynb_checkpoints"
     }
-    write_files({path: data for path, data in originals.items() if not os.path.lexists(path)})
+    if missing := [path for path in originals if not os.path.lexists(path)]:
+        with writing(folder, "notebooks") as draft:
+            for path in missing:
+                write_file(draft / path.relative_to(folder), originals[path])
     return [
         path for path, data in originals.items() if path.is_file() and path.read_bytes() != data
     ]

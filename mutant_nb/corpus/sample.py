@@ -1,12 +1,13 @@
 """A small data folder to follow the manual with."""
 
+from itertools import product
 from pathlib import Path
 
 from mutant_nb.corpus.languages import label
 from mutant_nb.corpus.starter import starter_test_text, starter_training_text
 from mutant_nb.runtime.calls import public
-from mutant_nb.runtime.files import PathLike, write_files
-from mutant_nb.runtime.ownership import claim
+from mutant_nb.runtime.files import PathLike, write_file
+from mutant_nb.runtime.ownership import TEXT, writing
 
 _LANGUAGES = ("en", "hi", "or", "ta")
 _LONGEST = 500  # characters; training would cut a longer table of Python's help, with a notice
@@ -32,11 +33,9 @@ def write_sample(folder: PathLike = "sample", *, overwrite: bool = False) -> Pat
         >>> mn.read_corpus("sample/train").languages
         ['eng_Latn', 'hin_Deva', 'ory_Orya', 'tam_Taml']
     """
-    root, files = Path(folder).expanduser(), {}
-    for part, text in {"train": starter_training_text(), "test": starter_test_text()}.items():
-        for name in _LANGUAGES:
+    parts = {"train": starter_training_text(), "test": starter_test_text()}
+    with writing(root := Path(folder).expanduser(), TEXT, overwrite) as draft:
+        for (part, text), name in product(parts.items(), _LANGUAGES):
             lines = (f"{line}\n" for line in text[label(name)] if 0 < len(line) <= _LONGEST)
-            files[root / part / f"{name}.txt"] = "".join(lines).encode()
-    claim(files, lambda path: path.read_bytes() == files[path], overwrite)
-    write_files(files)
+            write_file(draft / part / f"{name}.txt", "".join(lines))
     return root

@@ -12,12 +12,10 @@ from mutant_nb.corpus.datasets import Data, Folders, open_data
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.errors import CorpusError, SettingError, check_name, check_positive
-from mutant_nb.results import is_our_table
 from mutant_nb.runtime.cache import cached
-from mutant_nb.runtime.files import PathLike, digest, output_folder
-from mutant_nb.runtime.ownership import claim, remove
+from mutant_nb.runtime.files import PathLike, digest
+from mutant_nb.runtime.ownership import carry_over, claim, writing
 from mutant_nb.tokenizer.formats.folder import claim_folder
-from mutant_nb.training.recipe import is_saved_recipe
 
 T = TypeVar("T")
 
@@ -72,18 +70,22 @@ def results_folder(
 ) -> Path:
     """`out`, or else a folder in the cache for this experiment, whose kind comes first.
 
-    Files in the way of its tables are refused now, or with `overwrite` removed.
+    Files in the way of its tables are refused now. With `overwrite` they go on record as tables,
+    so each stays until the notebook has a new one to save.
     """
     folder = Path(str(out)).expanduser() if out else cached("experiments", digest(*identity))
     names = _TABLES.get(str(identity[0]), "").split() if identity else []
-    remove(claim((folder / name for name in names), is_our_table, overwrite or not out, inputs))
-    return output_folder(folder)
+    claim(folder, "table", names, overwrite or not out, inputs)
+    with writing(folder, "table") as draft:
+        carry_over(draft, (name for name in names if (folder / name).is_file()))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def check_out(out: PathLike, overwrite: bool, data: PathLike, recipe: bool = False) -> None:
     """Refuse before training what saving the tokenizer, and perhaps its `recipe`, would refuse."""
     claim_folder(folder := Path(str(out)).expanduser(), overwrite, [data])
-    claim([folder / "recipe.toml"] * recipe, is_saved_recipe, overwrite, [data])
+    claim(folder, "recipe", ["recipe.toml"] * recipe, overwrite, [data])
 
 
 def open_for_training(

@@ -137,8 +137,11 @@ class LanguageModel:
         gguf.check_architecture(self.network)
         parts = HuggingFaceBackend(copy_library(self.tokenizer)), self.tokenizer.config, self.name
         markers = marker_ids(self.network.config)
+        backend, config, name = parts
         return export(
-            *parts,
+            backend,
+            {role: str(index) for role, index in markers.items()} | config,
+            name,
             target,
             text,
             allow_inexact,

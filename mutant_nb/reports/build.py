@@ -2,11 +2,9 @@
 
 import difflib
 import os
-import re
 import warnings
 from contextlib import closing
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -26,17 +24,19 @@ from mutant_nb.reports.details import (
     scores_path,
 )
 from mutant_nb.reports.execute import RENEW, Kernels
+from mutant_nb.reports.masking import Mask
 from mutant_nb.reports.notebook import REFERENCE_FOLDER
-from mutant_nb.reports.ownership import claim_report, make_room
+from mutant_nb.reports.ownership import KIND, claim_report, drafting
 from mutant_nb.reports.pages import DASHBOARD, REFERENCE_PAGE, Page
 from mutant_nb.reports.request import Plan, Request, choose_baseline, plan
-from mutant_nb.reports.runs import AVERAGES, MIXES, run_files, save_averages, save_mixes
+from mutant_nb.reports.runs import AVERAGES, MIXES, mix_table, run_files
 from mutant_nb.reports.site import write_site
 from mutant_nb.reports.steps import Step, Steps, declared_parameters
-from mutant_nb.results import SCHEMA, save_results
+from mutant_nb.results import SCHEMA, write_table
 from mutant_nb.runtime import cache, files
 from mutant_nb.runtime.files import bundled, digest
-from mutant_nb.runtime.ownership import holding
+from mutant_nb.runtime.ownership import carry_over, intact
+from mutant_nb.tokenizer.formats.folder import source_paths
 from mutant_nb.tokenizer.load import distinct_names, load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.reuse import TRAINING_CODE
@@ -50,14 +50,14 @@ _WRITES_TO = {"language": "scores_file", "tokenizer": "averages_file"}
 def build_report(request: Request, pages: bool = True) -> Steps:
     """Without `pages`, only the training notebooks run, and the package's definitions score."""
     claim_report(request)
-    steps = Steps(request.out, partial(make_room, request))
     with collected_notices() as notices:
         sources, extras = _notebooks(request.notebooks)
         planned = plan(request)
-    claim_report(request, _expected_pages(planned))
-    (files.output_folder(request.out) / "executed").mkdir(exist_ok=True)
-    with holding(request.out), closing(Kernels(request.out / "executed")) as kernels:
-        make_room(request, [])
+    claim_report(request, expected := _expected_pages(planned))
+    with drafting(request, expected) as out, closing(Kernels(out / "executed")) as kernels:
+        carry_over(out, (name for name in intact(request.out, KIND) if not (out / name).exists()))
+        (out / "executed").mkdir(exist_ok=True)
+        steps = Steps(out, _mask(request, planned, out))
         with collected_notices() as later_notices:
             trained = _train(request, planned, sources["train"], steps, kernels)
             named = {t.name: t for t in distinct_names([*trained, *planned.rivals])}
@@ -68,18 +68,18 @@ def build_report(request: Request, pages: bool = True) -> Steps:
         notices += later_notices
         for folder in planned.data.folders:
             notices = [notice.removeprefix(f"{folder}{os.sep}") for notice in notices]
-        notices = list(dict.fromkeys(notices))
+        notices = list(dict.fromkeys(steps.masked(notices)))
         facts = {"starter": not planned.data.folder, "baseline": baseline.name, "notices": notices}
         facts["audits"] = audits(tokenizers, planned.data, request.options) if pages else {}
         examples = example_texts(planned.data.tests, request.quote)
-        save_details(request.out, counts, tokenizers, len(trained), examples, **facts)
+        save_details(out, counts, tokenizers, len(trained), examples, **facts)
         cache.trim()
         del counts, named, tokenizers, baseline, trained, planned
-        report = StoredReport(request.out)
+        report = StoredReport(out)
         _score(report, sources["language"] if pages else None, steps, kernels)
-        if any(scores_path(request.out, code).exists() for code in report.sources["language"]):
+        if any(scores_path(out, code).exists() for code in report.sources["language"]):
             _save_results(report)
-            results = digest((request.out / "results.csv").read_bytes())
+            results = digest((out / "results.csv").read_bytes())
             languages = _languages(report, sources["language"], results, report.trained_on) * pages
             scored = [step for step in languages if step.page not in steps.failures]
             steps.run(scored, kernels, "Drawing each language")
@@ -89,6 +89,16 @@ def build_report(request: Request, pages: bool = True) -> Steps:
         if pages:
             write_site(steps)
     return steps
+
+
+def _mask(request: Request, planned: Plan, draft: Path) -> Mask:
+    named = [
+        path for name in (*request.tokenizers, request.baseline) for path in source_paths(name)
+    ]
+    folders = {path.parent: "‹tokenizer›" for path in named if path.exists()}
+    folders |= {request.notebooks: "‹notebooks›"} if request.notebooks else {}
+    folders |= {draft: "‹report›", request.out: "‹report›"}
+    return Mask(folders | dict.fromkeys(planned.data.folders, "‹data›"))
 
 
 def _expected_pages(planned: Plan) -> list[Page]:
@@ -127,11 +137,7 @@ def _train(
     text, training = planned.data.train, []
     if text is None:
         return []
-    here = (request.out / "executed").resolve()
-    folders = [
-        os.path.relpath(folder, here) if folder.drive == here.drive else str(folder)
-        for folder in map(Path.resolve, planned.data.folders)
-    ]
+    folders = [str(folder.resolve()) for folder in planned.data.folders]
     data = folders if len(folders) > 1 else "".join(folders)
     reading = {"languages": request.languages, **asdict(request.options)}
     shared = {"data": data, "reading": reading, "scheduler": request.scheduler or ""}
@@ -141,16 +147,15 @@ def _train(
         settings = {key: getattr(recipe, key) for key in ("vocab_size", "engine")}
         parameters = shared | settings | {"algorithm": name, "out": f"../trained/{name}"}
         inputs = [*sources, settings]
-        product = request.out / "trained" / name
+        product = steps.out / "trained" / name
         training.append(Step(Page("train", name, name), source, parameters, inputs, product))
-    with closing(Kernels(request.out / "executed", 1)) as alone, warnings.catch_warnings():
+    with closing(Kernels(steps.out / "executed", 1)) as alone, warnings.catch_warnings():
         # The notebooks read the text again, and would repeat what was said of its files.
-        for folder in folders:
-            warnings.filterwarnings("ignore", re.escape(folder), Notice)
+        warnings.filterwarnings("ignore", "‹data›", Notice)
         together = text.size < _TRAINED_TOGETHER_BYTES
         steps.run(training, kernels if together else alone, "Training", local=True)
     for page, cause in steps.failures.items():
-        raise TrainingError(f"{request.out / page.executed} failed: {cause}")
+        raise TrainingError(f"{steps.out / page.executed} failed: {cause}")
     return [load(step.product) for step in training]
 
 
@@ -197,13 +202,13 @@ def _save_results(report: StoredReport) -> None:
     place = pl.col("metric").replace_strict(list(METRICS), range(len(METRICS)), default=999)
     rows = report.scores.sort(pl.struct(KEYS).rle_id(), place, maintain_order=True)
     for name in ("results.csv", "results.parquet"):
-        save_results(rows.select(*SCHEMA), report.folder / name)
+        write_table(report.folder / name, rows.select(*SCHEMA))
     mixes = (
         (name, code, trained)
         for name, _, trained in report.tokenizers.rows()
         for code in report.settings(name).get("languages", ())
     )
-    save_mixes(report.folder, mixes)
+    write_table(report.folder / MIXES, mix_table(mixes))
 
 
 def _average(report: StoredReport, source: Path | None, steps: Steps, kernels: Kernels) -> None:
@@ -222,7 +227,7 @@ def _average(report: StoredReport, source: Path | None, steps: Steps, kernels: K
     parts = [pl.read_parquet(path.read_bytes()) for path in made]
     rest = report.scores.remove(pl.col("tokenizer").is_in([part["tokenizer"][0] for part in parts]))
     parts.append(macro_average(averaged(rest, report.trained_on)))
-    save_averages(report.folder, pl.concat(parts, how="diagonal_relaxed"))
+    write_table(report.folder / AVERAGES, pl.concat(parts, how="diagonal_relaxed"))
 
 
 def _hashes(folder: Path) -> list[object]:

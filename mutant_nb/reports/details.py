@@ -25,7 +25,7 @@ from mutant_nb.metrics.scoring import score
 from mutant_nb.metrics.verdicts import verdicts
 from mutant_nb.reports.markup import say
 from mutant_nb.reports.migration import counts_of_format_1
-from mutant_nb.results import KEY, SCHEMA, load_results, table_columns, with_evidence
+from mutant_nb.results import KEY, SCHEMA, load_results, with_evidence
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest, file_name, to_json, to_parquet, update_file
 from mutant_nb.tokenizer.formats.folder import json_table
@@ -60,8 +60,6 @@ def save_details(
         for language, text in examples.items()
     }
     update_file(folder / DETAILS[-1], to_json(summary))
-    if "baseline" in table_columns(released := folder / "details" / "comparisons.parquet"):
-        released.unlink()
 
 
 def example_texts(tests: Sequence[Corpus], quote: bool) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Run notebooks through papermill, several at once, and stop them at once on Ctrl-C."""
 
 import contextlib
+import json
 import logging
 import os
 import signal
@@ -17,6 +18,7 @@ import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
+from mutant_nb.reports.masking import Mask
 from mutant_nb.runtime.jupyter import RELAY
 from mutant_nb.runtime.machine import cores
 from mutant_nb.runtime.parallel import given_executor, in_order
@@ -52,7 +54,10 @@ class Outcome:
 
 def _run_alone(folder: Path, job: tuple[bytes, Mapping[str, object], str | None]) -> Outcome:
     with contextlib.closing(Kernels(folder, 1)) as kernels:
-        return kernels._run(*job)
+        outcome = kernels._run(*job)
+    masked = Mask({})  # a worker's paths are known only there
+    notebook = outcome.notebook and json.dumps(masked(json.loads(outcome.notebook))).encode()
+    return Outcome(notebook, masked(outcome.failure))
 
 
 class Kernels:

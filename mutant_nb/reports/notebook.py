@@ -44,5 +44,5 @@ def load_report(folder: PathLike = "") -> StoredReport:
     from mutant_nb.reports.request import Request
 
     out = cached("reports", digest(os.environ.get("MUTANT_NB_DATA", "")))
-    build_report(Request(out), pages=False)
+    build_report(Request(out, overwrite=True), pages=False)
     return StoredReport(out)

@@ -13,7 +13,8 @@ from mutant_nb.errors import ResultsError, check_format
 from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.catalogue import described
 from mutant_nb.reports.details import StoredReport, verdicts_among
-from mutant_nb.results import FORMAT_VERSION, SCHEMA, load_results, save_results, save_summary
+from mutant_nb.results import FORMAT_VERSION, SCHEMA, load_results, save_tables
+from mutant_nb.runtime.ownership import destination
 
 _PAPERMILL = "papermill {notebook}.ipynb run.ipynb -p data DATA -p out OUT/{kind}"
 #: Each kind's title and command. Its results lie in a folder whose name starts with the kind.
@@ -87,7 +88,7 @@ def run_files(folder: Path) -> dict[Path, tuple[str, str]]:
     """Each results file under a report's folder, with its kind and name."""
     found = {folder / f"{stem}.parquet": ("report", "report") for stem in ("results", "report")}
     for kind in list(KINDS)[1:]:
-        for inner in sorted(folder.glob(f"{kind}*")):
+        for inner in sorted(destination(folder).glob(f"{kind}*")):
             found[inner / "results.parquet"] = kind, inner.name
             found[inner / "inference.parquet"] = "inference", f"{inner.name}/inference"
     return {path: names for path, names in found.items() if path.is_file()}
@@ -113,19 +114,15 @@ def _read_mixes(path: Path) -> pl.DataFrame:
     return mixes.with_columns(pl.col(pl.String).str.strip_prefix("'"))
 
 
-def save_mixes(folder: Path, rows: Iterable[tuple[str, str, bool]]) -> None:
-    save_summary(pl.DataFrame(list(rows), _MIX_SCHEMA, orient="row"), folder / MIXES, digits=0)
-
-
-def save_averages(folder: Path, averages: pl.DataFrame) -> None:
-    save_summary(averages, folder / AVERAGES)
+def mix_table(rows: Iterable[tuple[str, str, bool]]) -> pl.DataFrame:
+    return pl.DataFrame(list(rows), _MIX_SCHEMA, orient="row")
 
 
 def save_run(
     folder: Path, scores: pl.DataFrame, averages: pl.DataFrame, trained_on: Iterable[str]
 ) -> None:
     """Write what a dashboard needs of tokenizers that were all trained on these languages."""
-    save_results(scores.select(*SCHEMA, pl.col("^vocab_size$")), folder / "results.parquet")
-    save_averages(folder, averages)
     names = scores["tokenizer"].unique(maintain_order=True)
-    save_mixes(folder, ((name, code, True) for code in trained_on for name in names))
+    mixes = mix_table((name, code, True) for code in trained_on for name in names)
+    results = scores.select(*SCHEMA, pl.col("^vocab_size$"))
+    save_tables(folder, {"results.parquet": results, AVERAGES: averages, MIXES: mixes})

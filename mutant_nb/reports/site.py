@@ -4,17 +4,16 @@ import polars as pl
 import vl_convert
 
 from mutant_nb.reports.notebook import REFERENCE_FOLDER
-from mutant_nb.reports.ownership import is_reports
 from mutant_nb.reports.pages import DASHBOARD, GROUPS, REFERENCE, SCRIPT, render
 from mutant_nb.reports.runs import load_runs
-from mutant_nb.reports.steps import Steps, is_executed, read_notebook
-from mutant_nb.results import save_results
+from mutant_nb.reports.steps import Steps, read_notebook
+from mutant_nb.results import write_table
 from mutant_nb.runtime.files import update_file
-from mutant_nb.runtime.ownership import remove
 
 
 def write_site(steps: Steps) -> None:
-    out, failures = steps.out, dict(steps.failures)
+    out = steps.out
+    failures = {page: steps.masked(cause) for page, cause in steps.failures.items()}
     if DASHBOARD not in steps.pages:
         failures[DASHBOARD] = "No language was scored, so it has nothing to show."
     pages = list(dict.fromkeys([DASHBOARD, *steps.pages]))
@@ -22,15 +21,14 @@ def write_site(steps: Steps) -> None:
     update_file(out / SCRIPT, vl_convert.javascript_bundle())  # type: ignore[call-arg]
     runs = load_runs(REFERENCE_FOLDER)
     tables = [run.results.with_columns(run=pl.lit(run.name)) for run in runs]
-    save_results(pl.concat(tables, how="diagonal"), out / f"{REFERENCE}.csv")
+    write_table(out / f"{REFERENCE}.csv", pl.concat(tables, how="diagonal"))
     for page in pages:
         cells = read_notebook(out / page.executed)["cells"] if page in steps.pages else []
         update_file(out / page.html, render(page, cells, pages, failures))
     # Pages of an earlier run would show results that the table no longer holds.
     for path in set(out.glob("executed/*-*.ipynb")) - {out / page.executed for page in pages}:
         kind, name = path.stem.split("-", 1)
-        if GROUPS.get(kind) and is_executed(read_notebook(path)):
+        if GROUPS.get(kind):
             made = out / GROUPS[kind] / f"{name}.html", out / f"details/{kind}s/{name}.parquet"
-            # A notebook with neither is a copy that someone made.
-            if ours := [file for file in made if file.is_file() and is_reports(out, file)]:
-                remove([*ours, path])
+            for stale in (*made, path):
+                stale.unlink(missing_ok=True)

@@ -3,13 +3,15 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mutant_nb.errors import notify
 from mutant_nb.reports.execute import Job, Kernels, Outcome
+from mutant_nb.reports.masking import Mask
 from mutant_nb.reports.notebook import assigned
 from mutant_nb.reports.pages import Page
 from mutant_nb.runtime import cache
@@ -34,14 +36,13 @@ class Step:
 @dataclass
 class Steps:
     out: Path
-    #: Called with the pages that are about to be written.
-    make_room: Callable[[list[Page]], None]
+    #: Takes this machine's paths out of whatever is stored.
+    masked: Mask
     pages: list[Page] = field(default_factory=list)
     failures: dict[Page, str] = field(default_factory=dict)
     ran: int = 0
 
     def run(self, steps: Sequence[Step], kernels: Kernels, doing: str, local: bool = False) -> None:
-        self.make_room([step.page for step in steps])
         self.pages += [step.page for step in steps]
         stale = [step for step in steps if not self._is_current(step)]
         for index, outcome in kernels.run(list(map(self._job, stale)), doing, local):
@@ -52,7 +53,6 @@ class Steps:
 
     def compute(self, steps: Sequence[Step], kernels: Kernels, doing: str) -> None:
         """Make these steps' products, and no pages. Each notebook stops once it has written."""
-        self.make_room([step.page for step in steps])
         keys = [digest(s.source.read_bytes(), s.inputs, s.parameters) for s in steps]
         made = dict(zip(keys, map(cache.recall, keys), strict=True))
         stale = [(step, key) for step, key in zip(steps, keys, strict=True) if not made[key]]
@@ -72,6 +72,8 @@ class Steps:
 
     def _job(self, step: Step) -> Job:
         self._draft(step).unlink(missing_ok=True)
+        if step.product and step.product.is_dir():
+            shutil.rmtree(step.product)
         # Paths are relative to the executed notebook, so a report can be moved and shared.
         target = {step.writes_to: self._draft(step).name} if step.writes_to else {}
         return Job(step.source, {**step.parameters, **target})
@@ -87,7 +89,7 @@ class Steps:
                 failure = f"It wrote nothing to {step.writes_to}. Restore the cell that does."
         if failure:
             self.failures[step.page] = failure
-        notebook = json.loads(outcome.notebook or '{"cells": [], "metadata": {}}')
+        notebook = self.masked(json.loads(outcome.notebook or '{"cells": [], "metadata": {}}'))
         notebook["metadata"][STAMP] = "failed" if failure else self._stamp(step, notebook)
         write_file(self.out / step.page.executed, json.dumps(notebook, indent=1))
         self.ran += 1
@@ -101,7 +103,7 @@ class Steps:
         return bool(notebook["metadata"].get(STAMP) == self._stamp(step, notebook))
 
     def _stamp(self, step: Step, notebook: dict[str, Any]) -> str:
-        made = [step.product, *sorted(step.product.glob("*.json"))] if step.product else []
+        made = [step.product, *sorted(step.product.glob("[!.]*.json"))] if step.product else []
         products = [digest(path.read_bytes()) for path in made if path.is_file()]
         return digest(step.source.read_bytes(), step.inputs, notebook["cells"], products)
 
@@ -113,16 +115,6 @@ def read_notebook(path: Path) -> dict[str, Any]:
         cells = [{**cell, "source": cell["source"]} for cell in notebook["cells"]]
         return {"cells": cells, "metadata": {**notebook["metadata"]}}
     return {"cells": [], "metadata": {}}
-
-
-def is_executed(notebook: dict[str, Any]) -> bool:
-    """Whether a report ran it. The first release left no stamp, only its parameters."""
-    with contextlib.suppress(KeyError, TypeError, AttributeError):
-        if STAMP in notebook["metadata"]:
-            return True
-        given = notebook["metadata"]["papermill"]["parameters"]
-        return bool(given.get("folder") == ".." or given == {"reference": "true"})
-    return False
 
 
 def declared_parameters(path: Path) -> set[str]:

@@ -17,10 +17,20 @@ Files = Mapping[str, bytes]
 
 
 def cached(*parts: str) -> Path:
-    """A path in the user's cache, which is always safe to delete."""
+    """A path in the user's cache, which is always safe to delete.
+
+    It holds words of their text, so only they may open its folders.
+    """
     # Only Windows uses the author. With none, the cache would lie in the folder of fetched data.
     usual = platformdirs.user_cache_dir("mutant-nb", "mutant-nb-cache")
-    return Path(os.environ.get("MUTANT_NB_CACHE") or usual).joinpath(*parts)
+    root = Path(os.environ.get("MUTANT_NB_CACHE") or usual)
+    with suppress(OSError):
+        root.mkdir(0o700, parents=True, exist_ok=True)
+        for part in parts[:1]:  # a root that was there already may be shared on purpose
+            (root / part).mkdir(0o700, exist_ok=True)
+            if (root / part).stat().st_mode & 0o077:
+                (root / part).chmod(0o700)
+    return root.joinpath(*parts)
 
 
 @cache
@@ -32,7 +42,7 @@ def code_hash(*parts: str) -> str:
 
 
 def holds(key: str) -> bool:
-    return cached("work", key).is_file()
+    return os.path.isfile(cached("work", key))  # noqa: PTH113 - never raises
 
 
 def recall(key: str) -> Files | None:

@@ -6,8 +6,8 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
@@ -15,8 +15,6 @@ import polars as pl
 from mutant_nb.errors import SettingError
 
 PathLike = str | os.PathLike[str]
-#: A file in each output folder, so that a corpus that holds the folder does not read it as text.
-OUTPUT_MARK = ".mutant-nb"
 
 
 def bundled(*parts: str) -> Path:
@@ -31,12 +29,6 @@ def check_folder(folder: Path) -> None:
     for path in (folder, *folder.parents):
         if path.is_file():
             raise SettingError(f"{path}: a file, where a folder is needed. Choose another path.")
-
-
-def output_folder(folder: Path) -> Path:
-    check_folder(folder)
-    update_file(folder / OUTPUT_MARK, "")
-    return folder
 
 
 def file_name(name: str) -> str:
@@ -63,16 +55,9 @@ def staged(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
-def write_files(contents: Mapping[Path, str | bytes]) -> None:
-    """Write every file under a temporary name, and rename them only once all are whole."""
-    with ExitStack() as stack:
-        for path, content in contents.items():
-            data = content.encode() if isinstance(content, str) else content
-            stack.enter_context(staged(path)).write_bytes(data)
-
-
 def write_file(path: Path, content: str | bytes) -> None:
-    write_files({path: content})
+    with staged(path) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def update_file(path: Path, content: str | bytes) -> None:

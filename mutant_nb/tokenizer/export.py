@@ -1,7 +1,5 @@
 """`Tokenizer.export`: write an engine's format, and have that engine check it."""
 
-import filecmp
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +11,7 @@ from mutant_nb.corpus.corpus import sample_evenly
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import SettingError, TokenizerError, notify
-from mutant_nb.runtime.files import check_folder
-from mutant_nb.runtime.ownership import claim
+from mutant_nb.runtime.ownership import writing
 from mutant_nb.runtime.summary import Summary
 from mutant_nb.tokenizer.backend import Backend, Segmenter
 from mutant_nb.tokenizer.control import Config, roles_in
@@ -32,6 +29,7 @@ AWKWARD = [
     "  It's  THEY'LL\tgetUser()\r\n\n    x = 1  \n ",
 ]
 _SAMPLE_BYTES = 5_000_000
+_NO_END = "no token has the role eos, so llama.cpp would stop generating at the ordinary token 11"
 _INSTALL = {"llama.cpp": "Put llama-tokenize on the PATH", "tiktoken": "Install tiktoken"}
 
 
@@ -92,19 +90,10 @@ def export(
     texts = [*AWKWARD, *(line for lines in starter_test_text().values() for line in lines)]
     if text is not None:
         texts += sample_evenly(as_corpus(text), _SAMPLE_BYTES).to_polars()["text"].to_list()
-    check_folder(path.parent)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
+    # A vocabulary is no model's successor.
+    with writing(path.parent, "model export" if write else "export", overwrite, [text]) as folder:
+        draft = folder / path.name
         write(draft) if write else form.write(draft, backend, config, name)
-        drafts = {path.with_name(file.name): file for file in sorted(draft.parent.iterdir())}
-
-        def is_ours(old: Path) -> bool:
-            if gguf.has_weights(old) and not write:  # a vocabulary is no model's successor
-                return False
-            return form.is_ours(old) or filecmp.cmp(old, drafts[old], False)
-
-        claim(drafts, is_ours, overwrite, [text])
         result = _compared(path, form.ENGINE, form.run(draft, backend, texts), backend, texts)
         if result.different and not reasons:
             tie = "The cause may be two encodings with the same score, which is very rare."
@@ -116,14 +105,19 @@ def export(
                 f"{' '.join(reasons)} To accept the difference, pass allow_inexact=True "
                 "(--allow-inexact)."
             )
-        for target, file in drafts.items():
-            file.replace(target)
+        can_stop = form is not gguf or "eos" in roles_in(config) or as_unigram(backend)
+        if not can_stop and allow_inexact is not True:
+            raise TokenizerError(
+                f"{path}: not written, since {_NO_END}. Train it with special_tokens="
+                "{'eos': '</s>'}. If you need only its ids, pass allow_inexact=True "
+                "(--allow-inexact)."
+            )
     if reasons:
         notify(f"{path}: the ids are not exact: {result}. {' '.join(reasons)}")
     elif not result.checked:
         notify(f"{path}: {result}. {_INSTALL[form.ENGINE]} to have it checked.")
-    if form is gguf and "eos" not in roles_in(config) and not write and not as_unigram(backend):
-        notify(f"{path}: no token has the role eos, so llama.cpp will stop at token 11.")
+    if not can_stop:
+        notify(f"{path}: {_NO_END}.")
     return result
 
 

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from mutant_nb.corpus.corpus import Corpus, shards
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.shards import Shard, batches
-from mutant_nb.errors import SettingError, TokenizerError, check_name
+from mutant_nb.errors import SettingError, TokenizerError, check_format, check_name
 from mutant_nb.runtime.calls import public
-from mutant_nb.runtime.files import PathLike, digest, output_folder, to_json, write_file
-from mutant_nb.runtime.ownership import claim, holding, remove
+from mutant_nb.runtime.files import PathLike, digest, to_json, write_file
+from mutant_nb.runtime.ownership import carry_over, claim, writing
 from mutant_nb.runtime.parallel import in_order, running_on
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.backend import BULK_BYTES, Backend
@@ -46,7 +46,8 @@ def tokenize(
 ) -> pl.DataFrame:
     """Write a corpus as `.npy` shards of ids for pretraining, with an `index.json`.
 
-    A run that was stopped goes on from its last whole shard.
+    A run that was stopped goes on from its last whole shard. The shards appear in `out` together,
+    once all are whole.
 
     Args:
         tokenizer: A `Tokenizer`, or anything that `load` takes.
@@ -55,7 +56,8 @@ def tokenize(
         eos: The control token to put after each document. The default is the one with that role.
         executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
             machine's threads.
-        overwrite: Also replace existing files that mutant-nb did not write.
+        overwrite: Replace shards of other text or another tokenizer, and files that mutant-nb did
+            not write.
 
     Returns:
         A table with a row for each shard.
@@ -85,28 +87,16 @@ def tokenize(
         "complete": False,
         "shards": [],
     }
-    _claim(folder, len(groups), overwrite, [corpus, list(map(list, text._files.values()))])
+    inputs: list[object] = [corpus, list(map(list, text._files.values()))]
     encode = partial(_encode, end, dtype.str, text.size >= BULK_BYTES)
     with (
-        holding(output_folder(folder)),
+        writing(folder, "shards", overwrite, inputs, partial(_names, folder), resume=True) as draft,
         running_on(executor),
         progress("Tokenizing", text.size, "B") as bar,
     ):
-        earlier = json_table(folder / INDEX)
-        same = earlier.get("source_hash") == index["source_hash"]
-        done = dict(
-            enumerate(earlier["shards"] if same and isinstance(earlier.get("shards"), list) else [])
-        )
-        if not same:  # the index goes first, so that it never vouches for the wrong files
-            write_file(folder / INDEX, to_json(index))
-            remove(path for path in folder.glob("*.npy") if earlier and _is_shard(path))
-        remove(
-            path
-            for path in folder.glob(".*.tmp")
-            if re.fullmatch(r"\.[0-9a-f]{32}\.tmp", path.name)
-        )
+        done = _finished(draft, index["source_hash"], overwrite, inputs)
         for number, (language, group) in enumerate(groups):
-            paths = _paths(folder, number)
+            paths = _paths(draft, number)
             if isinstance(entry := done.get(number), dict) and entry.get("hash") == _hash(paths):
                 index["shards"].append(entry)
                 bar.update(sum(shard.size for shard in group))
@@ -123,8 +113,9 @@ def tokenize(
             names = {kind: path.name for kind, path in zip(_FILES, paths, strict=True)}
             sizes = {"documents": len(lengths), "length": len(ids), "hash": _hash(paths)}
             index["shards"].append({**names, "language": language, **sizes})
-            write_file(folder / INDEX, to_json(index))
-        write_file(folder / INDEX, to_json(index | {"complete": True}))
+            later = [entry for n, entry in done.items() if n > number]
+            write_file(draft / INDEX, to_json(index | {"shards": index["shards"] + later}))
+        write_file(draft / INDEX, to_json(index | {"complete": True}))
     return pl.DataFrame(index["shards"]).drop("hash")
 
 
@@ -144,19 +135,33 @@ def _paths(folder: Path, number: int) -> list[Path]:
     return [folder / f"{kind}-{number:05}.npy" for kind in _FILES]
 
 
-def _is_shard(path: Path) -> bool:
-    return bool(re.fullmatch(rf"({'|'.join(_FILES)})-\d{{5,}}\.npy", path.name))
+def _names(folder: Path) -> list[str]:
+    found = sorted(path.name for path in folder.glob("*.npy"))
+    return [INDEX, *filter(re.compile(rf"({'|'.join(_FILES)})-\d{{5,}}\.npy").fullmatch, found)]
 
 
-def _claim(folder: Path, count: int, overwrite: bool, inputs: list[object]) -> None:
-    stored = json_table(folder / INDEX)
-    ours = {"source_hash", "eos_id", "shards"} <= stored.keys()
-    if ours and stored.get("format_version") != FORMAT_VERSION:
-        raise SettingError(
-            f"{folder / INDEX}: from another version of mutant-nb. Choose another folder."
-        )
-    paths = [folder / INDEX, *(path for n in range(count) for path in _paths(folder, n))]
-    remove(claim(paths, lambda _: ours, overwrite, inputs))
+def _finished(draft: Path, job: str, overwrite: bool, inputs: list[object]) -> dict[int, Any]:
+    """The index's entries for what earlier runs of this job made, which the draft then holds."""
+    folder = draft.parent
+    placed, begun = json_table(folder / INDEX), json_table(draft / INDEX)
+    for stored in (placed, begun):
+        if "source_hash" in stored:
+            check_format(folder / INDEX, stored.get("format_version"), FORMAT_VERSION, SettingError)
+        if stored.get("source_hash", job) != job and overwrite is not True:
+            raise SettingError(
+                f"{folder}: holds {'unfinished ' * (stored is begun)}shards of other text or "
+                "another tokenizer. Choose another folder, or pass overwrite=True (--overwrite) "
+                "to replace them."
+            )
+    is_placed = placed.get("source_hash") == job
+    if not (is_placed and placed.get("complete")):  # else it may be that nothing will change
+        claim(folder, "shards", _names(folder), overwrite, inputs)
+    if begun.get("source_hash") != job:
+        for name in _names(draft):
+            (draft / name).unlink(missing_ok=True)
+        begun = placed if is_placed else {}
+        carry_over(draft, _names(folder)[1:] if is_placed else ())
+    return dict(enumerate(begun["shards"] if isinstance(begun.get("shards"), list) else []))
 
 
 def _hash(paths: list[Path]) -> str | None:

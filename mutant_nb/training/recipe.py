@@ -5,7 +5,6 @@ import os
 import re
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
@@ -21,7 +20,7 @@ from mutant_nb.corpus.morphology import read_morphology
 from mutant_nb.corpus.read import ReadOptions, as_corpus, read_corpus
 from mutant_nb.corpus.scripts import script_name
 from mutant_nb.errors import InputError, SettingError, check_format, check_name
-from mutant_nb.runtime.toml import read_toml, toml_text
+from mutant_nb.runtime.toml import read_toml
 from mutant_nb.tokenizer import assemble, control
 from mutant_nb.tokenizer.patches import MAX_ORDER
 from mutant_nb.tokenizer.patterns import REGEX, PreTokenizer, make_rule
@@ -470,13 +469,3 @@ def migrated(
     if recipe.name == "mutant_plus":
         old |= {"pretokenizer": "indic", "burst": 0.35, "likeliest": False, "alphabet": ""}
     return old | settings
-
-
-def is_saved_recipe(path: Path) -> bool:
-    """It has what `save_recipe` always writes, and no comment or path that a person added."""
-    with suppress(InputError):
-        table = read_toml(path)
-        whole = table.keys() >= {"format_version", "name", "algorithm", "languages", "hold_out"}
-        written, found = (re.sub(r"[\s,]", "", t) for t in (tomli_w.dumps(table), toml_text(path)))
-        return whole and written == found and not table.keys() & {"lexicon", "dev"}
-    return False

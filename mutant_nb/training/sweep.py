@@ -20,7 +20,7 @@ from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, file_name
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
+from mutant_nb.tokenizer.formats.folder import claim_folder, names_a_file, source_paths
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
@@ -113,7 +113,7 @@ def sweep(
 
 
 def _folder(out: PathLike, name: str) -> Path:
-    is_plain = re.fullmatch(r"\w[\w ,.+-]{0,60}\w", name)
+    is_plain = re.fullmatch(r"\w[\w ,.+-]{0,60}\w", name) and not names_a_file(Path(name))
     return Path(out).expanduser() / "trained" / (name if is_plain else file_name(name))
 
 

@@ -18,7 +18,7 @@ from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, SettingError, notify
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, write_file
-from mutant_nb.runtime.ownership import claim
+from mutant_nb.runtime.ownership import writing
 from mutant_nb.runtime.parallel import in_background, result_of, running_on
 from mutant_nb.tokenizer import control
 from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
@@ -35,7 +35,6 @@ from mutant_nb.training.mix.weights import Mix
 from mutant_nb.training.recipe import (
     SMALL_BYTES,
     Recipe,
-    is_saved_recipe,
     make_recipe,
     migrated,
     read_recipe,
@@ -285,11 +284,12 @@ def save_recipe(tokenizer: object, path: PathLike, *, overwrite: bool = False) -
         raise SettingError(
             f"{tokenizer.name} was not trained by a named algorithm, so has no recipe."
         )
-    claim([path := Path(path).expanduser()], is_saved_recipe, overwrite)
     lexicon = tokenizer.recipe.get("lexicon", {})
     own = {"lexicon_hash": lexicon["hash"]} if lexicon.get("name", STARTER) != STARTER else {}
     version = 3 if "trainer_version" in settings else tokenizer.recipe.get("curation_version", 1)
-    write_file(path, make_recipe(migrated(settings, version)).to_toml(tokenizer.name, **own))
+    recipe, path = make_recipe(migrated(settings, version)), Path(path).expanduser()
+    with writing(path.parent, "recipe", overwrite) as draft:
+        write_file(draft / path.name, recipe.to_toml(tokenizer.name, **own))
 
 
 def _planned(corpus: Corpus, asked: Recipe) -> Recipe:

@@ -1,9 +1,7 @@
 """`fetch`: download real data into a data folder."""
 
 import contextlib
-import hashlib
 import math
-import os
 import re
 import shutil
 from collections import Counter
@@ -22,13 +20,15 @@ from mutant_nb.corpus.fetch.download import (
     content_at,
     retrying_session,
 )
-from mutant_nb.corpus.fetch.wikipedia import is_sample, sample_articles
+from mutant_nb.corpus.fetch.wikipedia import sample_articles
 from mutant_nb.corpus.languages import choose_languages, label, language_code
 from mutant_nb.corpus.sources import DataSet, RemoteFile, fetched_folder, read_manifest
 from mutant_nb.errors import SettingError, check_name, notify
 from mutant_nb.runtime.calls import public
-from mutant_nb.runtime.files import PathLike, check_folder, digest, staged, update_file
+from mutant_nb.runtime.files import PathLike, check_folder, digest, write_file
+from mutant_nb.runtime.ownership import TEXT, claim, intact, manifest, writing
 from mutant_nb.runtime.progress import progress
+from mutant_nb.runtime.swap import holding
 
 _UNFINISHED = ".unfinished"  # hidden, so that no reader takes it for text
 _FAILURES_A_HOST = 3  # in a row; after that its other files wait for the next run
@@ -62,7 +62,7 @@ def fetch(
             no data.
         languages: Fetch these, instead of each set's usual languages.
         megabytes: The size of each language's sample of Wikipedia.
-        overwrite: Also replace existing files that mutant-nb did not write.
+        overwrite: Fetch again, and replace, files that are not on record as fetched and unchanged.
 
     Returns:
         The data folder.
@@ -75,15 +75,20 @@ def fetch(
     jobs = _plan(_chosen_sets(sets), languages, _sample_size(megabytes), root)
     for path in {root / "credits", *(job.target.parent for job in jobs)}:
         check_folder(path)
-    missing = [job for job in jobs if not _is_stored(job)]
-    if not overwrite:
-        _refuse_others_files(missing, root)
+    missing = [job for job in jobs if not _is_stored(job, overwrite)]
+    for job in missing:
+        claim(job.target.parent, TEXT, _replaced(job), overwrite)
+    for data_set in {job.data_set.name: job.data_set for job in missing}.values():
+        path = root / "credits" / f"{data_set.name}.txt"
+        if not path.is_file() or path.read_bytes() != _notice(data_set):
+            claim(path.parent, TEXT, [path.name], overwrite)
     print(_summary(jobs, missing, root), flush=True)
-    failures = _run(missing, root)
+    with holding(root) if missing else contextlib.nullcontext():
+        failures = _run([job for job in missing if not _is_stored(job, overwrite)], root, overwrite)
     with contextlib.suppress(OSError):  # it still holds something to resume
         (root / _UNFINISHED).rmdir()
     if failures:
-        left = sum(not _is_stored(job) for job in missing)
+        left = sum(not _is_stored(job, overwrite) for job in missing)
         raise FetchError(
             "\n".join([*failures[:5], f"{left} of {len(jobs)} files are missing from {root}."])
             + " Run it again to fetch only those."
@@ -92,11 +97,11 @@ def fetch(
 
 
 def _chosen_sets(names: Sequence[str]) -> list[DataSet]:
-    manifest = read_manifest()
+    known = read_manifest()
     names = [names] if isinstance(names, str) else list(names)
     for name in names:
-        check_name("data set", name, manifest)
-    return [data_set for name, data_set in manifest.items() if name in names or not names]
+        check_name("data set", name, known)
+    return [data_set for name, data_set in known.items() if name in names or not names]
 
 
 def _sample_size(megabytes: float) -> int:
@@ -139,45 +144,28 @@ def _chosen_languages(languages: Sequence[str], sets: list[DataSet]) -> list[str
     return choose_languages([name for name in names if name not in absent], offered)
 
 
-def _is_stored(job: _Job) -> bool:
-    ending = re.escape(job.target.name.partition(".")[2])
-    return any(_is_ours(job, path, job.size) for path, _ in _namesakes(job, ending))
+def _is_stored(job: _Job, overwrite: bool) -> bool:
+    """Earlier releases kept no manifest, so a file that is in none is taken at its name."""
+    folder, names = job.target.parent, _namesakes(job, re.escape(job.target.name.partition(".")[2]))
+    unlisted = set(names) - manifest(folder).keys()
+    return bool(intact(folder, TEXT, names) or (unlisted and overwrite is not True))
 
 
-def _namesakes(job: _Job, ending: str) -> list[tuple[Path, re.Match[str]]]:
+def _namesakes(job: _Job, ending: str) -> list[str]:
     """The language's files with such an ending. An earlier release may have used another code."""
     return [
-        (path, match)
-        for path in job.target.parent.glob("*.*")
-        if (match := re.fullmatch(ending, path.name.partition(".")[2]))
+        path.name
+        for path in sorted(job.target.parent.glob("*.*"))
+        if re.fullmatch(ending, path.name.partition(".")[2])
         and label(path.name.partition(".")[0]) == job.file.language
     ]
 
 
-def _is_ours(job: _Job, path: Path, size: int | None) -> bool:
-    # Each decompressor has errors of its own, and a stranger's file can hold anything.
-    with contextlib.suppress(Exception), xopen(path, "rb", threads=0) as stream:
-        if job.data_set.sampled:
-            return is_sample(stream, size or 0)
-        content = stream.read()
-        return bool(content) and job.file.sha256 in (None, hashlib.sha256(content).hexdigest())
-    return False
-
-
-def _refuse_others_files(missing: list[_Job], root: Path) -> None:
-    """Our own files are put in place whole, so one that does not check out is someone else's."""
-    taken = [job.target for job in missing if os.path.lexists(job.target)]
-    for name, data_set in {job.data_set.name: job.data_set for job in missing}.items():
-        # The address is all that differs between releases.
-        ours = re.escape("\n".join(_credit(data_set)).encode()) + rb"\nFrom: \S+\n"
-        path = root / "credits" / f"{name}.txt"
-        if os.path.lexists(path) and not (path.is_file() and re.fullmatch(ours, path.read_bytes())):
-            taken.append(path)
-    if taken:
-        raise SettingError(
-            f"{', '.join(map(str, taken))}: not written by fetch, or changed since. Move what you "
-            "want to keep, choose another folder, or pass overwrite=True (--overwrite)."
-        )
+def _replaced(job: _Job) -> list[str]:
+    """Samples of different sizes overlap, so only the newest stays."""
+    ending = re.escape(job.target.name.partition(".")[2])
+    any_size = rf"{job.data_set.name}-\d+\.jsonl\.zst"
+    return [job.target.name, *_namesakes(job, any_size if job.data_set.sampled else ending)]
 
 
 def _summary(jobs: list[_Job], missing: list[_Job], root: Path) -> str:
@@ -201,7 +189,11 @@ def _credit(data_set: DataSet) -> list[str]:
     return [data_set.what, f"Licence: {data_set.licence}", f"Credit: {data_set.credit}"]
 
 
-def _run(jobs: list[_Job], root: Path) -> list[str]:
+def _notice(data_set: DataSet) -> bytes:
+    return "\n".join([*_credit(data_set), f"From: {data_set.url}", ""]).encode()
+
+
+def _run(jobs: list[_Job], root: Path, overwrite: bool) -> list[str]:
     """Fetch all that can be had, and return what went wrong with the rest."""
     failures, in_a_row = [], Counter[str]()
     total = sum(job.size or 0 for job in jobs)
@@ -212,7 +204,8 @@ def _run(jobs: list[_Job], root: Path) -> list[str]:
             bar.set_postfix_str(f"{job.data_set.name} {job.file.language}", refresh=False)
             done = bar.n + (job.size or 0)
             try:
-                _store(session, job, root, bar.update if job.size else lambda _: bar.update(0))
+                on_bytes = bar.update if job.size else lambda _: bar.update(0)
+                _store(session, job, root, overwrite, on_bytes)
             except FetchError as error:
                 failures.append(str(error))
                 in_a_row[host] += _FAILURES_A_HOST if isinstance(error, UnreachableError) else 1
@@ -223,7 +216,11 @@ def _run(jobs: list[_Job], root: Path) -> list[str]:
 
 
 def _store(
-    session: requests.Session, job: _Job, root: Path, on_bytes: Callable[[int], object]
+    session: requests.Session,
+    job: _Job,
+    root: Path,
+    overwrite: bool,
+    on_bytes: Callable[[int], object],
 ) -> None:
     file, data_set = job.file, job.data_set
     scratch = root / _UNFINISHED / digest(file.url)
@@ -231,16 +228,12 @@ def _store(
         content = sample_articles(file.url, job.size or 0, scratch, on_bytes)
     else:
         content = content_at(session, file.url, scratch, file.size, file.sha256, on_bytes)
-    credit = "\n".join([*_credit(data_set), f"From: {data_set.url}", ""])
-    update_file(root / "credits" / f"{data_set.name}.txt", credit)
+    with writing(root / "credits", TEXT, overwrite) as draft:
+        write_file(draft / f"{data_set.name}.txt", _notice(data_set))
     with (
-        staged(job.target) as temporary,
-        xopen(temporary, "wb", 1, threads=0, format=job.target.suffix[1:]) as stream,
+        writing(job.target.parent, TEXT, overwrite, replaces=lambda: _replaced(job)) as draft,
+        xopen(draft / job.target.name, "wb", 1, threads=0) as stream,
     ):
         stream.write(content)
     if data_set.sampled:
         shutil.rmtree(scratch)
-        # Samples of different sizes overlap, so only the newest stays.
-        for path, match in _namesakes(job, rf"{data_set.name}-(\d+)\.jsonl\.zst"):
-            if path != job.target and _is_ours(job, path, int(match[1])):
-                path.unlink()

@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -38,15 +38,6 @@ def sample_articles(url: str, size: int, scratch: Path, on_bytes: Callable[[int]
     if not lines:
         raise FetchError(f"{url}: no article fits in {size:,} bytes. Ask for more megabytes.")
     return "".join(lines).encode()
-
-
-def is_sample(lines: Iterable[bytes], size: int) -> bool:
-    """Whether `sample_articles` could have given these lines, in this release or an earlier one."""
-    held = 0
-    for article in map(json.loads, lines):
-        if list(article) != COLUMNS or (held := held + len(article["text"].encode())) > size:
-            return False
-    return held > 0
 
 
 def _row_groups(url: str, scratch: Path) -> Iterator[list[Article]]:

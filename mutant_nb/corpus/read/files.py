@@ -3,14 +3,19 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
+import polars as pl
+
 from mutant_nb.errors import CorpusError, notify, plural
-from mutant_nb.results import is_our_table, is_results_file
-from mutant_nb.runtime.files import OUTPUT_MARK, PathLike
+from mutant_nb.results import EVIDENCE, SCHEMA
+from mutant_nb.runtime.delimited import find_header, plain
+from mutant_nb.runtime.files import PathLike
+from mutant_nb.runtime.ownership import TEXT, manifest
 
 #: Each file to read, with the file or folder that was named for it.
 Found = dict[Path, Path]
@@ -33,6 +38,7 @@ _BESIDE_A_MODEL = {
     *("recipe.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.json", "vocab.txt", "merges.txt", "config.json", "generation_config.json", *_MODELS),
 }
+_RESULTS = SCHEMA.keys() - EVIDENCE  # a table of results is no text, whoever saved it
 _OUTPUTS = re.compile(r"assets|details|executed|train(ed|ing)|languages|tokenizers|more|.*\.html")
 _NAMES_A_FILE = re.compile(rf"(?!\w+://)\S+\.(txt|{'|'.join(t[1:] for t in TABLES)})(\.\w+)?", re.I)
 
@@ -94,6 +100,7 @@ def find_files(roots: Iterable[Path]) -> Found:
             found[root] = root
             continue
         visible = {file for entry in entries for file in _visible_files(entry)}
+        visible -= _outputs(root, {path.parent for path in visible})
         tops = {path.relative_to(root).parts[0] for path in visible if path.parent != root}
         if "train" in tops and tops & {"parallel", "test"}:
             raise CorpusError(
@@ -114,6 +121,29 @@ def find_files(roots: Iterable[Path]) -> Found:
     return found
 
 
+def _outputs(root: Path, folders: set[Path]) -> set[Path]:
+    """What the manifests list, in these folders and those between them and `root`."""
+    folders |= {above for path in folders for above in path.parents if above.is_relative_to(root)}
+    return {
+        folder / name
+        for folder in folders
+        for name, entry in manifest(folder).items()
+        if entry["kind"] != TEXT and entry["bytes"] == (folder / name).stat().st_size
+    }
+
+
+def _has_columns(path: Path, names: Collection[str]) -> bool:
+    unreadable = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
+    if (ending := path.suffix.lower()) in (".csv", ".parquet") and path.is_file():
+        with suppress(*unreadable), path.open("rb") as file:
+            if ending == ".parquet":
+                return set(names) <= set(pl.read_parquet_schema(file))
+            head = file.read(4096).decode("ascii", errors="ignore").replace("\0", "")
+            header = find_header(head.splitlines(), names)
+            return header is not None and set(names) <= set(map(plain, header.cells))
+    return False
+
+
 def _is_no_text(path: Path) -> bool:
     return bool(
         {kind_of(path), stem_of(path).lower()} & _NOT_CORPUS or _CHECKSUMS.search(path.name)
@@ -123,18 +153,16 @@ def _is_no_text(path: Path) -> bool:
 def _visible_files(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     if not path.is_dir():
         endless = path.is_fifo() or path.is_char_device()
-        ours = path.suffix.lower() in (".csv", ".parquet") and not endless and is_results_file(path)
-        return [] if endless or ours else [path]
+        return [] if endless or _has_columns(path, _RESULTS) else [path]
     if (real := path.resolve()) in above:  # a link back up the tree
         return []
     try:
         names = {entry.name for entry in path.iterdir()}
     except OSError as error:
         raise CorpusError(f"{path}: {error.strerror}. Check the folder's rights.") from None
-    # Users keep tokenizers and reports beside their text, so only those files are passed over.
-    # The first release left no mark, but kept its tallies in the folder.
-    if OUTPUT_MARK in names or (path / ".cache" / "tallies").is_dir():
-        names -= {n for n in names if n.endswith((".csv", ".parquet")) and is_our_table(path / n)}
+    # Earlier releases kept no manifest. The second left a mark, and the first its tallies.
+    if ".mutant-nb" in names or (path / ".cache" / "tallies").is_dir():
+        names -= {name for name in names if _has_columns(path / name, ["format_version"])}
         names -= {name for name in names if _OUTPUTS.fullmatch(name)}
     if names & _MODELS:
         names -= _BESIDE_A_MODEL

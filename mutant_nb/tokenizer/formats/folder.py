@@ -3,16 +3,17 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mutant_nb.errors import TokenizerError, check_format
+from mutant_nb.errors import SettingError, TokenizerError, check_format
 from mutant_nb.runtime.files import digest, to_json, write_file
 from mutant_nb.runtime.limits import MAX_LOADED_VOCABULARY, parse_json
-from mutant_nb.runtime.ownership import claim, remove
+from mutant_nb.runtime.ownership import claim, writing
+from mutant_nb.runtime.swap import settle
 from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer import control, patches
 from mutant_nb.tokenizer.backend import Backend, Segmenter
@@ -26,18 +27,14 @@ FORMAT_VERSION = 2
 
 _FOLDER_FILES = (MODEL_FILES[0], "tokenizer.json.xz", *MODEL_FILES[1:], patches.FILE_NAME)
 _NETWORK_FILES = ("config.json", "generation_config.json", "model*.safetensors*", "pytorch_model*")
-# What the first release wrote into a tokenizer's config.
-_FIRST_CONFIG = {
-    *("tokenizer_class", "split_special_tokens", "clean_up_tokenization_spaces"),
-    *("additional_special_tokens", "bos_token", "eos_token", "pad_token"),
-}
+_FILE_ENDINGS = (".json", ".model", ".gguf", ".tiktoken", ".safetensors")
 
 
 def tokenizer_paths(folder: Path) -> list[Path]:
     """Every file that belongs to a tokenizer there, in an order that is safe to remove them in:
     a model never uncovers an older one, and the files that vouch for the others go last."""
     names = (*_FOLDER_FILES[::-1], MERGES, *CONFIGS[::-1], "recipe.json")
-    return [*sorted(folder.glob(TEMPLATES)), *(folder / name for name in names)]
+    return [*(folder / name for name in names), *sorted(folder.glob(TEMPLATES))]
 
 
 def source_paths(source: object) -> list[Path]:
@@ -48,42 +45,47 @@ def source_paths(source: object) -> list[Path]:
     return tokenizer_paths(path) if os.path.isdir(path) else [path]  # noqa: PTH112 - nor does this
 
 
-def _replaced(folder: Path, network: bool) -> list[Path]:
+def _replaced(folder: Path, network: bool) -> list[str]:
     found = [path for name in _NETWORK_FILES if network for path in sorted(folder.glob(name))]
-    return found + tokenizer_paths(folder)
+    return [path.relative_to(folder).as_posix() for path in found + tokenizer_paths(folder)]
+
+
+def names_a_file(folder: Path) -> bool:
+    return folder.suffix.lower() in _FILE_ENDINGS and not folder.is_dir()
+
+
+def _kind(folder: Path, network: bool) -> str:
+    if names_a_file(folder):
+        raise SettingError(
+            f"{folder}: the name of a file, but save writes a folder. Call save({folder.stem!r}) "
+            "to get a folder with a tokenizer.json in it. For one .gguf, .tiktoken or .model "
+            "file, call export (mutant-nb export)."
+        )
+    return "model" if network else "tokenizer"
 
 
 def claim_folder(
     folder: Path, overwrite: bool = False, inputs: Iterable[object] = (), network: bool = False
-) -> list[Path]:
+) -> None:
     """`claim` a folder to save a tokenizer in, or with `network` a language model."""
-    ours = saved_files(folder)
-    if "config.json" in ours and not network:  # its weights would be left with another's ids
-        ours = set()
-    return claim(_replaced(folder, network), lambda path: path.name in ours, overwrite, inputs)
+    claim(folder, _kind(folder, network), _replaced(folder, network), overwrite, inputs)
 
 
 @contextmanager
 def saving(
     folder: Path, recipe: Mapping[str, Any], overwrite: bool, network: bool = False
 ) -> Iterator[Path]:
-    """A folder to write into, whose files then replace the tokenizer or model in `folder`.
-
-    The old files go first, and those that make it load come last, so it is never a mixture.
-    """
-    claim_folder(folder, overwrite, network=network)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as temporary:
-        yield (staging := Path(temporary))
-        files = {path.name: _file_hash(path) for path in sorted(staging.iterdir())}
-        [model] = files.keys() & _FOLDER_FILES
-        hashes = {"vocabulary_hash": _vocabulary_hash(staging / model), "files": files}
-        hashes["model_hash"] = digest((staging / model).read_bytes())
+    """A folder to write into, whose files then replace the tokenizer or model in `folder`."""
+    replaced = partial(_replaced, folder, network)
+    with writing(folder, _kind(folder, network), overwrite, replaces=replaced) as draft:
+        yield draft
+        [model] = (draft / name for name in _FOLDER_FILES if (draft / name).exists())
+        hashes = {
+            "vocabulary_hash": _vocabulary_hash(model),
+            "model_hash": digest(model.read_bytes()),
+        }
         stored = {"format_version": FORMAT_VERSION, **recipe, **hashes}
-        write_file(staging / "recipe.json", to_json(stored))
-        remove(_replaced(folder, network))
-        for name in ["recipe.json", *sorted(files, key=lambda n: (n == "config.json", n == model))]:
-            (staging / name).replace(folder / name)
+        write_file(draft / "recipe.json", to_json(stored))
 
 
 def write_model(folder: Path, model: Segmenter, config: control.Config) -> None:
@@ -103,53 +105,14 @@ def json_table(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _file_hash(path: Path) -> str:
-    """JSON keeps its hash when it is indented, sorted or encoded in another way."""
-    if path.suffix == ".json":
-        return digest(json_table(path))
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def _vocabulary(stored: Mapping[str, Any]) -> list[str]:
-    with suppress(KeyError, TypeError, ValueError):
-        return sorted(dict(stored["model"]["vocab"]))
-    return []
-
-
 def _vocabulary_hash(path: Path) -> str:
-    """A tokenizer.json keeps it when a template or a control token is added."""
-    vocabulary = _vocabulary(json_table(path))
-    return digest(vocabulary) if vocabulary else _file_hash(path)
-
-
-def saved_files(folder: Path) -> set[str]:
-    """The files that are as a save left them."""
-    recipe, config = json_table(folder / "recipe.json"), json_table(folder / CONFIG)
-    if "vocabulary_hash" in recipe and isinstance(hashes := recipe.get("files"), dict):
-        present = (path for path in folder.iterdir() if path.name in hashes and path.is_file())
-        return {"recipe.json", *(p.name for p in present if _file_hash(p) == hashes[p.name])}
-    # The first release stored no hashes, so its files are told by how they agree.
-    is_bare = recipe.keys() == {"format_version", "name"}
-    has_recipe = is_bare or recipe.keys() >= {"format_version", "name", "settings"}
-    ours = {"recipe.json"} if has_recipe else set()
-    # `transformers` notes `is_local` in what it has loaded and saved again.
-    if config.get("split_special_tokens") is True and "is_local" not in config:
-        if config.get("model_input_names") == ["input_ids", "attention_mask"]:
-            names = {path.name for path in _replaced(folder, network=True)}
-            return ours | {"tokenizer.json", *names - {*_FOLDER_FILES, "recipe.json"}}
-        if config.keys() <= _FIRST_CONFIG:
-            model = json_table(folder / "tokenizer.json")
-            size = len(_vocabulary(model))
-            agrees = size == recipe.get("vocab_size_reached", size) and not model.get(
-                "added_tokens"
-            )
-            ours |= {CONFIG, *["tokenizer.json"] * (is_bare or (has_recipe and agrees))}
-    elif is_bare:
-        ours.add("tokenizer.model")
-    if "entropy_patches" in json_table(folder / patches.FILE_NAME):
-        ours.add(patches.FILE_NAME)
-    return ours
+    """JSON keeps it when it is laid out anew, or a template or a control token is added."""
+    if path.suffix != ".json":
+        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    stored = json_table(path)
+    with suppress(KeyError, TypeError, ValueError):
+        return digest(sorted(dict(stored["model"]["vocab"])) or stored)
+    return digest(stored)
 
 
 def is_folder_file(path: Path) -> bool:
@@ -160,11 +123,11 @@ def is_folder_file(path: Path) -> bool:
 def open_folder(path: Path) -> tuple[Path, str, dict[str, Any]]:
     """The model's file, the tokenizer's name and its recipe, from a folder or a file in one."""
     if path.is_dir():
+        settle(path)
         found = [path / file for file in _FOLDER_FILES if (path / file).is_file()]
         if not found:
             raise TokenizerError(
-                f"{path}: holds none of {', '.join(MODEL_FILES)}. Give the file itself, or save "
-                "again if a save was cut short."
+                f"{path}: holds none of {', '.join(MODEL_FILES)}. Give the file itself."
             )
         path = found[0]
     if path.name == MERGES:
@@ -222,12 +185,18 @@ def _check_shape(recipe: dict[str, Any]) -> None:
 
     settings, lexicon = entry(recipe, "settings", dict), entry(recipe, "lexicon", dict)
     for table, key in (
-        (recipe, "corpus_hash"),
         (settings, "algorithm"),
         (lexicon, "name"),
         (lexicon, "words_hash"),
     ):
         entry(table, key, str)
+    texts = [recipe]
+    for text in texts:  # it grows by what each was made from
+        entry(text, "corpus_hash", str)
+        for language in (hashes := entry(text, "text_hashes", dict)):
+            entry(hashes, language, str)
+        for key in ("other_texts", "merged_from"):
+            texts += [entry({key: earlier}, key, dict) for earlier in entry(text, key, list)]
     if recipe.get("name") is not None and not entry(recipe, "name", str).strip():
         raise ValueError("name is blank")
     entry(settings, "chat_template", str)

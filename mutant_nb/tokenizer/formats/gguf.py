@@ -208,14 +208,6 @@ def _head(path: Path) -> bytes:
         return file.read(512)
 
 
-def is_ours(path: Path) -> bool:
-    return _MARK.encode() in _head(path)
-
-
-def has_weights(path: Path) -> bool:
-    return is_gguf(path) and any(_head(path)[8:16])  # the count of tensors
-
-
 def is_gguf(path: Path) -> bool:
     return _head(path)[:4] == b"GGUF"
 
@@ -240,7 +232,7 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
             pieces = zip(tokens, found["scores"], kinds, strict=True)
             prefix = found.get("add_space_prefix", True)
             return SentencePieceBackend(spm.model_proto(pieces, "BPE", prefix, True, {})), config
-        if kind == _SHORTEST_PATH and is_ours(path):
+        if kind == _SHORTEST_PATH and _MARK.encode() in _head(path):
             backend, end = _from_scores(tokens, found["scores"], kinds)
             learned = range(shortest.FIRST_PIECE, end)
             if kinds[0] == _UNUSED:  # it only stood in for a role

@@ -141,9 +141,3 @@ def write(path: Path, backend: Backend, config: Config, name: str) -> None:
 
 def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]]:
     return list(sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes()).encode(texts))
-
-
-def is_ours(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 4096))
-        return _MARK.encode() in file.read()

@@ -3,18 +3,16 @@
 import base64
 import importlib.util
 import json
-from contextlib import suppress
 from pathlib import Path
 
 from mutant_nb.errors import TokenizerError, check_format, plural
 from mutant_nb.runtime.files import digest, to_json
-from mutant_nb.runtime.limits import parse_json
 from mutant_nb.tokenizer.assemble import from_symbols, to_symbols
 from mutant_nb.tokenizer.backend import Added, Backend
 from mutant_nb.tokenizer.control import Config
 from mutant_nb.tokenizer.formats.byte_bpe import PORTABLE_FIX, ByteBPE, take_apart
 from mutant_nb.tokenizer.formats.config import from_transformers
-from mutant_nb.tokenizer.formats.text import read_file
+from mutant_nb.tokenizer.formats.folder import json_table
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 
 ENGINE = "tiktoken"
@@ -87,19 +85,10 @@ def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]] | Non
     return [encoding.encode_ordinary(t) if known.issuperset(t.encode()) else [-1] for t in texts]
 
 
-def is_ours(path: Path) -> bool:
-    with suppress(ValueError, LookupError, TypeError):
-        if path.suffix == ".json":
-            return bool(parse_json(read_file(path))["ranks_hash"])
-        return bool(parse_json(read_file(companion(path)))["ranks_hash"] == digest(read_file(path)))
-    return False
-
-
 def read_companion(ranks: Path) -> tuple[str, Config, list[Added]] | None:
     """The pattern, config and control tokens that were exported with a rank file."""
-    if not (path := companion(ranks)).is_file() or not is_ours(path):
+    if not (stored := json_table(path := companion(ranks))).get("ranks_hash"):
         return None
-    stored = parse_json(read_file(path))
     check_format(path, stored.get("format_version"), FORMAT_VERSION, TokenizerError)
     try:
         listed = {"additional_special_tokens": list(stored["special_tokens"])}
