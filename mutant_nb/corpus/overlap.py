@@ -62,17 +62,17 @@ def _among(hashes: Hashes, known: Hashes) -> Mask:
 
 
 def _seen(shard: Shard, known: Hashes) -> Mask:
-    """The documents that are known, or that consist mostly of lines that are."""
+    """The documents that are known, or of which three quarters are in lines that are."""
     lines = _lines(shard)
-    votes = np.where(_among(document_hashes(lines["text"]), known), 1, -1)
+    votes = np.where(_among(document_hashes(lines["text"]), known), 1, -3)
     most = np.bincount(lines["document"], votes * byte_lengths(lines["text"]), shard.documents) > 0
     return np.asarray(_among(_stripped_hashes(shard), known) | most)
 
 
 def unseen(test: Corpus, training: Corpus) -> Corpus:
-    """`test` without the documents that also occur in `training`."""
+    """`test` without the documents that also occur in `training`, whole or nearly so."""
     known = _known(training)
-    return filtered(test, lambda shard: ~_among(_stripped_hashes(shard), known))
+    return filtered(test, lambda shard: ~_seen(shard, known))
 
 
 def text_hashes(corpus: Corpus) -> dict[str, str]:

@@ -44,6 +44,7 @@ def _script_unit(script: str) -> str:
     return "syllable" if any(mark in own for mark in _separators("TSHEG")) else ""
 
 
+@cache
 def unit_of(language: str) -> str:
     """What is counted where a language's script marks no words: "character" or "syllable"."""
     script = found[1] if (found := regex.search(r"_([A-Z][a-z]{3})$", language)) else "Latn"

@@ -22,18 +22,21 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 
-def block_sums(counted: pl.DataFrame, metric: Metric, stream: str, kept: Mask) -> Floats:
-    """The numerator and the denominator of each block, over the rows that are `kept`.
+def block_numbers(rows: int, stream: str) -> NDArray[np.int64]:
+    """Tables of one length and `stream` fill the same blocks, as translations must.
 
-    Tables of one length and `stream` fill the same blocks, as translations must. Short tables of
-    other streams start at other blocks, so that their average has many to test.
+    Short tables of other streams start at other blocks, so that their average has many to test.
     """
-    rows = counted.height
     start = zlib.crc32(stream.encode()) if rows < BLOCKS else 0
-    block = (np.arange(rows) * min(rows, BLOCKS) // max(rows, 1) + start) % BLOCKS
+    return (np.arange(rows) * min(rows, BLOCKS) // max(rows, 1) + start) % BLOCKS
+
+
+def block_sums(counted: pl.DataFrame, metric: Metric, stream: str, kept: Mask) -> Floats:
+    """The numerator and the denominator of each block, over the rows that are `kept`."""
+    rows, block = counted.height, block_numbers(counted.height, stream)
     sums: list[NDArray[np.number]] = []
     for term in metric.terms:
-        values = counted.select(term.cast(pl.Float64).fill_null(0)).to_series().to_numpy()
+        values = np.nan_to_num(counted.select(term).to_series().to_numpy().astype(np.float64))
         if len(values) != rows:
             raise SettingError(
                 f"A metric's parts must give a number for each document, but {term} does not. "

@@ -22,45 +22,47 @@ class Evidence:
             name: getattr(counts, name).partition_by(KEYS, as_dict=True)
             for name in ("documents", "boundaries", "passages")
         }
-        self._kept: dict[object, Mask] = {}
+        self._seen: dict[object, dict[str, Mask]] = {}
 
     def table(self, source: Source) -> pl.DataFrame:
-        key, name = tuple(source[key] for key in KEYS), self._name(source)
-        return self._parts[name].get(key, getattr(self._counts, name).clear())  # type: ignore[no-any-return]
+        key = tuple(source[key] for key in KEYS)
+        name = "documents" if source["kind"] == "text" else "boundaries"
+        found: pl.DataFrame | None = self._parts[name].get(key)
+        return getattr(self._counts, name).clear() if found is None else found
 
-    @staticmethod
-    def _name(source: Source) -> str:
-        return "documents" if source["kind"] == "text" else "boundaries"
-
-    @staticmethod
-    def seen(table: pl.DataFrame, metric: Metric) -> Mask:
+    def seen(self, source: Source, metric: Metric) -> Mask:
         """The rows in which this metric reads text that the tokenizer was trained on."""
-        seen = np.zeros(table.height, np.bool_)
-        for name in ["seen", "english_seen"][: 1 + ("english_tokens" in metric.columns)]:
-            seen |= table[name].fill_null(0).to_numpy() > 0 if name in table.columns else False
-        return seen
+        return self._masks(source, "english_tokens" in metric.columns)[source["tokenizer"]]
 
     def sums(self, source: Source, metric: Metric) -> tuple[str, Floats | None]:
         """A hash of what was summed, and `block_sums`; or None, if this text can decide nothing."""
-        rows = self.table(source)
-        if rows.is_empty() or self.seen(rows, metric).mean() > MOSTLY_SEEN:
+        rows, masks = self.table(source), self._masks(source, "english_tokens" in metric.columns)
+        if rows.is_empty() or _is_trained_on(masks[source["tokenizer"]]):
             return "", None
-        kept = self._new_to_all(source, metric, rows.height)
+        # What one tokenizer saw is left out for all, so that every two can be paired.
+        tested = [m for m in masks.values() if len(m) == rows.height and not _is_trained_on(m)]
+        kept = ~np.any(tested, 0)
         passages = self._parts["passages"].get(tuple(source[key] for key in KEYS))
         if source["kind"] == "text" and passages is not None and _adds_up(metric, rows, passages):
             rows, kept = passages, kept[passages["document"]]
         key = digest(source["stream"] * (rows.height < BLOCKS), kept.tobytes())
         return key, block_sums(rows, metric, source["stream"], kept)
 
-    def _new_to_all(self, source: Source, metric: Metric, size: int) -> Mask:
-        """What one tokenizer saw is left out for all, so that every two can be paired."""
-        text, name = (source["dataset"], source["language"]), self._name(source)
-        if (key := (text, name, size, "english_tokens" in metric.columns)) not in self._kept:
-            tables = [t for (_, *own), t in self._parts[name].items() if tuple(own) == text]
-            masks = [self.seen(table, metric) for table in tables if table.height == size]
-            tested = [mask for mask in masks if mask.mean() <= MOSTLY_SEEN]
-            self._kept[key] = ~np.any(tested, 0)
-        return self._kept[key]
+    def _masks(self, source: Source, with_english: bool) -> dict[str, Mask]:
+        """What each tokenizer saw of this source's text."""
+        text = {key: source[key] for key in ("dataset", "language", "kind")}
+        if (key := (*text.values(), with_english)) not in self._seen:
+            self._seen[key] = {}
+            for other in self._counts.sources.filter(**text).rows(named=True):
+                table = self.table(other)
+                names = {"seen", "english_seen" if with_english else "seen"} & set(table.columns)
+                marks = [np.zeros(table.height), *(table[name].to_numpy() for name in names)]
+                self._seen[key][other["tokenizer"]] = np.nansum(marks, 0) > 0
+        return self._seen[key]
+
+
+def _is_trained_on(seen: Mask) -> bool:
+    return bool(seen.sum() > MOSTLY_SEEN * len(seen))
 
 
 def _adds_up(metric: Metric, documents: pl.DataFrame, passages: pl.DataFrame) -> bool:

@@ -111,7 +111,7 @@ def score(
                 "metric": name,
                 "baseline": source["baseline"] if against else None,
                 "signature": results.signature(**figure, **settings | own[name]),
-                "seen": evidence.seen(table, metric).sum(),
+                "seen": evidence.seen(source, metric).sum(),
                 "blocks": None if found is None else digest(key, shared, own[name])[:8],
             }
             rows.append(facts | row)

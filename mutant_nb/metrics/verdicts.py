@@ -39,7 +39,8 @@ def verdicts(
         orient="row",
     )
     metrics = both["metric"].unique(maintain_order=True).to_list() or [""]
-    at_once = len(metrics) if both.height * chosen.height < _AT_ONCE * len(names) else 1
+    tests = both.height * chosen.height // max(len(names), 1)
+    at_once = max(len(metrics) * _AT_ONCE // max(tests, 1), 1)
     tested = [
         _tested(
             rows.filter(pl.col("metric").is_in(metrics[at : at + at_once])),
