@@ -167,7 +167,7 @@ def save_results(results: pl.DataFrame, path: PathLike, *, overwrite: bool = Fal
     Args:
         results: A results table, as `evaluate` gives it.
         path: A name that ends in `.csv` or `.parquet`. Earlier results there are replaced.
-        overwrite: Also replace existing files that mutant-nb did not write.
+        overwrite: Also replace files that mutant-nb did not write, or that have changed.
 
     Example:
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")

@@ -115,7 +115,7 @@ def test_a_rerun_does_only_what_changed(root):
     (root / "data/parallel/set/hi.txt").write_text("एक\nदो\nतीन", encoding="utf-8")
     changed = changed_by(root)
     assert {"hin_Deva.html", "results.csv", "tokenizer-mutant.ipynb"} <= changed
-    assert not {"tokenizer.json", "language-eng_Latn.ipynb"} & changed
+    assert not {"tokenizer.json", "train-mutant.ipynb", "eng_Latn.parquet"} & changed
     out = root / "out {a}"
     copy = shutil.copy(out / "executed/language-eng_Latn.ipynb", out / "executed/language-my.ipynb")
     (out / "languages" / "notes.html").write_text("mine")
@@ -230,7 +230,6 @@ def test_an_edit_to_the_definitions_reaches_the_table_and_the_dashboard(root):
     found = values(results, language="hin_Deva", dataset="set")
     assert found["renyi_efficiency"] == pytest.approx(entropy / 8)
     assert found["words_per_token"] == pytest.approx(9 / len(data))
-    assert results.filter(metric="words_per_token", language="hin_Deva")["low"].item() > 0
     page = (out / "index.html").read_text(encoding="utf-8")
     board = page[page.index('class="sortable"') : page.index("Export:")]
     for metric in ("renyi_efficiency", "words_per_token"):

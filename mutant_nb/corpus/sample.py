@@ -23,7 +23,7 @@ def write_sample(folder: PathLike = "sample", *, overwrite: bool = False) -> Pat
 
     Args:
         folder: Where to write it.
-        overwrite: Replace existing files that hold other text. Otherwise they are refused.
+        overwrite: Replace files that you wrote or changed. Otherwise they are refused.
 
     Returns:
         The folder.

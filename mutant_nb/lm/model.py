@@ -76,7 +76,7 @@ class LanguageModel:
 
         Args:
             folder: Where to write. A model that `save` wrote there is replaced.
-            overwrite: Also replace existing files that mutant-nb did not write.
+            overwrite: Also replace files that mutant-nb did not write, or that have changed.
 
         Example:
             >>> mn.lm.load_model("distilbert/distilgpt2").save("copy/")
@@ -124,7 +124,7 @@ class LanguageModel:
             path: A name that ends in `.gguf`.
             text: More text to check the engine's ids on, as `read_corpus` takes it.
             allow_inexact: Write the file even if the engine gives other ids.
-            overwrite: Also replace existing files that mutant-nb did not write.
+            overwrite: Also replace files that mutant-nb did not write, or that have changed.
 
         Returns:
             What the check found. Print it.

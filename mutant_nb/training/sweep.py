@@ -60,7 +60,7 @@ def sweep(
         metrics: The names of the metrics, such as "fertility"; `{name: Metric}` for your own; or a
             list of both. The default is all that apply.
         out: A folder. Each tokenizer is saved in its `trained/`.
-        overwrite: Also replace existing files that mutant-nb did not write.
+        overwrite: Also replace files that mutant-nb did not write, or that have changed.
         timed: Train each variant in a fresh process, and add `seconds` and `peak_megabytes`.
         resampled: Also keep each row's `title`, `better` and `unit`, which a notebook needs to
             average the figures and to pair them.

@@ -270,7 +270,7 @@ def save_recipe(tokenizer: object, path: PathLike, *, overwrite: bool = False) -
     Args:
         tokenizer: A tokenizer that `train` made with a named algorithm, or its name or folder.
         path: The file to write. A recipe that was saved there is replaced.
-        overwrite: Also replace existing files that mutant-nb did not write.
+        overwrite: Also replace files that mutant-nb did not write, or that have changed.
 
     Example:
         >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
