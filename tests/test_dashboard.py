@@ -1,19 +1,15 @@
-"""Averages, the paired test and the exports, on tables small enough to check by hand."""
+"""Averages and the exports, on tables small enough to check by hand."""
 
 import io
 
-import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from samples import byte_tokenizer
 
 import mutant_nb as mn
 from mutant_nb.charts import style
-from mutant_nb.metrics import averaged, described, macro_average, paired
-from mutant_nb.metrics.scoring import RESAMPLED, with_bounds
+from mutant_nb.metrics import averaged
 from mutant_nb.reports import export
 from mutant_nb.results import SCHEMA
 
@@ -29,41 +25,6 @@ def results(values, metric="fertility", text="same", **more):
         for index, value in enumerate(by_language)
     ]
     return pl.DataFrame(rows, schema=SCHEMA)
-
-
-def scores(name, draws, **more):
-    """A language for each list of resampled values."""
-    rows = described(results({name: [float(np.mean(found)) for found in draws]}, **more))
-    return with_bounds(rows.with_columns(resampled=pl.Series(draws, dtype=RESAMPLED)))
-
-
-@given(st.integers(0, 999), st.integers(1, 4), st.floats(-1, 1))
-def test_the_paired_test_equals_numpy(seed, languages, shift):
-    a, b = np.random.default_rng(seed).normal(size=(2, languages, 50)) * 0.3
-    first, second = (
-        macro_average(scores("a", (a + shift).tolist())),
-        macro_average(scores("b", b.tolist())),
-    )
-    found = paired(first, second).row(0, named=True)
-    low, high = np.quantile((a + shift - b).mean(axis=0), [0.025, 0.975])
-    assert (found["low"], found["high"]) == pytest.approx((low, high))
-    assert found["winner"] == ("a" if high < 0 else "b" if low > 0 else None)
-
-
-def test_a_lead_is_real_even_where_the_two_intervals_overlap():
-    first, second = scores("a", [[1.0, 2.0, 3.0]]), scores("b", [[1.1, 2.1, 3.1]])
-    assert first["high"].item() > second["low"].item()
-    assert paired(first, second)["winner"].item() == "a"
-    assert paired(first.with_columns(flagged=True), second)["winner"].item() is None
-
-
-def test_a_language_with_one_document_leaves_the_average_its_interval():
-    lone = scores("a", [[9.0] * 41], language="lone", n=1)
-    both = macro_average(pl.concat([scores("a", [list(map(float, range(41)))]), lone]))
-    assert both["value", "low", "high"].row(0) == pytest.approx((14.5, 5, 24))
-    assert macro_average(lone)["low"].item() is None
-    compared = mn.compare(MERGED, BYTES, {"en": ["ab", "ab c"] * 9, "hi": ["ab"]}, metrics="nsl")
-    assert compared["winner"].to_list() == ["merged", None, "merged"]
 
 
 def test_which_rows_enter_an_average():

@@ -65,7 +65,9 @@ def test_a_users_metric_gets_everything(tmp_path):
     results = mn.evaluate([BYTES, MERGED], TEXT, metrics=["fertility", OWN])
     row = results.filter(tokenizer="merged", language="eng_Latn").row(1, named=True)
     assert (row["metric"], row["value"]) == ("words_per_token", 6 / 10)
-    assert 1 / 2 <= row["low"] < row["high"] <= 2 / 3  # the least and most of one document
+    varied = {"en": [" ".join(["ab"] * n + ["ccc"]) for n in range(1, 30)]}
+    low, value, high = mn.evaluate(MERGED, varied, metrics=OWN)["low", "value", "high"].row(0)
+    assert low < value < high
     mn.save_results(results, tmp_path / "r.csv")
     stored = mn.load_results(tmp_path / "r.csv")
     assert mn.leaderboard(stored, "words_per_token")["tokenizer"].to_list() == ["merged", "bytes"]
@@ -97,7 +99,7 @@ def test_statistics_and_constants():
     }
     results = mn.evaluate(MERGED, {"en": TEXT["en"]}, metrics=own)
     assert values(results) == {"longest": 5, "mean": 10 / 3, "same": 10 / 3, "top": 4 / 10}
-    assert results["low"].is_null().to_list() == [True, False, False, True]
+    assert results["blocks"].is_null().to_list() == [True, False, False, True]
     assert described(results)["title"].n_unique() == 4
 
 
@@ -125,9 +127,8 @@ def test_a_value_that_the_counts_do_not_give_loses_its_interval():
     found = definitions.measure(counts.documents.remove(language="eng_Latn", document=0), OWN)
     scores = with_intervals(found, counts, OWN)
     edited = pl.col("signature").str.ends_with("edited:yes")
-    rows = scores.select("value", pl.col("low").is_null(), edited).rows()
+    rows = scores.select("value", pl.col("blocks").is_null(), edited).rows()
     assert rows == [(4 / 7, True, True), (6 / 11, False, False)]
-    assert averages.macro_average(scores)["low"].item() is None
 
 
 def test_formulas_are_written_from_the_expressions():

@@ -61,10 +61,18 @@ def test_stored_results_open_whole(name):
     with (STORED / "results.csv").open(encoding="utf-8", newline="") as file:
         header, *rows = (row[:-1] for row in csv.reader(file))
     results = mn.load_results(STORED / name)
-    assert results.columns == header
+    assert results.columns == [*header, "changed", "seen", "blocks"]
     assert results.rows() == [
-        (*r[:4], *map(float, r[4:7]), 2, False, None, None, None, r[12]) for r in rows
+        (*r[:4], *map(float, r[4:7]), 2, False, None, None, None, r[12], None, None, None)
+        for r in rows
     ]
+
+
+def test_a_users_column_in_an_older_table_is_not_taken_for_a_newer_one(tmp_path):
+    older = pl.read_parquet(STORED / "results.parquet").with_columns(seen=pl.lit("yes"))
+    older.write_parquet(tmp_path / "r.parquet")
+    found = mn.load_results(tmp_path / "r.parquet")
+    assert found["seen", "seen (yours)"].unique().rows() == [(None, "yes")]
 
 
 def behaviour(tokenizer):
@@ -190,7 +198,7 @@ def test_a_newer_recipe_is_refused(tmp_path):
 
 
 def test_newer_results_are_refused_whatever_their_columns(tmp_path):
-    newer = pl.read_parquet(STORED / "results.parquet").with_columns(format_version=2).drop("low")
+    newer = pl.read_parquet(STORED / "results.parquet").with_columns(format_version=3).drop("low")
     newer.write_csv(tmp_path / "r.csv")
     newer.write_parquet(tmp_path / "r.parquet")
     for path in tmp_path.iterdir():

@@ -17,7 +17,7 @@ from mutant_nb.lm import checkpoints, fit, hardware, ladder, pretrain, serving, 
 from mutant_nb.lm.model import new_model
 from mutant_nb.lm.muon import Muon, orthogonalized
 from mutant_nb.lm.presets import PROXIES, choose_preset
-from mutant_nb.metrics.seeds import t_quantile
+from mutant_nb.metrics.seeds import t_test
 from mutant_nb.results import SCHEMA
 
 TEXT = {"en": [f"The number {n} comes after {n - 1}." for n in range(900)]}
@@ -174,8 +174,9 @@ def test_a_gpu_serves_in_16_bits_and_never_in_emulated_bfloat16(monkeypatch, nat
 
 
 def test_t_quantiles_are_those_of_the_tables():
-    found = [t_quantile(freedom) for freedom in (1, 2, 4, 9, 30)]
+    found = [t_test(0, freedom)[1] for freedom in (1, 2, 4, 9, 30)]
     assert found == pytest.approx([12.706, 4.303, 2.776, 2.262, 2.042], abs=1e-3)
+    assert t_test(-3.169, 10)[0] == pytest.approx(0.01, abs=1e-5)
 
 
 def test_paired_differences_by_hand():
@@ -189,6 +190,10 @@ def test_paired_differences_by_hand():
     table = mn.over_seeds(pl.DataFrame(rows[::-1], SCHEMA))
     found = {row[0]: row[1:] for row in table["tokenizer", "difference", "low", "resolved"].rows()}
     # The gaps are 1, 1.5 and 2, whose spread is 0.5; and 1 and 2, on the seeds that both have.
-    assert found["near"] == (1.5, pytest.approx(1.5 - 4.303 * 0.5 / 3**0.5, abs=1e-3), True)
+    assert found["near"] == (1.5, pytest.approx(1.5 - 4.303 * 0.5 / 3**0.5, abs=1e-3), False)
+    # Their t is √27, so p is 0.035, and Holm's method triples the least of three.
+    assert table.filter(tokenizer="near")["p_value"].item() == pytest.approx(
+        3 - 3 * (27 / 29) ** 0.5
+    )
     assert found["two"] == (1.5, pytest.approx(1.5 - 12.706 * 0.5, abs=1e-3), False)
     assert found["bpe_frequency"] == (None, None, None)

@@ -185,7 +185,10 @@ def test_differences_over_seeds_by_hand():
     columns = ["difference", "standard_error", "resolved"]
     table = {row[0]: row[1:] for row in mn.over_seeds(results).select("tokenizer", *columns).rows()}
     assert table["near"] == (1, pytest.approx(math.sqrt(2 / 3)), False)
-    assert table["far"] == (3, pytest.approx(math.sqrt(1 / 3)), True)
+    # With two degrees of freedom p is 1 - t / √(2 + t²), which is 0.035; but two were tested.
+    assert table["far"] == (3, pytest.approx(math.sqrt(1 / 3)), False)
+    alone = mn.over_seeds(results.remove(tokenizer="near")).filter(tokenizer="far")
+    assert alone["p_value", "resolved"].row(0) == (pytest.approx(1 - (27 / 29) ** 0.5), True)
     assert table["once"] == (7, None, False) and table["elsewhere"] == (None, None, False)
 
 

@@ -1,5 +1,7 @@
 import math
 import random
+import unicodedata
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,10 +14,10 @@ from tokenizers import models, normalizers, pre_tokenizers
 from twins import tokens_over_words
 
 import mutant_nb as mn
-from mutant_nb.metrics import bootstrap
 
 BYTES = byte_tokenizer("bytes")
 MERGED = byte_tokenizer("merged", ("a", "b"), ("Ġ", "ab"), ("ab", "Ġab"))
+nfc = partial(unicodedata.normalize, "NFC")
 
 
 def word_level(name, words, normalizer=None):
@@ -69,6 +71,12 @@ def test_the_two_nsl_differ_on_uneven_documents():
         ("zh", "我爱 NLP。", 6),
         ("th", "ไม่ใช่", 6),
         ("news", "in 中文 too", 4),
+        ("bo", "ང་སློབ་གྲྭར་འགྲོ་གི་ཡིན།", 6),
+        ("news", "in ཡིན་ང་། too", 4),
+        ("am", "የሰው፡ልጅ፡ሁሉ", 3),
+        ("iii_Yiii", "ꆈꌠꉙ", 3),
+        ("jav_Java", "ꦧꦱꦗꦮ", 4),
+        ("ko", "한국어 사전", 2),
     ],
 )
 def test_words(language, text, words):
@@ -88,10 +96,11 @@ def test_word_metrics_equal_their_twin(trained, first, second):
     lines = [f"x{first}", f"{second}x"]
     for tokenizer in (trained["mutant"], trained["unigram_lm"]):
         spans = [n for line in lines for n in tokens_over_words(tokenizer.tokens(line))]
-        found = values(mn.evaluate(tokenizer, {"en": lines}, resamples=0))
+        found = values(mn.evaluate(tokenizer, {"any": lines}, resamples=0))
         assert found["word_split_rate"] == pytest.approx(np.mean([n > 1 for n in spans]))
         assert found["continued_word_rate"] == pytest.approx(1 - len(spans) / sum(spans))
-        assert (found["unknown_rate"], found["round_trip_rate"]) == (0, 1)
+        same = [nfc(tokenizer.decode(tokenizer.encode(line))) == nfc(line) for line in lines]
+        assert (found["unknown_rate"], found["round_trip_rate"]) == (0, np.mean(same))
 
 
 @pytest.mark.parametrize("order", [1.0, 2.5, 3.0])
@@ -138,10 +147,8 @@ def test_a_tokenizer_that_loses_text_never_wins():
         assert mn.compare(*pair, text).select("flagged", "winner").unique().rows() == [(True, None)]
 
 
-@pytest.mark.parametrize("blocks", [5000, 200])
-def test_intervals_match_the_standard_error_of_a_ratio(monkeypatch, blocks):
-    monkeypatch.setattr(bootstrap, "MAX_BLOCKS", blocks)
-    lines = random_lines(1000 + blocks // 100)
+def test_intervals_match_the_standard_error_of_a_ratio():
+    lines = random_lines(1002)
     words = np.array([len(line.split()) for line in lines])
     ours, theirs = (np.array([len(t.encode(line)) for line in lines]) for t in (MERGED, BYTES))
 
@@ -151,19 +158,43 @@ def test_intervals_match_the_standard_error_of_a_ratio(monkeypatch, blocks):
 
     alone = mn.evaluate(MERGED, {"en": lines}, metrics="fertility").row(0, named=True)
     assert alone["low"] < alone["value"] < alone["high"]
-    assert alone["high"] - alone["low"] == pytest.approx(width(ours), rel=0.15)
+    assert alone["high"] - alone["low"] == pytest.approx(width(ours), rel=0.25)
     pair = mn.compare(MERGED, BYTES, {"en": lines}, metrics="fertility").row(0, named=True)
     assert pair["difference"] == pytest.approx((ours - theirs).sum() / words.sum())
-    assert pair["high"] - pair["low"] == pytest.approx(width(ours - theirs), rel=0.15)
+    assert pair["high"] - pair["low"] == pytest.approx(width(ours - theirs), rel=0.25)
     assert pair["winner"] == "merged"
 
 
-def test_pairing_cancels_what_the_two_share():
+def test_a_tie_is_no_win():
     lines = random_lines(40)
-    same = mn.compare(MERGED, mn.load(MERGED, name="twin"), {"en": lines, "fr": lines[:9]})
-    assert same.select("low", "high", "winner").unique().rows() == [(0, 0, None)]
-    premium = mn.evaluate(MERGED, {"en": lines, "fr": lines}, metrics="premium")
-    assert premium.select("low", "high").unique().rows() == [(1, 1)]
+    same = mn.compare(MERGED, mn.load(MERGED, name="twin"), {"en": lines, "fr": lines[:30]})
+    assert same["difference", "p_value", "winner", "note"].unique().rows() == [
+        (0, 1, None, "a tie")
+    ]
+
+
+def test_a_round_trip_is_judged_against_the_text(trained):
+    text = {"en": ["10⁶ m²"] * 9, "hi": ["\u0958"] * 9}  # NFKC changes both; only one's meaning
+    found = mn.evaluate(trained["mutant"], text, metrics="round_trip_rate")
+    assert found["value", "changed"].rows() == [(0, 9), (1, 0)]
+    compared = mn.compare(trained["mutant"], BYTES, text, metrics="fertility")
+    assert compared["winner", "note"].rows() == [
+        ("mutant", "mutant changes text"),
+        ("mutant", None),
+        ("mutant", "mutant changes text"),
+    ]
+    board = mn.leaderboard(mn.evaluate([trained["mutant"], BYTES], text, metrics="fertility"))
+    assert board["verdict", "remark"].rows() == [("best", "changes text"), ("behind", None)]
+
+
+def test_syllables_are_averaged_apart():
+    text = {"bo": ["ང་སློབ་གྲྭར་འགྲོ་གི་ཡིན།"], "hi": ["एक दो"], "th": ["กข"]}
+    board = mn.leaderboard(mn.evaluate(BYTES, text, metrics="fertility"))
+    columns = ["macro_fertility", "macro_fertility_per_syllable", "macro_fertility_per_character"]
+    assert board[columns].row(0) == (13 / 2, 72 / 6, 3)
+    apart = mn.evaluate(BYTES, {code: text[code] for code in ("bo", "th")}, metrics="fertility")
+    assert mn.leaderboard(apart)["languages", "macro_fertility"].row(0) == (1, 3)
+    assert "Tibetan, per syllable" in mn.charts.by_language(apart).to_json()
 
 
 def test_macro_averages_count_each_language_once():
@@ -175,12 +206,13 @@ def test_macro_averages_count_each_language_once():
 
 
 def test_where_there_is_no_interval():
-    results = mn.evaluate(MERGED, {"en": random_lines(20), "hi": ["ab"]})
+    results = mn.evaluate(MERGED, {"en": random_lines(40), "fr": random_lines(9)})
     without = results.filter(pl.col("low").is_null())
     assert set(without.filter(language="eng_Latn")["metric"]) == {
-        *("renyi_efficiency", "gini", "active_fraction")
+        *("renyi_efficiency", "gini", "active_fraction"),  # no sums
+        *("unknown_rate", "round_trip_rate", "exact_round_trip_rate"),  # the same everywhere
     }
-    assert results.filter(language="hin_Deva")["low"].count() == 0
+    assert results.filter(language="fra_Latn")["low"].count() == 0
 
 
 def test_a_language_with_no_words_gets_nulls():

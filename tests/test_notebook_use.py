@@ -21,7 +21,7 @@ def ours():
 
 @pytest.fixture(scope="module")
 def results(ours):
-    return mn.evaluate([ours, RAW], TEXT)
+    return mn.evaluate([ours, RAW], {code: lines * 4 for code, lines in TEXT.items()})
 
 
 def test_one_name_or_tokenizer_does_what_a_list_of_one_does(ours, results, tmp_path):
@@ -103,7 +103,7 @@ def test_a_saved_leaderboard_is_sent_to_polars(results, tmp_path):
 
 
 def test_a_comparison_shows_every_row_and_keeps_every_column(ours):
-    comparison = mn.compare(ours, RAW, TEXT)
+    comparison = mn.compare(ours, RAW, {code: lines * 4 for code, lines in TEXT.items()})
     caption, header, *rows = str(comparison).splitlines()
     assert caption == "tokenizer: <b>ours</b>, baseline: raw, dataset: corpus" and len(rows) == 15
     assert header.split()[:3] == ["language", "metric", "winner"]

@@ -53,8 +53,8 @@ RESULTS = {
 @pytest.mark.parametrize("form", RESULTS)
 def test_results_saved_again_are_the_same_and_are_no_corpus(tmp_path, form):
     results = mn.load_results(write(tmp_path, "r.CSV", RESULTS[form]))
-    assert results.columns == HEADER.split(",")
-    assert results.rows() == [(*row, "version:1") for row in ROWS]
+    assert results.columns == [*HEADER.split(","), "changed", "seen", "blocks"]
+    assert results.rows() == [(*row, "version:1", None, None, None) for row in ROWS]
     write(tmp_path, "en.txt", "a boat")
     assert len(mn.read_corpus(tmp_path)) == 1
 

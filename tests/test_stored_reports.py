@@ -12,8 +12,11 @@ import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.metrics.compare import comparison
 from mutant_nb.reports.execute import Job
+from mutant_nb.results import EVIDENCE
 
 KEYS = ["tokenizer", "dataset", "language", "metric"]
+# Intervals, the version of a definition, and verdicts are today's wherever counts are scored again.
+RENEWED = ["low", "high", "signature"]
 
 
 @pytest.fixture
@@ -31,13 +34,13 @@ def test_a_stored_report_opens_whole(stored):
     report, details = mn.reports.load_report(stored), stored / "details"
     results = pl.read_parquet(stored / "results.parquet").drop("format_version")
     assert (report.baseline, report.folder) == ("bpe_frequency", stored)
-    assert report.results.equals(results)
+    assert report.results.select(results.columns).equals(results)
     assert report.tokenizers["trained_here"].to_list() == [True, True, False]
     assert_holds(report.counts().documents, pl.read_parquet(details / "tallies.parquet"))
     assert_holds(report.counts().tokens, pl.read_parquet(details / "token_counts.parquet"))
-    assert_holds(report.scores.join(results, KEYS, "semi"), results)
+    assert_holds(report.scores.join(results, KEYS, "semi"), results.drop(RENEWED))
     [run] = mn.reports.load_runs(stored)
-    assert run.results.equals(results)
+    assert run.results.equals(report.results)
     assert run.trained_on == ["eng_Latn", "hin_Deva", "tam_Taml"]
 
 
@@ -50,7 +53,8 @@ def test_the_stored_counts_give_the_stored_comparisons(stored):
     )
     assert compared.height
     for pair, expected in compared.group_by("tokenizer", "baseline"):
-        assert_holds(comparison(report.scores, *pair).join(expected, KEYS, "semi"), expected)
+        figures = expected.drop(*RENEWED, "winner")
+        assert_holds(comparison(report.scores, *pair).join(expected, KEYS, "semi"), figures)
 
 
 @pytest.mark.parametrize(
@@ -77,5 +81,6 @@ def test_a_report_over_the_stored_one_gives_the_stored_values(stored):
     assert main(["report", *map(str, tokenizers + folders)]) == 0
     then = mn.load_results(RELEASE / "report" / "results.parquet")
     now = mn.load_results(stored / "results.parquet")
-    assert_frame_equal(now.join(then, KEYS, "semi", maintain_order="left"), then)
+    columns = [name for name in then.columns if name not in (*RENEWED, *EVIDENCE)]
+    assert_frame_equal(now.join(then, KEYS, "semi", maintain_order="left")[columns], then[columns])
     assert not (stored / "details" / "comparisons.parquet").exists()

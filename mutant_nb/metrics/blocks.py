@@ -90,6 +90,10 @@ class Blocks:
         return ratio(self.above.sum(1), self.below.sum(1))
 
     @property
+    def each(self) -> Floats:
+        return ratio(self.above, self.below)
+
+    @property
     def errors(self) -> Floats:
         """How far each block pulls the figure, by the jackknife. The squares sum to a variance."""
         rest = [side.sum(1, keepdims=True) - side for side in (self.above, self.below)]

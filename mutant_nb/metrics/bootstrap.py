@@ -9,31 +9,38 @@ from mutant_nb.errors import SettingError
 from mutant_nb.metrics.blocks import Blocks, Floats, Mask, by_group, ratio
 
 MIN_BLOCKS = 10  # of each language; on fewer, intervals miss too often
+MIN_VARIED = 8  # blocks that differ from the usual one; fewer say little of how rare they are
 MAX_ERRORS = 6  # an interval that reaches more standard errors rests on one or two documents
+_KEPT = 0.96  # of the resamples; with 0.95, intervals on files of very uneven size cover only 93%
 _AT_ONCE = 1_000
 
 
 @dataclass(frozen=True)
 class Spread:
-    """What the intervals of some figures are made from. Figures subtract and average with it."""
+    """What the intervals of some figures are made from."""
 
     #: The figures by the blocks alone, which leave out any text that was trained on.
     value: Floats
     errors: Floats
     filled: Mask
+    #: Whether the figure, or that of any language in an average, varies enough among its blocks.
+    varies: Mask
 
     @classmethod
-    def of(cls, blocks: Blocks) -> "Spread":
-        enough = blocks.filled.sum(1, keepdims=True) >= MIN_BLOCKS
-        return cls(blocks.value, np.where(enough, blocks.errors, np.nan), blocks.filled)
-
-    def __sub__(self, other: "Spread") -> "Spread":
-        filled = self.filled | other.filled
-        return Spread(self.value - other.value, self.errors - other.errors, filled)
+    def of(cls, blocks: Blocks, less: Blocks | None = None) -> "Spread":
+        value, errors, filled, each = blocks.value, blocks.errors, blocks.filled, blocks.each
+        if less:
+            value, errors, each = value - less.value, errors - less.errors, each - less.each
+            filled = filled | less.filled
+        counts = filled.sum(1, keepdims=True)
+        usual = np.take_along_axis(np.sort(each, 1), counts // 2, 1)
+        varied = (abs(each - usual) > 1e-7 * abs(usual) + 1e-12).sum(1)  # sums keep nine digits
+        errors = np.where(counts >= MIN_BLOCKS, errors, np.nan)
+        return cls(value, errors, filled, varied >= MIN_VARIED)
 
     def averaged(self, group: pl.Series) -> "Spread":
-        value, errors, filled = (by_group(part, group) for part in vars(self).values())
-        return Spread(value, errors, filled > 0)
+        value, errors, filled, varies = (by_group(part, group) for part in vars(self).values())
+        return Spread(value, errors, filled > 0, varies > 0)
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Bootstrap:
     def bounds(self, shown: pl.Series, spread: Spread) -> dict[str, pl.Series]:
         """`low` and `high`, which also hold the values that are `shown`."""
         error = np.sqrt((spread.errors**2).sum(1))
-        varies = error > 1e-8 * np.maximum(abs(spread.value), 1e-3)  # sums keep nine digits
+        varies = spread.varies & (error > 0)
         counts, reach = spread.filled.sum(1), np.full(len(error), np.nan)
         for count in np.unique(counts[varies]) if self.resamples else ():
             random = np.random.default_rng([self.seed, count])
@@ -59,7 +66,7 @@ class Bootstrap:
                 errors = spread.errors[rows][spread.filled[rows]].reshape(-1, count)
                 means, squares = errors @ weights, errors**2 @ weights
                 t = ratio(means**2 * (count - 1), squares - means**2)
-                reach[rows] = np.quantile(np.nan_to_num(t, nan=np.inf), 0.95, 1, method="higher")
+                reach[rows] = np.quantile(np.nan_to_num(t, nan=np.inf), _KEPT, 1, method="higher")
         reach = np.where(reach <= MAX_ERRORS**2, np.sqrt(reach), np.nan) * error
         ends = np.sort([shown.to_numpy(), spread.value], 0)
         ends = ends + np.array([-reach, reach]) + 0 * ends[1]  # NaN sorts last
@@ -68,7 +75,7 @@ class Bootstrap:
     def with_bounds(self, scores: pl.DataFrame) -> pl.DataFrame:
         """No interval reaches past the lowest or the highest block, as a share over 1 would."""
         blocks = Blocks.read(scores["blocks"])
-        each = np.column_stack([ratio(blocks.above, blocks.below), scores["value"].to_numpy()])
+        each = np.column_stack([blocks.each, scores["value"].to_numpy()])
         least, most = (pl.Series(pick.reduce(each, 1)) for pick in (np.fmin, np.fmax))
         found = self.bounds(scores["value"], Spread.of(blocks))
         return scores.with_columns(**{name: end.clip(least, most) for name, end in found.items()})

@@ -65,7 +65,8 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
         A table with a row for each dataset and tokenizer. Each `macro_` column is an unweighted
         mean over languages, and `reduction` is the mean of 1 − `nsl`. Scripts without spaces are
         averaged apart, in `_per_character` and `_per_syllable` columns. `p_value` is that of the
-        pair which decides the verdict.
+        pair which decides the verdict. `remark` says how much text would settle it, and whether the
+        tokenizer changes text.
 
     Example:
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
@@ -124,7 +125,17 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
         .sort(
             datasets, "rank", -pl.col("score") if higher else "score", "tokenizer", nulls_last=True
         )
-        .select("dataset", "rank", "tokenizer", "languages", *means, "verdict", "p_value", "note")
+        .select(
+            "dataset",
+            "rank",
+            "tokenizer",
+            "languages",
+            *means,
+            "verdict",
+            "p_value",
+            "remark",
+            "note",
+        )
     )
 
 
@@ -137,8 +148,8 @@ def _with_verdicts(board: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     )
     found = found.select(*_KEYS, "verdict", "p_value", needs=needs)
     changes = pl.when("changes", pl.col("lost") == "").then(pl.lit("changes text"))
-    note = pl.concat_str("note", "needs", changes, separator="; ", ignore_nulls=True)
-    return board.join(found, _KEYS, "left").with_columns(note=note.replace("", None))
+    remark = pl.concat_str("needs", changes, separator="; ", ignore_nulls=True)
+    return board.join(found, _KEYS, "left").with_columns(remark=remark.replace("", None))
 
 
 def _check_names(results: pl.DataFrame) -> None:

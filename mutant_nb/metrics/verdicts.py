@@ -104,7 +104,7 @@ def _tested(
     if average:
         rows = rows.drop_nulls(["value", "baseline_value"]).with_columns(language=pl.lit(MACRO))
     ours, others = blocks[rows["at"]], blocks[rows["baseline_at"]]
-    gaps, spread = ours.gaps_to(others), Spread.of(ours) - Spread.of(others)
+    gaps, spread = ours.gaps_to(others), Spread.of(ours, less=others)
     spread.errors[np.isnan(gaps)] = np.nan
     # Entropy patches are as long as their threshold makes them, so no lead means anything.
     gaps[rows.select(_either("patches")).to_series().to_numpy()] = np.nan

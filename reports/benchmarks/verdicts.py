@@ -181,7 +181,7 @@ def on_real_text(data: Path, runs: int) -> None:
     rows = [
         {"figure": name, "documents": size} | coverage(pools, size, runs)
         for name, pools in tqdm(cases.items())
-        for size in (10, 30, 300)
+        for size in (20 if "code" in name else 10, 30, 300)  # fewer files are cut into passages
     ]
     show("Intervals", rows)
     level = [with_lead(pool, 0) for pool in flores("fertility")]
