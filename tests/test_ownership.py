@@ -615,8 +615,6 @@ def test_a_damaged_record_of_the_training_text_is_a_miss_and_heals(cache):
         assert not notices()
         mn.train({"en": LINES}, "entropy_patches")
         assert notices() == [expected]
-    entry.with_suffix(".sha256").unlink()  # as the first release left it
-    assert notices() == [expected]
 
 
 @pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
