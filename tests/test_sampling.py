@@ -1,3 +1,4 @@
+import json
 import math
 from collections import Counter
 
@@ -86,6 +87,13 @@ def test_patches_equal_their_twin_and_survive_saving(small_text, tmp_path):
     expected = entropy_patches(training, text)
     assert mn.load(tmp_path).tokens(text) == expected
     assert {2, 16} <= set(map(len, expected))
+
+
+def test_patches_store_no_context_that_occurs_once():
+    made = mn.train({"en": ["the cat"] * 3 + ["pw Zq7#"]}, "entropy_patches")
+    contexts = json.loads(made.segmenter.files()["patches.json"])["contexts"]
+    spelled = {number.to_bytes(8).lstrip(b"\0")[1:] for number in contexts}
+    assert {b"the", b" ca"} <= spelled and not set(b"pwZq7#") & set(b"".join(spelled))
 
 
 def test_patches_have_every_metric_that_needs_no_vocabulary():

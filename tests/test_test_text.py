@@ -63,7 +63,7 @@ def test_what_is_made_from_a_tokenizer_keeps_its_history(move):
     french, other = sentences(40, 0), {"de": sentences(40, 1, "äöüß")}
     base = learned({"fr": french})
     made = [
-        mn.extend(base, other, 20),
+        mn.extend(base, other, 20, keep_english=False),
         mn.prune(base, other, 320),
         mn.merge([learned(other), base]),
         learned(other | {"es": sentences(40, 2)}, mix="parity", dev={"de": french, "es": french}),

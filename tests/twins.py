@@ -154,7 +154,7 @@ def entropy_patches(training, text, order=3, threshold=4.2, shortest=2, longest=
     data, patches = text.encode(), [b""]
     for index in range(len(data)):
         contexts = (data[start:index] for start in range(max(0, index - order), index + 1))
-        seen = next(following[context] for context in contexts if context in following)
+        seen = next(following[c] for c in contexts if following[c].total() >= 2)
         chances = [(seen[byte] + 0.05) / (seen.total() + 256 * 0.05) for byte in range(256)]
         surprising = -sum(p * math.log2(p) for p in chances) > threshold
         if len(patches[-1]) == longest or (len(patches[-1]) >= shortest and surprising):

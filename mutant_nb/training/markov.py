@@ -28,7 +28,10 @@ def train_patches(mix: Mix, recipe: Recipe) -> Trained:
     total = count.sum() + 256 * smoothing
     p, unseen = (count + smoothing) / total, smoothing / total
     entropy = -(p * p.log(2)).sum() - (256 - pl.len()) * unseen * unseen.log(2)
-    model = seen.group_by(context=pl.col("key") // 256).agg(bits=entropy).sort("context")
+    model = seen.group_by(context=pl.col("key") // 256).agg(count.sum(), bits=entropy)
+    # The stored contexts chain into text, so the rare ones would give away a password.
+    is_empty = pl.col("context") == 1
+    model = model.filter((count >= recipe.min_count) | is_empty).sort("context")
     return PatchBackend(
         model["context"].to_numpy(),
         (model["bits"] > recipe.threshold).to_numpy(),

@@ -73,7 +73,7 @@ class Recipe:
     pretokenizer: str = _setting("llama4")
     normalizer: str = _setting("none")
     single_digits: bool = _setting(False)
-    min_count: int = _setting(2, 1)
+    min_count: int = _setting(2, 1, of=_EVERY)
     portable: bool = _setting(False)
     engine: str = _setting("auto")
     #: 1 is the method by which formats 1 and 2 were trained, where no other setting says how.
@@ -463,7 +463,7 @@ def migrated(
     if recipe.name == "fewest_tokens":
         return settings
     if not recipe.algorithm.has_vocabulary:
-        return {"trainer_version": 1} | settings
+        return {"trainer_version": 1, "min_count": 1} | settings
     old: dict[str, Any] = {"trainer_version": 1, "min_count": recipe.algorithm.score.min_count}
     if recipe.name in ("mutant", "mutant_plus") and settings.get("portable") is not True:
         old["normalizer"] = "nfkc"
