@@ -246,10 +246,11 @@ def test_llama_4_keeps_its_control_ids(outside, text):
     assert wider.encode(AWKWARD[6]) == theirs.encode(AWKWARD[6], bos=False, eos=False)
 
 
-def test_tekken_gets_mistrals_own_ids(outside, text):
+def test_tekken_gets_mistrals_own_ids(outside):
     mistral = pytest.importorskip("mistral_common.tokens.tokenizers.mistral").MistralTokenizer
     theirs = mistral.v3(is_tekken=True).instruct_tokenizer.tokenizer
-    wider = mn.extend(outside("tekken"), text, 50)
+    wider = mn.extend(outside("tekken"), {"ta": ["அம்மா அப்பா"] * 5}, 2)
+    assert wider.fingerprint == "526275a45a48d190"  # as in the second release
     assert wider.recipe["first_new_id"] == theirs.n_words == 131_072
     assert wider.encode(AWKWARD[6]) == theirs.encode(AWKWARD[6], bos=False, eos=False)
     assert wider.special_tokens["[INST]"] == theirs.get_special_token("[INST]")

@@ -158,7 +158,7 @@ def test_several_splits_and_added_tokens(trained, small_text):
 
 @pytest.mark.parametrize("name", ["mutant-indic", "llama4", "llama3", "tekken", "gpt2"])
 def test_published_tokenizers(name, outside, small_text):
-    texts = [*small_text.to_polars()["text"], *AWKWARD, "a<|endoftext|> "]
+    texts = [*small_text.to_polars()["text"], *AWKWARD, "a<|endoftext|> [INST]<|eot|>"]
     assert in_bulk(outside(name), texts) == outside(name).segmenter.encode(texts)
 
 

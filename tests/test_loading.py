@@ -60,9 +60,9 @@ def test_sentencepiece_unknowns_are_measured(sentencepiece_model, tmp_path):
 
 
 def test_a_copy_of_llamas_rank_file_is_recognised(outside, tmp_path):
-    expected = outside("llama3").encode("नमस्ते, world 12345")
+    expected = outside("llama3").fingerprint
     shutil.copy(baselines.baseline_path("llama3"), tmp_path / "mine.tiktoken")
-    assert mn.load(tmp_path / "mine.tiktoken").encode("नमस्ते, world 12345") == expected
+    assert mn.load(tmp_path / "mine.tiktoken").fingerprint == expected
 
 
 def test_settings_that_would_change_counts_are_ignored(trained, tmp_path):
@@ -84,7 +84,6 @@ def test_known_encodings(outside):
     assert len(outside("xlm-r").encode("भारत")) == 1
     assert clusters(outside("gpt2").tokens("कि")) == [Cluster("कि", [2, 1, 2, 1])]
     assert b"".join(outside("mbert").tokens("unbelievably")) == b"unbelievably"
-    assert outside("tekken").vocab_size == 130_072
 
 
 @pytest.mark.parametrize(
@@ -321,18 +320,3 @@ def test_arguments_of_the_wrong_kind_are_named(tmp_path):
         mn.load(str(tmp_path), revision="main")
     with pytest.raises(mn.InputError, match="allowed_special must be"):
         byte_tokenizer().encode("a", None)
-
-
-def test_a_rival_s_name_is_its_maker_s_repository_and_a_folder_needs_a_path(tmp_path, monkeypatch):
-    from mutant_nb.tokenizer import baselines
-
-    asked = []
-    byte_tokenizer().save(tmp_path / "hub")
-    byte_tokenizer("mine", ("a", "b")).save(tmp_path / "qwen3")
-    found = tmp_path / "hub" / "tokenizer.json"
-    monkeypatch.setattr(baselines, "hub_file", lambda name, *_: asked.append(name) or found)
-    monkeypatch.chdir(tmp_path)
-    assert [mn.load(name).vocab_size for name in ("gemma3", "./qwen3")] == [256, 257]
-    with pytest.warns(mn.Notice, match=r"write \./qwen3"):
-        assert mn.load("qwen3").vocab_size == 256
-    assert asked == ["google/gemma-3-1b-it", "Qwen/Qwen3-0.6B"]

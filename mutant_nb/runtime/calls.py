@@ -12,6 +12,7 @@ from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hin
 from polars.exceptions import PolarsError
 
 from mutant_nb.errors import ArgumentError, SettingError
+from mutant_nb.runtime import fork
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WORDS: dict[type, str] = {
@@ -23,6 +24,13 @@ _WORDS: dict[type, str] = {
     Iterable: "a list",
     Mapping: "a dictionary",
 }
+_SURVIVORS: set[Callable[..., Any]] = set()
+
+
+def survives_fork(function: F) -> F:
+    """Marks a public function that gives Polars' threads no work. The rest refuse after a fork."""
+    _SURVIVORS.add(function)
+    return function
 
 
 def public(thing: F) -> F:
@@ -33,8 +41,15 @@ def public(thing: F) -> F:
                 setattr(thing, name, public(member))
         return cast(F, thing)
 
+    # A class is only given its parts, which is safe anywhere.
+    is_safe = thing in _SURVIVORS or thing.__name__ == "__init__"
+
     @wraps(thing)
     def call(*arguments: Any, **keywords: Any) -> Any:
+        if not is_safe and fork.polars_would_hang():
+            raise SettingError(
+                f"{thing.__qualname__}() needs Polars, which hangs in a forked process. {fork.CURE}"
+            )
         try:
             return thing(*arguments, **keywords)
         except (TypeError, AttributeError, PolarsError, SettingError) as error:

@@ -12,6 +12,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from mutant_nb.errors import SettingError, require
+from mutant_nb.runtime import fork
 from mutant_nb.runtime.machine import cores
 from mutant_nb.runtime.progress import POLL_SECONDS
 
@@ -52,6 +53,8 @@ def running_on(executor: Executor | None) -> Iterator[None]:
         raise SettingError(
             f"executor must be a concurrent.futures.Executor; got {type(executor).__name__}."
         )
+    if (context := getattr(executor, "_mp_context", None)) and context.get_start_method() == "fork":
+        raise SettingError(f"executor forks its workers, in which Polars hangs. {fork.CURE}")
     if hasattr(executor, "get_executor"):  # a Dask client, which would merge equal calls
         executor = _OnDask(executor, executor.get_executor(pure=False))  # type: ignore[union-attr]
     elif executor and hasattr(client := getattr(executor, "_client", None), "get_executor"):

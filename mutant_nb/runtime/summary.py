@@ -4,12 +4,14 @@ from html import escape
 
 import polars as pl
 
+from mutant_nb.runtime.formulas import GuardedTable
+
 #: These say what a row is about, and come first.
 _NAMES = ("rank", "language", "tokenizer", "baseline", "dataset", "metric")
 #: Where one of these is the same in every row, it is said once, above the table.
 _SHARED = ("tokenizer", "baseline", "dataset", "metric", "languages", "seeds", "tao_vocab_size")
 #: These come right after the names, where no window can cut them off.
-_VERDICTS = ("winner", "resolved", "cheapest", "flagged", "note")
+_VERDICTS = ("winner", "verdict", "resolved", "cheapest", "flagged", "note")
 
 
 def cell_text(value: object) -> str:
@@ -27,14 +29,14 @@ def _brief(value: object) -> str:
     return f"{value:.2e}" if isinstance(value, float) and abs(value) >= 1e9 else cell_text(value)
 
 
-class Summary(pl.DataFrame):
+class Summary(GuardedTable):
     """A DataFrame like any other, except that it shows all its rows, with their verdicts."""
 
     def _layout(self) -> tuple[str, list[list[str]], list[bool]]:
         """A caption, the header and the rows as text, and which columns hold numbers."""
         table = pl.DataFrame(self.get_columns())
         unused = [c.name for c in table if c.name in ("flagged", "note") and not any(c)]
-        unused += [name for name in table.columns if name == "signature"]
+        unused += [name for name in table.columns if name in ("signature", "blocks")]
         shared = [c.name for c in table if c.name in _SHARED and len(c) > 1 and c.n_unique() == 1]
         if len(unused) + len(shared) == table.width:
             unused, shared = [], []

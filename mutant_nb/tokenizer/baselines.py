@@ -3,13 +3,15 @@
 import ast
 import contextlib
 import importlib.util
+import json
 from pathlib import Path
 
-from mutant_nb.errors import TokenizerError, UnavailableError
-from mutant_nb.runtime.files import bundled
-from mutant_nb.tokenizer.formats.config import CONFIGS
-from mutant_nb.tokenizer.hub import hub_file
+from mutant_nb.errors import UnavailableError
+from mutant_nb.runtime.cache import once
+from mutant_nb.runtime.files import bundled, digest, to_json
 
+#: Before a baseline's name, it says that no file or folder of that name is meant.
+PREFIX = "baseline:"
 PRETRAINED = "mutant-indic"
 BUNDLED = (PRETRAINED, "mutant-indic-plus")
 HUB_BASELINES = {
@@ -24,7 +26,7 @@ HUB_BASELINES = {
     "sutra": "TWO/sutra-mlt256-v2",
 }
 BASELINES = (*BUNDLED, "llama4", "llama3", "tekken", *HUB_BASELINES)
-#: The baselines that are bare rank files, by their number of ranks.
+#: The baselines that come as rank files, by their number of ranks.
 RANKED = {200_000: "llama4", 128_000: "llama3", 130_072: "tekken"}
 MODEL_FILES = (
     "tokenizer.json",
@@ -38,29 +40,12 @@ MODEL_FILES = (
 
 
 def baseline_path(name: str) -> Path:
-    """The file or folder behind a name in `BASELINES`."""
+    """The file or folder behind a baseline that is not on the hub."""
     if name in BUNDLED:
         return bundled("data", name)
-    if name in HUB_BASELINES:
-        try:
-            return hub_file(HUB_BASELINES[name], MODEL_FILES, CONFIGS)
-        except TokenizerError as error:
-            raise UnavailableError(str(error)) from None
     if name == "tekken":
         return _installed("mistral_common", "data", "tekken_240911.json")
     return _installed("llama_models", name, "tokenizer.model")
-
-
-def control_tokens(name: str) -> tuple[list[str], list[str]]:
-    """Those that the makers of one in `RANKED` put before its ranks, and after them."""
-    path = baseline_path(name)
-    if name == "tekken":
-        module = importlib.import_module("mistral_common.tokens.tokenizers.tekken")
-        tekken = module.Tekkenizer.from_file(path)
-        names = map(tekken.id_to_piece, range(tekken.num_special_tokens))
-        return [getattr(text, "value", text) for text in names], []
-    module = importlib.import_module(f"llama_models.{name}.tokenizer")
-    return [], list(module.Tokenizer(path).special_tokens)
 
 
 def _installed(package: str, *parts: str) -> Path:
@@ -74,17 +59,33 @@ def _installed(package: str, *parts: str) -> Path:
     )
 
 
-def known_pattern(rank_file: bytes) -> str | None:
-    """The regex of a rank file that equals one of Meta's, from their package's source."""
+def _meta_source(rank_file: bytes) -> Path | None:
+    """The module of Meta's package that runs this rank file, if it equals one of theirs."""
     for name in ("llama4", "llama3"):
         with contextlib.suppress(UnavailableError):
-            path = baseline_path(name)
-            if path.read_bytes() != rank_file:
-                continue
-            for node in ast.walk(ast.parse(path.with_name("tokenizer.py").read_bytes())):
-                match node:
-                    case ast.Assign(
-                        [ast.Name("pat_str" | "O200K_PATTERN")], ast.Constant(str(pattern))
-                    ):
-                        return pattern
+            if (path := baseline_path(name)).read_bytes() == rank_file:
+                return path.with_name("tokenizer.py")
     return None
+
+
+def known_pattern(rank_file: bytes) -> str | None:
+    """The regex of a rank file that equals one of Meta's."""
+    source = _meta_source(rank_file)
+    for node in ast.walk(ast.parse(source.read_bytes())) if source else ():
+        match node:
+            case ast.Assign([ast.Name("pat_str" | "O200K_PATTERN")], ast.Constant(str(pattern))):
+                return pattern
+    return None
+
+
+def known_control_tokens(rank_file: bytes) -> list[str]:
+    """Those that come after the ranks of a file that equals one of Meta's."""
+    if not (source := _meta_source(rank_file)):
+        return []
+
+    def listed() -> dict[str, bytes]:  # Meta's class takes a second to build
+        module = importlib.import_module(f"llama_models.{source.parent.name}.tokenizer")
+        tokens = module.Tokenizer(source.with_name("tokenizer.model")).special_tokens
+        return {"json": to_json(list(tokens)).encode()}
+
+    return list(json.loads(once(digest("control", source.read_bytes()), listed)["json"]))

@@ -18,6 +18,8 @@ ROLES = {
 }
 #: The entry that says how many ids the model has, where that is more than its tokenizer has.
 ROWS = "embedding_rows"
+#: Its value if the model's `config.json` could not be fetched.
+UNKNOWN_ROWS = "unknown"
 _START, _END = "<|im_start|>", "<|im_end|>"
 CHATML = (
     "{% for turn in messages %}"
@@ -42,6 +44,8 @@ def implied_roles(tokens: Collection[str]) -> Config:
         names |= {"cls_token": "<s>", "sep_token": "</s>"}
     if list(tokens) == ["<|endoftext|>"]:  # GPT-2
         names |= dict.fromkeys(("bos_token", "unk_token"), "<|endoftext|>")
+    for pad in {"<|finetune_right_pad|>", "<|finetune_right_pad_id|>"}.intersection(tokens):
+        names["pad_token"] = pad  # Llama 4, or Llama 3
     return usual_roles(tokens) | names
 
 

@@ -6,33 +6,39 @@ from typing import Any
 
 from mutant_nb.errors import TokenizerError, UnavailableError, notify
 from mutant_nb.runtime.progress import notebook_bar
+from mutant_nb.tokenizer.baselines import MODEL_FILES
+from mutant_nb.tokenizer.formats.config import CONFIG, CONFIGS, NETWORK
+from mutant_nb.tokenizer.formats.pair import MERGES
 
 
-def hub_file(
-    repository: str,
-    names: tuple[str, ...],
-    beside: tuple[str, ...] = (),
-    revision: str | None = None,
-) -> Path:
-    """The first of `names` that a repository has, with those of `beside` that it has."""
+def hub_file(repository: str, revision: str | None) -> tuple[Path, bool]:
+    """A repository's model, with the files beside it; and whether it may have a `config.json`
+    that could not be fetched."""
     from huggingface_hub import errors, try_to_load_from_cache
 
     cached = {}
     with suppress(errors.HFValidationError):
-        cached = {n: try_to_load_from_cache(repository, n, revision=revision) for n in names}
+        cached = {n: try_to_load_from_cache(repository, n, revision=revision) for n in MODEL_FILES}
     was_cached = next((Path(path) for path in cached.values() if isinstance(path, str)), None)
-    fetched = (path for name in names if (path := _fetched(repository, name, revision)))
+    fetched = (path for name in MODEL_FILES if (path := _fetched(repository, name, revision)))
     if not (path := was_cached or next(fetched, None)):
-        raise TokenizerError(f"{repository} has none of {', '.join(names)} on the hub.")
-    # The first is fetched last, so that it vouches for the others.
+        raise TokenizerError(f"{repository} has none of {', '.join(MODEL_FILES)} on the hub.")
     commit = path.parent.name
-    if beside and try_to_load_from_cache(repository, beside[0], revision=commit) is None:
+
+    def is_unasked(name: str) -> bool:
+        return try_to_load_from_cache(repository, name, revision=commit) is None
+
+    # The tokenizer's config is fetched last, so that it vouches for the others.
+    wanted = [NETWORK] * is_unasked(NETWORK) + [MERGES, *CONFIGS[::-1]] * is_unasked(CONFIG)
+    while wanted:
         try:
-            for name in beside[::-1]:
-                _fetched(repository, name, commit if was_cached else revision)
+            _fetched(repository, wanted[0], commit if was_cached else revision)
         except TokenizerError as error:
-            notify(f"{error} Until then, it has no roles and no chat template.")
-    return path
+            if CONFIG in wanted:
+                notify(f"{error} Until then, it has no roles and no chat template.")
+            break
+        del wanted[0]
+    return path, NETWORK in wanted
 
 
 def _fetched(repository: str, name: str, revision: str | None) -> Path | None:

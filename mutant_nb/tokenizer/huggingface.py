@@ -15,6 +15,7 @@ import tokenizers
 from tokenizers import AddedToken
 
 from mutant_nb.errors import TokenizerError
+from mutant_nb.runtime.fork import is_forked
 from mutant_nb.tokenizer.assemble import (
     BYTE_PIECES,
     MAX_GAP,
@@ -213,6 +214,8 @@ class HuggingFaceBackend(Backend):
 
     def _encode(self, library: tokenizers.Tokenizer, texts: list[str]) -> list[list[int]]:
         try:
+            if is_forked():  # under TOKENIZERS_PARALLELISM=true, a batch waits for lost threads
+                return [library.encode(text, add_special_tokens=False).ids for text in texts]
             encodings = library.encode_batch_fast(texts, add_special_tokens=False)
         except BaseException as error:  # a Rust panic is not an Exception
             if isinstance(error, KeyboardInterrupt | SystemExit | MemoryError):
@@ -226,7 +229,10 @@ class HuggingFaceBackend(Backend):
     def decode(self, ids: list[list[int]]) -> list[str]:
         if garbled := self._garbled:
             ids = [list(chain.from_iterable(garbled.get(n, [n]) for n in row)) for row in ids]
-        texts = list(self.library.decode_batch(ids, skip_special_tokens=False))
+        if is_forked():
+            texts = [self.library.decode(row, skip_special_tokens=False) for row in ids]
+        else:
+            texts = list(self.library.decode_batch(ids, skip_special_tokens=False))
         for index, text in enumerate(texts) if self._model.get("byte_fallback") else ():
             if "\ufffd" in text:
                 texts[index] = self.library.decode(self._mended(ids[index]), False)

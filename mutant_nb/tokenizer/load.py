@@ -10,13 +10,13 @@ from typing import Any
 
 import tokenizers
 
-from mutant_nb.errors import TokenizerError, UnavailableError, notify
-from mutant_nb.runtime.calls import public
+from mutant_nb.errors import TokenizerError, UnavailableError, notify, suggestion
+from mutant_nb.runtime.calls import public, survives_fork
 from mutant_nb.tokenizer import baselines, control
 from mutant_nb.tokenizer.assemble import MAX_GAP
 from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
 from mutant_nb.tokenizer.formats import gguf, pair, tiktoken
-from mutant_nb.tokenizer.formats.config import CONFIGS, from_transformers, read_config
+from mutant_nb.tokenizer.formats.config import NETWORK, from_transformers, read_config, with_inputs
 from mutant_nb.tokenizer.formats.folder import is_folder_file, json_table, open_folder
 from mutant_nb.tokenizer.formats.model import parse_model
 from mutant_nb.tokenizer.formats.text import read_file
@@ -26,11 +26,11 @@ from mutant_nb.tokenizer.patterns import published
 from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-_NETWORK = "config.json"
-_BESIDE = (*CONFIGS, pair.MERGES, _NETWORK)
+_NO_REVISION = "revision is for a model on the hub. Give its id, or no revision."
 
 
 @public
+@survives_fork
 def load(
     source: object,
     *,
@@ -42,7 +42,8 @@ def load(
 
     Args:
         source: The name of a baseline, such as "mutant-indic-plus", "llama4" or "gpt2"; else a file
-            or folder; else a hub id. It may also be an object of `tokenizers`, `transformers` or
+            or folder; else a hub id. Where a name is both a baseline and a path, write
+            "baseline:gpt2" or "./gpt2". It may also be an object of `tokenizers`, `transformers` or
             `sentencepiece`, which is copied.
         name: Its name in results.
         pattern: How to cut text, for a file that does not say, such as a rank file other than
@@ -60,27 +61,24 @@ def load(
         if not isinstance(value, str | None):
             raise TokenizerError(f"{setting} must be text; got {value!r}.")
     pattern = pattern and published(pattern)
+    if baseline := _baseline_name(source):
+        return _from_baseline(baseline, name or baseline, pattern, revision)
     if revision is not None:
-        model = baselines.HUB_BASELINES.get(source, source) if isinstance(source, str) else ""
-        if model in baselines.BASELINES or not _could_be_hub_id(Path(model), model):
-            raise TokenizerError("revision is for a model on the hub. Give its id, or no revision.")
-        found = hub_file(model, baselines.MODEL_FILES, _BESIDE, revision)
-        return _from_path(found, name or str(source), pattern)
+        if not isinstance(source, str) or not _could_be_hub_id(Path(source), source):
+            raise TokenizerError(_NO_REVISION)
+        return _from_hub(hub_file(source, revision), name or source, pattern)
     if isinstance(source, Tokenizer):
         return (
             source
             if name is None
             else Tokenizer(source.segmenter, name, source.recipe, source.config)
         )
-    if isinstance(source, str) and source in baselines.BASELINES:
-        if Path(source).exists():
-            notify(f"{source} is the baseline. For the path of that name, write ./{source}.")
-        return _from_path(baselines.baseline_path(source), name or source, pattern)
     if not isinstance(source, str | os.PathLike):
         usual = getattr(source, "name_or_path", "") or "tokenizer"
         config, added = _object_config(source)
         backend = _from_object(source).with_added(added)
         _check_numbering(source, backend)
+        config = with_inputs(config or {}, {}, _is_wordpiece(backend))
         return Tokenizer(backend, name or usual, None, config)
     text, path = os.fspath(source), Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
     if text and os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
@@ -88,11 +86,11 @@ def load(
     problem, kind = "Check the path.", TokenizerError
     if isinstance(source, str) and _could_be_hub_id(path, text):
         try:
-            found = hub_file(text, baselines.MODEL_FILES, _BESIDE)
+            found = hub_file(text, None)
         except TokenizerError as error:
             problem, kind = f"Check the path. If it is a hub id: {error}", type(error)
         else:
-            return _from_path(found, name or text, pattern)
+            return _from_hub(found, name or text, pattern)
     if nearest := difflib.get_close_matches(text.lower(), baselines.BASELINES, n=1):
         problem = f"Did you mean {nearest[0]!r}?"
     raise kind(f"Cannot load {text!r}: no such baseline, file or folder. {problem}")
@@ -120,8 +118,8 @@ def load_all(
             loaded.append(load(source))
         except TokenizerError as error:
             # Any other name may as well be a mistyped path.
-            if skip and isinstance(error, UnavailableError) and source in baselines.BASELINES:
-                notify(f"Skipped {source}. {error}")
+            if skip and isinstance(error, UnavailableError) and (name := _baseline_name(source)):
+                notify(f"Skipped {name}. {error}")
                 continue
             if nearest := difflib.get_close_matches(str(source), list(also_valid), 1, 0.8):
                 raise TokenizerError(
@@ -141,6 +139,45 @@ def distinct_names(loaded: Iterable[Tokenizer]) -> list[Tokenizer]:
         load(t, name=f"{t.name}@{t.fingerprint[:6]}") if len(models[t.name]) > 1 else t
         for t in loaded
     ]
+
+
+def _baseline_name(source: object) -> str | None:
+    """The baseline that a source names, if it names one."""
+    if not isinstance(source, str):
+        return None
+    if (name := source.removeprefix(baselines.PREFIX)) not in baselines.BASELINES:
+        if name != source:
+            hint = suggestion(name, baselines.BASELINES)
+            raise TokenizerError(f"Unknown baseline {name!r}. {hint}")
+        return None
+    if name == source and os.path.exists(name):  # noqa: PTH110 - never raises
+        raise TokenizerError(
+            f"{name!r} is both a baseline and a path in {Path.cwd()}. "
+            f"Write '{baselines.PREFIX}{name}' for the baseline, or './{name}' for the path."
+        )
+    return name
+
+
+def _from_baseline(
+    baseline: str, name: str, pattern: str | None, revision: str | None
+) -> Tokenizer:
+    if baseline not in baselines.HUB_BASELINES:
+        if revision is not None:
+            raise TokenizerError(_NO_REVISION)
+        return _from_path(baselines.baseline_path(baseline), name, pattern)
+    try:
+        found = hub_file(baselines.HUB_BASELINES[baseline], revision)
+    except TokenizerError as error:
+        raise (UnavailableError if revision is None else type(error))(str(error)) from None
+    return _from_hub(found, name, pattern)
+
+
+def _from_hub(found: tuple[Path, bool], name: str, pattern: str | None) -> Tokenizer:
+    path, lacks_network = found
+    tokenizer = _from_path(path, name, pattern)
+    if lacks_network:
+        tokenizer.config.setdefault(control.ROWS, control.UNKNOWN_ROWS)
+    return tokenizer
 
 
 def _could_be_hub_id(path: Path, text: str) -> bool:
@@ -200,16 +237,22 @@ def _from_path(path: Path, name: str | None, pattern: str | None) -> Tokenizer:
     if path.name == pair.VOCABULARY:
         found: Segmenter = pair.from_pair(path, pattern, config)
     else:
-        found = parse_model(path, read_file(path), pattern, added)
+        found = parse_model(path, read_file(path), pattern, added, bool(exported))
     if isinstance(found, Backend):
         # Folders of format 1 name their special tokens only in the recipe and the config.
         planned = control.planned(recipe.get("settings", {}))[0]
         found = found.with_added(
             [*(Added(text, None, {"special": True}) for text in planned), *added]
         )
-        if is_folder_file(path):
-            config = with_rows(config, found, json_table(path.with_name(_NETWORK)))
+        network = json_table(path.with_name(NETWORK)) if is_folder_file(path) else {}
+        config = with_inputs(with_rows(config, found, network), network, _is_wordpiece(found))
     return Tokenizer(found, name or usual, recipe, config)
+
+
+def _is_wordpiece(backend: Backend) -> bool:
+    return isinstance(backend, HuggingFaceBackend) and isinstance(
+        backend.library.model, tokenizers.models.WordPiece
+    )
 
 
 def with_rows(config: control.Config, backend: Backend, network: dict[str, Any]) -> control.Config:
@@ -220,4 +263,4 @@ def with_rows(config: control.Config, backend: Backend, network: dict[str, Any])
     config.pop(control.ROWS, None)
     rows = stored if rows is None else rows
     spare = isinstance(rows, int) and backend.vocab_size < rows <= backend.vocab_size + MAX_GAP
-    return config | ({control.ROWS: rows} if spare else {})
+    return config | ({control.ROWS: rows} if spare or rows == control.UNKNOWN_ROWS else {})

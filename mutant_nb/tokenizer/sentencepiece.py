@@ -32,6 +32,9 @@ class SentencePieceBackend(Backend):
             ]
             self._ids[token.text] = len(self._pieces) - 1
 
+    def __reduce__(self) -> tuple[object, tuple[bytes, list[Added]]]:
+        return SentencePieceBackend, (self._model, list(self._added.values()))
+
     @property
     def vocab_size(self) -> int:
         return len(self._pieces)

@@ -4,7 +4,7 @@ import json
 import operator
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,9 @@ import polars as pl
 from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.shards import batches, total_bytes
 from mutant_nb.errors import ArgumentError, SettingError, TokenizerError, suggestion
-from mutant_nb.runtime.calls import public
+from mutant_nb.runtime.calls import public, survives_fork
 from mutant_nb.runtime.files import PathLike, digest
+from mutant_nb.runtime.fork import polars_would_hang
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer import control
@@ -64,6 +65,11 @@ class Tokenizer:
         if not self.recipe and not control.roles_in(self.config):
             self.config |= control.implied_roles(self.special_tokens)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what use has cached: `datasets` finds its files by a hash of the pickle."""
+        cached = {key for key, kind in vars(Tokenizer).items() if isinstance(kind, cached_property)}
+        return {key: value for key, value in vars(self).items() if key not in cached}
+
     @property
     def _model(self) -> Backend:
         if not isinstance(self.segmenter, Backend):
@@ -104,8 +110,9 @@ class Tokenizer:
         Markers such as `Ġ` and `▁` are spaces here, and the unknown token spells nothing.
         """
         spelled = pl.Series("bytes", self._model.token_bytes, pl.Binary)
-        table = spelled.to_frame().select(pl.int_range(pl.len()).alias("id"), "bytes")
-        return table.with_columns(special=pl.col("id").is_in(self._model.control_ids))
+        ids = np.arange(len(spelled), dtype=np.int64)
+        special = np.isin(ids, self._model.control_ids)
+        return pl.DataFrame({"id": ids, "bytes": spelled, "special": special})
 
     @cached_property
     def engines(self) -> pl.DataFrame:
@@ -115,6 +122,7 @@ class Tokenizer:
         """
         return engines(self.segmenter)
 
+    @survives_fork
     def encode(self, text: str, allowed_special: str | Iterable[str] = ()) -> list[int]:
         """The ids of a text, as a list. No control token is added.
 
@@ -138,6 +146,7 @@ class Tokenizer:
             raise SettingError(f"Unknown special token {token!r}. {hint}")
         return self._model.encode([_checked(text)], allowed)[0]
 
+    @survives_fork
     def encode_batch(self, texts: Iterable[str]) -> pl.Series:
         """Encode many texts on all cores. It gives a Polars Series with a list of ids for each.
 
@@ -150,6 +159,9 @@ class Tokenizer:
             [[258], [256]]
         """
         series = _checked_all(texts)
+        if polars_would_hang():  # it can still be handed finished rows
+            encoded = map(partial(pl.Series, dtype=pl.Int64), self._model.encode(series.to_list()))
+            return pl.Series("ids", list(encoded), pl.List(pl.Int64))
         bulk = total_bytes(series) >= BULK_BYTES
         encode = self._model.encode_in_bulk if bulk else self._model.encode_flat
         parts = [pl.Series("ids", [], pl.List(pl.Int64))]
@@ -159,6 +171,7 @@ class Tokenizer:
             parts.append(bounds.select(rows).to_series())
         return pl.concat(parts)
 
+    @survives_fork
     def decode(self, ids: Iterable[int]) -> str:
         """The text that some ids spell.
 
@@ -182,6 +195,7 @@ class Tokenizer:
             )
         return self._model.decode([ids])[0]
 
+    @survives_fork
     def tokens(self, text: str) -> list[bytes]:
         """The bytes that each token of a text spells. An unknown token spells `b""`.
 
@@ -195,6 +209,7 @@ class Tokenizer:
         """
         return self.segmenter.spell(_checked(text))
 
+    @survives_fork
     def sample(
         self,
         text: str | Iterable[str],
@@ -222,7 +237,7 @@ class Tokenizer:
             >>> bpe.decode(bpe.sample("aaab", dropout=0.5, seed=1))
             'aaab'
         """
-        rows = self._sampler.sample(_checked_all(text), seed, dropout, alpha, k_best)
+        rows = self._sampler.sample(_checked_all(text).to_list(), seed, dropout, alpha, k_best)
         return rows[0] if isinstance(text, str) else rows
 
     @cached_property
@@ -233,6 +248,7 @@ class Tokenizer:
             raise TokenizerError(f"Cannot sample from {self.name}. Load its tokenizer.json.")
         return Sampler(self._model)
 
+    @survives_fork
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write a folder that `load`, `tokenizers` and `transformers` all open.
 

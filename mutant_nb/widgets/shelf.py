@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as w  # type: ignore[import-untyped]
 
 from mutant_nb.errors import UnavailableError
-from mutant_nb.tokenizer.baselines import BASELINES, PRETRAINED, baseline_path
+from mutant_nb.tokenizer.baselines import BASELINES, PREFIX, PRETRAINED, baseline_path
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.widgets.status import Status
@@ -18,8 +18,8 @@ def usual_rivals() -> list[str]:
     try:
         baseline_path("llama4")
     except UnavailableError:
-        return [PRETRAINED]
-    return [PRETRAINED, "llama4"]
+        return [PREFIX + PRETRAINED]
+    return [PREFIX + PRETRAINED, PREFIX + "llama4"]
 
 
 class Shelf:

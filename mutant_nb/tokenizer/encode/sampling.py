@@ -4,13 +4,12 @@ import json
 import math
 from collections.abc import Callable
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from mutant_nb.corpus.shards import batches
+from mutant_nb.corpus.shards import BATCH_BYTES
 from mutant_nb.errors import SettingError, TokenizerError
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backend import Integers
@@ -35,7 +34,7 @@ class Sampler:
 
     def sample(
         self,
-        texts: pl.Series,
+        texts: list[str],
         seed: int,
         dropout: float | None,
         alpha: float | None,
@@ -52,14 +51,14 @@ class Sampler:
         else:
             draw = self._dropout(DROPOUT if dropout is None else dropout)
         random, rows = np.random.default_rng(seed), []
-        for batch in batches(texts):
-            documents = pl.Series(
-                list(map(self._backend.pretokens, batch)), dtype=pl.List(pl.String)
-            )
-            points, ends = code_points(documents.explode().drop_nulls())
+        # As `batches` cuts them, but with no Polars, so that a forked worker can sample.
+        parts = np.cumsum(np.fromiter(map(len, map(str.encode, texts)), np.int64)) // BATCH_BYTES
+        for first, last in pairwise([*np.unique(parts, return_index=True)[1], len(texts)]):
+            documents = list(map(self._backend.pretokens, texts[first:last]))
+            points, ends = code_points(list(chain.from_iterable(documents)))
             ids, starts = draw(points.astype(np.int64), ends, random)
             ends = np.concatenate([[0], ends])
-            bounds = np.searchsorted(starts, ends[np.cumsum(documents.list.len(), dtype=int)])
+            bounds = np.searchsorted(starts, ends[np.cumsum(list(map(len, documents)))])
             rows += [ids[a:b].tolist() for a, b in pairwise([0, *bounds])]
         return rows
 

@@ -19,16 +19,19 @@ MIXER = -7046029254386353131  # for Fibonacci hashing
 Bytes = NDArray[np.uint8]
 
 
-def code_points(texts: pl.Series) -> tuple[NDArray[np.uint32], Integers]:
+def code_points(texts: pl.Series | Sequence[str]) -> tuple[NDArray[np.uint32], Integers]:
     """All characters in a row, and the position at which each text ends."""
-    points = np.frombuffer(texts.str.join("").item().encode("utf-32-le"), "<u4")
-    return points, np.cumsum(texts.str.len_chars().to_numpy(), dtype=np.int64)
+    if isinstance(texts, pl.Series):
+        joined, lengths = texts.str.join("").item(), texts.str.len_chars().to_numpy()
+    else:
+        joined, lengths = "".join(texts), np.fromiter(map(len, texts), np.int64)
+    return np.frombuffer(joined.encode("utf-32-le"), "<u4"), np.cumsum(lengths, dtype=np.int64)
 
 
 def build_trie(pieces: Sequence[str]) -> Integers:
     nodes = len({piece[:length] for piece in pieces for length in range(1, len(piece) + 1)})
     trie = np.full((2 << nodes.bit_length(), 2), NONE, np.int64)
-    _insert(trie, *code_points(pl.Series(pieces, dtype=pl.String)))
+    _insert(trie, *code_points(pieces))
     return trie
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from mutant_nb.runtime.jit import in_place, inlined
@@ -35,7 +34,7 @@ class Tables(NamedTuple):
 
 def build(texts: Sequence[str], scores: Sequence[float], byte_ids: Sequence[int]) -> Tables:
     trie, pieces = build_trie(texts), np.zeros(len(texts) + 1, _PIECE)
-    points, ends = code_points(pl.Series(texts, dtype=pl.String))
+    points, ends = code_points(texts)
     pieces["score"] = [*scores, min(scores) - UNKNOWN_PENALTY]
     pieces["length"] = [*np.diff(ends, prepend=0), 1]
     automaton, edges = trie.copy(), np.full(len(texts), ROOT)

@@ -1,5 +1,6 @@
 """The files beside a model that name its added tokens, their roles and the chat template."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +17,16 @@ from mutant_nb.tokenizer.formats.text import read_file
 CONFIG = "tokenizer_config.json"
 #: `transformers` applies these to whichever tokenizer is beside them.
 CONFIGS = (CONFIG, "special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
+#: The model's own config.
+NETWORK = "config.json"
 TEMPLATES = "additional_chat_templates/*.jinja"
 
+# The kinds of model that are told which text of a pair each token belongs to.
+_WITH_TOKEN_TYPES = re.compile(
+    "(|al|conv|megatron.?|mobile|nomic.?|squeeze)bert|deberta(.?v2)?|dpr.*|electra|ernie|fnet"
+    "|layoutlm|lxmert",
+    re.IGNORECASE,
+)
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 # These describe the files as they were, or name code to run.
@@ -87,15 +96,20 @@ def from_transformers(
     return config, [token for token in tokens if token.text]
 
 
+def with_inputs(config: Config, network: Mapping[str, Any], is_wordpiece: bool) -> Config:
+    """The config, with the inputs that its class implies, since `save` names a generic one."""
+    named = config.get("tokenizer_class") or network.get("tokenizer_class")
+    kind = str(named or network.get("model_type") or "bert" * is_wordpiece)
+    if not _WITH_TOKEN_TYPES.fullmatch(kind.partition("Tokenizer")[0]):
+        return config
+    return {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]} | config
+
+
 def to_transformers(config: Config, special: list[str], is_whole: bool) -> Config:
     """A config that versions 4 and 5 both open. `is_whole` says that there is a tokenizer.json."""
     others = [token for token in special if token not in roles_in(config).values()]
     stored = {"clean_up_tokenization_spaces": False, **config, "additional_special_tokens": others}
     if is_whole:  # a model's own class would build the pipeline anew, and ignore the saved one
-        if str(stored.get("tokenizer_class")).startswith("BertTokenizer"):
-            stored.setdefault(
-                "model_input_names", ["input_ids", "token_type_ids", "attention_mask"]
-            )
         stored.setdefault("model_input_names", ["input_ids", "attention_mask"])
         stored["tokenizer_class"] = "PreTrainedTokenizerFast"
         for key in ("add_bos_token", "add_eos_token", "add_prefix_space"):

@@ -15,23 +15,30 @@ from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
 
 
 def parse_model(
-    path: Path, data: bytes, pattern: str | None = None, added: Sequence[Added] = ()
+    path: Path,
+    data: bytes,
+    pattern: str | None = None,
+    added: Sequence[Added] = (),
+    exported: bool = False,
 ) -> Segmenter:
-    """Tell the formats apart by content: `tokenizer.model` names two of them."""
+    """Tell the formats apart by content: `tokenizer.model` names two of them.
+
+    If `export` wrote it, then `added` are all the tokens that it has beside its ranks.
+    """
+    named = {token.id: token.text for token in added if token.id is not None}
     if ranks.is_rank_file(data):
         if not (pattern := pattern or baselines.known_pattern(data)):
             raise TokenizerError(
                 f"{path}: a rank file with no known regex. Pass pattern= to mn.load, such as "
                 "'cl100k_base', and save the result. For Llama's, install the extra 'baselines'."
             )
-        return ranks.from_rank_file(
-            path, data, pattern, {t.id: t.text for t in added if t.id is not None}
-        )
+        control = [] if named or exported else baselines.known_control_tokens(data)
+        return ranks.from_rank_file(path, data, pattern, named, control)
     is_json = re.match(rb'\s*\{\s*"', data)
     # Any key of the other formats can also be a token, but a token never maps to an object.
     is_library = is_json and re.search(rb'"model"\s*:\s*\{', data)
     if is_json and not is_library and b'"default_num_special_tokens"' in data:
-        return ranks.from_tekken(path, data)
+        return ranks.from_tekken(path, data, named)
     try:
         if not is_json:
             backend = SentencePieceBackend(data)

@@ -126,24 +126,27 @@ def open_base(source: object) -> Base:
         )
     names = {index: token for token, index in backend.library.get_vocab().items()}
     config = dict(tokenizer.config)
-    size = max(max(names) + 1, config.pop(control.ROWS, 0))
+    rows = config.pop(control.ROWS, 0)
+    size = max(max(names) + 1, 0 if rows == control.UNKNOWN_ROWS else rows)
     tokens = [names[index] if index in names else gap_name(index) for index in range(size)]
     base = Base(tokenizer, tokens, list(map(tuple, merges)), stored, config, backend.byte_level)
     return base if stored["added_tokens"] else _with_control(base)
 
 
 def _with_control(base: Base) -> Base:
-    """Llama's and Tekken's files lack their control tokens, whose ids are taken all the same."""
+    """Earlier releases saved Llama and Tekken as bare ranks. Their control ids are taken too."""
     name = baselines.RANKED.get(base.source.vocab_size)
     if not name or base.source.recipe:
         return base
     try:
-        if base.source.name != name and not base.source.vocabulary.equals(load(name).vocabulary):
-            return base
-        before, after = baselines.control_tokens(name)
+        whole = load(baselines.PREFIX + name)
     except UnavailableError as error:
         notify(f"If {base.source.name} is {name}, its control tokens are missing. {error}")
         return base
+    if not base.source.vocabulary["bytes"].equals(whole.vocabulary.filter(special=False)["bytes"]):
+        return base
+    special = whole.special_tokens
+    before, after = (list(special), []) if 0 in special.values() else ([], list(special))
     if before:
         notify(
             f"The result has Mistral's own ids: {len(before):,} control tokens come first, so each "

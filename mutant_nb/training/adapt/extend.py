@@ -12,10 +12,11 @@ import polars as pl
 
 from mutant_nb.corpus.languages import CODE
 from mutant_nb.corpus.read import Source
-from mutant_nb.errors import CorpusError, SettingError, notify
+from mutant_nb.errors import CorpusError, SettingError, TokenizerError, notify
 from mutant_nb.runtime.calls import public
 from mutant_nb.tokenizer.assemble import to_symbols
 from mutant_nb.tokenizer.backend import SPACE_MARKER, Backend, Integers
+from mutant_nb.tokenizer.control import ROWS, UNKNOWN_ROWS
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.adapt import job, marks
 from mutant_nb.training.adapt.base import Base, Points, open_base
@@ -71,6 +72,11 @@ def extend(
         if not isinstance(value, bool | None):
             raise SettingError(f"{setting} must be True or False; got {value!r}.")
     opened = marks.with_marks_joined(open_base(base)) if join_marks else open_base(base)
+    if opened.source.config.get(ROWS) == UNKNOWN_ROWS:
+        raise TokenizerError(
+            f"{opened.source.name} was loaded without its model's config.json, which says where "
+            "the model's ids end. Load it again while the hub can be reached."
+        )
     own: dict[str, Any] = {
         "algorithm": "extend",
         "add": add,

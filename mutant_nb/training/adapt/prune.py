@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from mutant_nb.corpus.alphabets import usual_characters
 from mutant_nb.corpus.corpus import shards
@@ -135,7 +134,7 @@ def _parts(base: Base) -> list[list[int]]:
     """What each token is made from. A rank file lists many merges for it, but only one fires."""
     from mutant_nb.tokenizer.encode.trie import code_points
 
-    points, ends = code_points(pl.Series(base.tokens))
+    points, ends = code_points(base.tokens)
     ids, lengths = base.merged(points.copy(), ends, least=2)
     parts = [row[row < len(base.tokens)].tolist() for row in np.split(ids, lengths.cumsum()[:-1])]
     for index, token in enumerate(base.tokens) if not base.byte_level else ():
