@@ -60,7 +60,7 @@ def use():
             found.append(outcome(lambda: [(s := t.encode_batch(texts)).dtype, s.to_list()]))
             found.append(outcome(lambda: t.sample(texts, seed=3)))
         found.append(outcome(lambda: t.decode(t.encode("the <s>", "all"))))
-        found += [t.tokens("the cat"), outcome(lambda: t.vocabulary.rows()), t.engines.rows()]
+        found += [t.tokens("the cat"), outcome(lambda: t.vocabulary.rows())]
     return [*found, tokenizers[0].encode_batch(["the cat " * 500] * 800).to_list()]
 
 def evaluate():
@@ -122,7 +122,7 @@ def test_use_changes_neither_the_pickle_nor_its_hash(folders, tmp_path):
     loaded, fresh = list(map(mn.load, folders)), mn.train(TEXT, "bpe_frequency", 265)
     before = list(map(program["hashes"], [*loaded, fresh]))
     for n, t in enumerate([*loaded, fresh]):
-        mn.evaluate(t, TEXT), t.engines, t.id_map, t.save(tmp_path / str(n))
+        mn.evaluate(t, {"en": ["a cat"]}), t.engines, t.id_map, t.save(tmp_path / str(n))
         with suppress(mn.InputError):  # not every kind has each of these
             t.vocabulary, t.decode(t.encode("<s>", "all")), t.encode_batch(["cat " * 999] * 800)
             t.sample("the cat")

@@ -38,7 +38,7 @@ class GuardedTable(pl.DataFrame):
     """A DataFrame whose CSV holds no live formula, also after the usual steps of tidying it."""
 
     @wraps(pl.DataFrame.write_csv)
-    def write_csv(self, *arguments: Any, **keywords: Any) -> Any:  # type: ignore[override]
+    def write_csv(self, *arguments: Any, **keywords: Any) -> Any:
         return guarded(self).write_csv(*arguments, **keywords)
 
     # Polars gives a plain DataFrame from each of these.

@@ -15,7 +15,6 @@ import zlib
 from collections.abc import Collection, Sequence
 
 import numpy as np
-import polars as pl
 import tokenizers
 from numpy.typing import NDArray
 from tokenizers import Regex, pre_tokenizers
@@ -36,6 +35,7 @@ _LOWEST = (1 - UNITS) / UNITS
 _BLOCKS = {" ": 32, "\t": 8}  # indentation is shorter than this, and joins its line break
 _OTHER_BLOCKS = 4
 _WORDS = r"\s*\S+|\s+"
+_WORD_END = re.compile(r"[\S\x1c-\x1f][^\S\x1c-\x1f]")  # only Python takes these four for spaces
 _REPEATED = re.compile(r"(.+?)\1+", re.DOTALL)
 _LONG_RUN = re.compile(
     "|".join(f"{char}{{{length}}}" for char, length in _BLOCKS.items())
@@ -91,7 +91,7 @@ def pre_tokenizer(pieces: Sequence[str]) -> pre_tokenizers.Sequence:
 
 
 def spans_words(pieces: Sequence[str]) -> bool:
-    return bool(pl.Series(pieces, dtype=pl.String).str.contains(r"\S\s").any())
+    return any(map(_WORD_END.search, pieces))
 
 
 def to_library(

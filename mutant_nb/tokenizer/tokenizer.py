@@ -115,6 +115,7 @@ class Tokenizer:
         return pl.DataFrame({"id": ids, "bytes": spelled, "special": special})
 
     @cached_property
+    @public
     def engines(self) -> pl.DataFrame:
         """A row for each `engine`: whether it `runs` this tokenizer with our ids, and `why_not`.
 
