@@ -202,11 +202,16 @@ class HuggingFaceBackend(Backend):
             return {token: index for token, index in found.items() if token not in made}
         return found
 
+    @cached_property
+    def _signs(self) -> tuple[set[int], str | None]:
+        """What shows that the model found a special token: an id, or the unknown token's text."""
+        unknown = next((t for t, n in self._findable.items() if n == self.unknown_id), None)
+        return {n for n in self._findable.values() if n != self.unknown_id}, unknown
+
     def encode(self, texts: list[str], allowed: frozenset[str] = frozenset()) -> list[list[int]]:
         rows = self._encode(self._reader(allowed) if allowed else self.library, texts)
         if self._findable and not allowed:
-            ids = set(self._findable.values()) - {self.unknown_id}
-            unknown = next((t for t, n in self._findable.items() if n == self.unknown_id), None)
+            ids, unknown = self._signs
             for index, (row, text) in enumerate(zip(rows, texts, strict=True)):
                 if not ids.isdisjoint(row) or (unknown and unknown in text):
                     rows[index] = self._encode(self._reader(allowed), [text])[0]

@@ -94,6 +94,8 @@ def _stored_tables(library: tokenizers.Tokenizer) -> dict[str, bytes]:
             tables = viterbi.build(pieces, scores, byte_ids)._asdict()
     elif model["type"] == "BPE" and _is_plain(model):
         ids, special = model["vocab"], {t.content for t in added.values() if t.special}
+        # A special token outside the model, as Llama's thousands are, changes no id of any text.
+        texts = [text for text in texts if text not in special or text in ids]
         # What is not in the symbols of bytes cannot be spelled by any text.
         names = list(filter(re.compile("[!-~¡-¬®-Ń]+").fullmatch, ids))
         tokens = [b""] * (max(ids.values()) + 1)
