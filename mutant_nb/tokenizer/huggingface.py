@@ -15,6 +15,7 @@ import tokenizers
 from tokenizers import AddedToken
 
 from mutant_nb.errors import TokenizerError
+from mutant_nb.runtime.fork import is_forked
 from mutant_nb.tokenizer.assemble import (
     BYTE_PIECES,
     MAX_GAP,
@@ -201,11 +202,16 @@ class HuggingFaceBackend(Backend):
             return {token: index for token, index in found.items() if token not in made}
         return found
 
+    @cached_property
+    def _signs(self) -> tuple[set[int], str | None]:
+        """What shows that the model found a special token: an id, or the unknown token's text."""
+        unknown = next((t for t, n in self._findable.items() if n == self.unknown_id), None)
+        return {n for n in self._findable.values() if n != self.unknown_id}, unknown
+
     def encode(self, texts: list[str], allowed: frozenset[str] = frozenset()) -> list[list[int]]:
         rows = self._encode(self._reader(allowed) if allowed else self.library, texts)
         if self._findable and not allowed:
-            ids = set(self._findable.values()) - {self.unknown_id}
-            unknown = next((t for t, n in self._findable.items() if n == self.unknown_id), None)
+            ids, unknown = self._signs
             for index, (row, text) in enumerate(zip(rows, texts, strict=True)):
                 if not ids.isdisjoint(row) or (unknown and unknown in text):
                     rows[index] = self._encode(self._reader(allowed), [text])[0]
@@ -213,6 +219,8 @@ class HuggingFaceBackend(Backend):
 
     def _encode(self, library: tokenizers.Tokenizer, texts: list[str]) -> list[list[int]]:
         try:
+            if is_forked():  # under TOKENIZERS_PARALLELISM=true, a batch waits for lost threads
+                return [library.encode(text, add_special_tokens=False).ids for text in texts]
             encodings = library.encode_batch_fast(texts, add_special_tokens=False)
         except BaseException as error:  # a Rust panic is not an Exception
             if isinstance(error, KeyboardInterrupt | SystemExit | MemoryError):
@@ -226,7 +234,10 @@ class HuggingFaceBackend(Backend):
     def decode(self, ids: list[list[int]]) -> list[str]:
         if garbled := self._garbled:
             ids = [list(chain.from_iterable(garbled.get(n, [n]) for n in row)) for row in ids]
-        texts = list(self.library.decode_batch(ids, skip_special_tokens=False))
+        if is_forked():
+            texts = [self.library.decode(row, skip_special_tokens=False) for row in ids]
+        else:
+            texts = list(self.library.decode_batch(ids, skip_special_tokens=False))
         for index, text in enumerate(texts) if self._model.get("byte_fallback") else ():
             if "\ufffd" in text:
                 texts[index] = self.library.decode(self._mended(ids[index]), False)
