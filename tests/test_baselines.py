@@ -203,3 +203,16 @@ def test_token_types_are_for_the_models_that_take_them(tmp_path, file, says, giv
     mn.load(tmp_path / "once").save(tmp_path / "twice")
     auto = transformers.AutoTokenizer.from_pretrained(tmp_path / "twice")
     assert ("token_type_ids" in auto("a", "a")) is gives
+
+
+def test_half_a_download_is_no_tokenizer(hub, tmp_path):
+    mn.load("qwen3")
+    next(tmp_path.glob("cache/*/snapshots/*/tokenizer_config.json")).unlink()
+    hub.side_effect = ConnectionError
+    with pytest.raises(mn.InputError, match="cannot be reached"):
+        mn.load("qwen3")
+
+
+def test_an_objects_name_is_not_its_path(tmp_path):
+    byte_tokenizer().save(tmp_path / "mine")
+    assert mn.load(transformers.AutoTokenizer.from_pretrained(tmp_path / "mine")).name == "mine"

@@ -40,9 +40,7 @@ def seed_differences(
         ignore_nulls=True,
     )
     gaps = gaps.with_columns(pl.col("low", "high").fill_null(pl.col("difference")), label=label)
-    is_paired = results["signature"].str.contains("paired:").all()
-    reach = "are 95% t intervals" if is_paired else "reach two standard errors either way"
-    about = f"Lines {reach}. Faint is unresolved."
+    about = "Lines are 95% t intervals. Faint is unresolved."
     base = alt.Chart(gaps, width=560)
     each = base.encode(
         alt.Y("label", sort=None, title=None, axis=alt.Axis(labelLimit=330)),

@@ -8,20 +8,30 @@ import polars as pl
 from mutant_nb.charts import style
 from mutant_nb.errors import check_name
 from mutant_nb.metrics.catalogue import metric_of
-from mutant_nb.metrics.compare import COLUMNS, MACRO
+from mutant_nb.metrics.compare import COLUMNS
 from mutant_nb.metrics.leaderboard import with_averaged
-from mutant_nb.results import final_values, reads_table, refuse_comparison, select_metric
+from mutant_nb.metrics.verdicts import MACRO
+from mutant_nb.results import (
+    TRAINED_ON_IT,
+    final_values,
+    reads_table,
+    refuse_comparison,
+    select_metric,
+)
 from mutant_nb.tokenizer.load import one_or_many
 from mutant_nb.tokenizer.tokenizer import name_of
 
 _FIELDS = ("tokenizer", "label", "value", "low", "high", "flagged")
 _MOST_APART, _LANE = 4, 11  # so many tokenizers get a lane each, of so many pixels
-_LOSES_TEXT = "loses over 1% of the text, not ranked"
+_UNRANKED = "loses over 1% of the text or was trained on it, not ranked"
 
 
 def _rows(results: pl.DataFrame, metric: str) -> pl.DataFrame:
     metric_of(results, metric)
-    return style.with_labels(final_values(select_metric(results, metric))).drop_nulls("value")
+    rows = style.with_labels(final_values(select_metric(results, metric))).drop_nulls("value")
+    if "seen" in rows.columns:
+        return rows.with_columns(pl.col("flagged") | TRAINED_ON_IT)
+    return rows
 
 
 def _tooltip(*numbers: str) -> list[alt.Tooltip]:
@@ -45,7 +55,7 @@ def _digits(values: pl.Series) -> str:
 def _title(rows: pl.DataFrame, text: str, flag_mark: str) -> alt.Title:
     return alt.Title(
         text,
-        subtitle=f"{flag_mark}: {_LOSES_TEXT}" if rows["flagged"].any() else alt.Undefined,
+        subtitle=f"{flag_mark}: {_UNRANKED}" if rows["flagged"].any() else alt.Undefined,
         anchor="start",
     )
 
@@ -204,7 +214,7 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
     numbers = base.mark_text(fontWeight=alt.ExprRef("datum.best ? 'bold' : 'normal'")).encode(
         text=alt.Text("value:Q", format=_digits(rows["value"]))
     )
-    heading = _title(rows, style.axis_title(metric, ", the best in bold", results), "Grey")
+    heading = _title(rows, style.axis_title(metric, ", the best figure in bold", results), "Grey")
     return _layer(rows, heading, cells, numbers, width=alt.Step(62 if len(shown) < 12 else 44))
 
 
@@ -225,7 +235,7 @@ def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart
     """
     rows = _rows(comparison, metric)
     first, second = comparison["tokenizer"][0], comparison["baseline"][0]
-    outcomes = [f"{first} is better", "unresolved, or loses text", f"{second} is better"]
+    outcomes = [f"{first} is better", "no verdict", f"{second} is better"]
     rows = rows.select(
         "tokenizer",
         "label",

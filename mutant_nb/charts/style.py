@@ -90,7 +90,7 @@ def with_labels(rows: pl.DataFrame) -> pl.DataFrame:
     repeated = qualified | (pl.struct("dataset", "language").n_unique().over(name) > 1)
     label = pl.when(repeated).then(name + " · " + pl.col("dataset")).otherwise(name)
     unit = described(rows)["unit"] if "metric" in rows.columns else ""
-    return rows.with_columns(label=label + pl.lit(unit).replace("character", ", per character"))
+    return rows.with_columns(label=label + pl.lit(unit).str.replace(".+", ", per $0"))
 
 
 def draw_offline() -> None:

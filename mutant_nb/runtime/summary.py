@@ -11,7 +11,7 @@ _NAMES = ("rank", "language", "tokenizer", "baseline", "dataset", "metric")
 #: Where one of these is the same in every row, it is said once, above the table.
 _SHARED = ("tokenizer", "baseline", "dataset", "metric", "languages", "seeds", "tao_vocab_size")
 #: These come right after the names, where no window can cut them off.
-_VERDICTS = ("winner", "verdict", "resolved", "cheapest", "flagged", "note")
+_VERDICTS = ("winner", "verdict", "resolved", "cheapest", "flagged", "note", "remark")
 
 
 def cell_text(value: object) -> str:
@@ -35,7 +35,7 @@ class Summary(GuardedTable):
     def _layout(self) -> tuple[str, list[list[str]], list[bool]]:
         """A caption, the header and the rows as text, and which columns hold numbers."""
         table = pl.DataFrame(self.get_columns())
-        unused = [c.name for c in table if c.name in ("flagged", "note") and not any(c)]
+        unused = [c.name for c in table if c.name in _VERDICTS[-3:] and not any(c)]
         unused += [name for name in table.columns if name in ("signature", "blocks")]
         shared = [c.name for c in table if c.name in _SHARED and len(c) > 1 and c.n_unique() == 1]
         if len(unused) + len(shared) == table.width:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mutant_nb.errors import TokenizerError, UnavailableError, notify
+from mutant_nb.errors import TokenizerError, UnavailableError
 from mutant_nb.runtime.progress import notebook_bar
 from mutant_nb.tokenizer.baselines import MODEL_FILES
 from mutant_nb.tokenizer.formats.config import CONFIG, CONFIGS, NETWORK
@@ -33,9 +33,9 @@ def hub_file(repository: str, revision: str | None) -> tuple[Path, bool]:
     while wanted:
         try:
             _fetched(repository, wanted[0], commit if was_cached else revision)
-        except TokenizerError as error:
-            if CONFIG in wanted:
-                notify(f"{error} Until then, it has no roles and no chat template.")
+        except TokenizerError:
+            if CONFIG in wanted:  # it would have no roles and no chat template
+                raise
             break
         del wanted[0]
     return path, NETWORK in wanted

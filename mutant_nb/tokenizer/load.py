@@ -75,6 +75,8 @@ def load(
         )
     if not isinstance(source, str | os.PathLike):
         usual = getattr(source, "name_or_path", "") or "tokenizer"
+        if Path(usual).is_absolute() or Path(usual).exists():  # a name is saved and shared
+            usual = Path(usual).resolve().name or "tokenizer"
         config, added = _object_config(source)
         backend = _from_object(source).with_added(added)
         _check_numbering(source, backend)

@@ -12,8 +12,8 @@ import polars as pl
 from mutant_nb.charts.cuts import Segmentation, wrappable
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.languages import language_name
+from mutant_nb.corpus.words import word_pattern
 from mutant_nb.errors import CorpusError, collected_notices, notify, plural
-from mutant_nb.metrics.documents import word_pattern
 from mutant_nb.metrics.evaluate import evaluate
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.widgets.status import note
