@@ -45,6 +45,7 @@ def verdicts(tokenizer, text):
     return mn.compare(tokenizer, BYTES, text, metrics="fertility")["winner", "note"].rows()
 
 
+FEW = "holds for these few documents"
 SEEN = (None, "ours was trained on this text")
 
 
@@ -57,6 +58,14 @@ def test_the_training_text_decides_nothing_on_any_machine(move):
     board = mn.leaderboard(results).filter(tokenizer="ours")
     assert board["rank", "note"].row(0) == (None, "was trained on the text in fra_Latn")
     assert mn.cost(results).filter("cheapest")["tokenizer"].item() == "bytes"
+
+
+def test_holding_a_tenth_out_makes_only_that_tenth_new(move):
+    text = {"fr": sentences(300, 0)}
+    ours = move(learned(text, hold_out=["fr"]))
+    assert verdicts(ours, text) == [SEEN]
+    learned(text)  # which leaves the hashes of all the text in the cache
+    assert verdicts(ours, hold_out(text, ["fr"])[1]) == [("ours", None)]
 
 
 def test_what_is_made_from_a_tokenizer_keeps_its_history(move):
@@ -86,6 +95,11 @@ def test_only_the_documents_that_it_never_saw_decide():
         found = mn.compare(ours, rival, {"fr": seen + new}, metrics="fertility").row(0, named=True)
     assert found["difference"] < 0
     assert (found["winner"], found["note"]) == ("rival", "training text is left out")
+    text = {"fr": seen + new}
+    board = mn.leaderboard(mn.evaluate([ours, rival], text))
+    assert board["verdict", "remark"].row(0) == ("behind", "training text is left out")
+    apart = mn.leaderboard(pl.concat(mn.evaluate(t, text) for t in (ours, rival)))
+    assert apart["remark"][0] == "not tested: evaluate them in one call"
 
 
 def test_a_document_that_is_made_of_training_lines_was_seen():
@@ -144,6 +158,7 @@ def test_each_token_counts_for_the_passage_that_it_starts_in():
 @pytest.mark.parametrize("gap", ["\n", " "])
 def test_one_long_document_gets_a_verdict(gap):
     text = {"fr": [gap.join(sentences(400, 0))]}
+    assert verdicts(AB, {"fr": text["fr"] + ["e"] * 30}) == [("ab", FEW)]
     found = mn.compare(AB, BYTES, text, metrics=["fertility", "nsl_per_line"])
     assert found["winner"].to_list() == ["ab", None]  # the second is a mean over documents
     low, difference, high = found["low", "difference", "high"].row(0)

@@ -121,6 +121,21 @@ def test_an_average_has_an_interval_only_if_each_language_has():
     assert high - low == pytest.approx((widths**2).sum() ** 0.5 / 2, rel=0.25)
 
 
+@pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
+def test_translations_count_once_even_if_nothing_says_what_they_are():
+    text = mn.read_corpus({f"set {n}": ["ab"] * 5 for n in range(12)}, parallel=False)
+    assert mn.compare(AB, CD, text)["winner"].count() == 0
+
+
+def test_an_average_is_tested_as_it_is_shown():
+    # In bytes a token, the first has 8, 1 and 1, and the second has 1, 2 and 4.
+    long = byte_tokenizer("long", ("a", "a"), ("aa", "aa"), ("aaaa", "aaaa"))
+    text = {"fr": ["a" * 8] * 20, "de": ["cd"] * 20, "es": ["cdcd"] * 20}
+    mixed = byte_tokenizer("mixed", ("c", "d"), ("cd", "cd"))
+    found = mn.compare(long, mixed, text, metrics="bytes_per_token")
+    assert found["difference", "winner"].row(-1) == (pytest.approx(10 / 3 - 7 / 3), "long")
+
+
 def test_a_leaderboard_has_the_verdicts_of_compare_even_from_a_file(tmp_path):
     text = {"fr": lines(40, random.Random(0))}
     parts = [mn.evaluate(tokenizer, text, metrics="fertility") for tokenizer in (AB, CD, BYTES)]
@@ -147,6 +162,13 @@ def test_bad_english_wins_no_premium():
     found = mn.compare(worse, AB, text, metrics="premium").filter(language="deu_Latn")
     assert found["value", "baseline_value"].row(0) == (3.5, 5)
     assert found["winner", "note"].row(0) == (None, "a lower premium, but more tokens")
+
+
+def test_the_baseline_wins_nothing_by_being_the_baseline():
+    text = {"fr": ["ab", "cd"] * 200}  # the ratios are 1/2 and 2, whichever is the baseline
+    for pair in [(AB, CD), (CD, AB)]:
+        found = mn.compare(*pair, text, metrics="nsl_per_line")
+        assert found["value", "winner"].row(0) == (1.25, None) and "favours" in found["note"][0]
 
 
 def test_patches_lead_nothing(small_text):

@@ -89,7 +89,7 @@ def text_hashes(corpus: Corpus) -> dict[str, str]:
 def record(corpus: Corpus, *earlier: Mapping[str, Any]) -> dict[str, Any]:
     """What a recipe keeps of its text, and the `earlier` records of other text that shaped it."""
     others = [
-        {key: found[key] for key in ("corpus_hash", "text_hashes") if key in found}
+        {key: found[key] for key in ("corpus_hash", "text_hashes", "split") if key in found}
         for recipe in earlier
         for found in records(recipe)
     ]
@@ -131,9 +131,14 @@ def seen_in(test: Corpus, trained_on: Iterable[Mapping[str, Any]]) -> dict[str, 
     for found in trained_on:
         theirs = set(found.get("text_hashes", {}).values())
         path, known = cached("trained-on", digest(found["corpus_hash"])), np.zeros(0, np.uint64)
-        if _is_whole(path) and path.stat().st_size:
-            known = np.memmap(path, np.uint64, "r")
-        wholes = [record(test), *records(test.cut_from)]
+        wholes = [record(test)]
+        if not found.get("split"):  # of text that was split, the held-out part is still new
+            wholes += records(test.cut_from)
+            known = (
+                np.memmap(path, np.uint64, "r")
+                if _is_whole(path) and path.stat().st_size
+                else known
+            )
         for code, mask in seen.items():
             if any(
                 whole["corpus_hash"] == found["corpus_hash"]

@@ -41,9 +41,7 @@ def measured(
             for key, metric in chosen.items()
         ]
         scores = as_results(rows, text=hashes[language], **settings)
-        sums = [
-            block_sums(table, m, language, np.ones(table.height, bool)) for m in chosen.values()
-        ]
+        sums = [block_sums(table, m, np.ones(table.height, bool)) for m in chosen.values()]
         blocks = written(pl.Series([hashes[language]] * len(rows)), sums)
         # Two models differ by their seeds too, so the documents alone give them no verdict.
         scores = Bootstrap().with_bounds(scores.with_columns(blocks))

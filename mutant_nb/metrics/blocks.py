@@ -4,7 +4,6 @@ A row of results keeps them as text, `key|numerators|denominators`, so that rows
 averaged after they were filtered, joined or saved. Rows with one key summed the same documents.
 """
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,23 +16,20 @@ from mutant_nb.metrics.metric import Metric
 
 # More would make a test only 2% sharper. Neighbours, which may share a source, stay together.
 BLOCKS = 64
+PASSAGES = "passages "  # the start of the key, where they were summed in place of documents
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 
-def block_numbers(rows: int, stream: str) -> NDArray[np.int64]:
-    """Tables of one length and `stream` fill the same blocks, as translations must.
-
-    Short tables of other streams start at other blocks, so that their average has many to test.
-    """
-    start = zlib.crc32(stream.encode()) if rows < BLOCKS else 0
-    return (np.arange(rows) * min(rows, BLOCKS) // max(rows, 1) + start) % BLOCKS
+def block_numbers(rows: int) -> NDArray[np.int64]:
+    """Tables of one length fill the same blocks, so that translations count only once."""
+    return np.arange(rows) * min(rows, BLOCKS) // max(rows, 1)
 
 
-def block_sums(counted: pl.DataFrame, metric: Metric, stream: str, kept: Mask) -> Floats:
+def block_sums(counted: pl.DataFrame, metric: Metric, kept: Mask) -> Floats:
     """The numerator and the denominator of each block, over the rows that are `kept`."""
-    rows, block = counted.height, block_numbers(counted.height, stream)
+    rows, block = counted.height, block_numbers(counted.height)
     sums: list[NDArray[np.number]] = []
     for term in metric.terms:
         values = np.nan_to_num(counted.select(term).to_series().to_numpy().astype(np.float64))
@@ -103,10 +99,14 @@ class Blocks:
         return np.asarray(pulls * np.sqrt(ratio(count - 1, count)))
 
     def gaps_to(self, other: "Blocks") -> Floats:
-        """Each block's part in this figure less the other. Swapping the two turns its sign."""
-        below = (self.below + other.below).sum(1, keepdims=True)
-        pooled = ratio((self.above + other.above).sum(1, keepdims=True), below)
-        gaps = ratio(self.above - other.above - pooled * (self.below - other.below), below / 2)
+        """Each block's part in this figure less the other. They sum to that difference.
+
+        Swapping the two on a block turns the sign of its part, and rescales all parts alike.
+        """
+        ours, theirs = (side.below.sum(1, keepdims=True) for side in (self, other))
+        pooled = ratio((self.above + other.above).sum(1, keepdims=True), ours + theirs)
+        gaps = self.above - other.above - pooled * (self.below - other.below)
+        gaps *= ratio(ours + theirs, 2 * ours * theirs)
         is_paired = (self.key == other.key).fill_null(False).to_numpy()
         return np.where(is_paired[:, None], gaps, np.nan)
 

@@ -34,7 +34,10 @@ def seen_documents(tokenizers: Sequence[Tokenizer], corpus: Corpus) -> dict[str,
     """For each tokenizer and language, the documents that it is known to have been trained on."""
     sharing: dict[str, list[Tokenizer]] = {}
     for tokenizer in tokenizers:
-        texts = [(r["corpus_hash"], r.get("text_hashes")) for r in records(tokenizer.recipe)]
+        texts = [
+            (r["corpus_hash"], r.get("text_hashes"), r.get("split"))
+            for r in records(tokenizer.recipe)
+        ]
         sharing.setdefault(digest(texts), []).append(tokenizer)
     seen: dict[str, dict[str, Mask]] = {}
     for group in sharing.values():

@@ -38,6 +38,7 @@ def compare(
 
     The test is a paired permutation test, which holds at any number of documents. Holm's method
     corrects each metric for all its rows, so that the chance of any false winner is at most 5%.
+    A few long documents are tested in passages, and `note` then says that it holds for them only.
 
     Args:
         tokenizer: A `Tokenizer`, or anything that `load` takes.

@@ -32,7 +32,7 @@ BOUNDARY_COLUMNS = {"word", "cuts", "gold_cuts", "hits", "bytes", "lost_bytes", 
 TOKEN_COLUMNS = {"id", "count", "vocab_size"}
 SOURCES = pl.Schema(
     dict.fromkeys([*KEYS, "kind", "text", "english", "model"], pl.String())
-    | dict.fromkeys(["baseline", "baseline_model", "stream"], pl.String())
+    | dict.fromkeys(["baseline", "baseline_model"], pl.String())
     | dict.fromkeys(["flagged", "baseline_flagged", "has_vocabulary"], pl.Boolean())
     | {"seen": pl.String()}  # a hash of which documents were trained on
 )
@@ -248,9 +248,7 @@ def _of_text(
                     rows = rows.with_columns(english_tokens=reference, english_seen=english_seen)
                 size = pl.lit(tokenizer.vocab_size, pl.Int64)
                 part |= {"documents": rows, "tokens": part["tokens"].with_columns(vocab_size=size)}
-            # Translations of a sentence share a block, and other languages need not.
-            stream = "" if corpus.parallel else language
-            yield shared | {"language": language, "text": text, "stream": stream}, found
+            yield shared | {"language": language, "text": text}, found
 
 
 def _of_gold(
@@ -268,5 +266,5 @@ def _of_gold(
                 table = table.with_columns(seen=seen[t.name][entries["index"]].astype("int64"))
                 found[t.name] = {"boundaries": table.select(entries["word"], one, pl.all())}
                 bar.update(entries.height)
-            names = {"dataset": dataset, "language": language, "stream": language}
+            names = {"dataset": dataset, "language": language}
             yield names | {"kind": gold.kind, "text": text}, found

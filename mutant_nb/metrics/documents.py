@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, count_documents, origin, shards, streamed
+from mutant_nb.corpus.corpus import Corpus, origin, shards, streamed
 from mutant_nb.corpus.shards import byte_lengths
-from mutant_nb.corpus.words import passages, word_pattern
+from mutant_nb.corpus.words import LONG, passages, word_pattern
 from mutant_nb.errors import CorpusError
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.tokenizer.backend import BLANK, BULK_BYTES, Backend, Cuts, Integers, Segmenter, ink
@@ -49,6 +49,18 @@ def check_sizes(corpus: Corpus) -> None:
             )
 
 
+def _are_few_and_long(corpus: Corpus, language: str) -> bool:
+    """Whether a few long documents hold most of the text. Short lines beside them do not count."""
+    longest = max((shard.longest for code, shard in shards(corpus) if code == language), default=0)
+    if longest <= LONG:
+        return False
+    lengths = pl.concat(texts.str.len_chars() for texts in streamed(corpus, language)).to_numpy()
+    large = lengths[lengths >= lengths.max() / 100]
+    return bool(
+        lengths.max() > LONG and len(large) < FEW_DOCUMENTS and 2 * large.sum() > lengths.sum()
+    )
+
+
 def tally_documents(
     tokenizer: Tokenizer,
     corpus: Corpus,
@@ -63,9 +75,7 @@ def tally_documents(
     unneeded = {column for group in _COSTLY if not group & columns for column in group}
     schema = pl.Schema({name: kind for name, kind in TALLIES.items() if name not in unneeded})
     bulk = corpus.size >= BULK_BYTES
-    in_passages = count_documents(corpus, language) < FEW_DOCUMENTS and bool(
-        (passages(corpus.texts(language)).list.len() > 1).any()
-    )
+    in_passages = _are_few_and_long(corpus, language)
     job = partial(_tally_batch, word_pattern(language), schema, bulk, in_passages)
     parts, cut, counts = [schema.to_frame()], [], np.zeros(0, np.int64)
     batches = streamed(corpus, language)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mutant_nb.metrics.blocks import BLOCKS, Floats, Mask, block_sums
+from mutant_nb.metrics.blocks import PASSAGES, Floats, Mask, block_sums
 from mutant_nb.metrics.counts import KEYS, Counts
 from mutant_nb.metrics.metric import Metric
 from mutant_nb.results import MOSTLY_SEEN
@@ -34,19 +34,20 @@ class Evidence:
         """The rows in which this metric reads text that the tokenizer was trained on."""
         return self._masks(source, "english_tokens" in metric.columns)[source["tokenizer"]]
 
-    def sums(self, source: Source, metric: Metric) -> tuple[str, Floats | None]:
-        """A hash of what was summed, and `block_sums`; or None, if this text can decide nothing."""
+    def sums(
+        self, source: Source, metric: Metric, figure: object
+    ) -> tuple[str | None, Floats | None]:
+        """The key of this `figure` on these rows, and `block_sums`, unless they decide nothing."""
         rows, masks = self.table(source), self._masks(source, "english_tokens" in metric.columns)
         if rows.is_empty() or _is_trained_on(masks[source["tokenizer"]]):
-            return "", None
+            return None, None
         # What one tokenizer saw is left out for all, so that every two can be paired.
         tested = [m for m in masks.values() if len(m) == rows.height and not _is_trained_on(m)]
         kept = ~np.any(tested, 0)
-        passages = self._parts["passages"].get(tuple(source[key] for key in KEYS))
+        passages, kind = self._parts["passages"].get(tuple(source[key] for key in KEYS)), ""
         if source["kind"] == "text" and passages is not None and _adds_up(metric, rows, passages):
-            rows, kept = passages, kept[passages["document"]]
-        key = digest(source["stream"] * (rows.height < BLOCKS), kept.tobytes())
-        return key, block_sums(rows, metric, source["stream"], kept)
+            rows, kept, kind = passages, kept[passages["document"]], PASSAGES
+        return kind + digest(figure, kept.tobytes())[:8], block_sums(rows, metric, kept)
 
     def _masks(self, source: Source, with_english: bool) -> dict[str, Mask]:
         """What each tokenizer saw of this source's text."""

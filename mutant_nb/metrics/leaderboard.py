@@ -5,7 +5,7 @@ import polars as pl
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.errors import ResultsError
 from mutant_nb.metrics.catalogue import described, metric_of
-from mutant_nb.metrics.verdicts import NO_VOCABULARY, standings, verdicts
+from mutant_nb.metrics.verdicts import NO_VOCABULARY, phrases, standings, verdicts
 from mutant_nb.results import (
     TRAINED_ON_IT,
     final_values,
@@ -142,14 +142,9 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
 def _with_verdicts(board: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.join(board.drop_nulls("rank"), _KEYS, "semi")
     found = standings(verdicts(rows.clear(), rows))
-    # Of what is said about the deciding pair, only how much text it needs is about this row.
-    needs = pl.col("note").str.extract(
-        r"^((?:too little text|unresolved|a tie|not tested|a lower premium)[^;]*)"
-    )
-    found = found.select(*_KEYS, "verdict", "p_value", needs=needs)
     changes = pl.when("changes", pl.col("lost") == "").then(pl.lit("changes text"))
-    remark = pl.concat_str("needs", changes, separator="; ", ignore_nulls=True)
-    return board.join(found, _KEYS, "left").with_columns(remark=remark.replace("", None))
+    board = board.join(found.select(*_KEYS, "verdict", "p_value", "remark"), _KEYS, "left")
+    return board.with_columns(remark=phrases("remark", changes))
 
 
 def _check_names(results: pl.DataFrame) -> None:

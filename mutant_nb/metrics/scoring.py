@@ -20,7 +20,6 @@ from mutant_nb.metrics.definitions import measure
 from mutant_nb.metrics.documents import TALLIES
 from mutant_nb.metrics.evidence import Evidence
 from mutant_nb.metrics.metric import Metric
-from mutant_nb.runtime.files import digest
 
 _TABLES = [
     {"document", "seen", *TALLIES, "baseline_tokens", "english_tokens", "english_seen"},
@@ -104,15 +103,18 @@ def score(
                 "vocabulary": "none" if source.get("has_vocabulary") is False else None,
                 "baseline": source["baseline_model"] if against else None,
             }
-            shared = [figure[key] for key in ("version", "text", "english", "baseline")]
+            shared = [
+                *(figure[key] for key in ("version", "text", "english", "baseline")),
+                own[name],
+            ]
             is_summed = metric.columns <= columns and metric.statistic is None
-            key, found = evidence.sums(source, metric) if is_summed else ("", None)
+            key, found = evidence.sums(source, metric, shared) if is_summed else (None, None)
             row = {
                 "metric": name,
                 "baseline": source["baseline"] if against else None,
                 "signature": results.signature(**figure, **settings | own[name]),
                 "seen": evidence.seen(source, metric).sum(),
-                "blocks": None if found is None else digest(key, shared, own[name])[:8],
+                "blocks": key,
             }
             rows.append(facts | row)
             sums.append(found)

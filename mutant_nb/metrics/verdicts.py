@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 import polars as pl
 
-from mutant_nb.metrics.blocks import Blocks, Floats, by_group, ratio
+from mutant_nb.metrics.blocks import PASSAGES, Blocks, Floats, by_group, ratio
 from mutant_nb.metrics.bootstrap import USUAL, Bootstrap, Spread, group_numbers
 from mutant_nb.metrics.permutation import LEVEL, holm, p_values
 from mutant_nb.results import TRAINED_ON_IT, signed
@@ -62,6 +62,7 @@ def verdicts(
     return rows.select(
         *("tokenizer", "baseline", *_SUBJECT, "value", "baseline_value", "difference"),
         *("low", "high", "n", _either("flagged").alias("flagged"), "p_value", "note", "winner"),
+        "remark",
         ranked=~_either("flagged") & ~_either("trained") & ~_either("patches"),
     )
 
@@ -110,7 +111,9 @@ def _tested(
     gaps[rows.select(_either("patches")).to_series().to_numpy()] = np.nan
     totals = ours.above.sum(1), others.above.sum(1)
     rows = rows.drop("at", "baseline_at").with_columns(
-        excess=ratio(totals[0] - totals[1], totals[0] + totals[1])
+        excess=ratio(totals[0] - totals[1], totals[0] + totals[1]),
+        in_passages=ours.key.str.starts_with(PASSAGES).fill_null(False),
+        unpaired=(ours.key != others.key).fill_null(False),
     )
     if average:
         keys = ["tokenizer", "baseline", *_SUBJECT, "better"]
@@ -132,15 +135,28 @@ def _standard_scores(gaps: Floats) -> Floats:
     return np.nan_to_num(ratio(gaps.sum(1), np.sqrt((gaps**2).sum(1)))).round(9)
 
 
+def _flaw(ahead: pl.Expr) -> pl.Expr:
+    """Why a lead may come from the metric itself, and so names no winner."""
+    metric = pl.col("metric").str.split(" ").list.first()
+    # Encoding English badly lowers every premium.
+    costs_more = pl.when(ahead).then(pl.col("excess") > 0).otherwise(pl.col("excess") < 0)
+    # Between equals, a / b and b / a both average over 1, so whichever is the baseline leads.
+    is_baseline = pl.when(ahead).then("value").otherwise("baseline_value") == 1
+    return (
+        pl.when(metric == "premium", costs_more)
+        .then(pl.lit("a lower premium, but more tokens"))
+        .when(metric == "nsl_per_line", is_baseline)
+        .then(pl.lit("a mean of ratios favours the baseline"))
+    )
+
+
 def _judged(rows: pl.DataFrame) -> pl.DataFrame:
     p, tests = pl.col("p_value"), pl.col("tests")
     rows = rows.with_columns(holm(p).over("metric"), tests=p.count().over("metric").clip(1))
     is_real, ahead = p <= LEVEL, (pl.col("z") < 0) == (pl.col("better") == "lower")
-    # Encoding English badly lowers every premium. The leader must not cost more in the language.
-    costs_more = pl.when(ahead).then(pl.col("excess") > 0).otherwise(pl.col("excess") < 0)
-    flattered = is_real & (pl.col("metric") == "premium") & costs_more
-    won = pl.when(is_real, ~flattered, ahead, ~pl.col("flagged")).then("tokenizer")
-    winner = won.when(is_real, ~flattered, ~ahead, ~pl.col("baseline_flagged")).then("baseline")
+    flaw = pl.when(is_real).then(_flaw(ahead))
+    won = pl.when(is_real, flaw.is_null(), ahead, ~pl.col("flagged")).then("tokenizer")
+    winner = won.when(is_real, flaw.is_null(), ~ahead, ~pl.col("baseline_flagged")).then("baseline")
 
     # A lead of this many standard errors passes four times in five. Errors shrink as √n.
     normal = NormalDist().inv_cdf
@@ -155,10 +171,12 @@ def _judged(rows: pl.DataFrame) -> pl.DataFrame:
     grouped = digits.str.replace_all(r"(\d{3})\B", "$1,").str.reverse()
     needs = pl.format("needs about {} {}", grouped, noun)
     state = (
-        pl.when(flattered)
-        .then(pl.lit("a lower premium, but more tokens"))
-        .when(is_real | _either("patches") | _either("trained") | pl.col("difference").is_null())
+        pl.when(is_real)
+        .then(flaw)
+        .when(_either("patches") | _either("trained") | pl.col("difference").is_null())
         .then(None)
+        .when("unpaired")
+        .then(pl.lit("not tested: evaluate them in one call"))
         .when(p.is_null())
         .then(pl.lit("not tested"))
         .when(pl.col("blocks") < fewest)
@@ -167,21 +185,30 @@ def _judged(rows: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("a tie"))
         .otherwise("unresolved: " + needs)
     )
-    remarks = [state]
+    about_each = []
     for name, side in (("tokenizer", ""), ("baseline", "baseline_")):
         lossy, changed, _, trained, patches = (pl.col(side + fact) for fact in _EACH_SIDE[1:])
         text = pl.when(lossy).then(pl.lit(" loses text"))
-        remarks += [
+        about_each += [
             pl.col(name) + pl.when(patches).then(pl.lit(" has no vocabulary")),
             pl.col(name) + text.when(changed > 0).then(pl.lit(" changes text")),
             pl.col(name) + pl.when(trained).then(pl.lit(" was trained on this text")),
         ]
     some = p.is_not_null() & (pl.col("seen") + pl.col("baseline_seen") > 0)
-    remarks.append(pl.when(some).then(pl.lit("training text is left out")))
+    about_test = [
+        state,
+        pl.when(some).then(pl.lit("training text is left out")),
+        pl.when(is_real, "in_passages").then(pl.lit("holds for these few documents")),
+    ]
     # On a few lopsided blocks, the interval can hold zero where the test is sure of the sign.
     disagrees = is_real & (pl.col("low") <= 0) & (pl.col("high") >= 0)
     return rows.with_columns(
         pl.when(~disagrees.fill_null(False)).then(pl.col("low", "high")),
         winner=winner,
-        note=pl.concat_str(remarks, separator="; ", ignore_nulls=True).replace("", None),
+        remark=phrases(*about_test),
+        note=phrases(*about_test, *about_each),
     )
+
+
+def phrases(*parts: pl.Expr | str) -> pl.Expr:
+    return pl.concat_str(parts, separator="; ", ignore_nulls=True).replace("", None)

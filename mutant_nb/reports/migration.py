@@ -18,14 +18,12 @@ def counts_of_format_1(
     theirs = results.filter(tokenizer=baseline, metric="tokens").select(
         *KEYS[1:], baseline="tokenizer", baseline_model=signed("model"), baseline_flagged="flagged"
     )
-    parallel = pl.col("english").is_not_null()
     sources = (
         results.filter(metric="tokens")
         .select(*KEYS, "flagged", kind=pl.lit("text"), text=signed("text"), model=signed("model"))
         .join(english, KEYS, "left", maintain_order="left")
         .join(theirs, KEYS[1:], maintain_order="left")
         .with_columns(
-            stream=pl.when(parallel).then(pl.lit("")).otherwise("language"),
             seen=pl.lit(""),
             has_vocabulary=pl.lit(None, pl.Boolean),
         )

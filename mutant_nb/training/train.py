@@ -172,11 +172,13 @@ def curated(corpus: Corpus, recipe: Recipe) -> Corpus:
 def run_recipe(
     corpus: Corpus, recipe: Recipe, name: str, shares_stage_1: bool = False
 ) -> Tokenizer:
-    corpus = training_text(corpus, recipe)
+    whole, corpus = corpus, training_text(corpus, recipe)
     recipe = _planned(corpus, recipe)
     record = _provenance(recipe, name)
     text = curated(corpus, recipe)
-    tuned_on = [recipe.dev] if recipe.dev and recipe.mix == "parity" else []
+    others = [overlap.remember(recipe.dev)] if recipe.dev and recipe.mix == "parity" else []
+    if recipe.hold_out:
+        others.append(overlap.record(whole.select(corpus.languages)) | {"split": True})
     remembered = cache(partial(in_background, partial(overlap.remember, corpus)))
     recipe, backend, facts = _train_mixed(text, recipe, remembered, shares_stage_1)
     if isinstance(backend, Backend):
@@ -190,9 +192,7 @@ def run_recipe(
         backend = backend.with_added([Added(name, None, {"special": True}) for name in names])
         record |= {"vocab_size_asked": recipe.vocab_size, "vocab_size_reached": reached} | facts
     result_of(remembered())
-    stored = {"settings": recipe.settings()} | overlap.record(
-        corpus, *map(overlap.remember, tuned_on)
-    )
+    stored = {"settings": recipe.settings()} | overlap.record(corpus, *others)
     return Tokenizer(backend, name, stored | record)
 
 

@@ -66,22 +66,29 @@ def mirror_pools() -> dict[str, Pool]:
     return {
         name: pool_of(table, metric)
         for name, metric in METRICS.items()
-        for table in tables
+        for table in reversed(tables)
         if metric.columns <= set(table.columns)
     }
 
 
-def runs_of(pools: list[Pool], size: int, runs: int, parallel: bool) -> pl.DataFrame:
+def runs_of(
+    pools: list[Pool], size: int, runs: int, parallel: bool, name: str = ""
+) -> pl.DataFrame:
     """Scores for each pool as a language. Each run is named as a metric, and corrected alone."""
     parts, shared = [], random.random((runs, size))
     for language, pool in enumerate(pools):
         picks = ((shared if parallel else random.random((runs, size))) * pool.shape[2]).astype(int)
-        block = block_numbers(size, "" if parallel else str(language))
-        for name, side in zip(PAIR, pool, strict=True):
+        block = block_numbers(size)
+        for tokenizer, side in zip(PAIR, pool, strict=True):
             sums = (side[:, picks] @ np.eye(BLOCKS)[block]).transpose(1, 0, 2)
-            figures = {"metric": np.arange(runs).astype(str), "value": np.divide(*sums.sum(2).T)}
+            figures = {
+                "metric": [f"{name} {run}" for run in range(runs)],
+                "value": np.divide(*sums.sum(2).T),
+            }
             rows = pl.DataFrame(figures).with_columns(written(pl.Series(["key"] * runs), sums))
-            parts.append(rows.with_columns(tokenizer=pl.lit(name), language=pl.lit(str(language))))
+            parts.append(
+                rows.with_columns(tokenizer=pl.lit(tokenizer), language=pl.lit(str(language)))
+            )
     rows = pl.concat([SCHEMA.to_frame(), *parts], how="diagonal").fill_nan(None)
     facts = {"dataset": "", "unit": "", "better": "lower", "n": size, "flagged": False}
     return rows.with_columns(
@@ -94,8 +101,8 @@ def judged(rows: pl.DataFrame, bootstrap: Bootstrap) -> pl.DataFrame:
     return verdicts(rows, rows if several else rows.clear(), [PAIR], bootstrap)
 
 
-def any_winner(pools: list[Pool], size: int, runs: int, parallel: bool = False) -> float:
-    found = judged(runs_of(pools, size, runs, parallel), Bootstrap(0))
+def any_winner(pools: list[Pool], size: int, runs: int, parallel: bool, name: str = "") -> float:
+    found = judged(runs_of(pools, size, runs, parallel, name), Bootstrap(0))
     return 100 * found.drop_nulls("winner")["metric"].n_unique() / runs
 
 
@@ -147,7 +154,7 @@ def show(title: str, rows: list[dict]) -> None:
 def on_mirror_images(runs: int) -> None:
     rows = [
         {"metric": name, "languages": count}
-        | {str(size): any_winner([pool] * count, size, runs) for size in SIZES}
+        | {str(size): any_winner([pool] * count, size, runs, False, name) for size in SIZES}
         for name, pool in tqdm(mirror_pools().items())
         for count in (1, 22)
     ]
@@ -169,6 +176,7 @@ def on_real_text(data: Path, runs: int) -> None:
         return [pool_of(by_language[code,], METRICS[metric]) for code in codes]
 
     code = hold_out(mn.read_corpus(data / "train", ["code"]), ["code"])[1]
+    french = {"fr": mn.read_corpus(data / "train", ["fr"]).texts("fr").head(3_000)}
     morphs = mn.tally(pair, mn.read_morphology(data / "morph", ["en"])).boundaries
     cases = {
         "fertility, Hindi": flores("fertility")[:1],
@@ -176,6 +184,9 @@ def on_real_text(data: Path, runs: int) -> None:
         "word_split_rate, Hindi": flores("word_split_rate")[:1],
         "round_trip_rate, average": flores("round_trip_rate"),
         "fertility, files of code": [pool_of(mn.tally(pair, code).documents, METRICS["fertility"])],
+        "fertility, lopsided French": [
+            pool_of(mn.tally(pair, french).documents, METRICS["fertility"])
+        ],
         "morph_f1, English": [pool_of(morphs, METRICS["morph_f1"])],
     }
     rows = [
