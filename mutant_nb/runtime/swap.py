@@ -53,15 +53,14 @@ def is_inside(folder: Path, name: str) -> bool:
 def holding(folder: Path) -> Iterator[None]:
     """Have a folder to ourselves, with any swap that was cut short finished."""
     path = folder / LOCK
-    while True:
+    for tries in count():
         folder.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as opened:
-            for tries in count():
-                if _lock(opened.fileno()):
-                    break
+            if not _lock(opened.fileno()):
                 if tries == PATIENCE_SECONDS * 20:
                     notify(f"{folder}: another run is writing here. Waiting for it to finish.")
                 time.sleep(1 / 20)
+                continue
             # Each holder removes the file, and a lock on a removed file keeps nobody out.
             try:
                 if not os.path.samestat(os.fstat(opened.fileno()), path.stat()):
