@@ -11,6 +11,7 @@ import polars as pl
 from mutant_nb.errors import InputError, ResultsError, check_format
 from mutant_nb.runtime.calls import F, public
 from mutant_nb.runtime.files import PathLike, to_parquet, update_file
+from mutant_nb.runtime.formulas import guarded, unguarded
 from mutant_nb.runtime.limits import parse_parquet
 from mutant_nb.runtime.ownership import writing
 from mutant_nb.runtime.spreadsheet import read_cells, typed
@@ -47,9 +48,6 @@ KEY = ["tokenizer", "dataset", "language", "metric"]
 #: The language of a row that pools all languages. It never enters a macro average.
 OVERALL = "overall"
 _NEVER_EMPTY = (*KEY, "signature")
-
-# A spreadsheet runs a cell that starts like a formula; a leading quote keeps it text.
-_FORMULA_START = r"^([=+\-@\t\r'])"
 
 
 def signature(**settings: object) -> str:
@@ -154,8 +152,7 @@ def results_path(path: PathLike) -> Path:
 
 
 def to_csv(table: pl.DataFrame, digits: int | None = None, header: bool = True) -> str:
-    guarded = table.with_columns(pl.col(pl.String).str.replace(_FORMULA_START, "'$1"))
-    return guarded.write_csv(float_precision=digits, include_header=header)
+    return guarded(table).write_csv(float_precision=digits, include_header=header)
 
 
 @reads_table()
@@ -239,7 +236,7 @@ def load_results(path: PathLike) -> pl.DataFrame:
             newest = max(versions["format_version"], default=FORMAT_VERSION)
             table = table.drop("format_version")
             if is_csv:
-                table = table.with_columns(pl.col(pl.String).str.strip_prefix("'"))
+                table = unguarded(table)
         if newest == 1 and not set(EVIDENCE) <= set(table.columns):  # so any of them is the user's
             table = table.rename({name: f"{name} (yours)" for name in EVIDENCE}, strict=False)
         table = with_evidence(table)

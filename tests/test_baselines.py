@@ -216,3 +216,19 @@ def test_half_a_download_is_no_tokenizer(hub, tmp_path):
 def test_an_objects_name_is_not_its_path(tmp_path):
     byte_tokenizer().save(tmp_path / "mine")
     assert mn.load(transformers.AutoTokenizer.from_pretrained(tmp_path / "mine")).name == "mine"
+
+
+def test_a_reports_rivals_are_not_the_users_folders(tmp_path, monkeypatch):
+    from mutant_nb.reports import request
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(request, "DEFAULT_RIVALS", ["mutant-indic"])
+    byte_tokenizer().save("mutant-indic")
+    [rival] = request.plan(request.Request(tmp_path / "out", languages=["ta"])).rivals
+    assert (rival.name, rival.vocab_size) == ("mutant-indic", 200_000)
+
+
+def test_stored_results_of_bare_ranks_still_have_a_cost():
+    results = mn.evaluate(ours := byte_tokenizer(), TAMIL)
+    signature = results["signature"].str.replace(ours.fingerprint, "0bafa3b033f01146")
+    assert mn.cost(results.with_columns(signature), 64, 2)["vocab_size"].to_list() == [200_000]

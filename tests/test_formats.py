@@ -93,9 +93,9 @@ def test_a_stored_folder_or_export_gives_the_releases_ids(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", [*TRAINED, "pruned", "extended"])
-def test_a_stored_folder_keeps_its_settings_and_roles_and_is_still_ours(name, tmp_path):
+def test_a_stored_folder_keeps_its_settings_and_roles(name, tmp_path):
     folder = shutil.copytree(stored := SECOND / "tokenizers" / name, tmp_path / name)
-    mn.load(folder).save(folder)
+    mn.load(folder).save(folder, overwrite=True)
     settings = json.loads((stored / "recipe.json").read_bytes())["settings"]
     assert settings.items() <= mn.load(folder).recipe["settings"].items()
     for path in stored.glob("tokenizer_config.json"):

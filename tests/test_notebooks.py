@@ -106,7 +106,7 @@ def test_corpus(data, outputs):
 def test_recipe_saves_what_its_file_reproduces(data, ran, tmp_path):
     recipe = ran / "recipe" / "recipe.toml"
     assert main(["train", str(data), "--recipe", str(recipe), "--out", str(tmp_path)]) == 0
-    for path in tmp_path.iterdir():
+    for path in tmp_path.glob("[!.]*"):
         assert path.read_bytes() == (ran / "recipe" / path.name).read_bytes()
 
 

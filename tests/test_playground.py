@@ -209,7 +209,7 @@ def test_a_data_folder_brings_its_own_test_text(tmp_path):
 
 def test_without_the_extra_the_rival_is_the_bundled_one(monkeypatch):
     monkeypatch.setattr(baselines.importlib.util, "find_spec", lambda name: None)
-    assert usual_rivals() == ["mutant-indic"]
+    assert usual_rivals() == ["baseline:mutant-indic"]
 
 
 def test_an_overlap_stays_with_the_score(app):

@@ -63,9 +63,7 @@ def test_tekken_ids_equal_mistrals(outside, mixed_lines):
     mistral = pytest.importorskip("mistral_common.tokens.tokenizers.mistral")
     theirs = mistral.MistralTokenizer.v3(is_tekken=True).instruct_tokenizer.tokenizer
     for line in mixed_lines:
-        assert [rank + 1000 for rank in outside("tekken").encode(line)] == theirs.encode(
-            line, bos=False, eos=False
-        )
+        assert outside("tekken").encode(line) == theirs.encode(line, bos=False, eos=False)
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_results_saved_again_are_the_same_and_are_no_corpus(tmp_path, form):
 def test_a_users_own_columns_are_kept(tmp_path):
     added = {"size": [8, 16], "share": [0.5, 1.0], "note": ["a", "b"]}
     results = mn.load_results(write(tmp_path, "r.csv", CSV)).hstack(pl.DataFrame(added))
-    mn.save_results(results, tmp_path / "r.csv")
+    mn.save_results(results, tmp_path / "r.csv", overwrite=True)
     assert mn.load_results(tmp_path / "r.csv").equals(results)
 
 
@@ -178,5 +178,5 @@ def test_notes_that_were_added_to_results_are_not_written_over(tmp_path):
     path = write(tmp_path, "r.csv", each_line(lambda line: f"{line},notes"))
     with pytest.raises(mn.InputError, match="overwrite=True"):
         mn.save_results(results, path)
-    mn.save_results(mn.load_results(path), path)
+    mn.save_results(mn.load_results(path), path, overwrite=True)
     assert mn.load_results(path)["notes"].to_list() == ["notes"] * 2

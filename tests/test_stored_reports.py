@@ -77,7 +77,7 @@ def test_a_report_over_the_stored_one_gives_the_stored_values(stored):
     (own := stored.parent / "notebooks").mkdir()
     source = notebook("train").read_text("utf-8")
     (own / "train.ipynb").write_text(source.replace(r"= \"none\"", r"= \"nfkc\""), "utf-8")
-    folders = ["--data", RELEASE / "data", "--out", stored, "--notebooks", own]
+    folders = ["--data", RELEASE / "data", "--out", stored, "--notebooks", own, "--overwrite"]
     assert main(["report", *map(str, tokenizers + folders)]) == 0
     then = mn.load_results(RELEASE / "report" / "results.parquet")
     now = mn.load_results(stored / "results.parquet")

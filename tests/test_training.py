@@ -68,7 +68,7 @@ def test_training_repeats_on_any_thread_count(small_text, tmp_path, monkeypatch,
         mn.train(small_text, algorithm, 900).save(tmp_path / threads)
     one, four = ({p.name: p.read_bytes() for p in (tmp_path / n).iterdir()} for n in "14")
     assert one == four
-    assert set(one) == {"tokenizer.json", "tokenizer_config.json", "recipe.json"}
+    assert set(one) >= {"tokenizer.json", "tokenizer_config.json", "recipe.json"}
 
 
 def test_sentencepiece_is_held_to_the_one_thread_on_which_it_repeats(small_text, monkeypatch):

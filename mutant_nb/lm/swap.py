@@ -96,7 +96,7 @@ def equivalent_steps(curve: Sequence[float], target: float) -> int | None:
 
 def gpt2_of_size(size: int) -> Tokenizer:
     """A BPE's first merges are the BPE of that size, so a scaled model can have a scaled GPT-2."""
-    whole = load("gpt2")
+    whole = load("baseline:gpt2")
     if size >= whole.vocab_size:
         return whole
     stored = json.loads(whole.segmenter.files()["tokenizer.json"])

@@ -19,7 +19,12 @@ from mutant_nb.runtime.summary import Summary
 Size = TypeVar("Size", int, pl.Expr)
 
 #: By fingerprint, of the tokenizers that this process has evaluated. Their results do not hold it.
-VOCAB_SIZES: dict[str, int] = {}
+#: Stored results may have Llama 4, Llama 3 and Tekken without control tokens, as none can load now.
+VOCAB_SIZES = {
+    "0bafa3b033f01146": 200_000,
+    "9158190b84d1e951": 128_000,
+    "1dd9843b3984ae54": 130_072,
+}
 
 
 def body_parameters(width: int, layers: int) -> int:

@@ -11,7 +11,7 @@ from mutant_nb.errors import SettingError, TokenizerError, notify
 from mutant_nb.metrics.checks import check_aligned, has_premium
 from mutant_nb.metrics.counts import Test, as_tests
 from mutant_nb.metrics.documents import check_sizes
-from mutant_nb.tokenizer.baselines import BUNDLED
+from mutant_nb.tokenizer.baselines import BUNDLED, PREFIX
 from mutant_nb.tokenizer.load import load, load_all
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
@@ -52,7 +52,8 @@ def plan(request: Request) -> Plan:
     """All checks precede training."""
     asked = list(dict.fromkeys(request.tokenizers))
     algorithms = [name for name in asked if name in ALGORITHMS] or list(DEFAULT_ALGORITHMS)
-    names = [name for name in asked if name not in ALGORITHMS] or list(DEFAULT_RIVALS)
+    usual = [name if name == request.baseline else PREFIX + name for name in DEFAULT_RIVALS]
+    names = [name for name in asked if name not in ALGORITHMS] or usual
     if request.baseline and request.baseline not in (*algorithms, *names):
         (algorithms if request.baseline in ALGORITHMS else names).append(request.baseline)
 

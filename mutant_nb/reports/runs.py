@@ -14,6 +14,7 @@ from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.catalogue import described
 from mutant_nb.reports.details import StoredReport, verdicts_among
 from mutant_nb.results import FORMAT_VERSION, SCHEMA, load_results, save_tables
+from mutant_nb.runtime.formulas import unguarded
 from mutant_nb.runtime.ownership import destination
 
 _PAPERMILL = "papermill {notebook}.ipynb run.ipynb -p data DATA -p out OUT/{kind}"
@@ -111,7 +112,7 @@ def _read_mixes(path: Path) -> pl.DataFrame:
         mixes = pl.read_csv(path.read_bytes(), schema_overrides=_MIX_SCHEMA).select(*_MIX_SCHEMA)
     except pl.exceptions.PolarsError:
         raise ResultsError(f"{path}: damaged. Remove it, or run that set again.") from None
-    return mixes.with_columns(pl.col(pl.String).str.strip_prefix("'"))
+    return unguarded(mixes)
 
 
 def mix_table(rows: Iterable[tuple[str, str, bool]]) -> pl.DataFrame:

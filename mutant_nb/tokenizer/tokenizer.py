@@ -254,8 +254,8 @@ class Tokenizer:
         """Write a folder that `load`, `tokenizers` and `transformers` all open.
 
         Args:
-            folder: Where to write. A tokenizer that `save` wrote there is replaced.
-            overwrite: Also replace existing files that mutant-nb did not write.
+            folder: The folder to write. A tokenizer that `save` wrote there is replaced.
+            overwrite: Also replace files that mutant-nb did not write, or that have changed.
 
         Example:
             >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
@@ -284,7 +284,7 @@ class Tokenizer:
                 for SentencePiece.
             text: More text to check the engine's ids on, as `read_corpus` takes it.
             allow_inexact: Write the file even if the engine gives other ids.
-            overwrite: Also replace existing files that mutant-nb did not write.
+            overwrite: Also replace files that mutant-nb did not write, or that have changed.
 
         Returns:
             What the check found. Print it.
