@@ -2,10 +2,10 @@
 
 import base64
 import json
+import re
 import signal
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -98,14 +98,15 @@ def test_inexact_ids_are_refused_unless_accepted(trained, exported, tmp_path, na
     assert result.path.exists() and (result.different or file == "a.model")
 
 
-def test_a_gguf_that_would_stop_at_an_ordinary_token_is_refused(tmp_path):
+def test_a_gguf_with_no_eos_stops_at_no_text(tmp_path):
+    runner = program("llama-tokenize")
     ours = mn.train({"en": ["ab ab"]}, "bpe_frequency", 257, portable=True)
-    with pytest.raises(mn.InputError, match=r"no token has the role eos.*special_tokens="):
-        ours.export(tmp_path / "a.gguf")
-    assert not list(tmp_path.iterdir())
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        ours.export(tmp_path / "a.gguf", allow_inexact=True)
-    assert "role eos" in str(caught[-1].message) and (tmp_path / "a.gguf").exists()
+    path = tmp_path / "a.gguf"
+    assert ours.export(path, text={"fr": ["ÿ Aÿ, ab"]}).different == 0
+    log = subprocess.run([runner, "-m", path, "-p", "a"], capture_output=True).stderr
+    stops = re.findall(rb"EOG token\s*= (\d+)", log)
+    assert [ours.segmenter.token_bytes[int(index)] for index in stops] == [b"\xff"]
+    assert "eos_token" not in mn.load(path).config
 
 
 def test_ranks_cannot_hold_every_list_of_merges(tmp_path):

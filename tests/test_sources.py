@@ -113,3 +113,13 @@ def test_parquet_comes_in_batches_and_its_other_columns_stay_unread(tmp_path):
         assert mn.read_corpus(source).texts("en").to_list() == texts
     with pytest.raises(mn.InputError, match="not a whole Parquet"):
         rows(path, text_column="html")
+
+
+def test_a_row_with_no_class_label_gets_no_language():
+    features = datasets.Features(
+        text=datasets.Value("string"), language=datasets.ClassLabel(names=["en", "fr"])
+    )
+    rows = {"text": ["a boat", "un bateau", "a river"], "language": [0, 1, -1]}
+    with pytest.warns(mn.Notice, match="nothing names a language"):
+        corpus = mn.read_corpus(datasets.Dataset.from_dict(rows, features))
+    assert corpus.texts("fr").to_list() == ["un bateau"] and len(corpus) == 3

@@ -249,3 +249,12 @@ def test_a_second_replacement_says_that_it_freezes_the_first_ones_rows(tmp_path)
     model = mn.lm.replace_tokenizer(model, mn.extend(model.tokenizer, {"hi": HINDI}, 5))
     with pytest.warns(mn.Notice, match="5 rows that were new"):
         mn.lm.replace_tokenizer(model, mn.extend(model.tokenizer, {"ta": ["அம்மா"]}, 2))
+
+
+def test_a_saved_model_knows_the_text_that_it_went_on_to_read(tmp_path):
+    model = saved_model(tmp_path / "old", "gpt2", True)
+    text = {"fr": [f"la ligne {number} du texte" for number in range(40)]}
+    mn.lm.continue_pretraining(model, text, 2, context=16, batch=8).save(tmp_path / "new")
+    with pytest.warns(mn.Notice, match="40 of 40 test documents"):
+        results = mn.lm.bits_per_byte(tmp_path / "new", text)
+    assert mn.leaderboard(results)["note"].item() == "was trained on the text in fra_Latn"

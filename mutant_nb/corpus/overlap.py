@@ -88,19 +88,16 @@ def text_hashes(corpus: Corpus) -> dict[str, str]:
 
 def record(corpus: Corpus, *earlier: Mapping[str, Any]) -> dict[str, Any]:
     """What a recipe keeps of its text, and the `earlier` records of other text that shaped it."""
-    others = [
-        {key: found[key] for key in ("corpus_hash", "text_hashes", "split") if key in found}
-        for recipe in earlier
-        for found in records(recipe)
-    ]
+    others = [found for recipe in earlier for found in records(recipe)]
     own = {"corpus_hash": corpus.fingerprint, "text_hashes": text_hashes(corpus)}
     return own | ({"other_texts": others} if others else {})
 
 
-def records(recipe: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+def records(recipe: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Each text that shaped a tokenizer, or any that it was made from."""
     earlier = [*recipe.get("other_texts", ()), *recipe.get("merged_from", ())]
-    return [recipe] * ("corpus_hash" in recipe) + [found for r in earlier for found in records(r)]
+    own = {key: recipe[key] for key in ("corpus_hash", "text_hashes", "split") if key in recipe}
+    return [own] * ("corpus_hash" in own) + [found for r in earlier for found in records(r)]
 
 
 def _checksum(path: Path) -> bytes:

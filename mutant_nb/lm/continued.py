@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
+from mutant_nb.corpus import overlap
 from mutant_nb.corpus.corpus import Corpus, sample_evenly
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import CorpusError, ModelError, SettingError, check_positive, notify
@@ -17,6 +18,7 @@ from mutant_nb.lm.windows import MOST_BYTES_A_TOKEN, shuffled, stream
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.tokenizer.backend import Integers
+from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 _NEW_ROWS_RATE = 5e-3
 
@@ -96,7 +98,11 @@ def continue_pretraining(
     with only_rows(trained.network, rows) if rows else nullcontext(trained.network) as network:
         fit(replace(trained, network=network), ids, schedule, store / f"{digest(*key, *rows)}.pt")
     trained.network.requires_grad_(True)
-    return trained
+    # The recipe is where `bits_per_byte` looks for text that was trained on.
+    own, read = trained.tokenizer, [overlap.remember(text)]
+    read += [overlap.remember(old)] if replay is not None and replay_share else []
+    recipe = {**own.recipe, "other_texts": [*own.recipe.get("other_texts", ()), *read]}
+    return replace(trained, tokenizer=Tokenizer(own.segmenter, own.name, recipe, own.config))
 
 
 def _ids(model: LanguageModel, text: Corpus) -> Integers:

@@ -12,6 +12,7 @@ import tokenizers
 import torch
 import transformers
 
+from mutant_nb.corpus.overlap import records
 from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import ModelError, notify
@@ -89,7 +90,8 @@ class LanguageModel:
         marked = [Added(text, None, {"special": True}) for text in roles.values()]
         backend = HuggingFaceBackend(library).with_added(marked)
         config = roles | self.tokenizer.config | {"model_max_length": self.context}
-        record = {"new_rows": pack_ids(self.new_rows)} if self.new_rows else {}
+        record: dict[str, Any] = {"new_rows": pack_ids(self.new_rows)} if self.new_rows else {}
+        record |= {"other_texts": texts} if (texts := records(self.tokenizer.recipe)) else {}
         with saving(folder, record, overwrite, network=True) as staging, our_bars():
             self.network.save_pretrained(staging)
             write_model(staging, backend, config)
@@ -233,7 +235,8 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
     try:
         tokenizer = open_tokenizer(where)
         network = open_network(where)
-        new_rows = tuple(unpack_ids(json_table(path / "recipe.json").get("new_rows", "")))
+        stored = json_table(path / "recipe.json")
+        new_rows, texts = tuple(unpack_ids(stored.get("new_rows", ""))), records(stored)
     except Exception as error:  # each file format and the HTTP client raise their own
         raise ModelError(
             f"{source}: cannot be loaded as a causal language model "
@@ -241,6 +244,7 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
         ) from None
     name = name or path.absolute().name
     own = load(tokenizer, name=name)
+    own.recipe = {"other_texts": texts} if texts else own.recipe
     rows = {"vocab_size": network.get_input_embeddings().num_embeddings}
     if isinstance(own.segmenter, Backend):
         own.config = with_rows(own.config, own.segmenter, rows)

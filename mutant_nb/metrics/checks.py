@@ -34,11 +34,7 @@ def seen_documents(tokenizers: Sequence[Tokenizer], corpus: Corpus) -> dict[str,
     """For each tokenizer and language, the documents that it is known to have been trained on."""
     sharing: dict[str, list[Tokenizer]] = {}
     for tokenizer in tokenizers:
-        texts = [
-            (r["corpus_hash"], r.get("text_hashes"), r.get("split"))
-            for r in records(tokenizer.recipe)
-        ]
-        sharing.setdefault(digest(texts), []).append(tokenizer)
+        sharing.setdefault(digest(records(tokenizer.recipe)), []).append(tokenizer)
     seen: dict[str, dict[str, Mask]] = {}
     for group in sharing.values():
         masks, names = seen_in(corpus, records(group[0].recipe)), [t.name for t in group]

@@ -14,7 +14,7 @@ from mutant_nb.errors import SettingError, TokenizerError, notify
 from mutant_nb.runtime.ownership import writing
 from mutant_nb.runtime.summary import Summary
 from mutant_nb.tokenizer.backend import Backend, Segmenter
-from mutant_nb.tokenizer.control import Config, roles_in
+from mutant_nb.tokenizer.control import Config
 from mutant_nb.tokenizer.formats import gguf, spm, tiktoken
 from mutant_nb.tokenizer.formats.unigram import as_unigram
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
@@ -29,7 +29,6 @@ AWKWARD = [
     "  It's  THEY'LL\tgetUser()\r\n\n    x = 1  \n ",
 ]
 _SAMPLE_BYTES = 5_000_000
-_NO_END = "no token has the role eos, so llama.cpp would stop generating at the ordinary token 11"
 _INSTALL = {"llama.cpp": "Put llama-tokenize on the PATH", "tiktoken": "Install tiktoken"}
 
 
@@ -105,19 +104,10 @@ def export(
                 f"{' '.join(reasons)} To accept the difference, pass allow_inexact=True "
                 "(--allow-inexact)."
             )
-        can_stop = form is not gguf or "eos" in roles_in(config) or as_unigram(backend)
-        if not can_stop and allow_inexact is not True:
-            raise TokenizerError(
-                f"{path}: not written, since {_NO_END}. Train it with special_tokens="
-                "{'eos': '</s>'}. If you need only its ids, pass allow_inexact=True "
-                "(--allow-inexact)."
-            )
     if reasons:
         notify(f"{path}: the ids are not exact: {result}. {' '.join(reasons)}")
     elif not result.checked:
         notify(f"{path}: {result}. {_INSTALL[form.ENGINE]} to have it checked.")
-    if not can_stop:
-        notify(f"{path}: {_NO_END}.")
     return result
 
 

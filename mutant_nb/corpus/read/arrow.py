@@ -37,9 +37,9 @@ def from_batches(batches: Iterable[Any], asked: str | None, bad: BadLines) -> It
         with suppress(LookupError, TypeError, ValueError):  # Hugging Face numbers a ClassLabel
             features = json.loads(batch.schema.metadata[b"huggingface"])["info"]["features"]
             names = pl.Series(features[chosen["language"]]["names"])
-            frame = frame.with_columns(
-                names.gather(frame[chosen["language"]]).alias(chosen["language"])
-            )
+            number = pl.col(chosen["language"])  # -1 stands for no label
+            labels = names.gather(frame.select(pl.when(number >= 0).then(number)).to_series())
+            frame = frame.with_columns(labels.alias(chosen["language"]))
         yield from from_frame(frame, chosen, bad)
 
 
