@@ -11,7 +11,7 @@ import polars as pl
 from mutant_nb.errors import InputError, ResultsError, check_format
 from mutant_nb.runtime.calls import F, public
 from mutant_nb.runtime.files import PathLike, to_parquet, update_file
-from mutant_nb.runtime.formulas import guarded, unguarded
+from mutant_nb.runtime.formulas import GuardedTable, guarded, unguarded
 from mutant_nb.runtime.limits import parse_parquet
 from mutant_nb.runtime.ownership import writing
 from mutant_nb.runtime.spreadsheet import read_cells, typed
@@ -235,8 +235,7 @@ def load_results(path: PathLike) -> pl.DataFrame:
             _check_filled(versions["format_version"])
             newest = max(versions["format_version"], default=FORMAT_VERSION)
             table = table.drop("format_version")
-            if is_csv:
-                table = unguarded(table)
+        table = unguarded(table) if is_csv else table
         if newest == 1 and not set(EVIDENCE) <= set(table.columns):  # so any of them is the user's
             table = table.rename({name: f"{name} (yours)" for name in EVIDENCE}, strict=False)
         table = with_evidence(table)
@@ -245,7 +244,7 @@ def load_results(path: PathLike) -> pl.DataFrame:
         table = typed(table, SCHEMA, infer_others=is_csv)
         for name in _NEVER_EMPTY:
             _check_filled(table[name])
-        return table.select(*SCHEMA, pl.exclude(*SCHEMA))
+        return GuardedTable(table.select(*SCHEMA, pl.exclude(*SCHEMA)))
     except InputError as error:
         raise ResultsError(str(error)) from None
     except (OSError, ValueError, pl.exceptions.PolarsError) as error:

@@ -73,6 +73,7 @@ def killed_copies(write, folder, room, name="SIGKILL", changes=STEPS):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ownership, "swap", swap_in_copies)
+        patch.setattr(swap, "QUIET_SECONDS", 0)
         write()
     return copies
 

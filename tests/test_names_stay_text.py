@@ -25,8 +25,19 @@ def cells(text):
 def test_no_table_of_ours_writes_a_formula(tmp_path):
     pair = [byte_tokenizer("=1+1", ("a", "b")), byte_tokenizer("@SUM(1)")]
     results = mn.evaluate(pair, TEXT)
-    for table in (mn.leaderboard(results), mn.compare(*pair, TEXT), mn.cost(results, 64, 2)):
-        tidied = table.filter(tokenizer="=1+1").sort("tokenizer").select("tokenizer").head(1)
+    results.write_csv(tmp_path / "r.csv")
+    stored = mn.load_results(tmp_path / "r.csv")
+    assert stored.equals(results)
+    summaries = mn.leaderboard(results), mn.compare(*pair, TEXT), mn.cost(results, 64, 2)
+    for table in (results, stored, *summaries):
+        tidied = (
+            table.reverse()
+            .fill_null(0)
+            .filter(tokenizer="=1+1")
+            .sort("tokenizer")
+            .select("tokenizer")
+            .head(1)
+        )
         assert cells(tidied.write_csv()) == ["tokenizer", "'=1+1"]
         table.write_csv(tmp_path / "t.csv")
         written = cells((tmp_path / "t.csv").read_text())

@@ -135,7 +135,7 @@ def test_the_first_releases_patches_over_sentencepiece_are_refused(kinds, tmp_pa
 
 def with_others(folder):
     for name in ("notes.txt", ".git/objects/ab/cd"):
-        write(folder, name, "mine")
+        os.utime(write(folder, name, "mine"), (0, 0))
     return folder
 
 
@@ -313,6 +313,28 @@ for _ in range(40):
         for name in "abc":
             (draft / name).write_text(sys.argv[2])
 """
+
+
+def test_a_folder_that_another_program_writes_in_is_not_traded(kinds, tmp_path, monkeypatch):
+    traded = []
+    monkeypatch.setattr(swap, "_exchange", lambda *pair: traded.append(pair))
+    kinds["bpe"].save(out := with_others(tmp_path / "out"))
+    assert len(traded) == (os.name == "posix")
+    write(out, "logs/step.txt", "7")
+    kinds["other bpe"].save(out)
+    assert len(traded) == (os.name == "posix")
+    assert identity(mn.load(out)) == identity(kinds["other bpe"])
+
+
+def test_writers_in_nested_folders_both_finish(kinds, tmp_path):
+    def save_often(folder):
+        for name in ["bpe", "other bpe"] * 8:
+            kinds[name].save(folder)
+        return identity(mn.load(folder))
+
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(save_often, [tmp_path / "out", tmp_path / "out" / "inner"]))
+    assert found == [identity(kinds["other bpe"])] * 2
 
 
 def test_writers_in_one_folder_take_turns(kinds, tmp_path):

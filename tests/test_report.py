@@ -260,6 +260,10 @@ def test_a_notebook_with_a_new_name_is_run_and_linked(root):
     sources = {
         "index": ["print('once')"],
         "each": ["folder = language = ''", "print(language, 'of', folder)"],
+        "saves": [
+            "import mutant_nb as mn, polars as pl, random\n"
+            "mn.save_results(pl.DataFrame({'x': [random.random()]}), '../mine.csv')"
+        ],
     }
     for name, code in sources.items():
         cells = list(map(nbformat.v4.new_code_cell, code))
@@ -270,7 +274,13 @@ def test_a_notebook_with_a_new_name_is_run_and_linked(root):
     out = root / "out {a}"
     links = re.findall(r'href="(more/[^"]+)"', (out / "index.html").read_text(encoding="utf-8"))
     pages = "".join((out / link).read_text(encoding="utf-8") for link in links)
-    assert len(links) == 1 + 4 and "<pre>once" in pages and "<pre>hin_Deva of .." in pages
+    assert len(links) == 2 + 4 and "<pre>once" in pages and "<pre>hin_Deva of .." in pages
+    (out / "executed" / "more-saves.ipynb").unlink()
+    # What an abandoned run left in the draft is no part of the next report.
+    for name in ("trained/private/tokenizer.json", "details/languages/deu_Latn.parquet"):
+        write_lines(out / ".mutant-nb.report", {name: ["private"]})
+    assert "mine.csv" in changed_by(root, "--notebooks", root / "mine")
+    assert not (out / "trained/private").exists() and not list(out.rglob("deu_Latn*"))
     assert report(root) == 0 and not (out / "more").exists()
 
 

@@ -25,6 +25,7 @@ from mutant_nb.metrics.counts import (
 from mutant_nb.metrics.metric import Metric
 from mutant_nb.metrics.scoring import check_metrics, score
 from mutant_nb.runtime.calls import public
+from mutant_nb.runtime.formulas import GuardedTable
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -69,7 +70,7 @@ def evaluate(
     loaded, reference = contestants(tokenizers, baseline)
     with running_on(executor):
         scores = score_tests(loaded, as_tests(corpus), reference, asked, bootstrap, renyi_order)
-    return scores.select(results.SCHEMA.names())
+    return GuardedTable(scores.select(results.SCHEMA.names()))
 
 
 def metrics_for(

@@ -28,6 +28,7 @@ from mutant_nb.reports.migration import counts_of_format_1
 from mutant_nb.results import KEY, SCHEMA, load_results, with_evidence
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest, file_name, to_json, to_parquet, update_file
+from mutant_nb.runtime.swap import settle
 from mutant_nb.tokenizer.formats.folder import json_table
 from mutant_nb.tokenizer.graphemes import Cluster, clusters
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -111,6 +112,7 @@ class StoredReport:
     language_name = staticmethod(language_name)
 
     def __init__(self, folder: Path) -> None:
+        settle(folder)
         self.folder, self.summary = folder, json_table(path := folder / DETAILS[-1])
         if self.summary:
             check_format(path, self.summary.get("format_version"), FORMAT_VERSION, ResultsError)

@@ -1,5 +1,6 @@
 """CSV in which text stays text. A spreadsheet runs a cell that starts like a formula."""
 
+import inspect
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -22,33 +23,30 @@ def guarded(table: pl.DataFrame) -> pl.DataFrame:
 
 def unguarded(table: pl.DataFrame) -> pl.DataFrame:
     """A table of text as it was before `guarded`."""
-    plain = table.with_columns(pl.col(pl.String).str.strip_prefix("'"))
+    plain = table.with_columns(pl.col(pl.String).str.replace(f"^'({_START})", "$1"))
     return plain.rename(lambda name: re.sub(f"^'(?={_START})", "", name))
 
 
 def _still_guarded(method: Callable[..., pl.DataFrame]) -> Any:
     @wraps(method)
     def call(*arguments: Any, **keywords: Any) -> pl.DataFrame:
-        return GuardedTable(method(*arguments, **keywords).get_columns())
+        made = method(*arguments, **keywords)
+        # Some give a table that they changed in place, and `head` keeps the class by itself.
+        return made if isinstance(made, GuardedTable) else GuardedTable(made.get_columns())
 
     return call
 
 
 class GuardedTable(pl.DataFrame):
-    """A DataFrame whose CSV holds no live formula, also after the usual steps of tidying it."""
+    """A DataFrame whose CSV holds no live formula, also after any method that gives a DataFrame."""
 
     @wraps(pl.DataFrame.write_csv)
     def write_csv(self, *arguments: Any, **keywords: Any) -> Any:
         return guarded(self).write_csv(*arguments, **keywords)
 
-    # Polars gives a plain DataFrame from each of these.
-    drop = _still_guarded(pl.DataFrame.drop)
-    drop_nulls = _still_guarded(pl.DataFrame.drop_nulls)
-    filter = _still_guarded(pl.DataFrame.filter)
-    join = _still_guarded(pl.DataFrame.join)
-    pivot = _still_guarded(pl.DataFrame.pivot)
-    rename = _still_guarded(pl.DataFrame.rename)
-    select = _still_guarded(pl.DataFrame.select)
-    sort = _still_guarded(pl.DataFrame.sort)
-    unique = _still_guarded(pl.DataFrame.unique)
-    with_columns = _still_guarded(pl.DataFrame.with_columns)
+
+# Polars gives a plain DataFrame from most of these.
+for _name, _method in vars(pl.DataFrame).items():
+    returns = inspect.isfunction(_method) and _method.__annotations__.get("return")
+    if returns == "DataFrame" and not _name.startswith("_"):
+        setattr(GuardedTable, _name, _still_guarded(_method))

@@ -80,6 +80,12 @@ def claim(
     """
     check_folder(folder)
     settle(folder)
+    _check(folder, kind, names, overwrite, inputs)
+
+
+def _check(
+    folder: Path, kind: str, names: Iterable[str], overwrite: bool, inputs: Iterable[object]
+) -> None:
     taken = []
     for name in dict.fromkeys(names):
         check_folder((path := folder / name).parent)
@@ -88,7 +94,8 @@ def claim(
         if not is_inside(folder, name):
             raise SettingError(f"{path.parent}: a link, where a folder is needed. Move it away.")
         taken += [name] if path.exists() and path.stat().st_size else []
-    ours = set(intact(folder, kind, taken))
+    is_draft = any(part.startswith(PREFIX) for part in folder.resolve().parts)
+    ours = set(taken if is_draft else intact(folder, kind, taken))
     foreign = [folder / name for name in taken if name not in ours]
     for root in _paths_among(inputs) if taken else ():
         targets = foreign if root.is_dir() else [folder / name for name in taken]
@@ -171,7 +178,7 @@ def _changes(
             changed += [name] * os.path.lexists(folder / name)
         elif not _holds(folder / name, new[name]):
             changed.append(name)
-    claim(folder, kind, changed, overwrite, inputs)
+    _check(folder, kind, changed, overwrite, inputs)
     listed = manifest(folder)
     files = {name: listed[name] for name in listed.keys() - set(changed)} | new
     (draft / MANIFEST).unlink(missing_ok=True)

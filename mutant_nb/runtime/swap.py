@@ -31,7 +31,7 @@ else:
 PREFIX = ".mutant-nb."  # of all that we keep in an output folder
 MANIFEST, LOCK, PLAN = (PREFIX + name for name in ("json", "lock", "plan"))
 MAX_OTHERS = 2_000  # files; a folder with more is someone's workplace, and stays where it is
-PATIENCE_SECONDS = 5
+PATIENCE_SECONDS, QUIET_SECONDS = 5, 60
 
 
 def files_in(folder: Path) -> Iterator[str]:
@@ -179,8 +179,7 @@ def _stand_in(folder: Path, draft: Path, names: list[str]) -> bool:
     if facts.st_uid != os.geteuid() or facts.st_mode & stat.S_ISVTX:
         return False
     home = os.path.realpath(os.path.expanduser("~"))  # noqa: PTH111 - never raises
-    too_many = any(islice(files_in(folder), MAX_OTHERS + 3 * len(names), None))
-    if too_many or str(folder) == home or os.path.ismount(folder):
+    if str(folder) == home or os.path.ismount(folder) or not _is_quiet(folder, names):
         return False
     with suppress(OSError):
         likeness.parent.mkdir(0o700)
@@ -201,6 +200,18 @@ def _stand_in(folder: Path, draft: Path, names: list[str]) -> bool:
         known += [f"{n} {_stamp(folder / n)}" for n in (*names, MANIFEST)]
         write_file(likeness.with_name("known"), json.dumps(known))
         return _exchange(folder, likeness)
+    return False
+
+
+def _is_quiet(folder: Path, names: list[str]) -> bool:
+    """Whether no other program seems to work in it, which would lose its files for a moment."""
+    ours, since = set(names), time.time() - QUIET_SECONDS
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        ours.update(json.loads((folder / MANIFEST).read_bytes())["files"])
+    others = (n for n in files_in(folder) if n not in ours and not n.startswith(PREFIX))
+    with suppress(OSError):
+        changed = [(folder / name).lstat().st_mtime for name in islice(others, MAX_OTHERS + 1)]
+        return len(changed) <= MAX_OTHERS and max(changed, default=0) < since
     return False
 
 

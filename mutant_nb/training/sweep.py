@@ -18,6 +18,7 @@ from mutant_nb.results import SCHEMA
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, file_name
+from mutant_nb.runtime.formulas import GuardedTable
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.formats.folder import claim_folder, names_a_file, source_paths
@@ -109,7 +110,7 @@ def sweep(
     ]
     table = pl.DataFrame(facts, _SIZE | _COST if timed else _SIZE)
     scores = scores if resampled else scores.select(SCHEMA.names())
-    return scores.join(table, "tokenizer", maintain_order="left")
+    return GuardedTable(scores.join(table, "tokenizer", maintain_order="left"))
 
 
 def _folder(out: PathLike, name: str) -> Path:

@@ -34,7 +34,7 @@ _ADDED = {None: _NORMAL, True: _CONTROL, False: _USER_DEFINED}  # by whether it 
 #: llama.cpp's name for a shortest path with byte fallback. It takes scores down to -1,000, and
 #: rounds them to four decimals. A token far below that is never matched in the text.
 _SHORTEST_PATH, _SCALE, _NEVER = "plamo2", 1000, -10_000.0
-_NEVER = "ÿ"  # the byte 0xFF, which no text has, so it can stand in for a missing eos
+_NO_TEXT = "ÿ"  # the byte 0xFF, which no text has, so it can stand in for a missing eos
 _IDS = {"bos": "bos", "eos": "eos", "pad": "padding", "unk": "unknown"}
 #: llama.cpp's names, with their regexes and whether a pre-token in the vocabulary is taken whole.
 _SPLITS = {
@@ -151,7 +151,7 @@ def write_gguf(
         writer.add_tokenizer_model("gpt2")
         writer.add_tokenizer_pre(vocabulary.split)
         writer.add_token_merges(vocabulary.merges)
-        roles = ({"eos": ids[_NEVER]} if _NEVER in ids else {}) | roles
+        roles = ({"eos": ids[_NO_TEXT]} if _NO_TEXT in ids else {}) | roles
     writer.add_token_list(vocabulary.tokens)
     writer.add_token_types(vocabulary.kinds)
     # Unless it is told, llama.cpp takes an ordinary token for both.
@@ -241,7 +241,7 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
                 config = {key: text for key, text in config.items() if text != tokens[0]}
         elif kind == "gpt2":
             backend, learned = _byte_level(path, found, pattern), range(0)
-            config = {key: text for key, text in config.items() if text != _NEVER}
+            config = {key: text for key, text in config.items() if text != _NO_TEXT}
         else:
             raise TokenizerError(
                 f"{path}: a vocabulary of the kind {kind!r}, where only 'gpt2', 'llama' and our "
