@@ -34,7 +34,9 @@ PUBLIC = NAMED | {
 }
 FUNCTIONS = {name: thing for name, thing in PUBLIC.items() if inspect.isfunction(thing)}
 SMALLER = {r"steps=\d+": "steps=2", r"\b(8_192|65_536)\b": "900", r"seeds=3": "seeds=2"}
-STAND_INS = {r'"(llama4|mutant-indic)(?:-plus)?"': r'"./\1"'}  # the real ones are slow to load
+STAND_INS = {
+    r'"(llama4|mutant-indic)(?:-plus)?"': r'"./small/\1"'
+}  # the real ones are slow to load
 
 
 def blocks(page, language):
@@ -52,7 +54,7 @@ def downloads(tmp_path_factory):
     """Stand-ins for what a reader would download, and a fifth of the sample."""
     root = tmp_path_factory.mktemp("downloads")
     for name in ("llama4", "mutant-indic"):
-        byte_tokenizer(name).save(root / name)
+        byte_tokenizer(name).save(root / "small" / name)
     merging = mn.train({"en": ["aaabdaaabac"]}, "bpe_frequency", 259, portable=True)
     model = mn.lm.replace_tokenizer(saved_model(root / "bytes", "gpt2", tied=True), merging)
     model.save(root / "distilbert" / "distilgpt2")

@@ -276,12 +276,12 @@ def test_words_are_placed_beside_an_added_and_an_unknown_token():
     assert found["word_split_rate"] == 1 / 4
 
 
-@pytest.mark.parametrize(("form", "text"), [("NFC", "বা\u09dcি"), ("NFKC", "10⁶")])
-def test_only_the_exact_round_trip_counts_a_declared_normal_form(form, text):
+@pytest.mark.parametrize(("form", "text", "rate"), [("NFC", "বা\u09dcি", 1), ("NFKC", "10⁶", 0.5)])
+def test_a_round_trip_forgives_only_canonical_equivalence(form, text, rate):
     library = byte_tokenizer().segmenter.library
     library.normalizer = getattr(tokenizers.normalizers, form)()
     found = values(mn.evaluate(library, {"any": [text, "a"]}))
-    assert (found["round_trip_rate"], found["exact_round_trip_rate"]) == (1, 0.5)
+    assert (found["round_trip_rate"], found["exact_round_trip_rate"]) == (rate, 0.5)
 
 
 def test_the_usual_control_tokens_of_a_bare_pair_are_marked(tmp_path):

@@ -128,7 +128,12 @@ def test_ablations(data, ran, outputs):
     ):
         expected = fertility(row["variant"]) - fertility(row["reference"])
         assert row["difference"] == pytest.approx(expected, abs=1e-4)
-        assert row["low"] < expected < row["high"]
+        assert 0 < row["p_value"] <= 1
+    bounded = summary.drop_nulls("low")
+    assert (
+        bounded.height
+        and bounded.select(pl.col("difference").is_between("low", "high").all()).item()
+    )
     assert summary.filter(variant="vocabulary-x1.25")["vocab_size"].item() == 875
 
 

@@ -107,16 +107,16 @@ def test_every_page_draws_and_says_only_whole_sentences(root, visit):
 def test_languages_of_every_test_set_are_on_the_dashboard(root, visit):
     page = visit("index.html")
     text = page.inner_text("main")
-    assert "word, bpe_frequency is best on average, and in 2 of 3 languages" in text
-    assert f"{HOSTILE} is best in French." in text
-    assert "character, bpe_frequency is best on average, and in 1 of 1 language " in text
-    assert re.search("Left out of that average.*: German", text) and re.search(
-        "one document.*: Tamil", text
-    )
+    # Tamil's one line outweighs the rest of the average, and one line can show nothing.
+    assert "word, bpe_frequency has the best average. No lead over" in text
+    assert f"{HOSTILE} is best in French. bpe_frequency is best in English. In 1 of 3" in text
+    assert "character, bpe_frequency is best on average. The lead is real" in text
+    assert re.search("Left out of that average.*: German", text)
     rows = stored(root, tokenizer="bpe_frequency", metric="nsl").remove(language="deu_Latn")
     assert f"{fmean(rows['value']):.3f}" in card(page, "Tokens per baseline token")
+    # Rényi efficiency has no interval, nor has an average with Tamil's one line in it.
     bounds = page.locator("table.sortable tbody tr").first.locator("td div").all_inner_texts()
-    assert sum(bool(re.fullmatch(r"[\d.]+ to [\d.]+", found)) for found in bounds) == 7  # not Rényi
+    assert sum(bool(re.fullmatch(r"[\d.]+ to [\d.]+", found)) for found in bounds) == 4
 
 
 def test_thai_is_counted_per_character_and_apart(root, visit):
@@ -133,23 +133,23 @@ def test_thai_is_counted_per_character_and_apart(root, visit):
 def test_one_verdict_everywhere(root, visit):
     ours, data = root / "out" / "trained" / "bpe_frequency", root / "data"
     french = mn.read_corpus(data / "parallel" / "set").select(["fr"])
-    gap = mn.compare(RIVAL, ours, french, metrics="fertility").row(0, named=True)
-    sentence = f"The lead is real ({gap['low']:.3f} to {gap['high']:.3f})."
-    assert sentence in visit("languages/fra_Latn.html").inner_text("main")
-    morphs = mn.read_morphology(languages=["en", "ta"])
-    gaps = [
-        mn.compare(*pair, morphs).row(-1, named=True) for pair in [(ours, RIVAL), (RIVAL, ours)]
-    ]
-    gap = max(gaps, key=lambda row: row["difference"])
-    verdict = "real" if gap["winner"] else "unresolved"
-    interval = f"{gap['difference']:.3f} ({gap['low']:.3f} to {gap['high']:.3f})"
-    assert f"The lead is {verdict}: {interval}" in card(visit("index.html"), "Morph F1")
-    assert (
-        verdict
-        in visit("tokenizers/bpe_frequency.html")
-        .locator("tr", has_text="Morph F1")
-        .first.inner_text()
-    )
+    gap = mn.compare(ours, RIVAL, french, metrics="fertility").row(0, named=True)
+    row = "bpe_frequency\t{difference:.3f}\t{low:.3f}\t{high:.3f}".format(**gap)
+    assert gap["winner"] == HOSTILE and row in visit("languages/fra_Latn.html").inner_text("main")
+
+    dashboard = visit("index.html")
+    best = {"French": HOSTILE, "English": "bpe_frequency", "Tamil": None}
+    for code, language in zip(("fra_Latn", "eng_Latn", "tam_Taml"), best, strict=True):
+        text = visit(f"languages/{code}.html").inner_text("main")
+        found = re.search(r"Tokens per word, on .*?: (\S+) has .* The lead is real", text)
+        assert (found and found[1]) == best[language]
+        assert (f"{best[language]} is best in {language}." in dashboard.inner_text("main")) == bool(
+            found
+        )
+
+    assert "The lead is real" in card(dashboard, "Morph F1")
+    rows = visit("tokenizers/bpe_frequency.html").locator("tr", has_text="Morph F1")
+    assert "bpe_frequency" in rows.first.inner_text()
 
 
 def test_fairness_leaves_english_out_and_outside_tokenizers_in(root, visit):

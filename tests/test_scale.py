@@ -135,11 +135,13 @@ print(psutil.Process().memory_info().rss - before)
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 200e6
 
 
-def test_equal_documents_in_uneven_blocks_give_an_exact_total():
-    row = mn.evaluate([byte_tokenizer()], {"en": ["ten  bytes"] * 1500}, metrics="tokens").row(
-        0, named=True
-    )
-    assert (row["low"], row["high"]) == (pytest.approx(15_000), pytest.approx(15_000))
+def test_a_total_has_the_interval_of_as_many_documents():
+    lengths = np.random.default_rng(0).integers(1, 20, 1500)
+    text = {"en": ["a" * length for length in lengths]}
+    found = mn.evaluate(byte_tokenizer(), text, metrics="tokens")
+    low, value, high = found["low", "value", "high"].row(0)
+    assert value == lengths.sum() == pytest.approx((low + high) / 2)
+    assert high - low == pytest.approx(2 * 1.96 * lengths.std() * 1500**0.5, rel=0.25)
 
 
 def test_counts_equal_a_counter(text, small_shards):
