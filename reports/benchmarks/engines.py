@@ -11,9 +11,9 @@ import tokenizers
 import transformers
 
 import mutant_nb as mn
-from mutant_nb.corpus.datasets import open_data
+from mutant_nb.corpus.datasets import hold_out, open_data
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
-from mutant_nb.corpus.read import ReadOptions
+from mutant_nb.corpus.read import ReadOptions, read_corpus
 from mutant_nb.experiments import papers_languages
 from mutant_nb.tokenizer.export import FORMATS
 
@@ -33,7 +33,7 @@ warnings.simplefilter("ignore", mn.Notice)
 data, out = open_data(sys.argv[1], None, ReadOptions()), Path(sys.argv[2])
 train, flores = papers_languages(data.train, data.tests)
 flores = flores.select(set(flores.languages) & set(scheduled_and_english()))
-code = next(test for test in data.tests if CODE in test.languages).texts(CODE).to_list()
+code = hold_out(read_corpus(Path(sys.argv[1], "train"), CODE), [CODE])[1].texts(CODE).to_list()
 sentences = flores.to_polars()["text"].to_list()
 texts = sentences + code
 print(f"{len(sentences):,} sentences in {len(flores.languages)} languages; {len(code):,} files")
