@@ -56,7 +56,9 @@ def verdicts(
         sides = {"tokenizer": "baseline"} | {name: f"baseline_{name}" for name in _EACH_SIDE}
         turned = rows.rename(sides | {theirs: ours for ours, theirs in sides.items()})
         turned = turned.with_columns(
-            difference=0 - pl.col("difference"), low=-pl.col("high"), high=-pl.col("low")
+            difference=pl.col("value") - pl.col("baseline_value"),
+            low=-pl.col("high"),
+            high=-pl.col("low"),
         )
         rows = pl.concat([rows, turned.select(rows.columns)])
     return rows.select(

@@ -57,7 +57,8 @@ def lead(standing: pl.DataFrame) -> str:
         return "The lead is not tested."
     row = standing.row(0, named=True)
     p = "p < 0.001" if row["p_value"] < 0.001 else f"p = {row['p_value']:.3f}"
-    about = "; ".join(filter(None, [p, row["note"]]))
+    changes = f"{row['tokenizer']} changes text"
+    about = "; ".join(filter(None, [p, row["remark"], changes * (changes in (row["note"] or ""))]))
     if row["verdict"] == BEST:
         return f"The lead is real ({about})."
     return f"No lead over {row['baseline']} is shown ({about})."
