@@ -68,7 +68,7 @@ def test_playground(outcomes):
 def test_the_tutorial_ends_with_a_model_that_learned(outcomes):
     outputs = shown(outcomes[TUTORIAL.stem])
     text = json.dumps(outputs)
-    assert "The same ids: True" in text and "beats Llama 4 in: ory_Orya" in text
+    assert "The same ids: True" in text and "beats Llama 4 in: tam_Taml" in text
     assert "widget-view" not in text
     notices = "".join(line for o in outputs if o.get("name") == "stderr" for line in o["text"])
     if shutil.which("llama-tokenize"):
