@@ -44,7 +44,13 @@ LAYOUTS = {
     "hin_Deva": [
         *("hi/AA/wiki_00", "hi/text/AS/wiki_00", "c4-hi.tfrecord-00000-of-01024.json"),
         *("hi_meta_part_1.jsonl", "Hindi (2).txt", "hi - Copy.txt", "Copy of hindi.txt"),
-        *("hindi_news/one.txt", "hin_Deva/train/000_00000.parquet", "train.hi.tok"),
+        *(
+            "hindi_news/one.txt",
+            "co/hin_Deva.txt",
+            "mr/hi.txt",
+            "hin_Deva/train/000_00000.parquet",
+            "train.hi.tok",
+        ),
     ],
     "hin_Latn": [
         "c4-hi-Latn.tfrecord-00000-of-00016.json",
@@ -57,8 +63,6 @@ LAYOUTS = {
         "en-de/train.de",
         "gsw-de/train.de",
         "nds-de/train.de",
-        "de_meta_part_1.jsonl",
-        "german_news.txt",
     ],
     "por_Latn": ["pt-br.txt", "pt_BR/a.txt"],
     "cmn_Hant": ["chinese_traditional.txt", "zh-tw.txt", "zh_Hant/zh.txt"],
@@ -95,22 +99,17 @@ def test_the_script_comes_from_whichever_clue_names_it(tmp_path, name, cells, co
 @pytest.mark.parametrize(
     ("name", "text", "cells", "code", "sides"),
     [
-        ("it/hin_Deva.txt", HINDI, {}, "hin_Deva", "'hin_Deva'.*'it' says ita_Latn"),
         ("hi/ta.txt", HINDI, {}, "hin_Deva", "folder 'hi'.*'ta' says tam_Taml"),
-        ("hi/mr.txt", HINDI, {}, "mar_Deva", "name 'mr'.*'hi' says hin_Deva"),
-        ("hi/mr_news.txt", HINDI, {}, "hin_Deva", "'hi'.*'mr_news' says mar_Deva"),
-        ("en-ta/train.hi", HINDI, {}, "hin_Deva", "'hi'.*eng_Latn or tam_Taml"),
         ("hi.jsonl", HINDI, {"lang": "en"}, "hin_Deva", "name 'hi'.*column 'en'"),
-        ("hi.jsonl", HINDI, {"lang": "other"}, "other", "no language.*says hin_Deva"),
+        ("hi.jsonl", HINDI, {"lang": "other"}, "other", "that is no language"),
         ("hi.txt", SAYS["hin_Latn"], {}, "hin_Deva", "'hi'.*Latin script.*hin_Latn"),
         ("kas.txt", SAYS["kas_Deva"], {}, "kas_Arab", "'kas'.*Devanagari script.*kas_Deva"),
-        ("en-de/train.txt", ENGLISH, {}, "eng_Latn", "'en-de'.*could mean deu_Latn"),
-        ("it_jobs.txt", ENGLISH, {}, "it_jobs", "label 'it_jobs'.*ita_Latn"),
-        ("my_test.txt", ENGLISH, {}, "my_test", "label 'my_test'.*Latin script"),
-        ("news_mar_2020.txt", HINDI, {}, "news_mar_2020", "Perhaps.*mar_Deva"),
-        ("french_revolution.txt", ENGLISH, {}, "french_revolution", "Perhaps.*fra_Latn"),
-        ("hi-en/train.txt", SAYS["hin_Latn"], {}, "eng_Latn", "romanised, as hin_Latn"),
-        ("src/news.txt", ENGLISH, {}, "src", "label 'src'"),
+        ("news_mar_2020.txt", HINDI, {}, "news_mar_2020", "has the label"),
+        *(
+            (name, ENGLISH, {}, name.partition("/")[0].partition(".")[0], "has the label")
+            for name in """it/corpus.txt mt/corpus.txt ml/paper.txt sms.txt cat.txt de-en.tgt
+            en-de/train.txt it_jobs.txt my_test.txt french_revolution.txt src/news.txt""".split()
+        ),
     ],
 )
 def test_doubt_is_said_and_as_language_settles_it(tmp_path, name, text, cells, code, sides):
@@ -119,6 +118,12 @@ def test_doubt_is_said_and_as_language_settles_it(tmp_path, name, text, cells, c
         assert rows(tmp_path) == [(code, text)]
     assert len(notices) == 1
     assert rows(tmp_path, as_language="Odia") == [("ory_Orya", text)]
+
+
+def test_a_code_that_is_a_word_counts_beside_another_language(tmp_path):
+    for name in ("it/news.txt", "de/news.txt", "de/fin.txt", "de/deu.txt"):
+        write(tmp_path, name, "Testo")
+    assert mn.read_corpus(tmp_path).languages == ["deu_Latn", "fin_Latn", "ita_Latn"]
 
 
 def test_as_language_is_checked_and_may_be_a_label():
@@ -170,16 +175,6 @@ def test_every_wikipedia_has_the_code_of_its_flores_file():
 def test_spellings_of_one_language_keep_their_order():
     table = pl.DataFrame({"lang": ["hi", "Hindi", "en", "hi"], "text": ["क", "ख", "a", "ग"]})
     assert mn.read_corpus(table).texts("hi").to_list() == ["क", "ख", "ग"]
-
-
-@pytest.mark.parametrize("twin", ["ref.eng-IN.txt", "ref.English.txt", "other.eng.txt"])
-def test_aligned_files_that_were_joined_are_said_to_be(tmp_path, twin):
-    for name, text in {"src.eng.txt": ENGLISH, twin: ENGLISH, "ref.hin.txt": HINDI}.items():
-        write(tmp_path, name, f"{text}\n" * 3)
-    with pytest.warns(mn.Notice, match="all mean eng_Latn.*not parallel"):
-        assert not mn.read_corpus(tmp_path).parallel
-    named = {"en": "src.eng.txt", "other English": twin, "hi": "ref.hin.txt"}
-    assert mn.read_corpus({key: tmp_path / name for key, name in named.items()}).parallel
 
 
 def test_curation_suggests_the_romanised_code_when_many_lines_go():

@@ -2,6 +2,7 @@
 
 import base64
 import bz2
+import csv
 import gzip
 import json
 import lzma
@@ -12,19 +13,22 @@ import tracemalloc
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from test_formats import STORED
 from test_reading import write
 from xopen import zstd
 
 import mutant_nb as mn
-from mutant_nb.corpus.read import records
+from mutant_nb.corpus.read import assemble
 from mutant_nb.runtime import delimited, limits
 from mutant_nb.runtime import text as decoding
 from mutant_nb.runtime.text import open_bytes
 from mutant_nb.tokenizer.formats import text as loading
 from mutant_nb.training.recipe import read_recipe
 
+KEPT = []  # a pool must outlive its buffers
 COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress, zstd.compress]
 
 
@@ -70,16 +74,20 @@ def test_tiny_rows_count_as_expansion(tmp_path, monkeypatch, name, row):
 
 
 @pytest.mark.parametrize("row", ['1,"open\n', 'x",y,"z\n', '1,"a" b\n'])
-def test_broken_quotes_cost_each_line_two_looks_at_most(tmp_path, monkeypatch, row):
-    looks, take = [], delimited.Table._next
-    monkeypatch.setattr(delimited.Table, "_next", lambda self: looks.append(1) or take(self))
+def test_broken_quotes_cost_each_line_three_looks_at_most(tmp_path, monkeypatch, row):
+    looks, read = [], csv.reader
+
+    def counted(lines, **dialect):
+        return read((looks.append(1) or line for line in lines), **dialect)
+
+    monkeypatch.setattr(csv, "reader", counted)
     path = write(tmp_path, "en.csv", "id,text\n" + row * 3000 + "2,whole\n")
     with pytest.raises(mn.InputError, match="line 2: a quotation mark"):
         mn.read_corpus(path)
     looks.clear()
     with pytest.warns(mn.Notice, match="skipped 3,000 bad lines"):
         assert mn.read_corpus(path, skip_bad_lines=True).texts("en").to_list() == ["whole"]
-    assert len(looks) < 2.1 * 3000
+    assert len(looks) < 3.2 * 3000
 
 
 @pytest.mark.parametrize(("text", "rows"), [("a", 3_000_000), ("a" * 100_000, 1000)], ids=range(2))
@@ -90,6 +98,21 @@ def test_a_parquet_bomb(tmp_path, monkeypatch, text, rows):
     for read in (mn.read_corpus, mn.load_results):
         with pytest.raises(mn.InputError, match=r"a\.parquet.*expands beyond"):
             read(tmp_path / "a.parquet")
+
+
+def test_rows_that_share_one_long_value_are_refused_before_they_are_spread(tmp_path):
+    values = pa.DictionaryArray.from_arrays([0] * 1024, ["a" * 6_000_000])
+    table = pa.table({"text": values})
+    pq.write_table(table, tmp_path / "en.parquet", compression="zstd", store_schema=False)
+    pool = pa.proxy_memory_pool(usual := pa.default_memory_pool())
+    pa.set_memory_pool(pool)
+    try:
+        with pytest.raises(mn.InputError, match="expands beyond"):
+            mn.read_corpus(tmp_path / "en.parquet")
+    finally:
+        pa.set_memory_pool(usual)
+        KEPT.append(pool)
+    assert 6e6 < pool.max_memory() < 300e6
 
 
 def test_nesting_up_to_the_limit_is_read(tmp_path):
@@ -132,7 +155,7 @@ def test_huge_files_and_documents_are_refused(tmp_path, monkeypatch):
         mn.load(STORED / "tokenizer")
     with pytest.raises(mn.InputError, match="over the limit of 1 MB"):
         read_recipe(write(tmp_path, "r.toml", "#" * 1_000_001))
-    monkeypatch.setattr(records, "MAX_READ_DOCUMENT_BYTES", 5)
+    monkeypatch.setattr(assemble, "MAX_READ_DOCUMENT_BYTES", 5)
     files = {"a.txt": "कक", "a.csv": "text\nकक", "a.jsonl": '{"text": "कक"}\n' * 2}
     for name, content in files.items():
         with pytest.raises(mn.InputError, match=f"{name}: a document has 6 bytes"):
@@ -140,7 +163,7 @@ def test_huge_files_and_documents_are_refused(tmp_path, monkeypatch):
 
 
 def test_a_long_line_is_refused_before_it_is_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "_BLOCK", 4)
+    monkeypatch.setattr(decoding, "PART_BYTES", 5)
     monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 5)
     with pytest.raises(mn.InputError, match="a row is over the limit"):
         mn.read_corpus(write(tmp_path, "en.csv", "text\n123456"))

@@ -5,11 +5,15 @@ import io
 import json
 import lzma
 import re
+import shutil
+import warnings
+from pathlib import Path
 
 import polars as pl
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from samples import byte_tokenizer
 from xopen import zstd
 
 import mutant_nb as mn
@@ -66,7 +70,6 @@ SAME = {
     "hindi.csv": delimited(", "),
     "hi/titled.csv": "Content\n" + delimited(";"),
     "hi/titled-too.csv": "Hindi news, text\n" + delimited(","),
-    "hi/tagged.json": json.dumps({"tags": ["news"], "train": LINES[:1], "test": LINES[1:]}),
     "named.json": json.dumps({"language": "hi", "text": LINES}),
     "hi.txt.bak": TEXT,
     "hi.jsonl.zstd": zstd.compress(JSONL.encode()),
@@ -79,12 +82,9 @@ SAME = {
     "hi/AB/wiki_01": f'<doc id="1" url="u" title="t">\n{TEXT}\n</doc>\n',
     "hi.conllu": "".join(f"# sent_id = 1\n# text = {t}\n1" + "\t_" * 9 + "\n\n" for t in LINES),
     "hi.csv.1": delimited(","),
-    "hi/sentences.json": json.dumps({"id": ["a1", "a2", "a3", "a4"], "sentences": LINES}),
-    "hi/reviews.json": json.dumps({"id": [1, 2, 3, 4], "review": LINES}),
     "hi/pandas.json": json.dumps({"id": dict(enumerate("abcd")), "text": dict(enumerate(LINES))}),
-    "hi/split.json": json.dumps({"columns": ["id", "text"], "data": list(enumerate(LINES))}),
     "hi/likely.jsonl": "".join(json.dumps({"lang": ["hi", "mr"], "text": t}) + "\n" for t in LINES),
-    "hi/quoted.tsv": delimited("\t"),
+    "hi/quoted.tsv": delimited("\t", ('"id"', '"text"')),
     "hi.tsv": "id\ttext\n" + "".join(f"1\t{line}\n" for line in LINES),
     "all.csv": delimited(",", ("lang", "text")).replace("1,", "hi,"),
     "all.jsonl": "".join(json.dumps({"language": "Hindi", "text": t}) + "\n" for t in LINES),
@@ -157,8 +157,7 @@ def test_choosing_languages(tmp_path):
 def test_a_language_column_is_heeded_when_choosing(tmp_path):
     write(tmp_path, "en.jsonl", '{"text": "a"}\n{"text": "क", "lang": "hi"}')
     write(tmp_path, "ta.txt", b"never opened \xff")
-    with pytest.warns(mn.Notice, match="column 'hi', but the file name 'en'"):
-        assert rows(tmp_path, ["hi"]) == [("hin_Deva", "क")]
+    assert rows(tmp_path, ["hi"]) == [("hin_Deva", "क")]
     with pytest.raises(mn.InputError, match="No language was chosen"):
         rows(tmp_path, [])
 
@@ -190,9 +189,13 @@ def test_a_test_folder_is_tested_and_never_trained_on(tmp_path):
         rows(tmp_path)
 
 
-def test_blanks_that_shift_parallel_lines():
-    with pytest.warns(mn.Notice, match="no longer pair up"):
-        mn.read_corpus({"en": ["1", "", "3", "4"], "hi": ["१", "२", "", "४"]})
+@pytest.mark.parametrize("hindi", ["१\n२\n\n४", "१\n२\n३\n४", "१\n२\n३\n\n"])
+def test_blanks_that_shift_parallel_lines(tmp_path, hindi):
+    write(tmp_path, "parallel/set/en.txt", "1\n\n3\n4")
+    write(tmp_path, "parallel/set/hi.txt", hindi)
+    with pytest.raises(mn.InputError, match=r"en\.txt and .*hi\.txt: line 2 is blank in only one"):
+        mn.read_corpus(tmp_path / "parallel" / "set")
+    assert not mn.read_corpus(tmp_path / "parallel" / "set", parallel=False).parallel
 
 
 def test_only_newlines_end_a_line(tmp_path):
@@ -230,6 +233,9 @@ def test_only_newlines_end_a_line(tmp_path):
         ("hi.txt", TEXT.encode() * 200 + "भारत देश\n".encode("utf-16-le"), "line 801.*UTF-16"),
         ("en.txt", b"A boat.\n" * 900 + "The river\r\n".encode("utf-16-be"), "UTF-16"),
         ("hi.jsonl", '{"review": "x", "tags": ["a", "b"]}', "'review', 'tags'"),
+        ("hi.csv", "Exported,today\nauthor,text\nMe,One\n", "title above the header"),
+        ("hi.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("hi.txt.xz", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("hi.csv", "code,name,review\nhi,a,b\n", "'review'"),
         ("hi.json", '[\n"a",\n"b" "c"]', "line 3"),
         ("hi.json", "[" * 100_000, "nested"),
@@ -251,10 +257,15 @@ def test_refusals_name_the_file_and_cause(tmp_path, name, content, cause):
         ("en.jsonl", '"one"\n\n{"text": "\\ud83d"}\n"two"', "line 3: a lone surrogate"),
         ("en.jsonl", '{"text": "one"}\n{"text": 7}\n{"text": "two"}', "line 2: no text"),
         ("en.csv", "text\none\na,b\ntwo\n", "line 3: 2 fields"),
+        ("en.csv", "id,text,notes\n1,one,\n2,Hello, world,\n3,two,\n", "line 3: 4 fields"),
+        ("en.csv", "text,id\none,1\nshort\ntwo,2\n", "line 3: 1 field"),
+        ("en.csv", 'id,text\n1,one\n2,"a" b\n3,two\n', "line 3: a quotation mark"),
+        ("en.jsonl", '{"text": "one"}\n{"text": null, "content": "a"}\n"two"', "line 2: its text"),
+        ("en.csv", "text,content\none,\n,a\ntwo,b\n", "row 2: its text is in 'content'"),
         ("en.csv", 'text\none\n"open\ntwo\n', "line 3: a quotation mark"),
         ("en.txt.gz", gzip.compress(b"one\ntwo\nthr")[:-8], "line 3: the archive is truncated"),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_bad_lines_stop_or_are_counted(tmp_path, name, content, cause):
     path = write(tmp_path, name, content)
@@ -284,11 +295,26 @@ def test_any_bytes_are_read_or_refused(tmp_path, content, kind):
         assert len(corpus) > 0
 
 
-def test_parallel_text_is_recognised_by_its_lengths():
-    english = ["word " * (n % 7 + 1) for n in range(70)]
-    assert mn.read_corpus({"en": english, "fr": [t + "e" for t in english]}).parallel
-    assert not mn.read_corpus({"en": english, "fr": sorted(english)}).parallel
-    assert not mn.read_corpus({"en": english, "fr": english[1:]}).parallel
+def test_text_is_parallel_only_where_the_user_or_the_folder_says_so(tmp_path):
+    for folder in ("news", "parallel", "parallel/set"):
+        for code, word in {"en": "boat", "hi": "नाव"}.items():
+            write(tmp_path, f"{folder}/{code}.txt", f"{word}\n" * 10)
+    assert "premium" not in mn.evaluate(byte_tokenizer(), tmp_path / "news")["metric"]
+    assert mn.read_corpus(tmp_path / "news", parallel=True).parallel
+    for source in ("parallel/set", "parallel/*.txt"):
+        assert mn.read_corpus(tmp_path / source).parallel
+
+
+def test_a_table_with_a_column_for_each_language_is_parallel(tmp_path):
+    table = pl.DataFrame({"id": [1, 2], "en": ["A boat", "A, b"], "Hindi": ["नाव", "क, ख"]})
+    table.write_csv(tmp_path / "a.csv")
+    table.write_csv(tmp_path / "a.tsv", separator="\t")
+    table.write_parquet(tmp_path / "a.parquet")
+    table.write_ndjson(tmp_path / "a.jsonl")
+    for source in (*tmp_path.iterdir(), table):
+        corpus = mn.read_corpus(source)
+        assert corpus.parallel and corpus.texts("en").to_list() == ["A boat", "A, b"]
+        assert rows(source, ["hi"]) == [("hin_Deva", "नाव"), ("hin_Deva", "क, ख")]
 
 
 def test_a_data_folder_holds_out_what_has_no_parallel_text(tmp_path):
@@ -330,7 +356,6 @@ def test_gold_lists_are_not_taken_for_training_text(tmp_path):
 )
 def test_a_file_read_in_parts_keeps_its_text_and_line_numbers(tmp_path, monkeypatch, name, form):
     monkeypatch.setattr(text, "PART_BYTES", 300)
-    monkeypatch.setattr(text, "_BLOCK", 128)
     lines = [f"पंक्ति {number}" + "!" * 900 * (number == 70) for number in range(300)]
     written = [b"text" * name.endswith("csv"), *(form.format(line).encode() for line in lines)]
     path = write(tmp_path, name, b"\xef\xbb\xbf" + b"\r\n".join(written))
@@ -351,7 +376,8 @@ def test_a_file_read_in_parts_keeps_its_text_and_line_numbers(tmp_path, monkeypa
         ("kind;content\ntext;One\ndocument;Two\n", ["One", "Two"]),
         ("text\ncontent\nbody\n", ["content", "body"]),
         ("Content,,\nFrom the web,,\n,,\nid,text,label\n1,One,article\n", ["One"]),
-        ("Exported,2026-01-05\nauthor,text\nMe,One\n", ["One"]),
+        ("Exported,2026-01-05\nid,text\n1,One\n", ["One"]),
+        ("Post Title,Content\nA boat,It floats\n", ["It floats"]),
     ],
 )
 def test_a_cell_that_spells_a_columns_name_is_no_header(tmp_path, content, texts):
@@ -374,7 +400,7 @@ CELLS = st.lists(st.sampled_from([*'a ,;"\t\n', "text"]), max_size=6).map("".joi
 @given(st.lists(CELLS, max_size=5), st.sampled_from(",;\t"), st.sampled_from([0, 1]))
 def test_what_pythons_csv_writes_is_read_back(tmp_path, cells, delimiter, quoting):
     # In TSV, a cell that holds whole rows cannot be told from those rows.
-    assume(delimiter != "\t" or quoting or not any(re.search("\n.*\t", cell) for cell in cells))
+    assume(delimiter != "\t" or quoting or not any("\n" in cell and "\t" in cell for cell in cells))
     texts, buffer = ["a", *filter(str.strip, cells)], io.StringIO()
     csv.writer(buffer, delimiter=delimiter, quoting=quoting).writerows(
         [("id", "text"), *enumerate(texts)]
@@ -393,7 +419,7 @@ def test_what_pythons_csv_writes_is_read_back(tmp_path, cells, delimiter, quotin
             "prompt": "Hi",
             "messages": [{"content": "Hello"}, {"content": None}, {"content": "Good day"}],
         },
-        {"chat": [{"content": [{"type": "text", "text": t}]} for t in ("Hello", "Good day")]},
+        {"messages": [{"content": [{"type": "text", "text": t}]} for t in ("Hello", "Good day")]},
     ],
 )
 def test_conversations_give_their_turns(tmp_path, record):
@@ -448,7 +474,7 @@ def test_an_encoding_that_garbles_a_neighbour_is_said(tmp_path, encoding):
     with pytest.raises(mn.InputError, match=r"Save it as UTF-8. Or read it alone"):
         rows(tmp_path, as_language="es")
     assert rows(tmp_path / "old.txt", encoding=encoding, as_language="es") == [("spa_Latn", word)]
-    with pytest.warns(mn.Notice, match=f"{neighbour}: this is UTF-8, which.*garbles"):
+    with pytest.raises(mn.InputError, match=f"{neighbour}: this is UTF-8, which.*garble"):
         rows(tmp_path, encoding=encoding, as_language="es")
 
 
@@ -460,17 +486,84 @@ def test_a_language_after_a_long_text_is_heeded_when_choosing(tmp_path, name, re
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "notice"),
+    ("name", "content", "column"),
     [
-        ("en.jsonl", '{"source": "Ein Boot", "target": "A boat"}', "not from 'source'"),
-        ("en.json", '{"lines": ["A boat"], "poems": ["A river"]}', "under 'poems' is not read"),
-        ("en.json", '{"train": ["A boat"], "poems": ["A river"]}', "under 'poems' is not read"),
-        ("en.txt", "1\tA boat\n2\tA river\n3\tAn oar\n", "every line has tabs"),
+        ("en.jsonl", '{"source": "Ein Boot", "target": "A boat"}', "target"),
+        ("en.json", '{"lines": ["A boat"], "poems": ["A river"]}', "lines"),
+        ("en.json", '{"train": [{"text": "A boat"}], "test": []}', "train"),
+        ("en.json", '{"id": [1], "review": ["A boat"]}', "review"),
+        ("en.csv", "review\nA boat", "review"),
     ],
 )
-def test_a_choice_of_text_that_is_in_doubt_is_said(tmp_path, name, content, notice):
-    with pytest.warns(mn.Notice, match=notice):
-        assert rows(write(tmp_path, name, content))[0][1].endswith("A boat")
+def test_no_column_is_guessed_and_the_option_works(tmp_path, name, content, column):
+    with pytest.raises(mn.InputError, match=f"'{column}'.*text_column="):
+        rows(write(tmp_path, name, content))
+    assert rows(tmp_path / name, text_column=column) == [("eng_Latn", "A boat")]
+
+
+def test_tabs_in_plain_text_are_said(tmp_path):
+    with pytest.warns(mn.Notice, match="every line has tabs"):
+        assert len(rows(write(tmp_path, "en.txt", "1\tA boat\n2\tA river\n3\tAn oar\n"))) == 3
+
+
+@pytest.mark.parametrize("short", ["2", "2\tb\n3"])
+def test_a_stray_quote_and_a_short_row_join_no_rows(tmp_path, short):
+    with pytest.raises(mn.InputError, match="1 field where the header has 2"):
+        rows(write(tmp_path, "en.tsv", f'id\ttext\n1\t"Hello\n{short}\n4\tbye"\n'))
+
+
+ODD = [
+    *('{"text": 7}', '{"text": ["a"]}', '{"text": "\\ud83d"}', '{"text": null}', '{"a": "b"}', "{"),
+    *(
+        '{"text": "", "body": "b"}',
+        '{"text": "b", "lang": "de"}',
+        '"bare"',
+        '{"text": "x^", "a": NaN}',
+    ),
+]
+
+
+@pytest.mark.parametrize("odd", ODD)
+def test_a_record_in_bulk_is_read_as_it_is_alone(tmp_path, odd):
+    def outcome(before):
+        path = write(tmp_path, "en.jsonl", '{"text": "a"}\n' * before + f'{odd}\n{{"text": "z"}}')
+        try:
+            return [row for row in rows(path) if row[1] != "a"]
+        except mn.InputError as error:
+            assert f"line {before + 1}: " in str(error)
+            return None
+
+    assert outcome(4_000) == outcome(1)
+
+
+@given(st.text('a,"\n \t', max_size=14), st.sampled_from(",\t"))
+def test_polars_reads_a_table_only_where_python_would_agree(tmp_path, body, mark):
+    def outcome():
+        try:
+            return rows(write(tmp_path, "en.csv", f"id{mark}text\n1{mark}x^\n{body}"))
+        except mn.InputError as error:
+            return str(error)
+
+    in_bulk = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mutant_nb.runtime.delimited.Table._in_bulk", lambda *_: None)
+        assert in_bulk == outcome()
+
+
+def test_a_row_may_span_the_parts_of_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "PART_BYTES", 50)
+    texts = [f'line, "{n}"\n' * (n % 9) + "end" for n in range(60)]
+    pl.DataFrame({"id": range(60), "text": texts}).write_csv(tmp_path / "en.csv")
+    assert mn.read_corpus(tmp_path).texts("en").to_list() == texts
+
+
+def test_a_folder_of_text_beside_an_older_report_or_shards_is_read(tmp_path):
+    fixtures = Path(__file__).with_name("fixtures") / "format-2"
+    shutil.copytree(fixtures / "report", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(fixtures / "shards", tmp_path / "shards")
+    write(tmp_path, "training/hi.txt", "नाव")
+    with warnings.catch_warnings(action="ignore"):  # of any pages that are left out
+        assert rows(tmp_path) == [("hin_Deva", "नाव")]
 
 
 def test_several_data_folders_pool_their_text_and_set_romanised_text_apart(tmp_path):

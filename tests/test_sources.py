@@ -101,13 +101,13 @@ def test_the_column_that_is_asked_for_may_name_the_language(tmp_path):
 
 
 def test_parquet_comes_in_batches_and_its_other_columns_stay_unread(tmp_path):
-    path, texts = tmp_path / "en.parquet", [f"boat {n}" for n in range(5000)]
+    path, texts = tmp_path / "en.parquet", [f"boat {n}" * 200 for n in range(5000)]
     pq.write_table(pa.table({"html": texts, "text": texts}), path)
     html = pq.read_metadata(path).row_group(0).column(0)
     with path.open("r+b") as file:
         file.seek(html.data_page_offset)
         file.write(b"\xff" * 100)
-    assert len(list(read_file(path, ReadOptions()))) > 3
+    assert len(list(read_file(path, ReadOptions()))) > 1
     packed = write(tmp_path, "en.parquet.gz", gzip.compress(path.read_bytes()))
     for source in (path, packed, write(tmp_path, "en.parq", path.read_bytes())):
         assert mn.read_corpus(source).texts("en").to_list() == texts

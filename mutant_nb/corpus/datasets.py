@@ -13,9 +13,8 @@ from mutant_nb.corpus.corpus import Corpus, count_documents, shards
 from mutant_nb.corpus.languages import choose_languages, is_romanised
 from mutant_nb.corpus.overlap import FEW_TO_SPLIT, record, unseen
 from mutant_nb.corpus.read import ReadOptions, Source, as_corpus, read_corpus
-from mutant_nb.corpus.read.assemble import build_corpus
+from mutant_nb.corpus.read.assemble import build_corpus, origins_of, read_files
 from mutant_nb.corpus.read.files import find_files
-from mutant_nb.corpus.read.origins import narrowed, read_files
 from mutant_nb.corpus.shards import Shard, compacted, document_hashes, gather
 from mutant_nb.corpus.sources import fetched_folder
 from mutant_nb.corpus.starter import starter_test_text
@@ -181,7 +180,7 @@ def _read_folders(
     corpora: list[Corpus | None] = [] if trains else [None]
     kinds = [False] * bool(trains) + list(sets.values())
     for name, parallel, found in zip(
-        names, kinds, narrowed(groups, languages, options), strict=True
+        names, kinds, origins_of(groups, options, languages), strict=True
     ):
         corpora.append(build_corpus(read_files(found, options), name, parallel) if found else None)
     return corpora

@@ -140,7 +140,7 @@ def choose_languages(wanted: str | Iterable[str], present: Iterable[str]) -> lis
     present = list(present)
     chosen = []
     for name in [wanted] if isinstance(wanted, str) else wanted:
-        code = label(name)
+        code = name if name in present else label(name)
         if code in present:
             chosen.append(code)
         elif language_code(name):

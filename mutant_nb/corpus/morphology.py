@@ -10,9 +10,8 @@ import polars as pl
 from mutant_nb.corpus.gold import SCHEMA, Gold
 from mutant_nb.corpus.languages import choose_languages
 from mutant_nb.corpus.read import ReadOptions
-from mutant_nb.corpus.read.evidence import Doubts
+from mutant_nb.corpus.read.assemble import Doubts, origins_of
 from mutant_nb.corpus.read.files import Found, as_paths, find_files, stem_of
-from mutant_nb.corpus.read.origins import narrowed
 from mutant_nb.errors import CorpusError, check_name, notify, plural
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.delimited import Table
@@ -72,24 +71,24 @@ def read_morphology(
     if languages is not None:
         languages = [languages] if isinstance(languages, str) else list(languages)
     rows, doubts, losses = [], Doubts(), []
-    for origin in narrowed([found], languages, ReadOptions(as_language=as_language))[0]:
+    for origin in origins_of([found], ReadOptions(as_language=as_language), languages)[0]:
         path = Path(origin.place)
         cells = _cells(path, encoding, bad := BadLines(path, skip_bad_lines))
         if path != found[path] and 2 * sum(len(row) > 1 for _, row in cells) <= len(cells) > 0:
             if not any(other.name.startswith(f"{stem_of(path)}.gold") for other in found):
                 notify(f"{path}: passed over, since its words have no morphs.")
             continue
-        verdict = origin.judge(
+        language, doubt = origin.language(
             {}, pl.Series(["".join(row[:2]) for _, row in cells], dtype=pl.String)
         )
-        doubts.add(path, verdict)
-        entries, inferred = _entries(cells, verdict.language, bad)
+        doubts.add(path, doubt)
+        entries, inferred = _entries(cells, language.code, bad)
         if any(_SIGMORPHON in "".join(row) for _, row in cells) and len(
             entries
         ) < _USUAL_SHARE * len(cells):
             losses.append(f"{1 - len(entries) / len(cells):.0%} of {path.name}")
         dataset = STARTER if source is None else path.absolute().parent.name + INFERRED * inferred
-        rows += [(dataset, verdict.language, "".join(morphs), morphs) for morphs in entries]
+        rows += [(dataset, language.code, "".join(morphs), morphs) for morphs in entries]
         bad.tell()
     doubts.tell(reader="read_morphology")
     if losses:

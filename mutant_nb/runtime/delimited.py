@@ -1,23 +1,30 @@
-"""The one reader of CSV and TSV, for corpora, gold lists and results. It streams."""
+"""The one reader of CSV and TSV, for corpora, gold lists and results. It streams, and is strict.
+
+The header is the first line that names a known column. Every row under it has as many cells as it
+has, or is blank. Polars parses whatever surely keeps to that. The `csv` module reads the rest, and
+so finds the line of a fault.
+"""
 
 import csv
-import io
 import re
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from mutant_nb.errors import CorpusError, plural
-from mutant_nb.runtime import text
-from mutant_nb.runtime.limits import MAX_ROW_BYTES, ROW_BYTES
-from mutant_nb.runtime.text import BadLines
+from mutant_nb.runtime.limits import MAX_ROW_BYTES
+from mutant_nb.runtime.text import BadLines, Lines
+
+Row = tuple[int, list[str]]  # with the number of its first line
+#: How many of a line's cells name columns that the caller knows.
+Known = Callable[[list[str]], int]
 
 _TITLE_ROWS = 20  # how far down a header is looked for
-_GLANCE = 200  # the lines that tell the delimiter and the quoting
-_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_QUOTE, _END = b'"\n'
 
 
 def plain(name: str) -> str:
@@ -25,190 +32,184 @@ def plain(name: str) -> str:
     return re.sub(r"[ -]", "_", name.strip().lower())
 
 
+def among(names: Iterable[str]) -> Known:
+    known = set(map(plain, names))
+    return lambda cells: len(known.intersection(map(plain, cells)))
+
+
 @dataclass(frozen=True)
 class Header:
-    #: The number of lines up to and including it.
-    end: int
+    line: str
+    number: int
     delimiter: str
-    cells: list[str]
+
+    @property
+    def cells(self) -> list[str]:
+        cells = csv.reader([self.line[:100_000]], delimiter=self.delimiter, skipinitialspace=True)
+        return [cell.strip() for cell in next(cells, [])]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-    while cells and not cells[-1].strip():
-        cells.pop()
-    return [cell.strip() for cell in cells]
-
-
-def find_header(
-    lines: Sequence[str], known: Collection[str], usual: Collection[str] = (), tabs: bool = False
-) -> Header | None:
-    """The first line with one of the `known` names, unless it is a title or a row of data.
-
-    `usual` names are those that often stand beside the known ones.
-    """
+def find_header(lines: Sequence[str], known: Known, tabs: bool = False) -> Header | None:
+    """A title may stand above it. That fills fewer cells, or names fewer of the known columns."""
     found, above = None, list[str]()
-    filled = [(n, line) for n, line in enumerate(lines[:_TITLE_ROWS], 1) if line.strip(" \t,;\n")]
-    for place, (number, line) in enumerate(filled):
-        splits = {d: _cells(line, d) for d in ("\t,;|" if tabs else ",;\t|")}
-        names = {d: set(map(plain, cells)) for d, cells in splits.items()}
-        delimiter = max(names, key=lambda d: len(names[d].intersection(known)))
-        cells, hits = splits[delimiter], names[delimiter].intersection(known)
-        below = _cells(filled[place + 1][1], delimiter) if filled[place + 1 :] else cells
-        if hits and found:
-            # A title can hold the word "text", too. It is narrower than the table, or it is prose.
-            wider = len(found.cells) < len(cells) and len(below) in range(2, len(cells) + 1)
-            prose = not _are_names(found.cells) and hits & set(map(plain, found.cells))
-            if (wider or (prose and _are_names(cells))) and not cells[0].isdecimal():
-                return Header(number, delimiter, cells)
-        elif hits:
-            lone = usual and len(names[delimiter].intersection({*known, *usual})) < 2
-            if lone and _is_data(cells, hits, [_cells(other, delimiter) for other in above], below):
-                return None
-            found = Header(number, delimiter, cells)
-            if len(below) == len(cells) > 1 and _are_names(cells):
-                break
-        elif found and len(_cells(line, found.delimiter)) == len(found.cells) and place > 2:
+    for number, line in enumerate(lines[:_TITLE_ROWS], 1):
+        splits = [Header(line, number, mark) for mark in ("\t,;|" if tabs else ",;\t|")]
+        header = max(splits, key=lambda split: known(split.cells))
+        hits = known(header.cells)
+        widest = max((Header(t, 0, header.delimiter).filled for t in above), default=0)
+        # Under a title of one cell, a document such as "Read, text" must not pass for the header.
+        below = Header("".join(lines[number : number + 1]), 0, header.delimiter)
+        fits = not found or len(below.cells) == len(header.cells) > 1
+        is_title_above = widest < header.filled or hits > max(1, known(found.cells) if found else 0)
+        if hits and fits and is_title_above and (hits > 1 or not _is_row(header, below, known)):
+            found = header
+        above += [line] if line.strip(" \t,;") else []
+        # A title that a spreadsheet filled out with empty cells may go on for several lines.
+        if found and found.number < number and header.filled and found.filled == len(found.cells):
             break
-        above.append(line)
     return found
 
 
-def _is_data(cells: list[str], hits: set[str], above: list[list[str]], below: list[str]) -> bool:
-    """Whether a line's one known name is rather a label in a row, as `article` can be."""
-    alike = [row for row in above if len(row) == len(cells) > 1]
-    # One line with a number in it may be a title with a date.
-    if (
-        cells[0].isdecimal()
-        or len(alike) > 1
-        or (alike and not re.search(r"\d", "".join(alike[0])))
-    ):
-        return True
-    under = [value for name, value in zip(cells, below, strict=False) if plain(name) in hits]
-    return (
-        "text" not in hits
-        and below is not cells
-        and not _are_names(cells)
-        and _are_names(under)
-        and not _are_names(below)
-    )
-
-
-def _are_names(cells: list[str]) -> bool:
-    return all(_NAME.fullmatch(cell) for cell in cells if cell)
+def _is_row(line: Header, below: Header, known: Known) -> bool:
+    """Whether its one known name is rather a label in a row, as `article` can be."""
+    spaced = [name for name, cell in zip(line.cells, below.cells, strict=False) if " " in cell]
+    is_prose = any(" " in name for name in spaced) and not known(spaced)
+    return line.cells[0].isdecimal() or (is_prose and "text" not in map(plain, line.cells))
 
 
 class Table:
-    """Rows of text cells. Without a header among the `known` names, every line is a row."""
+    """Without a header, every line is a row, and may have any number of cells."""
 
     def __init__(
-        self,
-        parts: Iterable[bytes],
-        bad: BadLines,
-        known: Collection[str] = (),
-        usual: Collection[str] = (),
-        tabs: bool = False,
+        self, parts: Iterator[Lines], bad: BadLines, known: Known = lambda _: 0, tabs: bool = False
     ) -> None:
         csv.field_size_limit(2**31 - 1)
-        self._bad = bad
-        lines = enumerate(chain.from_iterable(map(self._decoded, parts)), 1)
-        top = list(islice(lines, _GLANCE))
-        glance = [line for _, line in top]
-        self.header = find_header(glance, known, usual, tabs)
-        start = self.header.end if self.header else 0
-        body = [line for line in glance[start:] if line.strip(" \t,;\n")]
+        self._bad, data = bad, (first := next(parts)).data
+        lines = data[:1_000_000].decode(errors="ignore").split("\n", 200)[:200]
+        self.header = header = find_header(lines, known, tabs)
         # A tab wins a tie, since UniMorph's features hold semicolons.
-        usual_one = max("\t,;", key=lambda d: sum(d in line for line in body) + (d == "\t"))
-        self.delimiter = self.header.delimiter if self.header else usual_one
+        usual = max("\t,;", key=lambda mark: sum(mark in line for line in lines) + (mark == "\t"))
+        heading = header or Header(next(filter(str.strip, lines), ""), 0, usual)
         #: The header's cells, or else those of the first row.
-        self.names = self.header.cells if self.header else _cells("".join(body[:1]), usual_one)
-        heading = glance[start - 1] if self.header else ""
+        self.names, self.delimiter = heading.cells, heading.delimiter
         # A header typed as `id, text` shows that the space after a delimiter is not text.
-        gaps = heading.count(self.delimiter + " ")
-        self._padded = not self.header or 0 < gaps == heading.count(self.delimiter)
+        gaps = heading.line.count(self.delimiter + " ")
+        self._padded = not header or 0 < gaps == heading.line.count(self.delimiter)
         # Most TSV has no quoting: there a sentence may simply start with a quotation mark.
-        doubled = all('"' in line for line in body) and any('""' in line for line in body)
-        self._quoted = self.delimiter != "\t" or '"' in heading or doubled or not self.header
-        self._lines, self._again = lines, deque(top[start:])
+        self._quoted = self.delimiter != "\t" or '"' in heading.line or not header
+        rest = Lines(heading.number + 1, data.split(b"\n", heading.number)[-1])
+        self._parts = chain([rest if header else first], parts)
 
-    def _decoded(self, part: bytes) -> Iterator[str]:
-        if len(part) > MAX_ROW_BYTES and max(map(len, io.BytesIO(part))) > MAX_ROW_BYTES:
-            raise CorpusError(
-                f"{self._bad.path}: a row is over the limit of {MAX_ROW_BYTES / 1e6:g} MB. "
-                "Split it, or save the text as JSON Lines."
-            )
-        return map(bytes.decode, io.BytesIO(part))
+    def rows(self) -> Iterator[Row]:
+        """Each row that is not blank."""
+        return chain.from_iterable(self._read(lambda data: None))
 
-    def _next(self) -> tuple[int, str] | None:
-        return self._again.popleft() if self._again else next(self._lines, None)
+    def frames(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """These columns as text, a few megabytes at a time."""
+        places, schema = list(map(self.names.index, names)), dict.fromkeys(names, pl.String)
+        for found in self._read(lambda data: self._in_bulk(data, places)):
+            if isinstance(found, pl.DataFrame):
+                yield found.select(pl.col(str(self.names.index(n))).alias(n) for n in names)
+            else:
+                columns = [[row[place] or None for _, row in found] for place in places]
+                yield pl.DataFrame(columns, schema, orient="col")
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not blank, with the number of its first line."""
-        searched = 0  # no cell that opens before this line ever closes
-        while taken := self._next():
-            number, line = taken
-            row = line.removesuffix("\n").split(self.delimiter)
-            if '"' in line or self._padded:
-                more: list[tuple[int, str]] = []
-                parsed = self._parsed(line, more, bool(self.header) and number >= searched)
-                if parsed is not None and (self._quoted or self._needs_quotes(parsed, line, more)):
-                    row = parsed
-                else:
-                    self._again.extendleft(reversed(more))
-                    searched = max(searched, number + len(more))
-                    if self.header and self.delimiter != "\t":
-                        cause = "a quotation mark is not closed or not doubled"
-                        self._bad.report(number, cause, "Mend the quotes.")
-                        continue
-            if row and (row[0].strip() or any(map(str.strip, row))):
-                yield number, row
+    def _read(self, in_bulk: Callable[[bytes], tuple[pl.DataFrame, int] | None]) -> Iterator[Any]:
+        """A frame or a list of rows for each part. A row that a part cuts off joins the next."""
+        left = b""
+        for part in self._parts:
+            first, data = part.first - left.count(b"\n"), left + part.data
+            if len(data) > MAX_ROW_BYTES and max(map(len, data.split(b"\n"))) > MAX_ROW_BYTES:
+                raise CorpusError(
+                    f"{self._bad.path}: a row is over the limit of {MAX_ROW_BYTES / 1e6:g} MB. "
+                    "Split it, or save the text as JSON Lines."
+                )
+            goes_on = len(left) < MAX_ROW_BYTES
+            found, end = (goes_on and in_bulk(data)) or self._by_line(Lines(first, data), goes_on)
+            left, last = data[end:], Lines(first, data)
+            yield found
+        if left:
+            yield self._by_line(Lines(last.first + last.data.count(b"\n", 0, end), left), False)[0]
 
-    def _parsed(self, line: str, more: list[tuple[int, str]], goes_on: bool) -> list[str] | None:
-        """The row that starts on this line, if its quoting holds. `more` gets its other lines."""
-
-        def lines() -> Iterator[str]:
-            yield line
-            size = 0
-            while goes_on and size < MAX_ROW_BYTES and (taken := self._next()):
-                more.append(taken)
-                size += len(taken[1]) + ROW_BYTES
-                yield taken[1]
-
-        dialect = {"delimiter": self.delimiter, "skipinitialspace": self._padded, "strict": True}
-        try:
-            return next(csv.reader(lines(), **dialect))  # type: ignore[arg-type]
-        except csv.Error:
+    def _in_bulk(self, data: bytes, places: list[int]) -> tuple[pl.DataFrame, int] | None:
+        """The whole rows and where they end, if all their quotes and cells are as they must be."""
+        assert self.header
+        if self._padded or len(self.names) < 2 or f"{self.header.line}\n".encode() in data:
             return None
-
-    def _needs_quotes(self, row: list[str], line: str, more: list[tuple[int, str]]) -> bool:
-        """Whether a program wrote these quotes: it quotes only what would break the table."""
-        tabs = len(self.names) - 1
-        lines = [line, *(other for _, other in more if other.strip())]
-        if len(row) <= tabs:
-            return False
-        if any('""' in each for each in lines):
-            return True
-        return any(each.count("\t") != tabs for each in lines) or (
-            tabs > 0 and any(each.startswith("\t") for each in lines[1:])
+        codes, mark = np.frombuffer(data, np.uint8), ord(self.delimiter)
+        quotes, ends, marks = (np.flatnonzero(codes == code) for code in (_QUOTE, _END, mark))
+        if not self._quoted:
+            if (np.diff(quotes) == 1).any():
+                return None
+            quotes = quotes[:0]
+        beside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
+        ends, marks = (found[np.searchsorted(quotes, found) % 2 == 0] for found in (ends, marks))
+        widths = np.diff(np.searchsorted(marks, ends), prepend=0) + 1
+        is_regular = (
+            np.isin(beside, [_QUOTE, _END, mark]).all() and (widths == len(self.names)).all()
         )
+        if not len(ends) or not is_regular:
+            return None
+        # With a header of ours, Polars cannot take the first bytes for those of an archive.
+        heading = self.delimiter.join(map(str, range(len(self.names)))) + "\n"
+        frame = pl.read_csv(
+            b"".join([heading.encode(), memoryview(data)[: ends[-1] + 1]]),
+            columns=sorted(set(places)),
+            separator=self.delimiter,
+            quote_char='"' if self._quoted else None,
+            infer_schema=False,
+        )
+        return frame, int(ends[-1]) + 1
 
-    def frames(self, names: Sequence[str], needed: int) -> Iterator[pl.DataFrame]:
-        """These columns, a few megabytes at a time. A row must reach `needed` cells."""
-        width, places = len(self.names), [self.names.index(name) for name in names]
-        rows, size = list[list[str]](), 0
+    def _by_line(self, part: Lines, goes_on: bool) -> tuple[list[Row], int]:
+        """The rows and where they end. If the file `goes_on`, a last row may be left for later."""
+        lines, rows = [f"{line}\n" for line in part.data.decode().split("\n")[:-1]], list[Row]()
+        at = searched = 0  # no cell that opens before the line `searched` ever closes
+        while at < len(lines):
+            row, taken = lines[at][:-1].split(self.delimiter), 1
+            if '"' in lines[at] or self._padded:
+                stop = len(lines) if self.header and at >= searched else at + 1
+                dialect = {"delimiter": self.delimiter, "skipinitialspace": self._padded}
+                reader = csv.reader(map(lines.__getitem__, range(at, stop)), strict=True, **dialect)  # type: ignore[arg-type]
+                try:
+                    parsed = next(reader)
+                    if self._quoted or self._needs_quotes(parsed, lines[at]):
+                        row, taken = parsed, reader.line_num
+                except csv.Error as error:
+                    if goes_on and self.header and at >= searched and "end of data" in str(error):
+                        break
+                    searched = max(searched, at + reader.line_num - 1)
+                    if self.header and self._quoted:
+                        cause = "a quotation mark is not closed or not doubled"
+                        self._bad.report(part.first + at, cause, "Fix the quotes.")
+                        row = []
+            if any(map(str.strip, row)) and self._fits(part.first + at, row):
+                rows.append((part.first + at, row))
+            at += taken
+        return rows, len(part.data) - len("".join(lines[at:]).encode())
 
-        def frame() -> pl.DataFrame:
-            columns = [[row[place] or None for row in rows] for place in places]
-            return pl.DataFrame(columns, dict.fromkeys(names, pl.String), orient="col")
+    def _needs_quotes(self, row: list[str], line: str) -> bool:
+        """Whether a program wrote these quotes in TSV: it quotes only what would break the table.
 
-        for number, row in self.rows():
-            if len(row) != width and (len(row) < needed or "".join(row[width:]).strip()):
-                cause = f"{plural(len(row), 'field')} where the header has {width}"
-                fix = f"Put text that holds {self.delimiter!r} in double quotes."
-                self._bad.report(number, cause, fix)
-            elif row[0].strip() != self.names[0] or list(map(str.strip, row[:width])) != self.names:
-                rows.append(row if len(row) >= width else row + [""] * (width - len(row)))
-                if (size := size + len("".join(row)) + ROW_BYTES * width) > text.PART_BYTES:
-                    yield frame()
-                    rows, size = [], 0
-        yield frame()
+        A cell with both a tab and a line break could as well be several rows, so it is not one.
+        """
+        needed = '""' in line or (len(row) > 1 and bool(re.search("[\t\n]", "".join(row))))
+        is_rows = any("\t" in cell and "\n" in cell for cell in row)
+        return len(row) == len(self.names) and needed and not is_rows
+
+    def _fits(self, number: int, row: list[str]) -> bool:
+        """A header that comes again, as in files that were joined, is no row."""
+        if not self.header:
+            return True
+        if len(row) != len(self.names):
+            cause = f"{plural(len(row), 'field')} where the header has {len(self.names)}"
+            fix = f"Give it every cell, with text that holds {self.delimiter!r} in double quotes."
+            self._bad.report(number, cause, fix)
+            return False
+        return (
+            len(row) == 1 or row[0].strip() != self.names[0] or [*map(str.strip, row)] != self.names
+        )

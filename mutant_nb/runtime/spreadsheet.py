@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from mutant_nb.runtime.delimited import Table, plain
+from mutant_nb.runtime.delimited import Table, among, plain
 from mutant_nb.runtime.text import BadLines, open_bytes, read_parts
 
 _EMPTY = ("", "na", "n/a", "#n/a", "null", "none")
@@ -28,13 +28,13 @@ class _Causes(BadLines):
 def read_cells(path: Path, known: Collection[str]) -> pl.DataFrame:
     """The rows under the header as text, without empty rows and unnamed columns."""
     with open_bytes(path) as stream:
-        table = Table(read_parts(stream, "utf-8", bad := _Causes(path)), bad, known)
+        table = Table(read_parts(stream, "utf-8", bad := _Causes(path)), bad, among(known))
         if table.header is None:
             raise ValueError(f"no line names its columns, which are {', '.join(known)}")
         if doubled := [n for n in known if list(map(plain, table.names)).count(n) > 1]:
             raise ValueError(f"it has two columns named {doubled[0]}")
         names = list(dict.fromkeys(filter(None, table.names)))
-        cells = pl.concat(table.frames(names, len(table.names)))
+        cells = pl.concat(table.frames(names)).select(pl.all().replace("", None))
     return cells.rename(lambda name: plain(name) if plain(name) in known else name)
 
 

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import polars as pl
 from xopen import xopen
 
 from mutant_nb.errors import CorpusError, SettingError, notify, plural
@@ -25,10 +27,8 @@ _NOT_TEXT = {
     rb"\{\\rtf": "an RTF document",
     rb"\x89PNG|\xff\xd8\xff": "an image",
     rb"PAR1\x15": "a Parquet table",
-    rb"7z\xbc\xaf": "a 7-Zip archive",
-    rb"Rar!\x1a": "a RAR archive",
+    rb"7z\xbc\xaf|Rar!\x1a": "a 7-Zip or RAR archive",
     rb"(?s).{257}ustar[\0 ]": "a tar archive",
-    rb"version https://git-lfs": "a Git LFS pointer",
 }
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = {
@@ -39,16 +39,16 @@ _MARKS = {
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 # In UTF-16, every other byte of Latin or Indic text is under 0x20, so it can be valid UTF-8.
 _UTF16 = re.compile(rb"(?:[^\0][\0-\x1f]){4}")
-_MARKED = re.compile(rb"\xed[\xa0-\xbf]")  # a surrogate, in UTF-8
+
+# What does not decode becomes a lone surrogate, which is no UTF-8, so its line is found later.
+codecs.register_error("mutant_nb.mark", lambda error: ("\udc00", error.end))  # type: ignore[attr-defined]
 
 
-def _mark_bad_byte(error: UnicodeError) -> tuple[str, int]:
-    """Like `surrogateescape`, but for any byte, so that it serves UTF-16 too."""
-    assert isinstance(error, UnicodeDecodeError)
-    return chr(0xDC00 + error.object[error.start]), error.end
+class Lines(NamedTuple):
+    """Whole lines as valid UTF-8, each ended by `\\n`. A line that was skipped is left blank."""
 
-
-codecs.register_error("mutant_nb.mark", _mark_bad_byte)
+    first: int  # its number
+    data: bytes
 
 
 @dataclass
@@ -142,6 +142,8 @@ def open_bytes(path: Path) -> Iterator["io.BufferedReader[Any]"]:
         raise CorpusError(f"{path}: {cause}. Check the path and its rights.") from None
     packed.name = ""  # xopen would go by the name, and browsers unpack files without renaming them
     with io.BufferedReader(packed, _BLOCK) as source:
+        if source.peek().startswith(b"version https://git-lfs"):
+            raise CorpusError(f"{path}: a Git LFS pointer, not the file. Run `git lfs pull`.")
         pzstd = source.peek()[1:4] == b"*M\x18"  # starts with a frame that xopen does not know
         with xopen(source, "rb", threads=0, format="zst" if pzstd else None) as archive:
             raw = _Expanded(path, archive, packed)
@@ -154,98 +156,102 @@ def open_bytes(path: Path) -> Iterator["io.BufferedReader[Any]"]:
 
 def read_text(path: Path, encoding: str = "utf-8", bad: BadLines | None = None) -> str:
     with open_bytes(path) as stream:
-        return b"".join(read_parts(stream, encoding, bad or BadLines(path))).decode()
+        parts = read_parts(stream, encoding, bad or BadLines(path), ended=False)
+        return b"".join(part.data for part in parts).decode()
 
 
 def read_parts(
-    stream: io.BufferedReader, encoding: str, bad: BadLines, any_length: bool = False
-) -> Iterator[bytes]:
-    """Runs of whole lines, as UTF-8 with `\\n` ends. A skipped line is left blank."""
+    stream: io.BufferedReader,
+    encoding: str,
+    bad: BadLines,
+    any_length: bool = False,
+    ended: bool = True,
+) -> Iterator[Lines]:
+    """A few megabytes at a time, and at least once. With `ended`, the last line gets its end."""
     head = stream.peek()[:4096]
     marked = next((name for marks, name in _MARKS.items() if head.startswith(marks)), None)
     codec = codecs.lookup(marked or encoding).name.removesuffix("-sig")
-    if codec in ("utf-16", "utf-32") and not marked:
-        codec += "-le"  # as `bytes.decode` takes it; a stream would insist on a mark
     if not codec.startswith(("utf-16", "utf-32")):
         _refuse_binary(head, bad)
-    waiting, start, number = bytearray(), 0, 1  # `start` is that of the line not yet ended
-    suspect = not marked and codec != "utf-8"
-    for block in _blocks(stream, codec):
-        if suspect and _is_garbled(block, codec):
-            suspect = False
-            notify(
-                f"{bad.path}: this is UTF-8, which encoding={encoding!r} garbles. "
-                "Read it without that, or save all the files as UTF-8."
-            )
-        data = block.encode(errors="surrogatepass")
-        length = len(waiting) - start + len(data.partition(b"\n")[0])
-        if length > MAX_READ_DOCUMENT_BYTES and not any_length:
-            line = number + waiting.count(b"\n")
+    waiting, size, number = list[bytes | memoryview](), 0, 1  # `size` is that of the open line
+    for block in _blocks(stream, codec, bool(marked), bad):
+        start, end = block.find(b"\n") % (len(block) + 1), block.rfind(b"\n") + 1
+        if size + start > MAX_READ_DOCUMENT_BYTES and not any_length:
             raise CorpusError(
-                f"{bad.path}, line {line}: over the limit of "
+                f"{bad.path}, line {number}: over the limit of "
                 f"{MAX_READ_DOCUMENT_BYTES / 1e6:g} MB for a document. Split it into lines."
             )
-        start = len(waiting) + data.rfind(b"\n") + 1 if b"\n" in data else start
-        waiting += data
-        if start >= PART_BYTES:
-            part, waiting, start = bytes(memoryview(waiting)[:start]), waiting[start:], 0
-            yield _checked(part, number, codec, bad)
-            number += part.count(b"\n")
+        size = len(block) - end if end else size + len(block)
+        if end and stream.peek():
+            data, waiting = b"".join([*waiting, memoryview(block)[:end]]), [block[end:]]
+            yield _checked(Lines(number, data), codec, bad)
+            number += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+        else:
+            waiting.append(block)
+    data, waiting, cause = b"".join(waiting), [], None
     if isinstance(stream.raw, _Expanded) and stream.raw.damaged:
-        cause = "the archive is truncated or damaged"
-        bad.report(number + waiting.count(b"\n"), cause, "Download or compress it again.")
+        cause = "the archive is truncated or damaged", "Download or compress it again."
         stream.raw.damaged = False
-        del waiting[start:]
-    if codec == "utf-16" and (tail := waiting[start:].decode(errors="replace").rstrip("\ufffd")):
-        order = "utf-16-le" if head.startswith(codecs.BOM_UTF16_LE) else "utf-16-be"
-        if b"\n" in tail.encode(order) and _is_garbled(tail, order):
-            cause, fix = "looks like UTF-8 that was added to UTF-16", "Save each part as UTF-8."
-            bad.report(number + waiting.count(b"\n"), cause, fix)
-            del waiting[start:]
-    part, waiting = bytes(waiting), bytearray()
-    yield _checked(part, number, codec, bad)
+    elif codec == "utf-16":  # UTF-8 that follows it seems one last line, of Chinese
+        tail = data[len(data) - size :].decode(errors="ignore")
+        added = tail.encode("utf-16-le" if head.startswith(codecs.BOM_UTF16_LE) else "utf-16-be")
+        if b"\n" in added and _is_utf8(added, codec):
+            cause = "looks like UTF-8 that was added to UTF-16", "Save each part as UTF-8."
+    if cause:
+        bad.report(number + data.count(b"\n"), *cause)
+        data, size = data[: len(data) - size], 0
+    yield _checked(Lines(number, data + b"\n" if size and ended else data), codec, bad)
 
 
-def _blocks(stream: io.BufferedReader, codec: str) -> Iterator[str]:
-    with io.TextIOWrapper(stream, codec, "mutant_nb.mark") as text:
-        while block := text.read(_BLOCK):
-            yield block
+def _blocks(stream: io.BufferedReader, codec: str, marked: bool, bad: BadLines) -> Iterator[bytes]:
+    """As UTF-8 that is not yet checked, with `\\n` for CRLF and CR."""
+    # As `bytes.decode` does, take the usual byte order where there is no mark.
+    name = f"{codec}-le" if codec in ("utf-16", "utf-32") and not marked else codec
+    decoder, had_return = codecs.getincrementaldecoder(name)("mutant_nb.mark"), False
+    while (block := stream.read(PART_BYTES)) or decoder.getstate()[0]:
+        if codec != "utf-8":
+            if not marked and _is_utf8(block, codec):
+                raise CorpusError(
+                    f"{bad.path}: this is UTF-8, which encoding={codec!r} would garble. Read it "
+                    "without that option, or save the other files as UTF-8 too."
+                )
+            block = decoder.decode(block, not block).encode(errors="surrogatepass")
+        block, had_return = block.removeprefix(b"\n" * had_return), block.endswith(b"\r")
+        yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
 
 
-def _is_garbled(text: str, codec: str) -> bool:
-    """Whether bytes that were read in another encoding make sense as UTF-8."""
+def _is_utf8(block: bytes, codec: str) -> bool:
+    """Whether it makes sense as UTF-8, and as other text than this codec would give."""
     with suppress(UnicodeError):
-        data = text.encode(codec, "surrogateescape")
-        data.lstrip(bytes(range(0x80, 0xC0))).rstrip(bytes(range(0x80, 0x100))).decode()
+        text = codecs.utf_8_decode(block.lstrip(bytes(range(0x80, 0xC0))))[0]
         if codec.startswith(("utf-16", "utf-32")):
-            return len(data) > 8 and b"\0" not in data and not _UTF16.search(data)
-        return not data.decode(errors="ignore").isascii()
+            return len(block) > 8 and b"\0" not in block and not _UTF16.search(block)
+        return not text.isascii() and block[0] not in range(0x80, 0xC0)
     return False
 
 
-def _checked(part: bytes, first: int, codec: str, bad: BadLines) -> bytes:
-    # Files joined with `cat` keep their marks.
-    part = part.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    mixed = b"\0" in part and any(b"\0" in found[0] for found in _UTF16.finditer(part))
-    if not mixed and not _MARKED.search(part):
-        return part
-    lines = part.split(b"\n")
-    for index, line in enumerate(lines):
-        if mark := _MARKED.search(line):
-            byte = ord(line[mark.start() : mark.end() + 1].decode(errors="surrogatepass")) & 0xFF
-            option = (
-                ' Or read it alone, with its encoding, as in encoding="cp1252" (--encoding): '
-                "that applies to every file of a call."
-            )
-            cause = f"not {codec.upper()} (byte 0x{byte:02X})"
-            bad.report(first + index, cause, f"Save it as UTF-8.{bad.offer(option)}")
-        elif mixed and b"\0" in line:
+def _checked(part: Lines, codec: str, bad: BadLines) -> Lines:
+    data, mark = part.data, codecs.BOM_UTF8
+    if mark[:1] in data:  # files that were joined with `cat` keep their marks
+        data = data.removeprefix(mark).replace(b"\n" + mark, b"\n")
+    mixed = b"\0" in data and any(b"\0" in found[0] for found in _UTF16.finditer(data))
+    with suppress(pl.exceptions.ComputeError):
+        if not mixed and len(pl.Series([data]).cast(pl.String)):  # far quicker than `decode`
+            return Lines(part.first, data)
+    lines = data.split(b"\n")
+    for number, line in enumerate(lines, part.first):
+        try:
+            line.decode()
+            if not mixed or b"\0" not in line:
+                continue
             cause = "looks like UTF-16 that was added to other text"
-            bad.report(first + index, cause, "Save each part as UTF-8, and join them again.")
-        else:
-            continue
-        lines[index] = b""
-    return b"\n".join(lines)
+            bad.report(number, cause, "Save each part as UTF-8, and join them again.")
+        except UnicodeDecodeError as error:
+            byte = f" (byte 0x{line[error.start]:02X})" * (codec == "utf-8")
+            option = bad.offer(' Or read it alone, as with encoding="cp1252" (--encoding).')
+            bad.report(number, f"not {codec.upper()}{byte}", f"Save it as UTF-8.{option}")
+        lines[number - part.first] = b""
+    return Lines(part.first, b"\n".join(lines))
 
 
 def _refuse_binary(head: bytes, bad: BadLines) -> None:

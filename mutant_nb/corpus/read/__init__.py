@@ -7,12 +7,11 @@ from typing import Any
 import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus, shards
-from mutant_nb.corpus.read.assemble import build_corpus
-from mutant_nb.corpus.read.evidence import given_language
+from mutant_nb.corpus.read.assemble import build_corpus, origins_of, read_files
 from mutant_nb.corpus.read.files import find_files, stem_of
-from mutant_nb.corpus.read.formats import ReadOptions as ReadOptions
+from mutant_nb.corpus.read.names import given_language
 from mutant_nb.corpus.read.objects import take_apart
-from mutant_nb.corpus.read.origins import narrowed, read_files
+from mutant_nb.corpus.read.records import ReadOptions as ReadOptions
 from mutant_nb.corpus.starter import starter_training_text
 from mutant_nb.errors import CorpusError
 from mutant_nb.runtime.calls import public
@@ -44,10 +43,10 @@ def read_corpus(
             `Dataset`; or `{language: source}`. With none, it reads the starter's training text.
         languages: Keep only these. Each is a name or a code, such as "Hindi", "hi" or "hin_Deva".
         name: The `dataset` in results. The default is the name of the file or folder.
-        parallel: Whether document i is the same sentence in every language. By default that is
-            inferred.
+        parallel: Whether document i is the same sentence in every language. By default it is
+            only for a table of translations, and for files in `parallel/` or `parallel/<set>/`.
         text_column: The column of a table that holds the text, if it has no usual name.
-        encoding: The encoding of files that are not UTF-8 and have no byte order mark.
+        encoding: The encoding of every file that has no byte order mark.
         skip_bad_lines: Skip and count unreadable lines, instead of stopping at the first.
         as_language: Put everything in this language, whatever its files and columns say. A plain
             list of strings needs it.
@@ -73,16 +72,17 @@ def read_corpus(
         source, name = starter_training_text(), name or "starter"
     if isinstance(source, Corpus):
         if given:
-            own = {given.language: [shard for _, shard in shards(source)]}
-            source = Corpus(own, source.name, _reasons={given.language: [given.why]})
+            own = {given.code: [shard for _, shard in shards(source)]}
+            source = Corpus(own, source.name, _reasons={given.code: [given.where]})
         parallel = source.parallel if parallel is None else parallel
         corpus = replace(source, name=name or source.name, parallel=parallel)
     elif isinstance(taken := take_apart(source, options), list):
         found = find_files(taken)
         name = name or "+".join(dict.fromkeys(stem_of(root.absolute()) for root in found.values()))
-        sets = all(root.is_dir() and root.absolute().parent.name == "parallel" for root in taken)
+        # The folder says so: `parallel/` or `parallel/<set>/`.
+        sets = all("parallel" in path.absolute().parts[-3:-1] for path in found)
         parallel = True if parallel is None and sets else parallel
-        parts = read_files(narrowed([found], languages, options)[0], options)
+        parts = read_files(origins_of([found], options, languages)[0], options)
         corpus = build_corpus(parts, name or "corpus", parallel)
     else:
         corpus = build_corpus(taken, name or "corpus", parallel)

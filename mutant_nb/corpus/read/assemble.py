@@ -1,50 +1,208 @@
-"""From tables of documents to a Corpus: give each its language, and see whether they pair up."""
+"""From files and tables of documents to a Corpus, with each document in its language."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import islice
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, count_documents, streamed
-from mutant_nb.corpus.languages import CODE, ENGLISH
-from mutant_nb.corpus.read.evidence import Doubts, Verdict
-from mutant_nb.corpus.read.origins import Origin, Part
-from mutant_nb.corpus.read.records import Documents, check_sizes
-from mutant_nb.corpus.shards import byte_lengths, gather, no_text
-from mutant_nb.errors import CorpusError, notify
+from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.corpus import origin as file_of
+from mutant_nb.corpus.languages import CODE, choose_languages, label, language_code
+from mutant_nb.corpus.read.files import TABLES, Found, kind_of
+from mutant_nb.corpus.read.formats import SOURCE_CODE, is_source_code, may_name_languages, read_file
+from mutant_nb.corpus.read.names import (
+    Name,
+    cell_names,
+    choose,
+    given_language,
+    path_names,
+    plain_labels,
+)
+from mutant_nb.corpus.read.records import Documents, ReadOptions
+from mutant_nb.corpus.shards import gather, no_text
+from mutant_nb.errors import CorpusError, notify, plural
+from mutant_nb.runtime.limits import MAX_READ_DOCUMENT_BYTES
+from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.progress import progress
+from mutant_nb.runtime.text import check_encoding
 
-_CELLS = ("language", "script", "side")
+_READ_AHEAD_BYTES = range(20_000, 4_000_000)  # worth a thread, and small enough to wait in memory
+_MOST_NOTICES = 10
 
 
-Cells = tuple[tuple[str, str | None], ...]
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """A file or an object, with what is known of its language before it is read."""
+
+    place: Path | str
+    names: list[Name]
+    fallback: str
+    given: Name | None = None
+
+    def language(self, cells: dict[str, str | None], texts: pl.Series) -> tuple[Name, str | None]:
+        """That of some texts with these cells beside them, and any doubt about it."""
+        if self.given:
+            return self.given, None
+        language, names = (cells.get("language") or "").strip(), self.names
+        if names and names[0].code == CODE:  # beside code, `lang` is Python or Go, and `cs` is C#
+            natural = language_code(language) and f".{language}" not in SOURCE_CODE
+            if not natural or "folder" not in names[0].where:
+                return names[0], None
+        if side := cells.get("side"):
+            return choose(cell_names(side, None, "the translation's key"), texts, side)
+        if not language and names and cells.get("script"):
+            language = names[0].code[:3]
+        own = cell_names(language, cells.get("script"), "the language column")
+        return choose(own + names, texts, self.fallback)
 
 
-def _runs(
-    origin: Origin, tables: Iterable[Documents], verdicts: dict[Cells, Verdict]
-) -> Iterator[tuple[list[Cells], pl.Series]]:
-    """Each language's documents in each table. A label is judged once, on its first documents."""
-    for table in (table for table in tables if table.height):
-        check_sizes(table["text"], origin.place)
-        keys = [name for name in _CELLS if name in table.columns]
-        if not keys or table.height == 1:
-            groups = {tuple(table[key][0] for key in keys): table}
-        else:
-            groups = table.with_row_index().partition_by(keys, as_dict=True)
-        languages: dict[str, dict[Cells, Documents]] = defaultdict(dict)
-        for values, rows in groups.items():
-            if (cells := tuple(zip(keys, values, strict=True))) not in verdicts:
-                verdicts[cells] = origin.judge(dict(cells), rows["text"])
-            languages[verdicts[cells].language][cells] = rows
-        for spellings in languages.values():  # `hi` and `Hindi` are one, and keep their order
-            rows = pl.concat(spellings.values())
-            yield list(spellings), (rows.sort("index") if len(spellings) > 1 else rows)["text"]
-    if not verdicts:  # a language with no text stays
-        verdicts[()] = replace(origin.judge({}, no_text()), doubt=None)
-        yield [()], no_text()
+Part = tuple[Origin, Iterable[Documents]]
+
+
+def column_names(options: ReadOptions) -> list[Name]:
+    """In a table of translations, the column that is asked for may be named for its language."""
+    asked = options.text_column
+    return cell_names(asked, None, "the column") if asked and language_code(asked) else []
+
+
+def origins_of(
+    groups: list[Found], options: ReadOptions, languages: list[str] | None = None
+) -> list[list[Origin]]:
+    """Each group of files, less those that cannot hold any of `languages` and need no reading."""
+    given = None if options.as_language is None else given_language(options.as_language)
+    code, origins = Name(CODE, "the file's ending"), []
+    for found in groups:
+        labels = plain_labels(found)
+        origins.append(
+            [
+                Origin(
+                    path,
+                    column_names(options) + path_names(path, root),
+                    labels[path],
+                    given or (code if is_source_code(path) else None),
+                )
+                for path, root in found.items()
+            ]
+        )
+    if languages is None:
+        return origins
+
+    def candidates(origin: Origin) -> list[str]:
+        fallback = [] if any(name.firm for name in origin.names) else [origin.fallback]
+        return [origin.given.code] if origin.given else [n.code for n in origin.names] + fallback
+
+    def is_open(origin: Origin) -> bool:
+        is_unnamed = not any(name.firm for name in origin.names)
+        path = Path(origin.place)
+        return not origin.given and (
+            may_name_languages(path) or (is_unnamed and kind_of(path) in TABLES)
+        )
+
+    wanted = {part.partition("_")[0] for name in languages for part in (name, label(name))}
+    kept = [
+        [o for o in group if wanted & {c.partition("_")[0] for c in candidates(o)} or is_open(o)]
+        for group in origins
+    ]
+    if not languages or not any(is_open(origin) for group in kept for origin in group):
+        choose_languages(languages, sorted({c for g in origins for o in g for c in candidates(o)}))
+    return kept
+
+
+def read_files(
+    origins: list[Origin], options: ReadOptions, with_source: bool = False
+) -> Iterator[Part]:
+    check_encoding(options.encoding)
+
+    def read(origin: Origin) -> Part:
+        tables = read_file(path := Path(origin.place), options, with_source)
+        is_small = path.is_file() and path.stat().st_size in _READ_AHEAD_BYTES
+        return origin, list(tables) if is_small else tables
+
+    with progress("Reading", len(origins), "file") as bar:
+        for part in in_order(read, origins, local=True, threads=4):
+            yield part
+            bar.update()
+
+
+class Doubts:
+    """Gathers doubts about languages, so that a thousand shards give one notice."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[object, None]] = defaultdict(dict)
+
+    def add(self, place: object, doubt: str | None) -> None:
+        if doubt:
+            self._places[doubt][place] = None
+
+    def tell(self, reader: str = "read_corpus") -> None:
+        fix = f"If that is wrong, pass as_language= to {reader} (--as-language)."
+        for doubt, (first, *others) in list(self._places.items())[:_MOST_NOTICES]:
+            more = f" and {plural(len(others), 'more file')}" if others else ""
+            notify(f"{first}{more}: {doubt} {fix}")
+        if rest := len(list(self._places)[_MOST_NOTICES:]):
+            notify(f"{plural(rest, 'more language is', 'more languages are')} in doubt. {fix}")
+
+
+def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Corpus:
+    """With no word on `parallel`, only a table of translations is."""
+    files: dict[str, dict[str, None]] = defaultdict(dict)
+    reasons: dict[str, dict[str, None]] = defaultdict(dict)
+    filled: dict[str, list[pl.Series]] = defaultdict(list)
+    doubts, translated = Doubts(), set[bool]()
+
+    def runs() -> Iterator[tuple[str, pl.Series]]:
+        for origin, tables in parts:
+            chosen: dict[tuple[object, ...], tuple[Name, str | None]] = {}
+            for table in filter(len, tables):
+                _check_sizes(table["text"], origin.place)
+                translated.add("side" in table.columns and not origin.given)
+                yield from _by_language(origin, table, chosen)
+            if not chosen:  # a language with no text stays
+                chosen[()] = origin.language({}, no_text())[0], None
+                yield chosen[()][0].code, no_text()
+            for found, doubt in chosen.values():
+                doubts.add(origin.place, doubt)
+                reasons[found.code][found.where] = None
+                files[found.code] |= (
+                    {str(origin.place): None} if isinstance(origin.place, Path) else {}
+                )
+
+    def without_blanks() -> Iterator[tuple[str, pl.Series]]:
+        for language, texts in _joined(runs()):
+            filled[language].append(mask := texts.str.contains(r"\S").fill_null(False))
+            yield language, texts if mask.all() else texts.filter(mask)
+
+    corpus = Corpus(gather(without_blanks()), name, _files=files, _reasons=reasons)
+    if not corpus:
+        where = ", ".join(sorted({path for paths in files.values() for path in paths})[:3]) or name
+        raise CorpusError(f"{where}: no text found. Give at least one line that is not blank.")
+    doubts.tell()
+    if not parallel and (parallel is False or translated != {True}):
+        return corpus
+    masks = {code: pl.concat(found) for code, found in filled.items()}
+    if parallel:
+        _check_blanks(corpus, masks)
+    elif not all(mask.equals(next(iter(masks.values()))) for mask in masks.values()):
+        notify(f"{name}: some translations lack a side, so the text is not parallel.")
+        return corpus
+    return replace(corpus, parallel=True)
+
+
+def _by_language(
+    origin: Origin, table: Documents, chosen: dict[tuple[object, ...], tuple[Name, str | None]]
+) -> Iterator[tuple[str, pl.Series]]:
+    """Each language's texts, in their order. A label is judged once, on its first documents."""
+    keys = [key for key in ("language", "script", "side") if key in table.columns]
+    groups = table.with_row_index().partition_by(keys, as_dict=True) if keys else {(): table}
+    languages: dict[str, list[Documents]] = defaultdict(list)
+    for values, rows in groups.items():
+        if (cells := (*keys, *values)) not in chosen:
+            chosen[cells] = origin.language(dict(zip(keys, values, strict=True)), rows["text"])
+        languages[chosen[cells][0].code].append(rows)
+    for code, spellings in languages.items():  # `hi` and `Hindi` are one
+        yield code, (pl.concat(spellings).sort("index") if spellings[1:] else spellings[0])["text"]
 
 
 def _joined(runs: Iterable[tuple[str, pl.Series]]) -> Iterator[tuple[str, pl.Series]]:
@@ -57,80 +215,28 @@ def _joined(runs: Iterable[tuple[str, pl.Series]]) -> Iterator[tuple[str, pl.Ser
     yield from ((language, pl.concat(rest, rechunk=True)) for language, rest in waiting.items())
 
 
-def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Corpus:
-    files: dict[str, dict[str, None]] = defaultdict(dict)
-    reasons: dict[str, dict[str, None]] = defaultdict(dict)
-    filled: dict[str, list[pl.Series]] = defaultdict(list)
-    counts, doubts, translated = Counter[tuple[object, str]](), Doubts(), set[bool]()
-
-    def runs() -> Iterator[tuple[str, pl.Series]]:
-        for origin, tables in parts:
-            verdicts: dict[Cells, Verdict] = {}
-            for spellings, texts in _runs(origin, tables, verdicts):
-                yield verdicts[spellings[0]].language, texts
-                for cells in spellings:
-                    counts[origin.place, verdicts[cells].why] += len(texts) // len(spellings)
-            for cells, verdict in verdicts.items():
-                doubts.add(origin.place, verdict)
-                reasons[verdict.language][verdict.why] = None
-                translated.add(bool(dict(cells).get("side")) and not origin.given)
-                if isinstance(origin.place, Path):
-                    files[verdict.language][str(origin.place)] = None
-
-    def without_blanks() -> Iterator[tuple[str, pl.Series]]:
-        for language, texts in _joined(runs()):
-            filled[language].append(mask := texts.str.contains(r"\S").fill_null(False))
-            yield language, texts.filter(mask)
-
-    corpus = Corpus(gather(without_blanks()), name, _files=files, _reasons=reasons)
-    if not corpus:
-        where = ", ".join(sorted({path for paths in files.values() for path in paths})[:3]) or name
-        raise CorpusError(f"{where}: no text found. Give at least one line that is not blank.")
-    doubts.tell()
-    even = len({count_documents(corpus, code) for code in corpus.languages}) == 1
-    if not even and parallel is not False:
-        _explain_uneven(corpus, translated == {True}, set(counts.values()))
-    if parallel or (parallel is None and even and (translated == {True} or _aligned(corpus))):
-        _check_blanks([pl.concat(masks).arg_true() for masks in filled.values()], name)
-        return replace(corpus, parallel=True)
-    return corpus
-
-
-def _explain_uneven(corpus: Corpus, translated: bool, lengths: set[int]) -> None:
-    """Say why text that looks parallel is not. `lengths` are those of its files."""
-    parts = {
-        code: max(corpus._files.get(code, ()), reasons, key=len)
-        for code, reasons in corpus._reasons.items()
-    }
-    joined = [code for code in parts if len(parts[code]) > 1]
-    if 0 < len(joined) < len(parts) and len(lengths) == 1 and min(lengths) > 1:
-        notify(
-            f"{corpus.name}: {' and '.join(islice(parts[joined[0]], 4))} all mean {joined[0]}, so "
-            "their lines were joined and the text is not parallel. Read only one of them, or "
-            "name each: {'en': path, 'other English': path}."
-        )
-    elif translated:
-        notify(f"{corpus.name}: some translations lack a side, so the text is not parallel.")
-
-
-def _check_blanks(filled: list[pl.Series], name: str) -> None:
-    """Files of equal length with blanks in different places lose their alignment with them."""
-    same_length = len({(len(places), places.max()) for places in filled}) == 1
-    if same_length and not all(places.equals(filled[0]) for places in filled):
-        notify(
-            f"{name}: blank lines stand in different places in different languages. If they are "
-            "missing translations, the lines no longer pair up: fill them, or drop them in all."
+def _check_sizes(texts: pl.Series, where: object) -> None:
+    longest = texts.estimated_size()
+    # Polars copies a lone text four times over in order to measure it.
+    if longest > MAX_READ_DOCUMENT_BYTES and len(texts) > 1:
+        longest = texts.str.len_bytes().fill_null(0).to_numpy().max()
+    if longest > MAX_READ_DOCUMENT_BYTES:
+        raise CorpusError(
+            f"{where}: a document has {longest:,} bytes, over the limit of "
+            f"{MAX_READ_DOCUMENT_BYTES / 1e6:g} MB. Split it into lines."
         )
 
 
-def _aligned(corpus: Corpus) -> bool:
-    """With English, unless the lengths show that these are no translations."""
-    codes = corpus.languages
-    if ENGLISH not in codes or len(codes) < 2 or CODE in codes:
-        return False
-    if count_documents(corpus, ENGLISH) < 30:
-        return True
-    lengths = {code: pl.concat(map(byte_lengths, streamed(corpus, code))) for code in codes}
-    english = lengths.pop(ENGLISH)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return not any(np.corrcoef(english, other)[0, 1] < 0.4 for other in lengths.values())
+def _check_blanks(corpus: Corpus, masks: dict[str, pl.Series]) -> None:
+    """Files of equal length whose blank lines differ would pair up the wrong sentences."""
+    (first, ours), *others = masks.items()
+    for code, theirs in others:
+        ends = [mask.arg_true().max() for mask in (ours, theirs)]
+        length = min(len(ours), len(theirs))
+        differ = (ours[:length] != theirs[:length]).arg_true()
+        if len(differ) and (len(ours) == len(theirs) or ends[0] == ends[1]):
+            raise CorpusError(
+                f"{file_of(corpus, first)} and {file_of(corpus, code)}: line {differ[0] + 1} is "
+                "blank in only one, so they do not pair up. Fill it or drop it in all, or pass "
+                "parallel=False."
+            )

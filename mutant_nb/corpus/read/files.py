@@ -13,7 +13,7 @@ import polars as pl
 
 from mutant_nb.errors import CorpusError, notify, plural
 from mutant_nb.results import EVIDENCE, SCHEMA
-from mutant_nb.runtime.delimited import find_header, plain
+from mutant_nb.runtime.delimited import among, find_header, plain
 from mutant_nb.runtime.files import PathLike
 from mutant_nb.runtime.ownership import TEXT, manifest
 
@@ -39,7 +39,9 @@ _BESIDE_A_MODEL = {
     *("vocab.json", "vocab.txt", "merges.txt", "config.json", "generation_config.json", *_MODELS),
 }
 _RESULTS = SCHEMA.keys() - EVIDENCE  # a table of results is no text, whoever saved it
-_OUTPUTS = re.compile(r"assets|details|executed|train(ed|ing)|languages|tokenizers|more|.*\.html")
+_PAGES = {"training", "languages", "tokenizers", "more"}
+_OF_A_REPORT = {"assets", "details", "executed", "index.html", "reference.html"}
+_OF_A_REPORT |= {"mixes.csv", "averages.parquet", "leaderboard.csv"}
 _NAMES_A_FILE = re.compile(rf"(?!\w+://)\S+\.(txt|{'|'.join(t[1:] for t in TABLES)})(\.\w+)?", re.I)
 
 
@@ -139,7 +141,7 @@ def _has_columns(path: Path, names: Collection[str]) -> bool:
             if ending == ".parquet":
                 return set(names) <= set(pl.read_parquet_schema(file))
             head = file.read(4096).decode("ascii", errors="ignore").replace("\0", "")
-            header = find_header(head.splitlines(), names)
+            header = find_header(head.splitlines(), among(names))
             return header is not None and set(names) <= set(map(plain, header.cells))
     return False
 
@@ -160,10 +162,16 @@ def _visible_files(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
         names = {entry.name for entry in path.iterdir()}
     except OSError as error:
         raise CorpusError(f"{path}: {error.strerror}. Check the folder's rights.") from None
-    # Earlier releases kept no manifest. The second left a mark, and the first its tallies.
-    if ".mutant-nb" in names or (path / ".cache" / "tallies").is_dir():
+    # Earlier releases kept no manifest, so their reports and shards are known by their layout.
+    if (path / "details" / "report.json").is_file():
+        pages = {
+            n for n in names & _PAGES if all(p.suffix == ".html" for p in (path / n).glob("*"))
+        }
+        names -= pages | _OF_A_REPORT
+    if "tokens-00000.npy" in names:
+        names = {name for name in names if name != "index.json" and not name.endswith(".npy")}
+    if ".mutant-nb" in names:
         names -= {name for name in names if _has_columns(path / name, ["format_version"])}
-        names -= {name for name in names if _OUTPUTS.fullmatch(name)}
     if names & _MODELS:
         names -= _BESIDE_A_MODEL
     if "dataset_info.json" in names:  # a data set that Hugging Face's library saved

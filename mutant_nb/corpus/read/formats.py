@@ -1,25 +1,42 @@
-"""One file's documents. Its content tells the format where its name does not."""
+"""One function for each format. Polars or Arrow parses the bulk, and Python finds any fault.
 
+No row is dropped, joined or shortened without an error, or `skip_bad_lines` and a count.
+"""
+
+import io
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from io import BytesIO
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-import orjson
 import polars as pl
 
 from mutant_nb.corpus.languages import CODE, language_code
-from mutant_nb.corpus.read import arrow, records
-from mutant_nb.corpus.read.clues import SPLITS, path_clues
 from mutant_nb.corpus.read.files import MARKUP, kind_of, stem_of
-from mutant_nb.corpus.read.records import Documents
+from mutant_nb.corpus.read.names import SPLITS
+from mutant_nb.corpus.read.records import (
+    BESIDE,
+    NESTED,
+    TEXT,
+    Documents,
+    Reading,
+    ReadOptions,
+    find,
+    from_columns,
+    from_frames,
+    from_records,
+    without_ids,
+)
 from mutant_nb.errors import CorpusError, notify
-from mutant_nb.runtime.delimited import Table, plain
-from mutant_nb.runtime.limits import check_nesting, parse_json
-from mutant_nb.runtime.text import BadLines, open_bytes, read_parts
+from mutant_nb.runtime.delimited import Table
+from mutant_nb.runtime.limits import ROW_BYTES, LimitError, check_expansion, parse_json
+from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.text import PART_BYTES, BadLines, Lines, open_bytes, read_parts
 
 # Not .ml or .pl: `train.ml` is Malayalam far more often than OCaml.
 SOURCE_CODE = {
@@ -28,7 +45,8 @@ SOURCE_CODE = {
     *(".hs", ".sh", ".sql", ".css"),
 }
 _JSON = (".json", ".jsonl", ".ndjson")
-_PARSED_AT_ONCE = 100_000  # bytes
+_PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
+_BULK_BYTES = 20_000  # of JSON Lines; on less, a call of Polars costs more than it saves
 _RECORD = re.compile(rb'\s*(\[\s*)?\{\s*"([^"\\\n]|\\.)*"\s*:')
 _STATEMENT = re.compile(rb"(?m)[;{}]\s*$|^\s*(//|/\*|#|import |export |using |const |let |type )")
 _CONLLU = re.compile(rb"(\s*#.*\n)*\s*1(-\d+)?(\t[^\t\n]+){9}\n")
@@ -43,12 +61,31 @@ _UNREAD = {
 }
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    text_column: str | None = None
-    encoding: str = "utf-8"
-    skip_bad_lines: bool = False
-    as_language: str | None = None
+def read_file(path: Path, options: ReadOptions, with_source: bool = False) -> Iterator[Documents]:
+    reading = Reading(BadLines(path, options.skip_bad_lines), options.text_column, with_source)
+    kind, is_code = kind_of(path), is_source_code(path)
+    with open_bytes(path) as stream:
+        if kind in (".parquet", ".arrow") or stream.peek().startswith(
+            (_PARQUET, _ARROW_FILE, _ARROW_STREAM)
+        ):
+            yield from _columnar(stream, path, reading)
+            return
+        parts = read_parts(stream, options.encoding, reading.bad, any_length=kind == ".json")
+        first = next(parts)
+        head, parts = (
+            b"" if options.as_language == CODE else first.data[:4096],
+            chain([first], parts),
+        )
+        if is_code:
+            whole = b"".join(part.data for part in parts).rstrip(b"\n") + b"\n"
+            yield pl.Series("text", [whole]).cast(pl.String).to_frame()
+        elif kind in (".csv", ".tsv"):
+            yield from _delimited(parts, kind == ".tsv", reading)
+        elif kind in _JSON or _RECORD.match(head) or (".json" in path.name and head[:1] == b"["):
+            yield from _json(parts, kind != ".json", reading)
+        else:
+            yield from _plain(parts, head, path)
+    reading.bad.tell()
 
 
 def _head(path: Path) -> bytes:
@@ -62,65 +99,28 @@ def is_source_code(path: Path) -> bool:
     """`main.cs` is C# and `main.jl` Julia, but `train.cs` is Czech and `news.jl` JSON Lines."""
     if (kind := kind_of(path)) == ".jl":
         return not _RECORD.match(_head(path))
-    if kind not in SOURCE_CODE or not (code := language_code(kind[1:])):
+    if kind not in SOURCE_CODE or not language_code(kind[1:]):
         return kind in SOURCE_CODE
-    named = sum(code in clue.codes for clue in path_clues(path, path)) > 1
-    if named or stem_of(path).lower() in SPLITS - {"test"}:
+    if stem_of(path).lower() in SPLITS - {"test"}:
         return False
-    lines = (head := _head(path)).count(b"\n") + 1
-    return not head.strip() or len(_STATEMENT.findall(head)) > lines / 10
+    head = _head(path)
+    return not head.strip() or len(_STATEMENT.findall(head)) > (head.count(b"\n") + 1) / 10
 
 
 def may_name_languages(path: Path) -> bool:
-    """Whether the file could have a language column, or hold several languages in another way."""
-    head = _head(path)
-    if kind_of(path) in (".csv", ".tsv"):
+    """Whether the file's start shows a language column, or cannot show that it has none."""
+    head, kind = _head(path), kind_of(path)
+    if kind in (".csv", ".tsv"):
         return bool(re.search(rb"(?i)lang|locale|iso_639", head[:4096]))
-    if (
-        kind_of(path) == ".json"
-        or head.startswith((b"PAR1", b"ARROW1"))
-        or kind_of(path) == ".arrow"
-    ):
+    if kind in (".json", ".arrow") or head.startswith((b"PAR1", b"ARROW1")):
         return True
-    if b"}" not in head.partition(b"\n")[0][-2:] and (
-        _RECORD.match(head) or kind_of(path) in _JSON
-    ):
-        return True  # the first record is longer than the head, or no record at all
-    return bool(re.search(rb'(?i)[^\\]" *(lang\w*|locale|iso_639_3|translation) *"\s*:', head))
+    is_cut_off = b"}" not in head.partition(b"\n")[0][-2:]
+    has_key = re.search(rb'(?i)[^\\]" *(lang\w*|locale|iso_639_3|translation) *"\s*:', head)
+    return bool((kind in _JSON or _RECORD.match(head)) and (is_cut_off or has_key))
 
 
-def read_file(path: Path, options: ReadOptions) -> Iterator[Documents]:
-    kind, asked, bad = kind_of(path), options.text_column, BadLines(path, options.skip_bad_lines)
-    is_code = is_source_code(path)
-    with open_bytes(path) as stream:
-        magic = (arrow.PARQUET, arrow.ARROW_FILE, arrow.ARROW_STREAM)
-        if kind in (".parquet", ".arrow") or stream.peek().startswith(magic):
-            yield from arrow.from_file(stream, path.stat().st_size, asked, bad)
-            return
-        parts = read_parts(stream, options.encoding, bad, any_length=kind == ".json")
-        head = (first := next(parts))[:4096]
-        parts = chain([first], parts)
-        if is_code:
-            yield _lines([b"".join(parts).rstrip(b"\n") + b"\n"])
-        elif kind in (".csv", ".tsv"):
-            yield from _from_table(parts, kind == ".tsv", asked, bad)
-        elif kind in _JSON or (options.as_language != CODE and _is_json(path, head)):
-            yield from _from_json(parts, kind != ".json", asked, bad)
-        else:
-            yield from _from_lines(parts, b"" if options.as_language == CODE else head, path)
-    bad.tell()
-
-
-def _is_json(path: Path, head: bytes) -> bool:
-    named = set(_JSON) & set(map(str.lower, path.suffixes))
-    return bool(_RECORD.match(head) or (named and head.lstrip().startswith((b"[", b"{", b'"'))))
-
-
-def _lines(lines: list[bytes]) -> Documents:
-    return pl.Series("text", lines, pl.Binary).cast(pl.String).to_frame()
-
-
-def _from_lines(parts: Iterable[bytes], head: bytes, path: Path) -> Iterator[Documents]:
+def _plain(parts: Iterable[Lines], head: bytes, path: Path) -> Iterator[Documents]:
+    """A document on each line. CoNLL-U and wikiextractor's output give only their text."""
     unread = next((name for start, name in _UNREAD.items() if re.match(start, head)), None)
     annotated, extracted = _CONLLU.match(head), re.match(rb"\s*<doc id=", head)
     if annotated and b"# text =" not in head:
@@ -139,78 +139,201 @@ def _from_lines(parts: Iterable[bytes], head: bytes, path: Path) -> Iterator[Doc
             "name it .tsv and give it a header with a column 'text'."
         )
     for part in parts:
+        # After a blank line, Polars cannot take the first bytes for those of an archive.
+        lines = pl.read_lines(b"\n" + part.data, name="text")[1:]
         if annotated:
-            part = b"\n".join(re.findall(rb"(?m)^# text = ?(.*)", part))
+            lines = lines.select(pl.col("text").str.extract("^# text = ?(.*)")).drop_nulls()
         elif extracted:
-            part = re.sub(rb"(?m)^(<doc id=.*>|</doc>)$", b"", part)
-        # Only `\n` ends a line: `splitlines` would also break at U+2028, U+0085 and form feeds.
-        lines = part.split(b"\n")
-        yield _lines(lines if lines[-1] else lines[:-1])
+            lines = lines.remove(pl.col("text").str.contains("^(<doc id=.*>|</doc>)$"))
+        yield lines
 
 
-def _from_table(
-    parts: Iterable[bytes], tabs: bool, asked: str | None, bad: BadLines
-) -> Iterator[Documents]:
-    known = [plain(asked)] if asked else records.TEXT_COLUMNS
-    table = Table(parts, bad, known, () if asked else records.NEVER_TEXT, tabs)
+def _delimited(parts: Iterator[Lines], tabs: bool, reading: Reading) -> Iterator[Documents]:
+    """A document in each row under the header."""
+    table = Table(parts, reading.bad, reading.known, tabs)
     if table.names:
         if not table.header:
-            raise records.no_text_column(bad.path, table.names, asked)
-        chosen = records.choose_columns(bad.path, table.names, asked)
-        for frame in table.frames(list(chosen.values()), table.names.index(chosen["text"]) + 1):
-            yield from records.from_frame(frame, chosen, bad)
+            raise CorpusError(f"{reading.no_text(table.names)} Remove any title above the header.")
+        chosen = reading.columns(table.names)
+        yield from from_frames(table.frames(list(chosen.values())), chosen, reading)
 
 
-def _from_json(
-    parts: Iterator[bytes], by_line: bool, asked: str | None, bad: BadLines
-) -> Iterator[Documents]:
+def _json(parts: Iterator[Lines], by_line: bool, reading: Reading) -> Iterator[Documents]:
     """JSON Lines or one JSON value, under either name."""
-    top = list(islice(parts, 2))
-    start = list(islice(filter(bytes.strip, chain.from_iterable(map(BytesIO, top))), 2))
-    parts = chain(top, parts)
+    parts = chain(top := [next(parts), *islice(parts, 2)], parts)
+    filled = (line for part in top for line in io.BytesIO(part.data) if line.strip())
+    start = list(islice(filled, 2))
     # Lines that each open a record are JSON Lines even if the first is broken.
-    opened = by_line and all(line.startswith(b'{"') for line in start)
-    if len(start) == 1 or (start and not opened and not isinstance(_parsed(start[0]), dict | str)):
-        parts = iter([whole := b"".join(parts)])
-        if not isinstance(value := _parsed(whole), Exception):
-            yield from records.from_document(value, asked, bad)
-            return
-        if not by_line:
-            raise CorpusError(
-                f"{bad.path}, line {getattr(value, 'lineno', 1)}: {_cause(value)}. Mend it, or "
-                "save it as .jsonl with one record a line, where bad lines can be skipped."
-            )
-
-    def runs() -> Iterator[Iterable[tuple[int, object]]]:
-        number = 1
-        for part in map(BytesIO, parts):
-            while lines := part.readlines(_PARSED_AT_ONCE):
-                yield _values(lines, number, bad)
-                number += len(lines)
-
-    yield from records.from_records(chain.from_iterable(runs()), asked, bad, "line")
-
-
-def _values(lines: list[bytes], first: int, bad: BadLines) -> Iterator[tuple[int, object]]:
-    """orjson is the faster, but refuses blank lines and the NaN that Python itself writes."""
+    if not start or (
+        len(start) == 2
+        and (_is_record(start[0]) or (by_line and all(line.startswith(b'{"') for line in start)))
+    ):
+        yield from _json_lines(parts, reading)
+        return
+    whole = b"".join(part.data for part in parts)
     try:
-        check_nesting(values := list(map(orjson.loads, lines)))
-    except ValueError:
-        for number, line in enumerate(lines, first):
-            if not isinstance(value := _parsed(line), Exception):
-                yield number, value
-            elif line.decode().strip():
-                bad.report(number, _cause(value), "Mend the line.")
-    else:
-        yield from enumerate(values, first)
-
-
-def _parsed(data: bytes) -> object:
-    try:
-        return parse_json(data.decode())
+        value = parse_json(whole.decode())
     except ValueError as error:
-        return error
+        if by_line:
+            yield from _json_lines([Lines(1, whole)], reading)
+            return
+        raise CorpusError(
+            f"{reading.bad.path}, line {getattr(error, 'lineno', 1)}: {_not_json(error)}. Fix it, "
+            "or save it as .jsonl with one record a line, where bad lines can be skipped."
+        ) from None
+    yield from _json_value(value, reading)
 
 
-def _cause(error: Exception) -> str:
+def _is_record(line: bytes) -> bool:
+    with suppress(ValueError):
+        return isinstance(parse_json(line), dict | str)
+    return False
+
+
+def _json_lines(parts: Iterable[Lines], reading: Reading) -> Iterator[Documents]:
+    """A record or a string on each line."""
+    chosen: dict[str, str] = {}
+
+    def values(part: Lines) -> Iterator[tuple[int, object]]:
+        for number, line in enumerate(part.data.decode().split("\n"), part.first):
+            try:
+                yield from [(number, parse_json(line))] if line.strip() else ()
+            except ValueError as error:
+                reading.bad.report(number, _not_json(error), "Fix the line.")
+
+    parts = iter(parts)
+    first = next(parts)
+    end = first.data.find(b"\n", _BULK_BYTES) + 1 or len(first.data)
+    yield from from_records(values(Lines(first.first, first.data[:end])), reading, "line", chosen)
+    rest = Lines(first.first + first.data.count(b"\n", 0, end), first.data[end:])
+    in_bulk = partial(_records_in_bulk, dict(chosen))
+    for part, found in in_order(in_bulk, chain([rest], parts), local=True, threads=2):
+        yield from from_records(values(part), reading, "line", chosen) if found is None else [found]
+
+
+def _records_in_bulk(chosen: dict[str, str], part: Lines) -> tuple[Lines, Documents | None]:
+    """None unless each record has a string as its text, and no key that the first ones lacked."""
+    key, roles = chosen.get("text"), {r: k for r, k in chosen.items() if r != "other"}
+    if key is None or len(part.data) < _BULK_BYTES or part.data[:1] != b"{":
+        return part, None
+    # Polars would write any other value out as text, and a lone surrogate as NUL.
+    odd = rf'"(?:{"|".join(map(pl.escape_regex, roles.values()))})"\s*:\s*[^\s"]'
+    absent = [name for role in BESIDE.keys() - chosen.keys() for name in BESIDE[role]]
+    if pl.Series([part.data]).cast(pl.String).str.contains(odd).item():
+        return part, None
+    with suppress(pl.exceptions.PolarsError):
+        table = pl.read_ndjson(
+            part.data, schema=dict.fromkeys([*roles.values(), *absent], pl.String)
+        )
+        found = pl.DataFrame({role: table[name] for role, name in roles.items()})
+        is_plain = found["text"].fill_null("").ne("").all() and not any(
+            table[n].count() for n in absent
+        )
+        if is_plain and not any(cells.str.contains("\0", literal=True).any() for cells in found):
+            return part, found
+    return part, None
+
+
+def _not_json(error: Exception) -> str:
     return f"not valid JSON ({getattr(error, 'msg', error)})"
+
+
+def _json_value(value: Any, reading: Reading) -> Iterator[Documents]:
+    """A list, a record, a table stored by column, `{"data": [...]}` or `{"hi": [...]}`."""
+    if not isinstance(value, dict):
+        items = value if isinstance(value, list) else [value]
+        yield from from_records(enumerate(items, 1), reading, "record")
+        return
+    if value and all(isinstance(cells, dict) and "0" in cells for cells in value.values()):
+        value = {key: list(cells.values()) for key, cells in value.items()}  # as pandas stores it
+    lists = {key: items for key, items in without_ids(value).items() if isinstance(items, list)}
+    key = find(value, [reading.asked] if reading.asked else [*TEXT, *NESTED])
+    holds_records = {key for key, items in lists.items() if items and isinstance(items[0], dict)}
+    if key in lists.keys() - holds_records and not find([key], NESTED):
+        yield from from_columns(value, reading)
+        return
+    if key is None and "columns" not in value and (data := find(lists, ["data"])):
+        named = {value.get(find(value, BESIDE["language"])): lists[data]}
+    elif key is None and any(map(language_code, lists)):
+        named = dict(lists)
+    elif reading.asked and key in holds_records and find(lists[key][0], ["text"]):
+        named, reading = {None: lists[key]}, replace(reading, asked=None)
+    else:
+        named = {None: [value]}
+    for language, items in named.items():
+        own = {"language": language} if language else {}
+        records = (own | (item if isinstance(item, dict) else {"text": item}) for item in items)
+        yield from from_records(enumerate(records, 1), reading, "record")
+
+
+def from_arrow(tables: Iterable[Any], reading: Reading) -> Iterator[Documents]:
+    """Arrow's record batches or tables, which have one schema."""
+    tables = iter(tables)
+    if (first := next(tables, None)) is None:
+        return
+    chosen, labels = reading.columns(first.schema.names), None
+    with suppress(LookupError, TypeError, ValueError):  # Hugging Face numbers a ClassLabel
+        features = json.loads(first.schema.metadata[b"huggingface"])["info"]["features"]
+        labels = dict(enumerate(features[chosen["language"]]["names"]))
+
+    def frame(table: Any) -> pl.DataFrame:
+        (needed := table.select(list(chosen.values()))).validate()
+        found = pl.DataFrame(pl.from_arrow(needed))
+        if labels:
+            numbers = found[chosen["language"]]
+            return found.with_columns(numbers.replace_strict(labels, default=None))
+        return found
+
+    yield from from_frames(map(frame, chain([first], tables)), chosen, reading)
+
+
+def _columnar(stream: io.BufferedReader, path: Path, reading: Reading) -> Iterator[Documents]:
+    """Parquet and Arrow: a document in each row. Only the columns that are needed are decoded."""
+    import pyarrow as pa
+
+    head, size, expanded = stream.peek(), path.stat().st_size, 0
+    source = stream if stream.seekable() else io.BytesIO(stream.read())
+    try:
+        if head.startswith(_ARROW_STREAM):
+            tables = pa.ipc.open_stream(source)
+        elif head.startswith(_ARROW_FILE):
+            file = pa.ipc.open_file(source)
+            tables = map(file.get_batch, range(file.num_record_batches))
+        else:
+            tables = _row_groups(source, size, reading)
+        for table in from_arrow(tables, reading):
+            check_expansion(expanded := expanded + int(table["text"].estimated_size()), size)
+            yield table
+    except LimitError as error:
+        raise CorpusError(f"{path}: {error}. If you trust it, save it as JSON Lines.") from None
+    except CorpusError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+        cause = str(error).partition("\n")[0]
+        raise CorpusError(
+            f"{path}: not a whole Parquet or Arrow file ({cause}). Download or write it again."
+        ) from None
+
+
+def _row_groups(source: Any, size: int, reading: Reading) -> Iterator[Any]:
+    """Batches of a few megabytes, even where many rows share one long value."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+    facts, names = file.metadata, list(reading.columns(file.schema_arrow.names).values())
+    check_expansion(facts.num_rows * ROW_BYTES, size)
+    leaves = [facts.schema.column(n).path for n in range(facts.num_columns)]
+    coded = pq.ParquetFile(
+        source, metadata=facts, read_dictionary=leaves, buffer_size=1 << 20, pre_buffer=False
+    )
+    for group in range(facts.num_row_groups):
+        rows, stored = (getattr(facts.row_group(group), n) for n in ("num_rows", "total_byte_size"))
+        each = stored // max(rows, 1) + ROW_BYTES
+        # One row brings the whole dictionary of repeated values with it.
+        for column in next(coded.iter_batches(1, [group], names, False), ()):
+            if pa.types.is_dictionary(column.type) and len(values := pl.Series(column.dictionary)):
+                each = max(each, int(values.cast(pl.Binary).bin.size().to_numpy().max()) // 16)
+            elif pa.types.is_nested(column.type):
+                each = max(each, min(stored // 16, PART_BYTES // 32))
+        yield from file.iter_batches(PART_BYTES // each + 1, [group], names, False)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -11,13 +11,23 @@ from typing import Any
 import polars as pl
 
 from mutant_nb.corpus.languages import CODE, label, language_code, nearest_language
-from mutant_nb.corpus.read import arrow, records
-from mutant_nb.corpus.read.clues import SPLITS, clue_in
-from mutant_nb.corpus.read.evidence import Verdict, column_clues, given_language
+from mutant_nb.corpus.read.assemble import Origin, Part, column_names, origins_of, read_files
 from mutant_nb.corpus.read.files import as_paths, find_files, is_path
-from mutant_nb.corpus.read.formats import ReadOptions
-from mutant_nb.corpus.read.origins import Origin, Part, column_name, origins_of, read_files
-from mutant_nb.corpus.read.records import Documents
+from mutant_nb.corpus.read.formats import from_arrow
+from mutant_nb.corpus.read.names import SPLITS, Name, cell_names, given_language
+from mutant_nb.corpus.read.records import (
+    BESIDE,
+    TEXT,
+    USUAL,
+    Documents,
+    Reading,
+    ReadOptions,
+    find,
+    from_columns,
+    from_frames,
+    from_records,
+    without_ids,
+)
 from mutant_nb.errors import CorpusError
 from mutant_nb.runtime.text import BadLines
 
@@ -29,16 +39,17 @@ def take_apart(
 ) -> list[Path] | Iterator[Part]:
     """The paths that a source names, or else its documents. `key` is its name in a dictionary."""
     place = f"The {type(source).__name__}" if key is None else f"The text of {key!r}"
-    asked, bad = options.text_column, BadLines(place, options.skip_bad_lines)
-    clues = column_name(asked)
+    reading = Reading(BadLines(place, options.skip_bad_lines), options.text_column)
+    names = column_names(options)
     if _is_table(source):
         config = getattr(getattr(source, "_info", None), "config_name", None) or ""
-        clues += filter(None, (clue_in(name, "the configuration") for name in config.split(".")))
-        tables = _from_table(source, asked, bad)
+        for part in filter(language_code, config.split(".")):
+            names += cell_names(part, None, "the configuration")
+        tables = _from_table(source, reading)
     elif isinstance(source, Mapping):
-        if not (column := _text_column(dict(source), asked)):
+        if not _is_columns(source, reading):
             return _by_key(source, options)
-        tables = records.from_columns(dict(source), column, bad)
+        tables = from_columns(source, reading)
     elif isinstance(source, os.PathLike | str) and (key is None or is_path(source)):
         return as_paths(source)
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
@@ -54,7 +65,7 @@ def take_apart(
                 f"{top[0]!s:.200}: no such file or folder. Check the path. "
                 "If these are texts, give their language with as_language=."
             )
-        tables = records.from_records(enumerate(chain(top, rest), 1), asked, bad, "item")
+        tables = from_records(enumerate(chain(top, rest), 1), reading, "item")
     else:
         raise CorpusError(
             f"Cannot read a corpus from {type(source).__name__}. Give paths, a Polars or pandas "
@@ -63,10 +74,10 @@ def take_apart(
 
     def told() -> Iterator[Documents]:
         yield from tables
-        bad.tell()
+        reading.bad.tell()
 
     given = None if options.as_language is None else given_language(options.as_language)
-    return iter([(_keyed(Origin(place, clues, "text", given), key), told())])
+    return iter([(_keyed(Origin(place, names, "text", given), key), told())])
 
 
 def _keyed(origin: Origin, key: str | None) -> Origin:
@@ -74,22 +85,18 @@ def _keyed(origin: Origin, key: str | None) -> Origin:
         return origin
     if language_code(key) == CODE or not (language_code(key) or nearest_language(key)):
         # a label that the user chose
-        return replace(origin, given=Verdict(label(key), f"the key {key!r}"))
-    return replace(origin, clues=column_clues(key, None, "the key") + origin.clues)
+        return replace(origin, given=Name(label(key), f"the key {key!r}"))
+    return replace(origin, names=cell_names(key, None, "the key") + origin.names)
 
 
-def _text_column(source: dict[Any, Any], asked: str | None) -> str | None:
-    """The key of the text, if this dictionary is one table and not a source for each language."""
-    lengths = {len(v) for v in source.values() if isinstance(v, Sized) and not isinstance(v, str)}
+def _is_columns(source: Mapping[Any, Any], reading: Reading) -> bool:
+    """Whether a dictionary is one table. Otherwise each key is a language or a label."""
     if len(source) < 2 or any(_is_table(v) or isinstance(v, os.PathLike) for v in source.values()):
-        return None
-    if asked or records.find(source, records.LANGUAGE_COLUMNS):
-        return records.as_columns(source, asked)
-    column = records.as_columns(source, None) if len(lengths) < 2 else None
-    # Any other key may be a label with text of its own, which must not be lost.
-    numbered = any(records.is_row_numbers(*item) for item in source.items())
-    usual = all(key == column or records.find([key], records.NEVER_TEXT) for key in source)
-    return column if numbered or (usual and records.find([column], records.TEXT_COLUMNS)) else None
+        return False
+    if reading.asked or find(source, BESIDE["language"]):
+        return True
+    text = find(source, TEXT)
+    return text is not None and all(key == text or find([key], USUAL) for key in source)
 
 
 def _by_key(source: Mapping[Any, Any], options: ReadOptions) -> Iterator[Part]:
@@ -97,12 +104,10 @@ def _by_key(source: Mapping[Any, Any], options: ReadOptions) -> Iterator[Part]:
         if len(source) > 1:
             raise CorpusError(f"The splits must stay apart. Read one, as in [{min(source)!r}].")
         source = dict.fromkeys([None], *source.values())
-    for name, value in source.items():
+    for name, value in without_ids(source).items():
         key = None if name is None else str(name)
-        if len(source) > 1 and records.is_row_numbers(key, value):
-            continue
         if isinstance(parts := take_apart(value, options, key), list):
-            origins = origins_of(find_files(parts), options)
+            origins = origins_of([find_files(parts)], options)[0]
             parts = read_files([_keyed(origin, key) for origin in origins], options)
         yield from parts
 
@@ -121,21 +126,17 @@ def _is_table(source: object) -> bool:
     )
 
 
-def _from_table(source: Any, asked: str | None, bad: BadLines) -> Iterator[Documents]:
+def _from_table(source: Any, reading: Reading) -> Iterator[Documents]:
     if isinstance(source, pl.DataFrame):
-        textual = [name for name, kind in source.schema.items() if kind == pl.String]
-        nested = [name for name, kind in source.schema.items() if kind.is_nested()]
-        chosen = records.choose_columns(bad.path, source.columns, asked, textual, nested)
-        return records.from_frame(source, chosen, bad)
+        return from_frames([source], reading.columns(source.columns), reading)
     if _is(source, "pandas", "DataFrame"):
-        return records.from_records(enumerate(_pandas_rows(source), 1), asked, bad, "row")
+        return from_records(enumerate(_pandas_rows(source), 1), reading, "row")
     if _is(source, "pyarrow", "Table"):
-        return arrow.from_batches([source], asked, bad)
+        return from_arrow([source], reading)
     if not source.features:  # a stream whose columns are known only from its rows
-        return records.from_records(enumerate(source.with_format(None), 1), asked, bad, "row")
-    chosen = arrow.columns_of(source.features.arrow_schema, asked, bad.path)
-    source, asked = source.select_columns(list(chosen.values())), chosen["text"]
-    return arrow.from_batches(source.with_format("arrow").iter(_ROWS_AT_ONCE), asked, bad)
+        return from_records(enumerate(source.with_format(None), 1), reading, "row")
+    source = source.select_columns(list(reading.columns(list(source.features)).values()))
+    return from_arrow(source.with_format("arrow").iter(_ROWS_AT_ONCE), reading)
 
 
 def _pandas_rows(frame: Any) -> Iterable[object]:

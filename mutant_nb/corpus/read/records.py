@@ -1,259 +1,216 @@
-"""Documents from rows and records, whatever holds them."""
+"""Which columns hold the text and its language, and the documents in rows and records."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
 import polars as pl
 
-from mutant_nb.corpus.languages import language_code
-from mutant_nb.errors import CorpusError, notify
-from mutant_nb.runtime.delimited import plain
-from mutant_nb.runtime.limits import MAX_READ_DOCUMENT_BYTES
-from mutant_nb.runtime.text import BadLines
+from mutant_nb.corpus.languages import CODE, language_code
+from mutant_nb.errors import CorpusError
+from mutant_nb.runtime.delimited import among, plain
+from mutant_nb.runtime.text import SURROGATE, BadLines
 
-TEXT_COLUMNS = ("text", "sentence", "content", "document", "body", "paragraph", "article")
-LANGUAGE_COLUMNS = ("language", "lang", "language_code", "lang_code", "iso_639_3", "locale")
-_SCRIPT_COLUMNS = ("language_script", "iso_15924", "script")
-NEVER_TEXT = (
-    *LANGUAGE_COLUMNS,
-    *_SCRIPT_COLUMNS[:2],
-    *("id", "uid", "key", "url", "source", "label", "date", "path"),
-)
-_NESTED = ("messages", "conversations", "conversation", "translation")
+TEXT = ("text", "sentence", "content", "document", "body", "paragraph", "article")
+NESTED = ("messages", "conversations", "conversation", "translation")
+BESIDE = {
+    "language": ("language", "lang", "language_code", "lang_code", "iso_639_3", "locale"),
+    "script": ("language_script", "iso_15924", "script"),
+}
+USUAL = (*chain(*BESIDE.values()), "id", "uid", "key", "url", "source", "label", "date", "path")
 _SPOKEN = ("content", "value", "text")
-_LISTS = ("texts", "sentences", "documents", "lines", "paragraphs")
-_WRAPPERS = ("data", "train", "dev", "validation", "test", *_LISTS)
 _RECORDS_AT_ONCE = 2_000
 
-#: A table with `text` and, where the source has them, `language`, `script` and `side`.
+#: A table with `text` and, where the source has them, `language`, `script`, `source` and `side`.
 #: `side` is the language of one side of a translation.
 Documents = pl.DataFrame
 
 
-def find(columns: Iterable[Any], names: Iterable[str]) -> str | None:
+@dataclass(frozen=True)
+class ReadOptions:
+    text_column: str | None = None
+    encoding: str = "utf-8"
+    skip_bad_lines: bool = False
+    as_language: str | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One source that is being read."""
+
+    bad: BadLines
+    asked: str | None = None
+    with_source: bool = False
+
+    def columns(self, names: Sequence[str]) -> dict[str, str]:
+        """The column for each role. In a table of translations, each language is a role."""
+        wanted = [self.asked] if self.asked else [*TEXT, *NESTED]
+        if (text := find(names, wanted)) is None:
+            if not self.asked and (sides := _sides(names)):
+                return {f"side {name}": name for name in sides}
+            raise CorpusError(self.no_text(names))
+        rest = [name for name in names if name != text]
+        roles = BESIDE | {
+            "other": () if self.asked else TEXT,
+            "source": ["source"] * self.with_source,
+        }
+        found = {role: find(rest, usual) for role, usual in roles.items()}
+        return {"text": text} | {role: name for role, name in found.items() if name}
+
+    def no_text(self, names: Sequence[str]) -> str:
+        listed = ", ".join(repr(name[:40]) for name in names[:30]) or "none"
+        return (
+            f"{self.bad.path}: no text column{f' {self.asked!r}' if self.asked else ''}. Its "
+            f"columns are: {listed}. Name one 'text', or pass text_column= (--text-column)."
+        )
+
+    def known(self, cells: list[str]) -> int:
+        """How many of these name a column, if any names the text's."""
+        text = among([self.asked] if self.asked else TEXT)(cells) or len(_sides(cells))
+        return text and text + among(USUAL)(cells)
+
+
+def find(columns: Iterable[Any], names: Iterable[str]) -> Any:
     spelled = {plain(str(column)): column for column in reversed(list(columns))}
     return next((spelled[name] for name in map(plain, names) if name in spelled), None)
 
 
-def no_text_column(where: object, columns: Sequence[str], asked: str | None) -> CorpusError:
-    listed = ", ".join(repr(column[:40]) for column in columns[:30]) or "none"
-    return CorpusError(
-        f"{where}: no text column{f' {asked!r}' if asked else ''}. Its columns are: {listed}. "
-        "Name one 'text', or pass text_column= (--text-column)."
-    )
+def _sides(names: Iterable[str]) -> list[str]:
+    """The columns that are named for languages, if there are several."""
+    sides = [n for n in names if plain(n) not in ("id", "no", "to", CODE) and language_code(n)]
+    return sides if len(sides) > 1 else []
 
 
-def choose_columns(
-    where: object,
-    columns: Sequence[str],
-    asked: str | None,
-    textual: Collection[str] = (),
-    nested: Collection[str] = (),
-) -> dict[str, str]:
-    """The columns to read. The text's is asked for, has a usual name, or is the only one."""
-    text = find(columns, [asked]) if asked else find(columns, TEXT_COLUMNS) or find(nested, _NESTED)
-    others = [c for c in columns if c in (*textual, *nested) and plain(c) not in NEVER_TEXT]
-    if text is None and (asked or len(others) != 1):
-        raise no_text_column(where, columns, asked)
-    if text is None and (source := find(textual, ["source"])):
-        notify(
-            f"{where}: the text is taken from {others[0]!r}, and not from {source!r}. "
-            "To choose, pass text_column= (--text-column)."
-        )
-    text = others[0] if text is None else text
-    rest = [column for column in columns if column != text]
-    named = {"language": find(rest, LANGUAGE_COLUMNS), "script": find(rest, _SCRIPT_COLUMNS)}
-    return {"text": text} | {role: name for role, name in named.items() if name}
+def from_frames(
+    frames: Iterable[pl.DataFrame], chosen: Mapping[str, str], reading: Reading
+) -> Iterator[Documents]:
+    """Tables that have the `chosen` columns."""
+    start = 1
+    for frame in frames:
+        columns = {role: frame.get_column(name) for role, name in chosen.items()}
+        texts = [column for role, column in columns.items() if role.startswith(("text", "side"))]
+        if any(
+            c.dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Binary, pl.Null) for c in texts
+        ):
+            if not texts[0].dtype.is_nested():
+                raise CorpusError(
+                    f"{reading.bad.path}: a column of text holds {texts[0].dtype}, not text. "
+                    "Pass text_column= (--text-column)."
+                )
+            rows = enumerate(frame.select(pl.selectors.by_name(*chosen.values())).to_dicts(), start)
+            yield _documents(rows, chosen, reading.bad, "row")
+        else:
+            yield from _flat(columns, chosen, start, reading.bad)
+        start += frame.height
 
 
-def check_sizes(texts: pl.Series, where: object) -> None:
-    longest: Any = texts.estimated_size()
-    # Polars copies a lone text four times over in order to measure it.
-    if longest > MAX_READ_DOCUMENT_BYTES and len(texts) > 1:
-        longest = texts.str.len_bytes().max() or 0
-    if longest > MAX_READ_DOCUMENT_BYTES:
-        raise CorpusError(
-            f"{where}: a document has {longest:,} bytes, over the limit of "
-            f"{MAX_READ_DOCUMENT_BYTES / 1e6:g} MB. Split it into lines."
-        )
-
-
-def from_frame(frame: pl.DataFrame, chosen: dict[str, str], bad: BadLines) -> Iterator[Documents]:
-    frame = pl.DataFrame({role: frame.get_column(name) for role, name in chosen.items()})
-    kind = frame["text"].dtype
-    if kind.is_nested():
-        yield from from_records(enumerate(frame.iter_rows(named=True), 1), "text", bad, "row")
-        return
-    if "language" in chosen and isinstance(frame["language"].dtype, pl.List):
-        frame = frame.with_columns(pl.col("language").list.first())  # the likeliest comes first
-    if kind not in (pl.String, pl.Categorical, pl.Enum, pl.Binary, pl.Null):
-        raise CorpusError(
-            f"{bad.path}: column {chosen['text']!r} holds {kind}, not text. "
-            "Pass text_column= (--text-column)."
-        )
+def _flat(
+    columns: dict[str, pl.Series], chosen: Mapping[str, str], start: int, bad: BadLines
+) -> Iterator[Documents]:
+    if (other := columns.pop("other", None)) is not None and other.dtype == pl.String:
+        is_blank = columns["text"].cast(pl.String, strict=False).fill_null("") == ""
+        for row in (is_blank & (other != "")).arg_true():
+            _misplaced(start + row, chosen["text"], chosen["other"], bad, "row")
+    if "language" in columns and isinstance(columns["language"].dtype, pl.List):
+        columns["language"] = columns["language"].list.first()  # the likeliest comes first
     try:
-        yield pl.DataFrame([c if c.dtype == pl.String else c.cast(pl.String) for c in frame])
+        frame = pl.DataFrame({role: column.cast(pl.String) for role, column in columns.items()})
     except pl.exceptions.PolarsError:
         raise CorpusError(
             f"{bad.path}: the text or language column is not UTF-8 text. Store both as strings."
         ) from None
+    if "text" in chosen:
+        yield frame
+    for role in () if "text" in chosen else chosen:
+        yield frame[role].to_frame("text").with_columns(side=pl.lit(chosen[role]))
+
+
+def _misplaced(number: int, text: str, other: str, bad: BadLines, unit: str) -> None:
+    fix = "Move it, or choose one with text_column= (--text-column)."
+    bad.report(number, f"its text is in {other!r}, and not in {text!r} as the others'", fix, unit)
 
 
 def from_records(
-    values: Iterable[tuple[int, object]], asked: str | None, bad: BadLines, unit: str
+    values: Iterable[tuple[int, object]],
+    reading: Reading,
+    unit: str,
+    chosen: dict[str, str] | None = None,
 ) -> Iterator[Documents]:
-    """Numbered strings or dictionaries. The first dictionaries say which keys to read."""
-    values, chosen = iter(values), dict[str, str]()
+    """Numbered strings or dictionaries. The first dictionaries fix the key of the text."""
+    values, chosen = iter(values), {} if chosen is None else chosen
     while batch := list(islice(values, _RECORDS_AT_ONCE)):
-        if records := [value for _, value in batch if isinstance(value, dict)]:
-            keys = list(map(str, dict.fromkeys(chain.from_iterable(records))))
-            textual = [key for key in keys if isinstance(records[0].get(key), str)]
-            nested = [key for key in keys if isinstance(records[0].get(key), list | dict)]
-            asked = chosen.get("text", asked)
-            if not chosen or asked in keys:
-                chosen = choose_columns(bad.path, keys, asked, textual, nested)
-        yield _documents(batch, chosen, bad, unit)
+        records = (value for _, value in batch if isinstance(value, dict))
+        if keys := list(map(str, dict.fromkeys(chain(chosen.values(), *records)))):
+            chosen |= {
+                role: key for role, key in reading.columns(keys).items() if role not in chosen
+            }
+        yield _documents(batch, chosen, reading.bad, unit)
 
 
 def _documents(
-    batch: list[tuple[int, object]], chosen: dict[str, str], bad: BadLines, unit: str
+    records: Iterable[tuple[int, object]], chosen: Mapping[str, str], bad: BadLines, unit: str
 ) -> Documents:
-    with suppress(TypeError, LookupError, UnicodeError):  # most often, every cell is a string
-        cells = {role: [row[key] for _, row in batch] for role, key in chosen.items()}  # type: ignore[index]
-        if chosen and all(set(map(type, column)) == {str} for column in cells.values()):
-            return pl.DataFrame([pl.Series(role, cells[role], pl.String) for role in cells])
-    column, language, script = map(chosen.get, ("text", "language", "script"))
-    rows: list[tuple[str | None, ...]] = []
-    for number, value in batch:
-        text, names = value, ["", ""]
-        if isinstance(value, dict):
-            text = value.get(column, False)
-            names = [_name(value.get(key)) for key in (language, script)]
-        if isinstance(text, str):
-            found = [("", text)]
-        elif not isinstance(text, list | dict) and str(text) in ("None", "nan", "<NA>"):
-            continue
-        elif (found := _nested(text)) is None:  # type: ignore[assignment]
-            bad.report(number, f"no text in {column or 'text'!r}", "Give it as a string.", unit)
-            continue
-        try:
-            "".join([*names, *(text for _, text in found)]).encode("utf-16-le")
-        except UnicodeEncodeError:
+    beside, rows = [r for r in ("language", "script", "source") if r in chosen], list[Any]()
+    key, sides = chosen.get("text", "text"), [k for r, k in chosen.items() if r.startswith("side")]
+    for number, record in records:
+        value, cells = record, [""] * len(beside)
+        if isinstance(record, dict):
+            value = {side: record.get(side) for side in sides} if sides else record.get(key, False)
+            cells = [_cell(record.get(chosen[role])) for role in beside]
+            other = not value and "other" in chosen and find(record.keys() - {key}, TEXT)
+            if other and isinstance(record[other], str) and record[other].strip():
+                _misplaced(number, key, other, bad, unit)
+                continue
+        if (found := _texts(value)) is None:
+            bad.report(number, f"no text in {key!r}", "Give it as a string.", unit)
+        elif SURROGATE.search("".join(chain(cells, *found))):
             bad.report(number, "a lone surrogate, which is no character", "Remove it.", unit)
         else:
-            rows += [(text, *names, side) for side, text in found]
-    columns = dict(
-        zip(("text", "language", "script", "side"), zip(*rows, strict=True), strict=False)
-    )
-    kept = {role: cells for role, cells in columns.items() if any(cells)}
-    kept["text"] = columns.get("text", ())
-    return pl.DataFrame([pl.Series(role, cells, pl.String) for role, cells in kept.items()])
+            rows += [(*pair, *cells) for pair in found]
+    frame = pl.DataFrame(rows, dict.fromkeys(["side", "text", *beside], pl.String), orient="row")
+    return frame if (frame["side"] != "").any() else frame.drop("side")
 
 
-def _name(cell: object) -> str:
+def _cell(value: object) -> str:
     """Where a row lists its likely languages, the first is the likeliest."""
-    cell = next(iter(cell), None) if isinstance(cell, list) else cell
-    return "" if cell is None else str(cell)
+    value = next(iter(value), None) if isinstance(value, list) else value
+    return "" if value is None else str(value)
 
 
-def _nested(value: object) -> list[tuple[str, str]] | None:
-    """The sides of a translation, each with its language, or the turns of a conversation."""
-    if isinstance(value, dict) and any(language_code(str(key)) for key in value):
-        sides = [(key, text or "") for key, text in value.items()]
-        return (
-            sides if all(isinstance(text, str) and key.isascii() for key, text in sides) else None
-        )
-    if isinstance(value, list) and all(isinstance(turn, str) for turn in value):
-        # Single words are tags or tokens, and no documents.
+def _texts(value: object) -> list[tuple[str, str]] | None:
+    """A text, the sides of a translation with their languages, or the turns of a conversation."""
+    if isinstance(value, str):
+        return [("", value)]
+    if isinstance(value, dict):
+        sides = [(str(key), text or "") for key, text in value.items()]
+        is_text = all(isinstance(text, str) for _, text in sides)
+        return sides if is_text and any(language_code(key) for key, _ in sides) else None
+    if not isinstance(value, list):
+        return [("", "")] if str(value) in ("None", "nan", "<NA>") else None
+    if all(isinstance(turn, str) for turn in value):  # single words are tags, and no documents
         return [("", turn) for turn in value] if not value or " " in "".join(value) else None
-    if not isinstance(value, list) or not all(isinstance(turn, dict) for turn in value):
+    if not all(isinstance(turn, dict) for turn in value) or not find(chain(*value), _SPOKEN):
         return None
     # A turn may hold a list of parts, or only a call to a tool.
-    said = [turn.get(find(turn, _SPOKEN)) for turn in value]
-    if value and not any(find(turn, _SPOKEN) for turn in value):
-        return None
-    parts = [_nested(part) if isinstance(part, list) else [("", part)] for part in said]
-    return [row for rows in parts for row in rows or () if isinstance(row[1], str)]
+    said = (turn.get(find(turn, _SPOKEN)) for turn in value)
+    return [row for part in said if isinstance(part, str | list) for row in _texts(part) or ()]
 
 
-def as_columns(table: dict[Any, Any], asked: str | None) -> str | None:
-    """The text column, if these lists are a table's columns and not each a language's text."""
-    lists = [key for key, value in table.items() if not isinstance(value, str | int | float | None)]
-    others = [key for key in lists if plain(str(key)) not in NEVER_TEXT]
-    if asked:
-        return find(lists, [asked])
-    if any(language_code(str(key)) for key in others) and not find(table, LANGUAGE_COLUMNS):
-        return None
-    only = others[0] if len(others) == 1 < len(lists) else None
-    return find(lists, (*TEXT_COLUMNS, *_LISTS)) or only
+def without_ids(table: Mapping[Any, Any]) -> dict[Any, Any]:
+    """`id` is also the code of Indonesian, whose text has spaces or is a word."""
+    ids = table.get("id") if len(table) > 1 and isinstance(table.get("id"), list | tuple) else None
+    numbered = ids and all(" " not in str(item) and not str(item).isalpha() for item in ids[:100])
+    return {key: value for key, value in table.items() if key != "id" or not numbered}
 
 
-def from_columns(table: dict[Any, Any], column: str, bad: BadLines) -> Iterator[Documents]:
-    cells = {"text": list(table[column])}
-    for role, name in choose_columns(bad.path, list(map(str, table)), str(column)).items():
-        value = table[name] if role != "text" else cells["text"]
-        single = isinstance(value, str | int | float | None)
-        cells[role] = [value] * len(cells["text"]) if single else list(value)
-        if len(cells[role]) != len(cells["text"]):
-            raise CorpusError(f"{bad.path}: {name!r} and {column!r} differ in length. Mend them.")
-    rows = (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
-    return from_records(enumerate(rows, 1), "text", bad, "record")
-
-
-def is_row_numbers(key: object, values: object) -> bool:
-    """`id` is also the code of Indonesian."""
-    if plain(str(key)) != "id" or not isinstance(values, list | tuple | range):
-        return False
-    return all(" " not in str(item) and not str(item).isalpha() for item in values[:100])
-
-
-def _tell_of_other_lists(lists: dict[str, list[Any]], read: list[list[Any]], bad: BadLines) -> None:
-    unread = (key for key, items in lists.items() if not any(items is other for other in read))
-    if prose := [k for k in unread if any(" " in i for i in lists[k][:20] if isinstance(i, str))]:
-        notify(
-            f"{bad.path}: the text under {', '.join(map(repr, prose))} is not read. "
-            "To choose a list, pass text_column= (--text-column)."
-        )
-
-
-def from_document(value: object, asked: str | None, bad: BadLines) -> Iterator[Documents]:
-    """A whole JSON file: a list, a table stored by column, or an object that holds lists."""
-    if isinstance(value, list):
-        yield from from_records(enumerate(value, 1), asked, bad, "record")
-        return
-    record = value if isinstance(value, dict) else {}
-    if record and all(isinstance(cells, dict) and "0" in cells for cells in record.values()):
-        record = {key: list(cells.values()) for key, cells in record.items()}  # pandas' own layout
-    if record.keys() - {"index"} == {"columns", "data"}:  # and another of its layouts
-        with suppress(TypeError, ValueError):
-            cells = map(list, zip(*record["data"], strict=True))
-            record = dict(zip(map(str, record["columns"]), cells, strict=True))
-    lists = {key: item for key, item in record.items() if isinstance(item, list)}
-    flat = {key: item for key, item in record.items() if not isinstance(item, dict)}
-    column, single = as_columns(flat, asked), find(record, [asked] if asked else TEXT_COLUMNS)
-    if column and not any(isinstance(item, dict) for item in lists[column][:1]):
-        if not asked:
-            _tell_of_other_lists(lists, [lists[column]], bad)
-        yield from from_columns(flat, column, bad)
-        return
-    lists = {key: items for key, items in lists.items() if not is_row_numbers(key, items)}
-    parts: list[tuple[Any, list[Any]]] = list(lists.items())  # {"hi": [...], "ta": [...]}
-    if not any(map(language_code, lists)):  # {"language": "hi", "data": [...]}
-        parts = [
-            (record.get(find(record, LANGUAGE_COLUMNS)), items)
-            for key, items in lists.items()
-            if key.lower() in _WRAPPERS or (items and isinstance(items[0], dict))
-        ]
-    if single or not parts or find(lists, _NESTED):
-        yield from from_records([(1, value)], asked, bad, "line")
-        return
-    _tell_of_other_lists(lists, [items for _, items in parts], bad)
-    for name, items in parts:
-        if isinstance(name, str) and not name.isprintable():
-            raise CorpusError(f"{bad.path}: a language's name holds a lone surrogate. Mend it.")
-        for table in from_document(items, asked, bad):
-            own = pl.col("language").replace("", None) if "language" in table else pl.lit(None)
-            named = own.fill_null(pl.lit(name if isinstance(name, str) else None, pl.String))
-            yield table.with_columns(language=named)
+def from_columns(table: Mapping[Any, Any], reading: Reading) -> Iterator[Documents]:
+    """Lists of equal length. A single value stands for a whole column."""
+    table = {str(key): value for key, value in table.items()}
+    chosen = reading.columns(list(table))
+    lists = {k: list(table[k]) for k in chosen.values() if not isinstance(table[k], str | None)}
+    if len(set(map(len, lists.values()))) > 1:
+        raise CorpusError(f"{reading.bad.path}: {' and '.join(lists)} differ in length. Fix them.")
+    rows = zip(*lists.values(), strict=True) if lists else [()]
+    records = ({key: table[key] for key in chosen.values()} | dict(zip(lists, row)) for row in rows)  # noqa: B905
+    return from_records(enumerate(records, 1), reading, "record", chosen)

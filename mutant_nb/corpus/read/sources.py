@@ -4,17 +4,15 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.corpus.read.assemble import build_corpus
-from mutant_nb.corpus.read.files import TABLES, find_files, kind_of
-from mutant_nb.corpus.read.formats import ReadOptions, may_name_languages, read_file
-from mutant_nb.corpus.read.origins import Part, narrowed, read_files
+from mutant_nb.corpus.read.assemble import Part, build_corpus, origins_of, read_files
+from mutant_nb.corpus.read.files import find_files
+from mutant_nb.corpus.read.records import ReadOptions
 from mutant_nb.errors import CorpusError, collected_notices
 from mutant_nb.runtime.files import PathLike
 
@@ -36,40 +34,25 @@ def read_sources(
     found = find_files(paths)
     above = Path(os.path.commonpath([root.absolute().parent for root in found.values()]))
     parts: dict[str, list[Part]] = defaultdict(list)
-    for origin, tables in read_files(narrowed([found], languages, options)[0], options):
-        path, start = Path(origin.place), 0
-        names = _column(path, options)
+    for origin, tables in read_files(origins_of([found], options, languages)[0], options, True):
+        name, start = Path(origin.place).absolute().relative_to(above).as_posix(), 0
+        kept = []
         for table in tables:
-            own = names.slice(start, table.height)
-            usual = pl.lit(path.absolute().relative_to(above).as_posix())
-            source = (
-                pl.lit(own).replace("", None).fill_null(usual)
-                if len(own) == table.height
-                else usual
+            own = (
+                pl.col("source").replace("", None) if "source" in table else pl.lit(None, pl.String)
             )
-            kept = table.with_columns(source=source).gather_every(one_in, -start % one_in)
-            for (name,), rows in kept.partition_by("source", as_dict=True).items():
-                parts[name].append((origin, [rows]))
+            kept.append(
+                table.with_columns(source=own.fill_null(name)).gather_every(one_in, -start % one_in)
+            )
             start += table.height
+        is_few = len({source for table in kept for source in table["source"].unique()}) <= _MOST
+        for table in kept:
+            groups = table.partition_by("source", as_dict=True) if is_few else {(name,): table}
+            for (source,), rows in groups.items():
+                parts[source].append((origin, [rows]))
     corpora = {}
     with collected_notices():  # whoever read this text whole was told already
         for name, listed in parts.items():
             with suppress(CorpusError):  # only blanks
                 corpora[name] = build_corpus(listed, name, False)
     return corpora
-
-
-def _column(path: Path, options: ReadOptions) -> pl.Series:
-    """Nothing, unless the file is a table with a source for each document."""
-    if kind_of(path) not in TABLES and not may_name_languages(path):
-        return pl.Series([], dtype=pl.String)
-    with suppress(CorpusError), collected_notices():
-        tables = list(read_file(path, replace(options, text_column="source")))
-        names = pl.concat([table["text"] for table in tables] or [pl.Series([""])])
-        texts, is_column = 0, False  # a file of plain text gives its lines for any column
-        for table in read_file(path, options):
-            is_column |= not names.slice(texts, table.height).equals(table["text"])
-            texts += table.height
-        if is_column and len(names) == texts and names.n_unique() <= _MOST:
-            return names
-    return pl.Series([], dtype=pl.String)
