@@ -12,6 +12,7 @@ from mutant_nb.errors import InputError, ResultsError, check_format
 from mutant_nb.runtime.calls import F, public
 from mutant_nb.runtime.files import PathLike, to_parquet, update_file
 from mutant_nb.runtime.formulas import GuardedTable, guarded, unguarded
+from mutant_nb.runtime.lfs import refuse_pointer
 from mutant_nb.runtime.limits import parse_parquet
 from mutant_nb.runtime.ownership import writing
 from mutant_nb.runtime.spreadsheet import read_cells, typed
@@ -62,6 +63,10 @@ def read_signature(text: str) -> dict[str, str]:
 def signed(key: str) -> pl.Expr:
     """One entry of each row's signature."""
     return pl.col("signature").str.extract(rf"(?:^|\|){key}:([^|]*)")
+
+
+#: The percentage of a gold list's entries that could be scored. It is null where all could.
+KEPT = signed("kept").str.strip_suffix("%").cast(pl.Float64, strict=False)
 
 
 def reads_table(
@@ -223,6 +228,7 @@ def load_results(path: PathLike) -> pl.DataFrame:
     """
     path = results_path(path)
     is_csv = path.suffix.lower() == ".csv"
+    refuse_pointer(path, ResultsError)
     try:
         known = [*SCHEMA, "format_version"]
         table = read_cells(path, known) if is_csv else parse_parquet(path.read_bytes())

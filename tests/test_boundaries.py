@@ -9,7 +9,7 @@ import mutant_nb as mn
 
 ENTRIES = [["un", "kind"], ["कर", "ता"], ["NA"]]
 LISTS = {
-    "en.tsv": "unkind\tun @@kind\t010\nकरता\tकर @@ता\t100\nNA\tNA\t000\nran\trun @@ed\t100\n",
+    "en.tsv": "unkind\tun @@kind\t010\nकरता\tकर @@ता\t100\nNA\tNA\t000\n",
     "en.csv": '\ufeffMy words\r\nword;morphs\r\n"unkind";un + kind\r\nकरता;कर+ता\r\n\r\nNA;NA',
     "en.txt": "unkind un kind\nकरता कर ता\nNA NA\n",
     "eng.csv": "unkind,un-kind\nकरता, कर-ता\nNA,NA\n",
@@ -29,12 +29,68 @@ def test_every_form_of_list(tmp_path, name):
     assert (found.to_polars()["morphs"].to_list(), found.languages) == (ENTRIES, ["eng_Latn"])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",full_word,pt1,pt2,rest\n0,unlocked,un,lock,ed\n1,walked,walk,,ed\n2,cat,cat,,\n",
+        "id;word;a;b;c;count\n1;unlocked;un;lock;ed;3\n2;walked;walk;ed;;9\n3;cat;cat;;;1\n",
+        "unlocked\tun\tlock\ted\nwalked\twalk\ted\t\ncat\tcat\t\t\n",
+        "unlocked un lock ed, unlock ed\nwalked walk ed\ncat cat\n",
+        "unlocked un lock ed, unlock ed\nwalked walk ed,wal ked\ncat cat, c at\n",
+        "unlocked\tun lock ed, unlock ed\nwalked\twalk d, walk ed\ncat\tcat\n",
+        "unlocked\tun:un_p lock:lock_V ed:+PAST, unlock:unlock_V ed:+PAST\n"
+        "walked\twalk:walk_V ed:+PAST\ncat\tcat:cat_N ~:+SG\n",
+    ],
+    ids=range(7),
+)
+def test_a_column_for_each_morph_and_alternative_analyses(tmp_path, text):
+    found = gold(tmp_path, text, "en.txt")
+    assert found.to_polars()["morphs"].to_list() == [["un", "lock", "ed"], ["walk", "ed"], ["cat"]]
+    assert "kept" not in repr(found)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ran\trun+ed\n{0}\t{1}+s\n",
+        "ran\n{0}\t{1}+s\n",
+        "words,word+z\n{0},{1}+s\n",
+        "My list\nword,morphs\nran,run+ed\n{0},{1}+s\n",
+        "ran,run,ed\n{0},{1},s\n",
+        "ran\trun @@ed\t100\n{0}\t{1} @@s\t100\n",
+        "run\tran\tV;PST\nrun\tran\tV;PL\n{1}\t{0}\tN;PL\n",
+    ],
+    ids=range(7),
+)
+def test_every_dropped_entry_is_counted(tmp_path, text):
+    top, _, row = text.rstrip().rpartition("\n")
+    rows = [row.format(f"{stem}s", stem) for stem in ("cat", "dog", "oar", "hat", "pen")]
+    with pytest.warns(mn.Notice, match=r"1 of 6 in en\.tsv"):
+        found = gold(tmp_path, "\n".join([top, *rows]))
+    assert repr(found).endswith("5 words in eng_Latn; 83.3% of the entries were kept>")
+
+
+def test_the_share_kept_goes_wherever_the_f1_does(tmp_path):
+    (tmp_path / "en.tsv").write_text("ab\ta+b\ncd\nran\trun+ed\nwent\tgo+ed\n")
+    (tmp_path / "fr.tsv").write_text("ab\ta+b\n")
+    with pytest.warns(mn.Notice, match="skipped 1 bad line|2 of 3 in en"):
+        words = mn.read_morphology(tmp_path, skip_bad_lines=True)
+    assert "40.0% of the entries" in repr(words)
+    pair = byte_tokenizer("t", ("a", "b")), byte_tokenizer("bytes")
+    english, french = mn.evaluate(pair[0], words, metrics="morph_f1")["signature"]
+    assert ("|kept:25.0%|" in english, "kept" in french) == (True, False)
+    table = mn.compare(*pair, words)
+    shares = table["note"].str.extract("on (.*)% of the listed entries")
+    assert shares.to_list() == ["25.0", None, "62.5"]
+    assert table["signature"].str.contains("kept").to_list() == [True, False, False]
+
+
 def test_lists_with_faults(tmp_path):
     with pytest.raises(mn.InputError, match=r"en\.tsv, line 2: a word without"):
         gold(tmp_path, "ab\ta+b\ncd\nef\te+f")
     with pytest.raises(mn.InputError, match="no word with morphs that spell it"):
         gold(tmp_path, "ab\t12\n")
-    with pytest.warns(mn.Notice, match="left out 1 entry "):
+    with pytest.warns(mn.Notice, match="1 of 2 in en"):
         assert len(gold(tmp_path, "ab\ta+b\nran\trun+ed")) == 1
 
 
@@ -52,7 +108,7 @@ def test_the_folder_of_sigmorphon_as_it_ships(tmp_path):
         return mn.read_morphology(tmp_path, split=split).to_polars()["word"].to_list()
 
     assert words("train") == ["rowed", "boats"]
-    with pytest.warns(mn.Notice, match=r"50% of eng\.word\.test\.gold"):
+    with pytest.warns(mn.Notice, match=r"1 of 2 in eng\.word\.test\.gold"):
         assert words("test") == ["oars"]
     for path in tmp_path.glob("*.test.*"):
         path.unlink()
@@ -62,7 +118,8 @@ def test_the_folder_of_sigmorphon_as_it_ships(tmp_path):
 def test_stems_are_inferred_and_labelled(tmp_path):
     table = "करना\tकरता\tV;PRS\nकरना\tकरता\tV;PL\nकरना\tकरता है\tV;SG\n"
     table += "करना\tकिया\tV;PST\nघर\tघरों\tN;PL\n"
-    found = gold(tmp_path, table, "hin.tsv")
+    with pytest.warns(mn.Notice, match="2 of 4 in hin"):
+        found = gold(tmp_path, table, "hin.tsv")
     assert found.to_polars()["morphs"].to_list() == [["कर", "ता"], ["घर", "ों"]]
     assert found.name.endswith("(inferred)")
 
@@ -139,7 +196,7 @@ def test_metrics_need_their_kind_of_data():
 
 
 def test_published_counts_and_gpt2(shared, outside):
-    with pytest.warns(mn.Notice, match="88% of spa.test"):
+    with pytest.warns(mn.Notice, match=" in spa.test"):
         lists = mn.read_morphology(shared / "morph")
     results = mn.evaluate(outside("gpt2"), lists, metrics="morph_f1")
     headline = results.filter(dataset="sigmorphon2022")
@@ -150,7 +207,7 @@ def test_published_counts_and_gpt2(shared, outside):
     assert inferred == ["ben_Beng", "guj_Gujr", "hin_Deva", "kan_Knda"]
 
 
-@pytest.mark.filterwarnings("ignore:Left out 80%")
+@pytest.mark.filterwarnings("ignore:Left out the entries")
 def test_morph_f1_equals_a_count_of_byte_offsets(shared, outside):
     path, scores = shared / "morph" / "sigmorphon2022" / "fra.test.tsv.xz", []
 

@@ -320,3 +320,71 @@ def test_arguments_of_the_wrong_kind_are_named(tmp_path):
         mn.load(str(tmp_path), revision="main")
     with pytest.raises(mn.InputError, match="allowed_special must be"):
         byte_tokenizer().encode("a", None)
+
+
+PIECES = "[PAD] [UNK] [CLS] [SEP] [MASK] <u> cafe café Cafe Café ##s 中 文 ##文 , a ##a".split()
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {},
+        {"config.json": {"model_type": "distilbert"}},
+        {"tokenizer_config.json": {"do_lower_case": False}},
+        {"tokenizer_config.json": {"strip_accents": False, "tokenize_chinese_chars": False}},
+        {"tokenizer_config.json": {"do_lower_case": False, "strip_accents": True}},
+        {"tokenizer_config.json": {"tokenizer_class": "ElectraTokenizer", "unk_token": "<u>"}},
+        {
+            "added_tokens.json": {"newword": 17, "<e>": 18},
+            "special_tokens_map.json": {"additional_special_tokens": ["<e>"]},
+        },
+        {"tokenizer_config.json": {"added_tokens_decoder": {"17": {"content": "NewWord"}}}},
+        {"tokenizer_config.json": {"cls_token": "<e>"}},
+    ],
+    ids=range(9),
+)
+def test_a_bert_vocabulary_gives_the_ids_of_transformers(tmp_path, files):
+    folder, text = tmp_path / "bert", "Cafés, cafe 中文 aa\u200da ☃ [MASK] NewWords newword<e>"
+    path = write(folder, "vocab.txt", "\r\n".join(PIECES) + "\r\n")
+    for name, content in ({"config.json": {"model_type": "bert"}} | files).items():
+        write(folder, name, json.dumps(content))
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    for ours in map(mn.load, (folder, path)):
+        [ids] = ours.segmenter.encode([text], frozenset(ours.segmenter.special_tokens))
+        assert ids == theirs.encode(text, add_special_tokens=False)
+        assert ours.vocab_size == len(theirs)
+    ours.save(tmp_path / "saved")
+    saved = transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")
+    assert saved(text, "a") == theirs(text, "a")
+
+
+def test_a_vocabulary_that_may_not_be_berts_is_refused_and_never_replaced(tmp_path):
+    path = write(tmp_path, "vocab.txt", "\n".join(PIECES))
+    with pytest.raises(mn.InputError, match="whether text is lower-cased"):
+        mn.load(path)
+    write(tmp_path, "config.json", '{"tokenizer_class": "BertJapaneseTokenizer"}')
+    with pytest.raises(mn.InputError, match="how BertJapanese pre-tokenizes"):
+        mn.load(path)
+    byte_tokenizer().save(tmp_path, overwrite=True)
+    assert (path.read_text("utf-8").split(), mn.load(tmp_path).encode("ab")) == (PIECES, [97, 98])
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        *((name, "tokenizer") for name in "tokenizer.json recipe.json config.json".split()),
+        *((name, "tokenizer") for name in ("tokenizer_config.json", "chat_template.jinja")),
+        *((name, "file") for name in "t.gguf vocab.txt tokenizer.model".split()),
+        *((name, "results") for name in ("r.parquet", "r.csv")),
+        *((name, "model") for name in "model.safetensors pytorch_model.bin config.json".split()),
+    ],
+)
+def test_a_git_lfs_pointer_says_how_to_get_the_file(tmp_path, name, read):
+    if read != "file":
+        byte_tokenizer().save(tmp_path)
+    path = write(tmp_path, name, POINTER)
+    load = {"results": mn.load_results, "model": mn.lm.load_model}.get(read, mn.load)
+    with pytest.raises(mn.InputError) as raised:
+        load(path if read in ("file", "results") else tmp_path)
+    assert str(raised.value) == f"{path}: a Git LFS pointer, not the file. Run `git lfs pull`."

@@ -1,6 +1,7 @@
 """The Gold type: words with their true boundaries."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import polars as pl
@@ -35,6 +36,8 @@ class Gold:
 
     _entries: pl.DataFrame
     kind: Literal["morph", "identifier"]
+    # For each dataset and language: how many entries were kept, and how many its files have.
+    _read: Mapping[tuple[str, str], tuple[int, int]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -77,4 +80,14 @@ class Gold:
         return self._entries.height
 
     def __repr__(self) -> str:
-        return f"<Gold {self.name!r}: {plural(len(self), 'word')} in {', '.join(self.languages)}>"
+        share = share_kept(self, self._entries)
+        kept = f"; {share} of the entries were kept" if share else ""
+        words = f"{plural(len(self), 'word')} in {', '.join(self.languages)}"
+        return f"<Gold {self.name!r}: {words}{kept}>"
+
+
+def share_kept(gold: Gold, entries: pl.DataFrame) -> str | None:
+    """Of the lists that these entries are from, if any lost some. It is never rounded up."""
+    counts = [gold._read.get(key, (0, 0)) for key in entries["dataset", "language"].unique().rows()]
+    kept, listed = sum(kept for kept, _ in counts), sum(listed for _, listed in counts)
+    return f"{1000 * kept // listed / 10}%" if kept < listed else None

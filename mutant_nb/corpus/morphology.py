@@ -1,9 +1,17 @@
-"""`read_morphology`: SIGMORPHON files, UniMorph tables, and a user's own list."""
+"""`read_morphology`: SIGMORPHON files, UniMorph tables, and a user's own list.
 
+A line holds a word and its morphs, and one layout holds for a whole file. An entry is kept only if
+its morphs spell its word. Every other line, but for a header and its title, is counted as dropped.
+"""
+
+import csv
 import re
-from collections.abc import Iterable
-from itertools import dropwhile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
@@ -13,23 +21,28 @@ from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.corpus.read.evidence import Doubts
 from mutant_nb.corpus.read.files import Found, as_paths, find_files, stem_of
 from mutant_nb.corpus.read.origins import narrowed
-from mutant_nb.errors import CorpusError, check_name, notify, plural
+from mutant_nb.errors import CorpusError, check_name, notify
 from mutant_nb.runtime.calls import public
-from mutant_nb.runtime.delimited import Table
 from mutant_nb.runtime.files import PathLike, bundled
-from mutant_nb.runtime.text import BadLines, check_encoding, open_bytes, read_parts
+from mutant_nb.runtime.text import BadLines, check_encoding, read_text
 
 STARTER = "starter (model-labelled)"
 INFERRED = " (inferred)"
 
 _SIGMORPHON = " @@"
-_USUAL_SHARE = 0.75  # of entries that spell their word; below it, the loss gets a notice
-_SEPARATORS = ("+", "|", "/", "·", "-", ".", " ", "@@")
+# The last is Morpho Challenge's label after each morph, where `~` is an empty one.
+_SEPARATORS = (r"\+", r"\|", "/", "·", "-", r"\.", " ", "@@", r"~?:\S+")
+_COLUMN = re.compile(
+    r"([a-z]+[ _])?(word|(word)?form|token|lemma|morph(eme)?|segment(ation)?|analysis)s?", re.I
+)
+_SAMPLE = 100  # lines, from all over a file, that tell its layout
 _FEATURES = re.compile(r"(N|V|ADJ|ADV|PRO|DET|NUM)[A-Z.]*;")
 # UniMorph cites a verb by its infinitive or verbal noun, whose ending is no part of the stem.
 _CITATION_ENDINGS = {"hin_Deva": "ना$", "guj_Gujr": "વું$", "ben_Beng": "(নো|া)$"}
 
+T = TypeVar("T")
 Rows = list[tuple[int, list[str]]]  # line number, cells
+Layout = Callable[[list[str]], list[str]]  # from cells to morphs, if they spell the word
 
 
 @public
@@ -45,7 +58,8 @@ def read_morphology(
     """Read words and their morphs, for morph F1 or as a lexicon for `morpheme_bpe`.
 
     A file may be in the format of SIGMORPHON 2022 or UniMorph, or have lines such as
-    `unkind,un+kind`.
+    `unkind,un+kind` or `unkind,un,kind`. Entries whose morphs do not spell their word are dropped,
+    and the share that is kept is shown beside morph F1.
 
     Args:
         source: A file, a folder or a list of those. With none, it reads a few hundred
@@ -72,6 +86,7 @@ def read_morphology(
     if languages is not None:
         languages = [languages] if isinstance(languages, str) else list(languages)
     rows, doubts, losses = [], Doubts(), []
+    read: dict[tuple[str, str], tuple[int, int]] = {}
     for origin in narrowed([found], languages, ReadOptions(as_language=as_language))[0]:
         path = Path(origin.place)
         cells = _cells(path, encoding, bad := BadLines(path, skip_bad_lines))
@@ -83,19 +98,19 @@ def read_morphology(
             {}, pl.Series(["".join(row[:2]) for _, row in cells], dtype=pl.String)
         )
         doubts.add(path, verdict)
-        entries, inferred = _entries(cells, verdict.language, bad)
-        if any(_SIGMORPHON in "".join(row) for _, row in cells) and len(
-            entries
-        ) < _USUAL_SHARE * len(cells):
-            losses.append(f"{1 - len(entries) / len(cells):.0%} of {path.name}")
+        entries, listed, inferred = _entries(cells, verdict.language, bad)
+        if len(entries) < listed:
+            losses.append(f"{listed - len(entries):,} of {listed:,} in {path.name}")
         dataset = STARTER if source is None else path.absolute().parent.name + INFERRED * inferred
         rows += [(dataset, verdict.language, "".join(morphs), morphs) for morphs in entries]
+        kept, total = read.get((dataset, verdict.language), (0, 0))
+        read[dataset, verdict.language] = kept + len(entries), total + listed + bad.skipped
         bad.tell()
     doubts.tell(reader="read_morphology")
     if losses:
         notify(
-            f"Left out {', '.join(losses)}: those morphs are canonical forms that do not spell "
-            "their word, so morph F1 covers only the rest."
+            "Left out the entries whose morphs do not spell their word, or whose stem cannot be "
+            f"inferred: {', '.join(losses)}."
         )
     table = pl.DataFrame(rows, schema=SCHEMA, orient="row")
     if table.is_empty():
@@ -103,7 +118,7 @@ def read_morphology(
     if languages is not None:
         chosen = choose_languages(languages, table["language"].unique().sort())
         table = table.filter(pl.col("language").is_in(chosen))
-    return Gold(table, "morph")
+    return Gold(table, "morph", read)
 
 
 def _of_split(found: Found, split: str) -> Found:
@@ -124,59 +139,111 @@ def _of_split(found: Found, split: str) -> Found:
 
 
 def _cells(path: Path, encoding: str, bad: BadLines) -> Rows:
-    with open_bytes(path) as stream:
-        rows = [
-            (number, [cell.strip() for cell in dropwhile(lambda cell: not cell, row)])
-            for number, row in Table(read_parts(stream, encoding, bad), bad).rows()
-        ]
-    rows = [(n, cells if cells[-1] else list(filter(None, cells))) for n, cells in rows]
-    if all(len(cells) == 1 for _, cells in rows):
-        return [(number, cells[0].split(maxsplit=1)) for number, cells in rows]
-    return rows
+    """The filled cells of each line, under the delimiter that makes the most lines into entries."""
+    lines = read_text(path, encoding, bad).split("\n")
+    sample = _sample(list(filter(str.strip, lines)))
+
+    def merit(delimiter: str) -> tuple[int, int]:
+        table = _unnumbered([_split(line, delimiter) for line in sample])
+        entries = sum(map(_has_features, table)) + sum(map(bool, map(_layout(table), table)))
+        return entries, sum(len(cells) > 1 for cells in table) * (delimiter != " ")
+
+    delimiter = max("\t,; ", key=merit)
+    rows = [(n, cells) for n, line in enumerate(lines, 1) if (cells := _split(line, delimiter))]
+    return list(zip((n for n, _ in rows), _unnumbered([c for _, c in rows]), strict=True))
 
 
-def _entries(rows: Rows, language: str, bad: BadLines) -> tuple[list[list[str]], bool]:
-    """Each entry's morphs, and whether their boundaries were inferred."""
-    # A title above the table has one cell.
-    rows = rows[next((i for i, (_, cells) in enumerate(rows) if len(cells) > 1), len(rows)) :]
-    for number, cells in rows:
+def _sample(items: list[T]) -> list[T]:
+    return items[:: len(items) // _SAMPLE + 1]
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    if delimiter == " ":
+        return line.strip().split(maxsplit=1)
+    cells = line.split(delimiter)
+    if '"' in line:
+        with suppress(csv.Error):  # then the quotation mark is a letter of the word
+            [cells] = csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)
+    return list(filter(None, map(str.strip, cells)))
+
+
+def _unnumbered(table: list[list[str]]) -> list[list[str]]:
+    """pandas and R number their rows."""
+    numbered = sum(len(c) > 2 and c[0].isdecimal() and c[0] not in c[1] for c in table)
+    if 2 * numbered < len(table):
+        return table
+    return [c[1:] if len(c) > 1 and c[0].isdecimal() else c for c in table]
+
+
+def _has_features(cells: list[str]) -> bool:
+    return len(cells) > 2 and bool(_FEATURES.match(cells[2]))
+
+
+def _entries(rows: Rows, language: str, bad: BadLines) -> tuple[list[list[str]], int, bool]:
+    """The morphs of each entry that is kept, the number listed, and whether they are inferred."""
+    start = next((i for i, (_, cells) in enumerate(rows) if len(cells) > 1), len(rows))
+    for number, cells in rows[start:]:
         if len(cells) < 2:
             bad.report(number, "a word without its morphs", "Write it as: word, tab, mor+phs.")
     table = [cells for _, cells in rows if len(cells) > 1]
-    if sum(len(c) > 2 and c[0].isdecimal() and c[0] not in c[1] for c in table) > len(table) / 2:
-        table = [c[1:] if len(c) > 2 else c for c in table]  # pandas and R number their rows
-    inferred = sum(len(c) > 2 and bool(_FEATURES.match(c[2])) for c in table) > len(table) / 2
-    entries = _stems(table, language) if inferred else _segmented(table, bad.path)
+    layout = _layout(_sample(table))
+    if table and _is_header(table[0]) and not layout(table[0]):
+        table, start = table[1:], 0  # and what stands above it is a title
+    if inferred := 2 * sum(map(_has_features, table)) > len(table):
+        entries, listed = _stems(table, language), len({cells[1] for cells in table})
+    else:
+        entries, listed = list(filter(None, map(layout, table))), len(table)
     if not any(len(morphs) > 1 for morphs in entries):
         raise CorpusError(
             f"{bad.path}: no word with morphs that spell it. Give two columns, as in "
-            "'unkind,un+kind', a SIGMORPHON file or a UniMorph table."
+            "'unkind,un+kind', a column for each morph, a SIGMORPHON file or a UniMorph table."
         )
-    return entries, inferred
+    return entries, start + listed, inferred
 
 
-def _segmented(table: list[list[str]], path: object) -> list[list[str]]:
-    """The entries whose morphs spell their word, under the separator that most of them use."""
-    if sum(len(cells[0]) > len(cells[1]) for cells in table) > len(table) / 2:
-        table = [[word, morphs] for morphs, word, *_ in table]  # separators make morphs longer
-    if any(_SIGMORPHON in cells[1] for cells in table):
-        # These morphs are canonical forms (`happy @@ness`), so many are expected not to spell it.
-        found = ((word, morphs.split(_SIGMORPHON)) for word, morphs, *_ in table)
-        return [morphs for word, morphs in found if "".join(morphs) == word and word]
+def _is_header(cells: list[str]) -> bool:
+    is_marked = re.search(r"[+|·@;]", "".join(cells))
+    return any(map(_COLUMN.fullmatch, cells[:2])) and not is_marked
 
-    def spelled(separator: str) -> list[list[str]]:
-        found = (
-            (word, list(filter(None, map(str.strip, morphs.split(separator)))))
-            for word, morphs, *_ in table
-        )
-        return [morphs for word, morphs in found if "".join(morphs) == word and word]
 
-    entries = max(map(spelled, _SEPARATORS), key=len)
-    has_header = bool(entries) and "".join(entries[0]) != table[0][0]
-    if entries and (dropped := len(table) - len(entries) - has_header):
-        count = plural(dropped, "entry", "entries")
-        notify(f"{path}: left out {count} whose morphs do not spell the word.")
-    return entries
+def _layout(table: list[list[str]]) -> Layout:
+    """The one that spells the most words, and of those the one that finds the most morphs."""
+    if any(_SIGMORPHON in cell for cells in table for cell in cells[:2]):
+        layouts: list[Layout] = [_sigmorphon]
+    else:
+        layouts = [*(partial(_separated, re.compile(mark)) for mark in _SEPARATORS), _in_columns]
+    layouts += [partial(_word_second, layout) for layout in layouts]
+
+    def merit(layout: Layout) -> tuple[int, int]:
+        entries = list(filter(None, map(layout, table)))
+        return len(entries), sum(map(len, entries))
+
+    return max(layouts, key=merit)
+
+
+def _word_second(layout: Layout, cells: list[str]) -> list[str]:
+    return layout(cells[:2][::-1])
+
+
+def _sigmorphon(cells: list[str]) -> list[str]:
+    """These morphs are canonical forms (`happy @@ness`), so many do not spell their word."""
+    morphs = cells[1].split(_SIGMORPHON) if len(cells) > 1 else []
+    return morphs if ["".join(morphs)] == cells[:1] else []
+
+
+def _separated(separator: re.Pattern[str], cells: list[str]) -> list[str]:
+    """Of Morfessor's alternatives, `un lock ed, unlock ed`, the first that spells the word."""
+    for analysis in (cells[1], *cells[1].split(",")) if len(cells) > 1 else ():
+        morphs = list(filter(None, map(str.strip, separator.split(analysis))))
+        if "".join(morphs) == cells[0]:
+            return morphs
+    return []
+
+
+def _in_columns(cells: list[str]) -> list[str]:
+    """Other columns, such as a count, may follow those of the morphs."""
+    ends = (end for end, spelled in enumerate(accumulate(cells[1:]), 2) if spelled == cells[0])
+    return cells[1 : next(ends, 1)]
 
 
 def _stems(table: list[list[str]], language: str) -> list[list[str]]:

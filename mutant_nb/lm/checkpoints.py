@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from mutant_nb.errors import notify
+from mutant_nb.errors import ModelError, notify
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import staged
+from mutant_nb.runtime.lfs import refuse_pointer
 
 MAX_BYTES = 5_000_000_000  # of older checkpoints in a cache
 
@@ -29,6 +30,7 @@ def restore(path: Path, network: Any) -> tuple[list[float], Any]:
     """Load the weights, and return the rest. With no checkpoint, the history is empty."""
     if not path.exists():
         return [], None
+    refuse_pointer(path, ModelError)
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch writes checksums, and does not check them

@@ -21,11 +21,13 @@ from mutant_nb.lm.hardware import device, seeded
 from mutant_nb.lm.presets import Preset, Rung
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest, to_json, write_file
+from mutant_nb.runtime.lfs import refuse_pointer
 from mutant_nb.runtime.progress import notebook_bar
 from mutant_nb.tokenizer.assemble import pack_ids, unpack_ids
 from mutant_nb.tokenizer.backend import Added, Backend
 from mutant_nb.tokenizer.export import AWKWARD, Exported, export
-from mutant_nb.tokenizer.formats.folder import json_table, saving, write_model
+from mutant_nb.tokenizer.formats.config import CONFIGS, NETWORK, TEMPLATES
+from mutant_nb.tokenizer.formats.folder import json_table, saving, source_paths, write_model
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load, with_rows
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -232,12 +234,15 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
         )
     path = Path(source).expanduser()
     where = str(path) if path.exists() else os.fspath(source)
+    _refuse_pointers(path)
     try:
         tokenizer = open_tokenizer(where)
         network = open_network(where)
         stored = json_table(path / "recipe.json")
         new_rows, texts = tuple(unpack_ids(stored.get("new_rows", ""))), records(stored)
     except Exception as error:  # each file format and the HTTP client raise their own
+        for file in source_paths(path):
+            refuse_pointer(file, ModelError)
         raise ModelError(
             f"{source}: cannot be loaded as a causal language model "
             f"({str(error).partition(chr(10))[0][:300]}). Check the path or id, and the network."
@@ -249,6 +254,14 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
     if isinstance(own.segmenter, Backend):
         own.config = with_rows(own.config, own.segmenter, rows)
     return LanguageModel(network.to(device()).eval(), own, name, new_rows)
+
+
+def _refuse_pointers(folder: Path) -> None:
+    """Among the files that are sure to be read. A clone may well leave out the other formats."""
+    weights = sorted(folder.glob("model*.safetensors*")) or sorted(folder.glob("pytorch_model*"))
+    names = (NETWORK, "generation_config.json", "tokenizer.json", "recipe.json", *CONFIGS)
+    for path in (*weights, *(folder / name for name in names), *folder.glob(TEMPLATES)):
+        refuse_pointer(path, ModelError)
 
 
 @contextmanager

@@ -6,4 +6,4 @@ from mutant_nb.metrics.catalogue import MODEL_METRICS, described
 from mutant_nb.metrics.leaderboard import without_vocabulary
 from mutant_nb.metrics.scoring import with_intervals
 from mutant_nb.metrics.verdicts import standings, verdicts
-from mutant_nb.results import SCHEMA, TRAINED_ON_IT
+from mutant_nb.results import KEPT, SCHEMA, TRAINED_ON_IT

@@ -89,7 +89,7 @@ def comparison(
     groups = counted.filter(tokenizer=first).sort("language").group_by(*text, "unit")
     means = groups.agg(pl.first("signature"), text=hashed, language=pl.lit(MACRO))
     means = means.with_columns(
-        pl.col("signature").str.replace("text:[^|]*", "text:" + pl.col("text"))
+        pl.col("signature").str.replace(r"text:[^|]*(\|kept:[^|]*)?", "text:" + pl.col("text"))
     )
     keys = [*text, "unit", "language"]
     signatures = pl.concat(

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus, count_documents, origin, text_fingerprint
-from mutant_nb.corpus.gold import Gold
+from mutant_nb.corpus.gold import Gold, share_kept
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.corpus.read import Source, as_corpus, read_corpus
 from mutant_nb.errors import SettingError, TokenizerError, notify
@@ -35,6 +35,7 @@ SOURCES = pl.Schema(
     | dict.fromkeys(["baseline", "baseline_model"], pl.String())
     | dict.fromkeys(["flagged", "baseline_flagged", "has_vocabulary"], pl.Boolean())
     | {"seen": pl.String()}  # a hash of which documents were trained on
+    | {"kept": pl.String()}  # the share of a gold list's entries, if some were dropped
 )
 
 Test = Corpus | Gold
@@ -266,5 +267,5 @@ def _of_gold(
                 table = table.with_columns(seen=seen[t.name][entries["index"]].astype("int64"))
                 found[t.name] = {"boundaries": table.select(entries["word"], one, pl.all())}
                 bar.update(entries.height)
-            names = {"dataset": dataset, "language": language}
+            names = {"dataset": dataset, "language": language, "kept": share_kept(gold, entries)}
             yield names | {"kind": gold.kind, "text": text}, found

@@ -98,6 +98,7 @@ def score(
             figure = {
                 "version": version_of(name, metric, source["language"]),
                 "text": source["text"],
+                "kept": source.get("kept"),
                 "english": source["english"] if "english_tokens" in metric.columns else None,
                 "model": source["model"],
                 "vocabulary": "none" if source.get("has_vocabulary") is False else None,

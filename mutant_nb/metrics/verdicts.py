@@ -10,7 +10,7 @@ import polars as pl
 from mutant_nb.metrics.blocks import PASSAGES, Blocks, Floats, by_group, ratio
 from mutant_nb.metrics.bootstrap import USUAL, Bootstrap, Spread, group_numbers
 from mutant_nb.metrics.permutation import LEVEL, holm, p_values
-from mutant_nb.results import TRAINED_ON_IT, signed
+from mutant_nb.results import KEPT, TRAINED_ON_IT, signed
 
 MACRO = "macro average"
 BEST, MAY_BE_BEST, BEHIND = "best", "may be best", "behind"
@@ -98,7 +98,9 @@ def _tested(
         *_SUBJECT, pl.col("at", *_EACH_SIDE).name.prefix("baseline_"), baseline="tokenizer"
     )
     rows = (
-        sides.select("tokenizer", *_SUBJECT, "better", "n", "at", *_EACH_SIDE)
+        sides.select(
+            "tokenizer", *_SUBJECT, "better", "n", "at", *_EACH_SIDE, kept=KEPT.fill_null(100)
+        )
         .join(pairs, "tokenizer", maintain_order="left_right")
         .join(theirs, ["baseline", *_SUBJECT], maintain_order="left")
     )
@@ -200,13 +202,15 @@ def _judged(rows: pl.DataFrame) -> pl.DataFrame:
         pl.when(some).then(pl.lit("training text is left out")),
         pl.when(is_real, "in_passages").then(pl.lit("holds for these few documents")),
     ]
+    share = pl.col("kept").round(1).clip(None, 99.9)
+    kept = pl.when(pl.col("kept") < 100).then(pl.format("on {}% of the listed entries", share))
     # On a few lopsided blocks, the interval can hold zero where the test is sure of the sign.
     disagrees = is_real & (pl.col("low") <= 0) & (pl.col("high") >= 0)
     return rows.with_columns(
         pl.when(~disagrees.fill_null(False)).then(pl.col("low", "high")),
         winner=winner,
         remark=phrases(*about_test),
-        note=phrases(*about_test, *about_each),
+        note=phrases(*about_test, *about_each, kept),
     )
 
 

@@ -28,6 +28,7 @@ from mutant_nb.reports.migration import counts_of_format_1
 from mutant_nb.results import KEY, SCHEMA, load_results, with_evidence
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest, file_name, to_json, to_parquet, update_file
+from mutant_nb.runtime.lfs import refuse_pointer
 from mutant_nb.runtime.swap import settle
 from mutant_nb.tokenizer.formats.folder import json_table
 from mutant_nb.tokenizer.graphemes import Cluster, clusters
@@ -161,7 +162,8 @@ class StoredReport:
     @cached_property
     def _tables(self) -> list[pl.LazyFrame]:
         def scan(name: str) -> pl.LazyFrame:
-            return pl.scan_parquet(self.folder / "details" / f"{name}.parquet", glob=False)
+            refuse_pointer(path := self.folder / "details" / f"{name}.parquet", ResultsError)
+            return pl.scan_parquet(path, glob=False)
 
         if self.summary["format_version"] == 1:
             tallies, used = (scan(name).collect() for name in _COUNTS[:2])
@@ -191,7 +193,9 @@ class StoredReport:
         if self.summary["format_version"] == 1:
             found = score(self.counts())
         else:
-            paths = (scores_path(self.folder, code) for code in self.sources["language"].unique())
+            paths = [scores_path(self.folder, code) for code in self.sources["language"].unique()]
+            for path in paths:
+                refuse_pointer(path, ResultsError)
             parts = [pl.read_parquet(path.read_bytes()) for path in paths if path.is_file()]
             found = with_evidence(pl.concat(parts, how="diagonal_relaxed"))
         order = [

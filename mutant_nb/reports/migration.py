@@ -25,6 +25,7 @@ def counts_of_format_1(
         .join(theirs, KEYS[1:], maintain_order="left")
         .with_columns(
             seen=pl.lit(""),
+            kept=pl.lit(None, pl.String),
             has_vocabulary=pl.lit(None, pl.Boolean),
         )
     )

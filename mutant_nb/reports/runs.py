@@ -15,6 +15,7 @@ from mutant_nb.metrics.catalogue import described
 from mutant_nb.reports.details import StoredReport, verdicts_among
 from mutant_nb.results import FORMAT_VERSION, SCHEMA, load_results, save_tables
 from mutant_nb.runtime.formulas import unguarded
+from mutant_nb.runtime.lfs import refuse_pointer
 from mutant_nb.runtime.ownership import destination
 
 _PAPERMILL = "papermill {notebook}.ipynb run.ipynb -p data DATA -p out OUT/{kind}"
@@ -67,6 +68,7 @@ class Run:
             else:
                 rows = described(self.results)
             return macro_average(averaged(rows, self.trained_on))
+        refuse_pointer(path, ResultsError)
         table = pl.read_parquet(path.read_bytes())
         check_format(path, table["format_version"].max(), FORMAT_VERSION, ResultsError)
         return table.drop("format_version")
@@ -108,6 +110,7 @@ def load_runs(folder: Path) -> list[Run]:
 def _read_mixes(path: Path) -> pl.DataFrame:
     if not path.is_file():
         return _MIX_SCHEMA.to_frame()
+    refuse_pointer(path, ResultsError)
     try:
         mixes = pl.read_csv(path.read_bytes(), schema_overrides=_MIX_SCHEMA).select(*_MIX_SCHEMA)
     except pl.exceptions.PolarsError:

@@ -28,6 +28,7 @@ HUB_BASELINES = {
 BASELINES = (*BUNDLED, "llama4", "llama3", "tekken", *HUB_BASELINES)
 #: The baselines that come as rank files, by their number of ranks.
 RANKED = {200_000: "llama4", 128_000: "llama3", 130_072: "tekken"}
+WORDPIECES = "vocab.txt"
 MODEL_FILES = (
     "tokenizer.json",
     "tokenizer.model",

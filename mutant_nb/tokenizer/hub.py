@@ -6,7 +6,7 @@ from typing import Any
 
 from mutant_nb.errors import TokenizerError, UnavailableError
 from mutant_nb.runtime.progress import notebook_bar
-from mutant_nb.tokenizer.baselines import MODEL_FILES
+from mutant_nb.tokenizer.baselines import MODEL_FILES, WORDPIECES
 from mutant_nb.tokenizer.formats.config import CONFIG, CONFIGS, NETWORK
 from mutant_nb.tokenizer.formats.pair import MERGES
 
@@ -16,13 +16,15 @@ def hub_file(repository: str, revision: str | None) -> tuple[Path, bool]:
     that could not be fetched."""
     from huggingface_hub import errors, try_to_load_from_cache
 
-    cached = {}
+    cached, names = {}, (*MODEL_FILES, WORDPIECES)
     with suppress(errors.HFValidationError):
-        cached = {n: try_to_load_from_cache(repository, n, revision=revision) for n in MODEL_FILES}
+        cached = {n: try_to_load_from_cache(repository, n, revision=revision) for n in names}
+    if None in cached.values():  # the hub may have a file that says more
+        del cached[WORDPIECES]
     was_cached = next((Path(path) for path in cached.values() if isinstance(path, str)), None)
-    fetched = (path for name in MODEL_FILES if (path := _fetched(repository, name, revision)))
+    fetched = (path for name in names if (path := _fetched(repository, name, revision)))
     if not (path := was_cached or next(fetched, None)):
-        raise TokenizerError(f"{repository} has none of {', '.join(MODEL_FILES)} on the hub.")
+        raise TokenizerError(f"{repository} has none of {', '.join(names)} on the hub.")
     commit = path.parent.name
 
     def is_unasked(name: str) -> bool:

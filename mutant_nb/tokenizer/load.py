@@ -15,11 +15,12 @@ from mutant_nb.runtime.calls import public, survives_fork
 from mutant_nb.tokenizer import baselines, control
 from mutant_nb.tokenizer.assemble import MAX_GAP
 from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
-from mutant_nb.tokenizer.formats import gguf, pair, tiktoken
+from mutant_nb.tokenizer.formats import gguf, pair, ranks, tiktoken
 from mutant_nb.tokenizer.formats.config import NETWORK, from_transformers, read_config, with_inputs
 from mutant_nb.tokenizer.formats.folder import is_folder_file, json_table, open_folder
 from mutant_nb.tokenizer.formats.model import parse_model
 from mutant_nb.tokenizer.formats.text import read_file
+from mutant_nb.tokenizer.formats.wordpiece import from_wordpieces
 from mutant_nb.tokenizer.hub import hub_file
 from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.patterns import published
@@ -236,8 +237,11 @@ def _from_path(path: Path, name: str | None, pattern: str | None) -> Tokenizer:
         return Tokenizer(model, name or usual, None, config)
     if exported := tiktoken.read_companion(path):
         pattern, config, added = pattern or exported[0], *exported[1:]
+    network = json_table(path.with_name(NETWORK)) if is_folder_file(path) else {}
     if path.name == pair.VOCABULARY:
         found: Segmenter = pair.from_pair(path, pattern, config)
+    elif path.name == baselines.WORDPIECES and not ranks.is_rank_file(data := read_file(path)):
+        found, config = from_wordpieces(path, data, config, added, network)
     else:
         found = parse_model(path, read_file(path), pattern, added, bool(exported))
     if isinstance(found, Backend):
@@ -246,7 +250,6 @@ def _from_path(path: Path, name: str | None, pattern: str | None) -> Tokenizer:
         found = found.with_added(
             [*(Added(text, None, {"special": True}) for text in planned), *added]
         )
-        network = json_table(path.with_name(NETWORK)) if is_folder_file(path) else {}
         config = with_inputs(with_rows(config, found, network), network, _is_wordpiece(found))
     return Tokenizer(found, name or usual, recipe, config)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from mutant_nb.errors import TokenizerError
 from mutant_nb.runtime.files import to_json
+from mutant_nb.runtime.lfs import refuse_pointer
 from mutant_nb.runtime.limits import parse_json
 from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer.backend import Added
@@ -39,6 +40,7 @@ _STALE = {
 def _table(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
+    refuse_pointer(path, TokenizerError)
     with suppress(ValueError):
         table = parse_json(read_file(path))
         if isinstance(table, dict) and not SURROGATE.search(to_json(table)):
@@ -96,11 +98,15 @@ def from_transformers(
     return config, [token for token in tokens if token.text]
 
 
+def kind_of(config: Config, network: Mapping[str, Any]) -> str:
+    """What `AutoTokenizer` chooses its class by, such as "Bert" or "bert"."""
+    named = config.get("tokenizer_class") or network.get("tokenizer_class")
+    return str(named or network.get("model_type") or "").partition("Tokenizer")[0]
+
+
 def with_inputs(config: Config, network: Mapping[str, Any], is_wordpiece: bool) -> Config:
     """The config, with the inputs that its class implies, since `save` names a generic one."""
-    named = config.get("tokenizer_class") or network.get("tokenizer_class")
-    kind = str(named or network.get("model_type") or "bert" * is_wordpiece)
-    if not _WITH_TOKEN_TYPES.fullmatch(kind.partition("Tokenizer")[0]):
+    if not _WITH_TOKEN_TYPES.fullmatch(kind_of(config, network) or "bert" * is_wordpiece):
         return config
     return {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]} | config
 

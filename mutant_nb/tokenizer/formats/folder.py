@@ -11,13 +11,14 @@ from typing import Any
 
 from mutant_nb.errors import SettingError, TokenizerError, check_format
 from mutant_nb.runtime.files import digest, to_json, write_file
+from mutant_nb.runtime.lfs import refuse_pointer
 from mutant_nb.runtime.limits import MAX_LOADED_VOCABULARY, parse_json
 from mutant_nb.runtime.ownership import claim, writing
 from mutant_nb.runtime.swap import settle
 from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer import control, patches
 from mutant_nb.tokenizer.backend import Backend, Segmenter
-from mutant_nb.tokenizer.baselines import MODEL_FILES
+from mutant_nb.tokenizer.baselines import MODEL_FILES, WORDPIECES
 from mutant_nb.tokenizer.formats.config import CONFIG, CONFIGS, TEMPLATES, to_transformers
 from mutant_nb.tokenizer.formats.model import parse_model
 from mutant_nb.tokenizer.formats.pair import MERGES, VOCABULARY
@@ -26,6 +27,8 @@ from mutant_nb.tokenizer.formats.text import read_file
 FORMAT_VERSION = 2
 
 _FOLDER_FILES = (MODEL_FILES[0], "tokenizer.json.xz", *MODEL_FILES[1:], patches.FILE_NAME)
+# Any other model comes before a vocab.txt, so saving leaves it alone: it may be a list of words.
+_READ_FILES = (*_FOLDER_FILES, WORDPIECES)
 _NETWORK_FILES = ("config.json", "generation_config.json", "model*.safetensors*", "pytorch_model*")
 _FILE_ENDINGS = (".json", ".model", ".gguf", ".tiktoken", ".safetensors")
 
@@ -42,7 +45,8 @@ def source_paths(source: object) -> list[Path]:
     if not isinstance(source, str | os.PathLike):
         return []
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
-    return tokenizer_paths(path) if os.path.isdir(path) else [path]  # noqa: PTH112 - nor does this
+    is_folder = os.path.isdir(path)  # noqa: PTH112 - nor does this
+    return [*tokenizer_paths(path), path / WORDPIECES] if is_folder else [path]
 
 
 def _replaced(folder: Path, network: bool) -> list[str]:
@@ -99,6 +103,7 @@ def write_model(folder: Path, model: Segmenter, config: control.Config) -> None:
 
 def json_table(path: Path) -> dict[str, Any]:
     """The object in a JSON file; empty if the file is absent or holds anything else."""
+    refuse_pointer(path, TokenizerError)
     with suppress(ValueError, RecursionError):
         if path.is_file() and isinstance(table := json.loads(read_file(path)), dict):
             return table
@@ -117,17 +122,18 @@ def _vocabulary_hash(path: Path) -> str:
 
 def is_folder_file(path: Path) -> bool:
     """Whether its name is one that the files beside it belong to."""
-    return path.name in _FOLDER_FILES
+    return path.name in _READ_FILES
 
 
 def open_folder(path: Path) -> tuple[Path, str, dict[str, Any]]:
     """The model's file, the tokenizer's name and its recipe, from a folder or a file in one."""
     if path.is_dir():
         settle(path)
-        found = [path / file for file in _FOLDER_FILES if (path / file).is_file()]
+        found = [path / file for file in _READ_FILES if (path / file).is_file()]
         if not found:
             raise TokenizerError(
-                f"{path}: holds none of {', '.join(MODEL_FILES)}. Give the file itself."
+                f"{path}: holds none of {', '.join(MODEL_FILES)}, {WORDPIECES}. "
+                "Give the file itself."
             )
         path = found[0]
     if path.name == MERGES:
@@ -137,7 +143,8 @@ def open_folder(path: Path) -> tuple[Path, str, dict[str, Any]]:
     recipe = _read_recipe(path.with_name("recipe.json"))
     recipe.pop("files", None)
     if _is_anothers(path, recipe):
-        parse_model(path, read_file(path))  # damage has a message of its own
+        if path.name != WORDPIECES:
+            parse_model(path, read_file(path))  # damage has a message of its own
         raise TokenizerError(
             f"{path}: not the model that the recipe.json beside it was saved with. "
             "Save the tokenizer again, or remove recipe.json to load this model as it is."
