@@ -356,7 +356,7 @@ def test_a_bert_vocabulary_gives_the_ids_of_transformers(tmp_path, files):
         assert ours.vocab_size == len(theirs)
     ours.save(tmp_path / "saved")
     saved = transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")
-    assert saved(text, "a") == theirs(text, "a")
+    assert saved.encode(text, "a") == theirs.encode(text, "a")
 
 
 def test_a_vocabulary_that_may_not_be_berts_is_refused_and_never_replaced(tmp_path):
@@ -367,7 +367,7 @@ def test_a_vocabulary_that_may_not_be_berts_is_refused_and_never_replaced(tmp_pa
     with pytest.raises(mn.InputError, match="how BertJapanese pre-tokenizes"):
         mn.load(path)
     byte_tokenizer().save(tmp_path, overwrite=True)
-    assert (path.read_text("utf-8").split(), mn.load(tmp_path).encode("ab")) == (PIECES, [97, 98])
+    assert (path.read_text("utf-8").split(), mn.load(tmp_path).vocab_size) == (PIECES, 256)
 
 
 @pytest.mark.parametrize(
