@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
@@ -128,24 +129,39 @@ def no_text() -> pl.Series:
 def gather(parts: Iterable[tuple[str, pl.Series]]) -> dict[str, list[Shard]]:
     """Runs of documents, each with its language, as each language's shards."""
     shards: dict[str, list[Shard]] = {}
-    waiting: dict[str, list[pl.Series]] = defaultdict(list)
-    sizes: dict[str, int] = defaultdict(int)
-    held, spool = 0, None
 
-    def close(language: str) -> None:
-        nonlocal held, spool
-        texts = pl.concat(waiting.pop(language), rechunk=True)
-        if (held := held + sizes.pop(language)) > IN_MEMORY_BYTES:
+    def runs() -> Iterator[tuple[str, pl.Series]]:
+        waiting: dict[str, list[pl.Series]] = defaultdict(list)
+        sizes: dict[str, float] = defaultdict(int)
+        for language, texts in parts:
+            shards.setdefault(language, [])
+            is_small = 0 < _memory(texts) < SHARD_BYTES // 2
+            for batch in [texts] if is_small else batches(texts, SHARD_BYTES // 4):
+                waiting[language].append(batch)
+                sizes[language] += _memory(batch)
+                if sizes[language] >= SHARD_BYTES:
+                    sizes[language] = 0
+                    yield language, pl.concat(waiting.pop(language), rechunk=True)
+        yield from ((code, pl.concat(rest, rechunk=True)) for code, rest in waiting.items())
+
+    held, spool, written = 0.0, None, None
+    with ThreadPoolExecutor(1) as writer:  # it starts only once there is something to write
+        for language, texts in runs():
+            if (held := held + _memory(texts)) <= IN_MEMORY_BYTES:
+                shards[language].append(Shard(texts))
+                continue
+            if written:  # one at a time, so that none pile up
+                written.result()
             spool = spool or _Spool()
-        shards[language].append(Shard(texts, spool))
-
-    for language, texts in parts:
-        shards.setdefault(language, [])
-        for batch in batches(texts, SHARD_BYTES // 4):
-            waiting[language].append(batch)
-            sizes[language] += total_bytes(batch) + ROW_BYTES * len(batch)
-            if sizes[language] >= SHARD_BYTES:
-                close(language)
-    for language in list(waiting):
-        close(language)
+            written = writer.submit(_add_shard, shards[language], texts, spool)
+    if written:
+        written.result()
     return shards
+
+
+def _add_shard(shards: list[Shard], texts: pl.Series, spool: _Spool) -> None:
+    shards.append(Shard(texts, spool))
+
+
+def _memory(texts: pl.Series) -> float:
+    return texts.estimated_size() + ROW_BYTES * len(texts)

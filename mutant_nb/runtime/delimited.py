@@ -1,4 +1,4 @@
-"""The one reader of CSV and TSV, for corpora, gold lists and results. It streams, and is strict.
+"""The one reader of CSV and TSV, for corpora and results. It streams, and is strict.
 
 The header is the first line that names a known column. Every row under it has as many cells as it
 has, or is blank. Polars parses whatever surely keeps to that. The `csv` module reads the rest, and
@@ -10,7 +10,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,7 +18,6 @@ from mutant_nb.errors import CorpusError, plural
 from mutant_nb.runtime.limits import MAX_ROW_BYTES
 from mutant_nb.runtime.text import BadLines, Lines
 
-Row = tuple[int, list[str]]  # with the number of its first line
 #: How many of a line's cells name columns that the caller knows.
 Known = Callable[[list[str]], int]
 
@@ -82,65 +80,52 @@ def _is_row(line: Header, below: Header, known: Known) -> bool:
 
 
 class Table:
-    """Without a header, every line is a row, and may have any number of cells."""
+    """The rows under a header. `has_header` is false if no line names a known column."""
 
     def __init__(
-        self, parts: Iterator[Lines], bad: BadLines, known: Known = lambda _: 0, tabs: bool = False
+        self, parts: Iterator[Lines], bad: BadLines, known: Known, tabs: bool = False
     ) -> None:
         csv.field_size_limit(2**31 - 1)
-        self._bad, data = bad, (first := next(parts)).data
-        lines = data[:1_000_000].decode(errors="ignore").split("\n", 200)[:200]
-        self.header = header = find_header(lines, known, tabs)
-        # A tab wins a tie, since UniMorph's features hold semicolons.
-        usual = max("\t,;", key=lambda mark: sum(mark in line for line in lines) + (mark == "\t"))
-        heading = header or Header(next(filter(str.strip, lines), ""), 0, usual)
+        self._bad, data = bad, next(parts).data
+        lines = data[:1_000_000].decode(errors="ignore").split("\n", _TITLE_ROWS + 1)[:-1]
+        first = next(filter(str.strip, lines), "")
+        header = find_header(lines, known, tabs)
+        self.has_header, header = (
+            bool(header),
+            header or Header(first, 0, max(",;\t", key=first.count)),
+        )
         #: The header's cells, or else those of the first row.
-        self.names, self.delimiter = heading.cells, heading.delimiter
+        self.names, self._line, self._mark = header.cells, header.line, header.delimiter
         # A header typed as `id, text` shows that the space after a delimiter is not text.
-        gaps = heading.line.count(self.delimiter + " ")
-        self._padded = not header or 0 < gaps == heading.line.count(self.delimiter)
+        self._padded = 0 < self._line.count(f"{self._mark} ") == self._line.count(self._mark)
         # Most TSV has no quoting: there a sentence may simply start with a quotation mark.
-        self._quoted = self.delimiter != "\t" or '"' in heading.line or not header
-        rest = Lines(heading.number + 1, data.split(b"\n", heading.number)[-1])
-        self._parts = chain([rest if header else first], parts)
-
-    def rows(self) -> Iterator[Row]:
-        """Each row that is not blank."""
-        return chain.from_iterable(self._read(lambda data: None))
+        self._quoted = self._mark != "\t" or '"' in self._line
+        self._parts = chain([Lines(header.number + 1, data.split(b"\n", header.number)[-1])], parts)
 
     def frames(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """These columns as text, a few megabytes at a time."""
-        places, schema = list(map(self.names.index, names)), dict.fromkeys(names, pl.String)
-        for found in self._read(lambda data: self._in_bulk(data, places)):
-            if isinstance(found, pl.DataFrame):
-                yield found.select(pl.col(str(self.names.index(n))).alias(n) for n in names)
-            else:
-                columns = [[row[place] or None for _, row in found] for place in places]
-                yield pl.DataFrame(columns, schema, orient="col")
-
-    def _read(self, in_bulk: Callable[[bytes], tuple[pl.DataFrame, int] | None]) -> Iterator[Any]:
-        """A frame or a list of rows for each part. A row that a part cuts off joins the next."""
-        left = b""
-        for part in self._parts:
-            first, data = part.first - left.count(b"\n"), left + part.data
+        """These columns as text, a part at a time. A row that a part cuts off joins the next."""
+        places, left = {name: self.names.index(name) for name in names}, Lines(0, b"")
+        for part in chain(self._parts, [None]):
+            if part:
+                left = Lines(part.first - left.data.count(b"\n"), left.data + part.data)
+            data = left.data
             if len(data) > MAX_ROW_BYTES and max(map(len, data.split(b"\n"))) > MAX_ROW_BYTES:
                 raise CorpusError(
                     f"{self._bad.path}: a row is over the limit of {MAX_ROW_BYTES / 1e6:g} MB. "
                     "Split it, or save the text as JSON Lines."
                 )
-            goes_on = len(left) < MAX_ROW_BYTES
-            found, end = (goes_on and in_bulk(data)) or self._by_line(Lines(first, data), goes_on)
-            left, last = data[end:], Lines(first, data)
-            yield found
-        if left:
-            yield self._by_line(Lines(last.first + last.data.count(b"\n", 0, end), left), False)[0]
+            goes_on = part is not None and len(data) - len(part.data) < MAX_ROW_BYTES
+            found = self._in_bulk(data, places) if goes_on else None
+            frame, end = found or self._by_line(left, places, goes_on)
+            rest = data[end:]
+            left = Lines(left.first + data.count(b"\n", 0, end) if rest else 0, rest)
+            yield frame
 
-    def _in_bulk(self, data: bytes, places: list[int]) -> tuple[pl.DataFrame, int] | None:
+    def _in_bulk(self, data: bytes, places: dict[str, int]) -> tuple[pl.DataFrame, int] | None:
         """The whole rows and where they end, if all their quotes and cells are as they must be."""
-        assert self.header
-        if self._padded or len(self.names) < 2 or f"{self.header.line}\n".encode() in data:
+        if self._padded or len(self.names) < 2 or f"{self._line}\n".encode() in data:
             return None
-        codes, mark = np.frombuffer(data, np.uint8), ord(self.delimiter)
+        codes, mark = np.frombuffer(data, np.uint8), ord(self._mark)
         quotes, ends, marks = (np.flatnonzero(codes == code) for code in (_QUOTE, _END, mark))
         if not self._quoted:
             if (np.diff(quotes) == 1).any():
@@ -155,42 +140,46 @@ class Table:
         if not len(ends) or not is_regular:
             return None
         # With a header of ours, Polars cannot take the first bytes for those of an archive.
-        heading = self.delimiter.join(map(str, range(len(self.names)))) + "\n"
+        heading = self._mark.join(map(str, range(len(self.names)))) + "\n"
         frame = pl.read_csv(
             b"".join([heading.encode(), memoryview(data)[: ends[-1] + 1]]),
-            columns=sorted(set(places)),
-            separator=self.delimiter,
+            columns=sorted(places.values()),
+            separator=self._mark,
             quote_char='"' if self._quoted else None,
             infer_schema=False,
         )
-        return frame, int(ends[-1]) + 1
+        named = [frame[str(place)].alias(name) for name, place in places.items()]
+        return pl.DataFrame(named), int(ends[-1]) + 1
 
-    def _by_line(self, part: Lines, goes_on: bool) -> tuple[list[Row], int]:
+    def _by_line(
+        self, part: Lines, places: dict[str, int], goes_on: bool
+    ) -> tuple[pl.DataFrame, int]:
         """The rows and where they end. If the file `goes_on`, a last row may be left for later."""
-        lines, rows = [f"{line}\n" for line in part.data.decode().split("\n")[:-1]], list[Row]()
+        lines, rows = [f"{line}\n" for line in part.data.decode().split("\n")[:-1]], []
         at = searched = 0  # no cell that opens before the line `searched` ever closes
         while at < len(lines):
-            row, taken = lines[at][:-1].split(self.delimiter), 1
+            row, taken = lines[at][:-1].split(self._mark), 1
             if '"' in lines[at] or self._padded:
-                stop = len(lines) if self.header and at >= searched else at + 1
-                dialect = {"delimiter": self.delimiter, "skipinitialspace": self._padded}
+                stop = len(lines) if at >= searched else at + 1
+                dialect = {"delimiter": self._mark, "skipinitialspace": self._padded}
                 reader = csv.reader(map(lines.__getitem__, range(at, stop)), strict=True, **dialect)  # type: ignore[arg-type]
                 try:
                     parsed = next(reader)
                     if self._quoted or self._needs_quotes(parsed, lines[at]):
                         row, taken = parsed, reader.line_num
                 except csv.Error as error:
-                    if goes_on and self.header and at >= searched and "end of data" in str(error):
+                    if goes_on and at >= searched and "end of data" in str(error):
                         break
                     searched = max(searched, at + reader.line_num - 1)
-                    if self.header and self._quoted:
+                    if self._quoted:
                         cause = "a quotation mark is not closed or not doubled"
                         self._bad.report(part.first + at, cause, "Fix the quotes.")
                         row = []
             if any(map(str.strip, row)) and self._fits(part.first + at, row):
-                rows.append((part.first + at, row))
+                rows.append([row[place] for place in places.values()])
             at += taken
-        return rows, len(part.data) - len("".join(lines[at:]).encode())
+        frame = pl.DataFrame(rows, dict.fromkeys(places, pl.String), orient="row")
+        return frame, len(part.data) - len("".join(lines[at:]).encode())
 
     def _needs_quotes(self, row: list[str], line: str) -> bool:
         """Whether a program wrote these quotes in TSV: it quotes only what would break the table.
@@ -203,11 +192,9 @@ class Table:
 
     def _fits(self, number: int, row: list[str]) -> bool:
         """A header that comes again, as in files that were joined, is no row."""
-        if not self.header:
-            return True
         if len(row) != len(self.names):
             cause = f"{plural(len(row), 'field')} where the header has {len(self.names)}"
-            fix = f"Give it every cell, with text that holds {self.delimiter!r} in double quotes."
+            fix = f"Give it every cell, with text that holds {self._mark!r} in double quotes."
             self._bad.report(number, cause, fix)
             return False
         return (

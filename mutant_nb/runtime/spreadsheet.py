@@ -29,7 +29,7 @@ def read_cells(path: Path, known: Collection[str]) -> pl.DataFrame:
     """The rows under the header as text, without empty rows and unnamed columns."""
     with open_bytes(path) as stream:
         table = Table(read_parts(stream, "utf-8", bad := _Causes(path)), bad, among(known))
-        if table.header is None:
+        if not table.has_header:
             raise ValueError(f"no line names its columns, which are {', '.join(known)}")
         if doubled := [n for n in known if list(map(plain, table.names)).count(n) > 1]:
             raise ValueError(f"it has two columns named {doubled[0]}")

@@ -14,6 +14,7 @@ import polars as pl
 from xopen import xopen
 
 from mutant_nb.errors import CorpusError, SettingError, notify, plural
+from mutant_nb.runtime.lfs import refuse_pointer
 from mutant_nb.runtime.limits import MAX_READ_DOCUMENT_BYTES, ROW_BYTES, LimitError, check_expansion
 
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -135,6 +136,7 @@ class _Expanded(io.RawIOBase):
 @contextmanager
 def open_bytes(path: Path) -> Iterator["io.BufferedReader[Any]"]:
     """A file's content as a stream. An archive that breaks off is an error when the block ends."""
+    refuse_pointer(path, CorpusError)
     try:
         packed = _Counted(path)
     except (OSError, ValueError) as error:
@@ -142,8 +144,6 @@ def open_bytes(path: Path) -> Iterator["io.BufferedReader[Any]"]:
         raise CorpusError(f"{path}: {cause}. Check the path and its rights.") from None
     packed.name = ""  # xopen would go by the name, and browsers unpack files without renaming them
     with io.BufferedReader(packed, _BLOCK) as source:
-        if source.peek().startswith(b"version https://git-lfs"):
-            raise CorpusError(f"{path}: a Git LFS pointer, not the file. Run `git lfs pull`.")
         pzstd = source.peek()[1:4] == b"*M\x18"  # starts with a frame that xopen does not know
         with xopen(source, "rb", threads=0, format="zst" if pzstd else None) as archive:
             raw = _Expanded(path, archive, packed)
@@ -232,7 +232,9 @@ def _is_utf8(block: bytes, codec: str) -> bool:
 
 def _checked(part: Lines, codec: str, bad: BadLines) -> Lines:
     data, mark = part.data, codecs.BOM_UTF8
-    if mark[:1] in data:  # files that were joined with `cat` keep their marks
+    codes = np.frombuffer(data, np.uint8)
+    # Files that were joined with `cat` keep their marks.
+    if data.startswith(mark) or mark[0] in codes[np.flatnonzero(codes[:-1] == ord("\n")) + 1]:
         data = data.removeprefix(mark).replace(b"\n" + mark, b"\n")
     mixed = b"\0" in data and any(b"\0" in found[0] for found in _UTF16.finditer(data))
     with suppress(pl.exceptions.ComputeError):

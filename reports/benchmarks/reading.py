@@ -40,7 +40,8 @@ for (kind, name), write in WRITERS.items():
         programs = [code.format(kind=kind, path=str(path)) for code in READERS.values()]
         runs = [[run_measured([sys.executable, "-c", p]) for p in programs] for _ in range(3)]
     ours, theirs = (min(own, key=lambda run: run.seconds) for own in zip(*runs, strict=True))
+    peak, ratio = max(run.megabytes for run, _ in runs), ours.seconds / theirs.seconds
     print(
-        f"{name}: {ours.seconds:.1f} s and {max(run.megabytes for run, _ in runs)} MB, against "
-        f"{theirs.seconds:.1f} s and {theirs.megabytes} MB; {ours.seconds / theirs.seconds:.1f} times"
+        f"{name}: {ours.seconds:.1f} s and {peak} MB, against {theirs.seconds:.1f} s and "
+        f"{theirs.megabytes} MB; {ratio:.1f} times"
     )

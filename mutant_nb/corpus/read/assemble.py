@@ -158,7 +158,12 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
             for table in filter(len, tables):
                 _check_sizes(table["text"], origin.place)
                 translated.add("side" in table.columns and not origin.given)
-                yield from _by_language(origin, table, chosen)
+                is_filled = pl.col("text").str.contains(r"\S").fill_null(False)
+                for code, rows in _by_language(
+                    origin, table.with_columns(filled=is_filled), chosen
+                ):
+                    filled[code].append(mask := rows["filled"])
+                    yield code, rows["text"] if mask.all() else rows["text"].filter(mask)
             if not chosen:  # a language with no text stays
                 chosen[()] = origin.language({}, no_text())[0], None
                 yield chosen[()][0].code, no_text()
@@ -169,12 +174,7 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
                     {str(origin.place): None} if isinstance(origin.place, Path) else {}
                 )
 
-    def without_blanks() -> Iterator[tuple[str, pl.Series]]:
-        for language, texts in _joined(runs()):
-            filled[language].append(mask := texts.str.contains(r"\S").fill_null(False))
-            yield language, texts if mask.all() else texts.filter(mask)
-
-    corpus = Corpus(gather(without_blanks()), name, _files=files, _reasons=reasons)
+    corpus = Corpus(gather(runs()), name, _files=files, _reasons=reasons)
     if not corpus:
         where = ", ".join(sorted({path for paths in files.values() for path in paths})[:3]) or name
         raise CorpusError(f"{where}: no text found. Give at least one line that is not blank.")
@@ -192,8 +192,8 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
 
 def _by_language(
     origin: Origin, table: Documents, chosen: dict[tuple[object, ...], tuple[Name, str | None]]
-) -> Iterator[tuple[str, pl.Series]]:
-    """Each language's texts, in their order. A label is judged once, on its first documents."""
+) -> Iterator[tuple[str, Documents]]:
+    """Each language's rows, in their order. A label is judged once, on its first documents."""
     keys = [key for key in ("language", "script", "side") if key in table.columns]
     groups = table.with_row_index().partition_by(keys, as_dict=True) if keys else {(): table}
     languages: dict[str, list[Documents]] = defaultdict(list)
@@ -202,17 +202,7 @@ def _by_language(
             chosen[cells] = origin.language(dict(zip(keys, values, strict=True)), rows["text"])
         languages[chosen[cells][0].code].append(rows)
     for code, spellings in languages.items():  # `hi` and `Hindi` are one
-        yield code, (pl.concat(spellings).sort("index") if spellings[1:] else spellings[0])["text"]
-
-
-def _joined(runs: Iterable[tuple[str, pl.Series]]) -> Iterator[tuple[str, pl.Series]]:
-    """Short runs as longer ones, since each call into Polars costs more than a small file does."""
-    waiting: dict[str, list[pl.Series]] = defaultdict(list)
-    for language, texts in runs:
-        waiting[language].append(texts)
-        if len(waiting[language]) > 200 or texts.estimated_size() > 20_000:
-            yield language, pl.concat(waiting.pop(language), rechunk=True)
-    yield from ((language, pl.concat(rest, rechunk=True)) for language, rest in waiting.items())
+        yield code, pl.concat(spellings).sort("index") if spellings[1:] else spellings[0]
 
 
 def _check_sizes(texts: pl.Series, where: object) -> None:

@@ -152,7 +152,7 @@ def _delimited(parts: Iterator[Lines], tabs: bool, reading: Reading) -> Iterator
     """A document in each row under the header."""
     table = Table(parts, reading.bad, reading.known, tabs)
     if table.names:
-        if not table.header:
+        if not table.has_header:
             raise CorpusError(f"{reading.no_text(table.names)} Remove any title above the header.")
         chosen = reading.columns(table.names)
         yield from from_frames(table.frames(list(chosen.values())), chosen, reading)
