@@ -126,18 +126,18 @@ class Table:
         if self._padded or len(self.names) < 2 or f"{self._line}\n".encode() in data:
             return None
         codes, mark = np.frombuffer(data, np.uint8), ord(self._mark)
-        quotes, ends, marks = (np.flatnonzero(codes == code) for code in (_QUOTE, _END, mark))
-        if not self._quoted:
-            if (np.diff(quotes) == 1).any():
-                return None
-            quotes = quotes[:0]
-        beside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
-        ends, marks = (found[np.searchsorted(quotes, found) % 2 == 0] for found in (ends, marks))
-        widths = np.diff(np.searchsorted(marks, ends), prepend=0) + 1
-        is_regular = (
-            np.isin(beside, [_QUOTE, _END, mark]).all() and (widths == len(self.names)).all()
-        )
-        if not len(ends) or not is_regular:
+        places_of = np.flatnonzero((codes == _QUOTE) | (codes == _END) | (codes == mark))
+        is_quote = (kinds := codes[places_of]) == _QUOTE
+        quotes = places_of[is_quote]
+        if self._quoted:  # each opens or closes a cell, or is one of a pair within it
+            beside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
+            is_regular = np.isin(beside, [_QUOTE, _END, mark]).all()
+            outside = ~is_quote & ~np.logical_xor.accumulate(is_quote)
+        else:
+            is_regular, outside = not (np.diff(quotes) == 1).any(), ~is_quote
+        row_ends = np.flatnonzero(kinds[outside] == _END)
+        widths, ends = np.diff(row_ends, prepend=-1), places_of[outside][row_ends]
+        if not len(ends) or not is_regular or (widths != len(self.names)).any():
             return None
         # With a header of ours, Polars cannot take the first bytes for those of an archive.
         heading = self._mark.join(map(str, range(len(self.names)))) + "\n"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from itertools import chain, islice
+from itertools import chain, count, islice, takewhile
 from typing import Any, TypeVar
 
 from mutant_nb.errors import SettingError, require
@@ -121,6 +121,12 @@ def in_order(
         finally:
             abandoned.set()
             pool.shutdown(wait=False)
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, made on another thread while the earlier ones are used."""
+    made = in_order(lambda _: list(islice(items, 1)), count(), local=True, threads=1)
+    return chain.from_iterable(takewhile(bool, made))
 
 
 def _submitted(submit: Callable[[T], Future[R]], items: Iterator[T], at_once: int) -> Iterator[R]:

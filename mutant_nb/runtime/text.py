@@ -42,7 +42,7 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _UTF16 = re.compile(rb"(?:[^\0][\0-\x1f]){4}")
 
 # What does not decode becomes a lone surrogate, which is no UTF-8, so its line is found later.
-codecs.register_error("mutant_nb.mark", lambda error: ("\udc00", error.end))  # type: ignore[attr-defined]
+codecs.register_error("mutant_nb.mark", lambda error: ("\udc00", error.end))
 
 
 class Lines(NamedTuple):
@@ -217,7 +217,12 @@ def _blocks(stream: io.BufferedReader, codec: str, marked: bool, bad: BadLines) 
                 )
             block = decoder.decode(block, not block).encode(errors="surrogatepass")
         block, had_return = block.removeprefix(b"\n" * had_return), block.endswith(b"\r")
-        yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+        if b"\r" in block:  # a search for the two bytes of CRLF would take several times as long
+            codes = np.frombuffer(block + b" ", np.uint8).copy()
+            returns = np.flatnonzero(codes == ord("\r"))
+            codes[returns[codes[returns + 1] != ord("\n")]] = ord("\n")
+            block = codes[:-1].tobytes().replace(b"\r", b"")
+        yield block
 
 
 def _is_utf8(block: bytes, codec: str) -> bool:
@@ -234,7 +239,9 @@ def _checked(part: Lines, codec: str, bad: BadLines) -> Lines:
     data, mark = part.data, codecs.BOM_UTF8
     codes = np.frombuffer(data, np.uint8)
     # Files that were joined with `cat` keep their marks.
-    if data.startswith(mark) or mark[0] in codes[np.flatnonzero(codes[:-1] == ord("\n")) + 1]:
+    if (
+        mark[0] in data and ord("\n") in codes[np.flatnonzero(codes == mark[0]) - 1]
+    ) or data.startswith(mark):
         data = data.removeprefix(mark).replace(b"\n" + mark, b"\n")
     mixed = b"\0" in data and any(b"\0" in found[0] for found in _UTF16.finditer(data))
     with suppress(pl.exceptions.ComputeError):

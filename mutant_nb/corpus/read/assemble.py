@@ -24,7 +24,7 @@ from mutant_nb.corpus.read.records import Documents, ReadOptions
 from mutant_nb.corpus.shards import gather, no_text
 from mutant_nb.errors import CorpusError, notify, plural
 from mutant_nb.runtime.limits import MAX_READ_DOCUMENT_BYTES
-from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.parallel import ahead, in_order
 from mutant_nb.runtime.progress import progress
 from mutant_nb.runtime.text import check_encoding
 
@@ -117,8 +117,10 @@ def read_files(
 
     def read(origin: Origin) -> Part:
         tables = read_file(path := Path(origin.place), options, with_source)
-        is_small = path.is_file() and path.stat().st_size in _READ_AHEAD_BYTES
-        return origin, list(tables) if is_small else tables
+        size = path.stat().st_size if path.is_file() else 0
+        if size >= _READ_AHEAD_BYTES.stop:
+            return origin, ahead(tables)
+        return origin, list(tables) if size in _READ_AHEAD_BYTES else tables
 
     with progress("Reading", len(origins), "file") as bar:
         for part in in_order(read, origins, local=True, threads=4):
