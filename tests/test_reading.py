@@ -233,7 +233,7 @@ def test_only_newlines_end_a_line(tmp_path):
         ("hi.txt", TEXT.encode() * 200 + "भारत देश\n".encode("utf-16-le"), "line 801.*UTF-16"),
         ("en.txt", b"A boat.\n" * 900 + "The river\r\n".encode("utf-16-be"), "UTF-16"),
         ("hi.jsonl", '{"review": "x", "tags": ["a", "b"]}', "'review', 'tags'"),
-        ("hi.csv", "Exported,today\nauthor,text\nMe,One\n", "title above the header"),
+        ("hi.csv", "Exported,today\nauthor,text\nMe,One\n", "blank row under any title"),
         ("hi.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("hi.txt.xz", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("hi.csv", "code,name,review\nhi,a,b\n", "'review'"),
@@ -378,6 +378,9 @@ def test_a_file_read_in_parts_keeps_its_text_and_line_numbers(tmp_path, monkeypa
         ("Content,,\nFrom the web,,\n,,\nid,text,label\n1,One,article\n", ["One"]),
         ("Exported,2026-01-05\nid,text\n1,One\n", ["One"]),
         ("Post Title,Content\nA boat,It floats\n", ["It floats"]),
+        ('My report\n""\ntext\nOne\n\ntext\n', ["One", "text"]),
+        ("# Exported today\nsep=,\ntext\n# One\n", ["# One"]),
+        ("Exported,today\n,\nauthor,text\nMe,One\n", ["One"]),
     ],
 )
 def test_a_cell_that_spells_a_columns_name_is_no_header(tmp_path, content, texts):

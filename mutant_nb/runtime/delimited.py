@@ -52,7 +52,8 @@ class Header:
 
 
 def find_header(lines: Sequence[str], known: Known, tabs: bool = False) -> Header | None:
-    """A title may stand above it. That fills fewer cells, or names fewer of the known columns."""
+    """A title may stand above it. That fills fewer cells, names fewer of the known columns, is a
+    comment, or has a blank row under it. Any other line could be a row, which would be lost."""
     found, above = None, list[str]()
     for number, line in enumerate(lines[:_TITLE_ROWS], 1):
         splits = [Header(line, number, mark) for mark in ("\t,;|" if tabs else ",;\t|")]
@@ -65,7 +66,10 @@ def find_header(lines: Sequence[str], known: Known, tabs: bool = False) -> Heade
         is_title_above = widest < header.filled or hits > max(1, known(found.cells) if found else 0)
         if hits and fits and is_title_above and (hits > 1 or not _is_row(header, below, known)):
             found = header
-        above += [line] if line.strip(" \t,;") else []
+        if line.strip(' \t,;"') and not line.startswith(("#", "sep=")):
+            above.append(line)
+        elif not found and not line.strip(' \t,;"'):
+            above.clear()
         # A title that a spreadsheet filled out with empty cells may go on for several lines.
         if found and found.number < number and header.filled and found.filled == len(found.cells):
             break

@@ -153,7 +153,7 @@ def _delimited(parts: Iterator[Lines], tabs: bool, reading: Reading) -> Iterator
     table = Table(parts, reading.bad, reading.known, tabs)
     if table.names:
         if not table.has_header:
-            raise CorpusError(f"{reading.no_text(table.names)} Remove any title above the header.")
+            raise CorpusError(f"{reading.no_text(table.names)} Put a blank row under any title.")
         chosen = reading.columns(table.names)
         yield from from_frames(table.frames(list(chosen.values())), chosen, reading)
 
