@@ -520,6 +520,7 @@ ODD = [
     *(
         '{"text": "", "body": "b"}',
         '{"text": "b", "lang": "de"}',
+        '{"text": "b", "Language": "de"}',
         '"bare"',
         '{"text": "x^", "a": NaN}',
     ),
@@ -584,3 +585,75 @@ def test_several_data_folders_pool_their_text_and_set_romanised_text_apart(tmp_p
         ("b/test, romanised", ["hin_Latn"]),
         ("c/test", ["hin_Deva"]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("en.tsv", 'id\ttext\n1\t"def f():\n\treturn 1"\n2\tNext\n', "line 2: this is one cell or"),
+        ("a.csv", "en,id,hi\nA boat,Perahu,नाव\n", "'id' may or may not.*'ind_Latn'"),
+        ("a.csv", "en,cat\nA boat,travel\n", "'cat' may or may not"),
+        ("a.csv", "src,ref,mt\nA boat,Ein Boot,Das Boot\n", "no text column"),
+        ("en.json", '{"data": [{"text": "a"}], "test": [{"text": "b"}]}', "'data', 'test'"),
+        ("en.csv", "text,content,body\na,,\n,,lost\n", "row 2: its text is in 'body'"),
+        ("en.jsonl", '{"text": "a"}\n{"text": "", "content": "", "body": "b"}', "line 2.*'body'"),
+    ],
+)
+def test_what_could_be_misread_is_refused(tmp_path, name, content, cause):
+    with pytest.raises(mn.InputError, match=cause):
+        rows(write(tmp_path, name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("en.csv", "content,type,\nOne,news,\nTwo,text,url\nThree,a,\n", ["One", "Two", "Three"]),
+        ("a.csv", "id,en,it\n1,One,Uno\n", ["One"]),
+        ("a.json", '{"language": ["en"], "data": ["One"]}', ["One"]),
+        ("en.json", '{"text": ["a b", "c"], "script": true}', ["a b", "c"]),
+        (
+            "en.jsonl",
+            '{"messages": [{"content": ["a", "b"]}, {"content": {"text": "c"}}]}',
+            [*"abc"],
+        ),
+        ("en.conllu", f"# text = {'a' * 5000}\n1" + "\t_" * 9 + "\n", ["a" * 5000]),
+    ],
+    ids=range(6),
+)
+def test_unusual_layouts_lose_no_text(tmp_path, name, content, texts):
+    assert mn.read_corpus(write(tmp_path, name, content)).texts("en").to_list() == texts
+
+
+def test_a_column_that_is_asked_for_marks_the_header(tmp_path):
+    path = write(tmp_path, "en.csv", "Review Title,Body\nGreat phone,Excellent\n")
+    assert mn.read_corpus(path, text_column="body").texts("en").to_list() == ["Excellent"]
+
+
+@pytest.mark.parametrize("size", range(20, 44))
+def test_a_part_may_end_within_a_quoted_tsv_cell(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(text, "PART_BYTES", size)
+    path = write(tmp_path, "en.tsv", 'id\ttext\n1\tOne\n2\t"first\nand the second line"\n3\tEnd\n')
+    assert mn.read_corpus(path).texts("en").to_list() == [
+        "One",
+        "first\nand the second line",
+        "End",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ending", "english", "hindi"),
+    [
+        ("txt", "a\nb\nc\n", "क\n\nग\nच\n"),
+        ("csv", 'text\na\nb\n""\n', 'text\nक\n""\nग\n'),
+        ("jsonl", '"a"\n"b"\n{\n', '"क"\n"ख\n"ग"\n'),
+    ],
+)
+def test_a_blank_or_skipped_row_shifts_no_translation(tmp_path, ending, english, hindi):
+    write(tmp_path, f"en.{ending}", english), write(tmp_path, f"hi.{ending}", hindi)
+    with pytest.raises(mn.InputError, match=r"line 2 is blank in only one|not valid JSON"):
+        mn.read_corpus(tmp_path, parallel=True, skip_bad_lines=True)
+
+
+def test_portuguese_is_no_checkpoint_and_a_wikipedia_names_its_language(tmp_path):
+    write(tmp_path, "europarl.pt-en.pt", "Um barco"), write(tmp_path, "itwiki/a.txt", "Una barca")
+    assert sorted(rows(tmp_path)) == [("ita_Latn", "Una barca"), ("por_Latn", "Um barco")]

@@ -185,7 +185,7 @@ def _entries(rows: Rows, language: str, bad: BadLines) -> tuple[list[list[str]],
         if len(cells) < 2:
             bad.report(number, "a word without its morphs", "Write it as: word, tab, mor+phs.")
     table = [cells for _, cells in rows if len(cells) > 1]
-    layout = _layout(_sample(table))
+    layout = _layout(_sample([cells for cells in table if cells[0] != cells[1]] or table))
     if table and _is_header(table[0]) and not layout(table[0]):
         table, start = table[1:], 0  # and what stands above it is a title
     if inferred := 2 * sum(map(_has_features, table)) > len(table):

@@ -71,7 +71,12 @@ def find_header(lines: Sequence[str], known: Known, tabs: bool = False) -> Heade
         elif not found and not line.strip(' \t,;"'):
             above.clear()
         # A title that a spreadsheet filled out with empty cells may go on for several lines.
-        if found and found.number < number and header.filled and found.filled == len(found.cells):
+        if (
+            found
+            and found.number < number
+            and header.filled
+            and found.filled >= min(2, len(found.cells))
+        ):
             break
     return found
 
@@ -138,9 +143,11 @@ class Table:
             is_regular = np.isin(beside, [_QUOTE, _END, mark]).all()
             outside = ~is_quote & ~np.logical_xor.accumulate(is_quote)
         else:
-            is_regular, outside = not (np.diff(quotes) == 1).any(), ~is_quote
+            is_indented = len(quotes) and (codes[places_of[kinds == _END][:-1] + 1] == mark).any()
+            is_regular, outside = not (is_indented or (np.diff(quotes) == 1).any()), ~is_quote
         row_ends = np.flatnonzero(kinds[outside] == _END)
         widths, ends = np.diff(row_ends, prepend=-1), places_of[outside][row_ends]
+        ends = ends if self._quoted else ends[:-1]  # the last line may open a cell that goes on
         if not len(ends) or not is_regular or (widths != len(self.names)).any():
             return None
         # With a header of ours, Polars cannot take the first bytes for those of an archive.
@@ -171,6 +178,10 @@ class Table:
                     parsed = next(reader)
                     if self._quoted or self._needs_quotes(parsed, lines[at]):
                         row, taken = parsed, reader.line_num
+                    elif len(parsed) == len(self.names) and any("\n\t" in cell for cell in parsed):
+                        fix = 'If it is one, quote the names in the header, as in "text".'
+                        self._bad.report(part.first + at, "this is one cell or several rows", fix)
+                        row, taken = [], reader.line_num
                 except csv.Error as error:
                     if goes_on and at >= searched and "end of data" in str(error):
                         break
@@ -181,6 +192,8 @@ class Table:
                         row = []
             if any(map(str.strip, row)) and self._fits(part.first + at, row):
                 rows.append([row[place] for place in places.values()])
+            elif len(self.names) == 1:  # as a blank line does, it keeps parallel files in step
+                rows.append([""])
             at += taken
         frame = pl.DataFrame(rows, dict.fromkeys(places, pl.String), orient="row")
         return frame, len(part.data) - len("".join(lines[at:]).encode())

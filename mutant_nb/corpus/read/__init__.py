@@ -82,6 +82,8 @@ def read_corpus(
         # The folder says so: `parallel/` or `parallel/<set>/`.
         sets = all("parallel" in path.absolute().parts[-3:-1] for path in found)
         parallel = True if parallel is None and sets else parallel
+        if parallel and len(found) > 1:  # a line that one file skips would shift all that follow
+            options = replace(options, skip_bad_lines=None)
         parts = read_files(origins_of([found], options, languages)[0], options)
         corpus = build_corpus(parts, name or "corpus", parallel)
     else:

@@ -220,13 +220,11 @@ def _check_sizes(texts: pl.Series, where: object) -> None:
 
 
 def _check_blanks(corpus: Corpus, masks: dict[str, pl.Series]) -> None:
-    """Files of equal length whose blank lines differ would pair up the wrong sentences."""
+    """Files whose blank lines differ would pair up the wrong sentences. Those at the end may."""
     (first, ours), *others = masks.items()
     for code, theirs in others:
-        ends = [mask.arg_true().max() for mask in (ours, theirs)]
-        length = min(len(ours), len(theirs))
-        differ = (ours[:length] != theirs[:length]).arg_true()
-        if len(differ) and (len(ours) == len(theirs) or ends[0] == ends[1]):
+        length = min(len(mask) - (mask.reverse().arg_max() or 0) for mask in (ours, theirs))
+        if len(differ := (ours[:length] != theirs[:length]).arg_true()):
             raise CorpusError(
                 f"{file_of(corpus, first)} and {file_of(corpus, code)}: line {differ[0] + 1} is "
                 "blank in only one, so they do not pair up. Fill it or drop it in all, or pass "

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import zipfile
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -26,7 +27,7 @@ MARKUP = {".xml", ".tmx", ".xlf", ".xliff", ".sgm", ".html", ".htm"}
 
 _NOT_CORPUS = {
     *(".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".zip"),
-    *(".tar", ".pyc", ".ipynb", ".db", ".ini", ".wav", ".mp3", ".safetensors", ".pt", *MARKUP),
+    *(".tar", ".pyc", ".ipynb", ".db", ".ini", ".wav", ".mp3", ".safetensors", *MARKUP),
     *(".ids", ".scores", ".idx", ".index", ".identifier", ".crc", ".sig", ".asc", ".lock", ".bib"),
     *(".tmp", ".part", ".incomplete", ".crdownload", ".torrent"),
     *("readme", "license", "licence", "sources", "citation", "_success", "_metadata"),
@@ -147,7 +148,8 @@ def _has_columns(path: Path, names: Collection[str]) -> bool:
 
 
 def _is_no_text(path: Path) -> bool:
-    return bool(
+    is_checkpoint = kind_of(path) == ".pt" and zipfile.is_zipfile(path)  # or else Portuguese
+    return is_checkpoint or bool(
         {kind_of(path), stem_of(path).lower()} & _NOT_CORPUS or _CHECKSUMS.search(path.name)
     )
 

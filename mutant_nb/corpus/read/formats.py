@@ -26,6 +26,7 @@ from mutant_nb.corpus.read.records import (
     Documents,
     Reading,
     ReadOptions,
+    cell,
     find,
     from_columns,
     from_frames,
@@ -73,7 +74,7 @@ def read_file(path: Path, options: ReadOptions, with_source: bool = False) -> It
         parts = read_parts(stream, options.encoding, reading.bad, any_length=kind == ".json")
         first = next(parts)
         head, parts = (
-            b"" if options.as_language == CODE else first.data[:4096],
+            b"" if options.as_language == CODE else first.data[:65_536],
             chain([first], parts),
         )
         if is_code:
@@ -213,12 +214,13 @@ def _json_lines(parts: Iterable[Lines], reading: Reading) -> Iterator[Documents]
 
 def _records_in_bulk(chosen: dict[str, str], part: Lines) -> tuple[Lines, Documents | None]:
     """None unless each record has a string as its text, and no key that the first ones lacked."""
-    key, roles = chosen.get("text"), {r: k for r, k in chosen.items() if r != "other"}
+    key, roles = chosen.get("text"), {r: k for r, k in chosen.items() if not r.startswith("other")}
     if key is None or len(part.data) < _BULK_BYTES or part.data[:1] != b"{":
         return part, None
     # Polars would write any other value out as text, and a lone surrogate as NUL.
     odd = rf'"(?:{"|".join(map(pl.escape_regex, roles.values()))})"\s*:\s*[^\s"]'
-    absent = [name for role in BESIDE.keys() - chosen.keys() for name in BESIDE[role]]
+    absent = {name for role in BESIDE.keys() - chosen.keys() for name in BESIDE[role]}
+    absent |= {spell(name) for name in absent for spell in (str.title, str.upper)}
     if pl.Series([part.data]).cast(pl.String).str.contains(odd).item():
         return part, None
     with suppress(pl.exceptions.PolarsError):
@@ -252,14 +254,15 @@ def _json_value(value: Any, reading: Reading) -> Iterator[Documents]:
     if key in lists.keys() - holds_records and not find([key], NESTED):
         yield from from_columns(value, reading)
         return
-    if key is None and "columns" not in value and (data := find(lists, ["data"])):
-        named = {value.get(find(value, BESIDE["language"])): lists[data]}
+    data = find(lists, ["data"])
+    if key is None and data and "columns" not in value and holds_records <= {data}:
+        named = {cell(value.get(find(value, BESIDE["language"]))): lists[data]}
     elif key is None and any(map(language_code, lists)):
         named = dict(lists)
     elif reading.asked and key in holds_records and find(lists[key][0], ["text"]):
-        named, reading = {None: lists[key]}, replace(reading, asked=None)
+        named, reading = {"": lists[key]}, replace(reading, asked=None)
     else:
-        named = {None: [value]}
+        named = {"": [value]}
     for language, items in named.items():
         own = {"language": language} if language else {}
         records = (own | (item if isinstance(item, dict) else {"text": item}) for item in items)

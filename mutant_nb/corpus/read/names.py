@@ -30,7 +30,7 @@ SPLITS = {"train", "dev", "val", "valid", "validation", "test", "devtest"}
 #: Codes that are everyday words too. docs/reference/inputs.md lists them.
 WORDS = set("an ca co cs et eu hr id io is it la ms mt no se so st to ts".split())
 WORDS |= set("cat dan fin ind lit mar may per pol run sun ton".split())
-_NEVER = set("bak bin new old org out ref sms src tok txt".split())
+NEVER = set("bak bin new old org out ref sms src tok txt".split())
 _SCRIPTS = {"traditional": "Hant", "latin": "Latn", "rom": "Latn", "romanised": "Latn"}
 _COPY = re.compile(r"(?i)^copy of |( - | )copy( \(?\d+\)?)?$| ?\(\d+\)$")
 # Folders that only divide a data set, so that its language may be named above them.
@@ -103,12 +103,12 @@ def _names_in(part: str, folder: Path, is_file: bool) -> Iterator[Name]:
             yield Name(full, f"a word in {where}", True, False)
         elif word.lower() not in WORDS and code != CODE:
             latin = {other for other in codes if other.endswith("_Latn")}
-            if code not in latin or latin == {ENGLISH}:
+            if code not in latin or latin == {ENGLISH} or word.endswith("wiki"):
                 yield Name(code, f"a word in {where}", firm=False)
 
 
 def _code_of(name: str) -> str | None:
-    return None if name.lower() in _NEVER else language_code(name)
+    return None if name.lower() in NEVER else language_code(name)
 
 
 def _has_languages(folder: Path) -> bool:

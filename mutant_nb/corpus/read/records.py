@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from mutant_nb.corpus.languages import CODE, language_code
+from mutant_nb.corpus.read.names import NEVER, WORDS
 from mutant_nb.errors import CorpusError
 from mutant_nb.runtime.delimited import among, plain
 from mutant_nb.runtime.text import SURROGATE, BadLines
@@ -20,6 +21,7 @@ BESIDE = {
 }
 USUAL = (*chain(*BESIDE.values()), "id", "uid", "key", "url", "source", "label", "date", "path")
 _SPOKEN = ("content", "value", "text")
+_DOUBTFUL = {"id", "no", "to", "ts", *(word for word in WORDS if len(word) > 2)}
 _RECORDS_AT_ONCE = 2_000
 
 #: A table with `text` and, where the source has them, `language`, `script`, `source` and `side`.
@@ -31,7 +33,7 @@ Documents = pl.DataFrame
 class ReadOptions:
     text_column: str | None = None
     encoding: str = "utf-8"
-    skip_bad_lines: bool = False
+    skip_bad_lines: bool | None = False  # None where no line may be skipped
     as_language: str | None = None
 
 
@@ -48,13 +50,16 @@ class Reading:
         wanted = [self.asked] if self.asked else [*TEXT, *NESTED]
         if (text := find(names, wanted)) is None:
             if not self.asked and (sides := _sides(names)):
+                for name in (n for n in sides if plain(n) in _DOUBTFUL):
+                    raise CorpusError(
+                        f"{self.bad.path}: the column {name!r} may or may not be a language. "
+                        f"If it is, name it {language_code(name)!r}. Otherwise rename or remove it."
+                    )
                 return {f"side {name}": name for name in sides}
             raise CorpusError(self.no_text(names))
         rest = [name for name in names if name != text]
-        roles = BESIDE | {
-            "other": () if self.asked else TEXT,
-            "source": ["source"] * self.with_source,
-        }
+        roles = BESIDE | {"source": ["source"] * self.with_source}
+        roles |= {f"other {name}": [name] for name in TEXT if not self.asked}
         found = {role: find(rest, usual) for role, usual in roles.items()}
         return {"text": text} | {role: name for role, name in found.items() if name}
 
@@ -66,9 +71,9 @@ class Reading:
         )
 
     def known(self, cells: list[str]) -> int:
-        """How many of these name a column, if any names the text's."""
+        """How many of these name a column, if any names the text's. One asked for counts twice."""
         text = among([self.asked] if self.asked else TEXT)(cells) or len(_sides(cells))
-        return text and text + among(USUAL)(cells)
+        return text and text + bool(self.asked) + among(USUAL)(cells)
 
 
 def find(columns: Iterable[Any], names: Iterable[str]) -> Any:
@@ -76,10 +81,11 @@ def find(columns: Iterable[Any], names: Iterable[str]) -> Any:
     return next((spelled[name] for name in map(plain, names) if name in spelled), None)
 
 
-def _sides(names: Iterable[str]) -> list[str]:
-    """The columns that are named for languages, if there are several."""
-    sides = [n for n in names if plain(n) not in ("id", "no", "to", CODE) and language_code(n)]
-    return sides if len(sides) > 1 else []
+def _sides(names: Sequence[str]) -> list[str]:
+    """The columns that are named for languages, if there are several. A first `id` numbers rows."""
+    names = names[1:] if find(names[:1], ("id", "no")) else names
+    sides = [name for name in names if plain(name) not in (*NEVER, CODE) and language_code(name)]
+    return sides if len(sides) > 1 and set(map(plain, sides)) - WORDS else []
 
 
 def from_frames(
@@ -108,10 +114,7 @@ def from_frames(
 def _flat(
     columns: dict[str, pl.Series], chosen: Mapping[str, str], start: int, bad: BadLines
 ) -> Iterator[Documents]:
-    if (other := columns.pop("other", None)) is not None and other.dtype == pl.String:
-        is_blank = columns["text"].cast(pl.String, strict=False).fill_null("") == ""
-        for row in (is_blank & (other != "")).arg_true():
-            _misplaced(start + row, chosen["text"], chosen["other"], bad, "row")
+    others = [columns.pop(role) for role in chosen if role.startswith("other")]
     if "language" in columns and isinstance(columns["language"].dtype, pl.List):
         columns["language"] = columns["language"].list.first()  # the likeliest comes first
     try:
@@ -120,6 +123,9 @@ def _flat(
         raise CorpusError(
             f"{bad.path}: the text or language column is not UTF-8 text. Store both as strings."
         ) from None
+    for other in (column for column in others if column.dtype == pl.String):
+        for row in ((frame["text"].fill_null("") == "") & (other != "")).arg_true():
+            _misplaced(start + row, chosen["text"], other.name, bad, "row")
     if "text" in chosen:
         yield frame
     for role in () if "text" in chosen else chosen:
@@ -153,13 +159,14 @@ def _documents(
 ) -> Documents:
     beside, rows = [r for r in ("language", "script", "source") if r in chosen], list[Any]()
     key, sides = chosen.get("text", "text"), [k for r, k in chosen.items() if r.startswith("side")]
+    others = [name for role, name in chosen.items() if role.startswith("other")]
     for number, record in records:
         value, cells = record, [""] * len(beside)
         if isinstance(record, dict):
             value = {side: record.get(side) for side in sides} if sides else record.get(key, False)
-            cells = [_cell(record.get(chosen[role])) for role in beside]
-            other = not value and "other" in chosen and find(record.keys() - {key}, TEXT)
-            if other and isinstance(record[other], str) and record[other].strip():
+            cells = [cell(record.get(chosen[role])) for role in beside]
+            filled = (k for k in others if isinstance(record.get(k), str) and record[k].strip())
+            if not value and (other := next(filled, None)):
                 _misplaced(number, key, other, bad, unit)
                 continue
         if (found := _texts(value)) is None:
@@ -172,7 +179,7 @@ def _documents(
     return frame if (frame["side"] != "").any() else frame.drop("side")
 
 
-def _cell(value: object) -> str:
+def cell(value: object) -> str:
     """Where a row lists its likely languages, the first is the likeliest."""
     value = next(iter(value), None) if isinstance(value, list) else value
     return "" if value is None else str(value)
@@ -192,9 +199,16 @@ def _texts(value: object) -> list[tuple[str, str]] | None:
         return [("", turn) for turn in value] if not value or " " in "".join(value) else None
     if not all(isinstance(turn, dict) for turn in value) or not find(chain(*value), _SPOKEN):
         return None
-    # A turn may hold a list of parts, or only a call to a tool.
-    said = (turn.get(find(turn, _SPOKEN)) for turn in value)
-    return [row for part in said if isinstance(part, str | list) for row in _texts(part) or ()]
+    return [("", text) for text in _said(value)]
+
+
+def _said(part: object) -> list[str]:
+    """A turn may hold a list of parts, or only a call to a tool."""
+    if isinstance(part, dict):
+        return _said(part.get(find(part, _SPOKEN)))
+    if isinstance(part, list):
+        return [text for item in part for text in _said(item)]
+    return [part] if isinstance(part, str) else []
 
 
 def without_ids(table: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -208,9 +222,12 @@ def from_columns(table: Mapping[Any, Any], reading: Reading) -> Iterator[Documen
     """Lists of equal length. A single value stands for a whole column."""
     table = {str(key): value for key, value in table.items()}
     chosen = reading.columns(list(table))
-    lists = {k: list(table[k]) for k in chosen.values() if not isinstance(table[k], str | None)}
+    cells = {key: table[key] for key in chosen.values()}
+    lists = {
+        k: [*v] for k, v in cells.items() if isinstance(v, Iterable) and not isinstance(v, str)
+    }
     if len(set(map(len, lists.values()))) > 1:
         raise CorpusError(f"{reading.bad.path}: {' and '.join(lists)} differ in length. Fix them.")
     rows = zip(*lists.values(), strict=True) if lists else [()]
-    records = ({key: table[key] for key in chosen.values()} | dict(zip(lists, row)) for row in rows)  # noqa: B905
+    records = (cells | dict(zip(lists, row, strict=True)) for row in rows)
     return from_records(enumerate(records, 1), reading, "record", chosen)
