@@ -36,7 +36,8 @@ def random_lines(count, seed=0):
 
 def test_every_metric_by_hand():
     # "ab ab" is one token; "abc d" is ab, c, space, d. English "cc" and "c" are three bytes.
-    results = mn.evaluate(MERGED, {"hi": ["ab ab", "abc d"], "en": ["cc", "c"]}, baseline=BYTES)
+    corpus = mn.read_corpus({"hi": ["ab ab", "abc d"], "en": ["cc", "c"]}, parallel=True)
+    results = mn.evaluate(MERGED, corpus, baseline=BYTES)
     assert values(results, language="hin_Deva") == pytest.approx(
         {
             "tokens": 5,
