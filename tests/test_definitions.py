@@ -47,7 +47,7 @@ def test_a_ratio_over_no_tokens_is_null_in_the_cell_too():
 
 def test_tally_by_hand(tmp_path):
     (tmp_path / "en.tsv").write_text("abc\tab+c\ncab\tca+b")
-    tests = [mn.read_corpus(TEXT), mn.read_morphology(tmp_path / "en.tsv")]
+    tests = [mn.read_corpus(TEXT, parallel=True), mn.read_morphology(tmp_path / "en.tsv")]
     counts = mn.tally([MERGED], tests, baseline=BYTES)
     french = counts.documents.filter(language="fra_Latn")
     columns = ["document", "bytes", "words", "tokens", "baseline_tokens", "english_tokens"]

@@ -275,3 +275,12 @@ def test_importing_loads_nothing_heavy():
     script = "import sys, mutant_nb.cli; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"torch", "numba", "dask", "altair", "transformers"}
+
+
+def test_many_languages_share_one_bound_on_what_waits_in_memory(monkeypatch):
+    monkeypatch.setattr(shards, "_WAITING_BYTES", 20_000)
+    runs = [(f"label{n % 50}", pl.Series([f"{n:0500}"])) for n in range(1000)]
+    gathered = shards.gather(runs)
+    assert sum(len(own) for own in gathered.values()) >= 1000 * 500 // 20_000 + 50
+    texts = [text for shard in gathered["label7"] for text in shard.texts()]
+    assert texts == [f"{n:0500}" for n in range(7, 1000, 50)]

@@ -20,6 +20,7 @@ from mutant_nb.runtime.limits import ROW_BYTES
 BATCH_BYTES = 500_000  # small enough for native code to return, and see Ctrl-C, within a second
 SHARD_BYTES = 8_000_000
 IN_MEMORY_BYTES = 64_000_000  # of one corpus
+_WAITING_BYTES = 32_000_000  # in shards that are not yet full, however many languages there are
 
 
 def byte_lengths(texts: pl.Series) -> pl.Series:
@@ -139,9 +140,9 @@ def gather(parts: Iterable[tuple[str, pl.Series]]) -> dict[str, list[Shard]]:
             for batch in [texts] if is_small else batches(texts, SHARD_BYTES // 4):
                 waiting[language].append(batch)
                 sizes[language] += _memory(batch)
-                if sizes[language] >= SHARD_BYTES:
-                    sizes[language] = 0
-                    yield language, pl.concat(waiting.pop(language), rechunk=True)
+                if sizes[language] >= SHARD_BYTES or sum(sizes.values()) > _WAITING_BYTES:
+                    del sizes[fullest := max(sizes, key=sizes.__getitem__)]
+                    yield fullest, pl.concat(waiting.pop(fullest), rechunk=True)
         yield from ((code, pl.concat(rest, rechunk=True)) for code, rest in waiting.items())
 
     held, spool, written = 0.0, None, None

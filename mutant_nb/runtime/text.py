@@ -218,10 +218,8 @@ def _blocks(stream: io.BufferedReader, codec: str, marked: bool, bad: BadLines) 
             block = decoder.decode(block, not block).encode(errors="surrogatepass")
         block, had_return = block.removeprefix(b"\n" * had_return), block.endswith(b"\r")
         if b"\r" in block:  # a search for the two bytes of CRLF would take several times as long
-            codes = np.frombuffer(block + b" ", np.uint8).copy()
-            returns = np.flatnonzero(codes == ord("\r"))
-            codes[returns[codes[returns + 1] != ord("\n")]] = ord("\n")
-            block = codes[:-1].tobytes().replace(b"\r", b"")
+            first, *rest = block.split(b"\r")
+            block = b"\n".join([first, *(line.removeprefix(b"\n") for line in rest)])
         yield block
 
 
@@ -237,15 +235,14 @@ def _is_utf8(block: bytes, codec: str) -> bool:
 
 def _checked(part: Lines, codec: str, bad: BadLines) -> Lines:
     data, mark = part.data, codecs.BOM_UTF8
-    codes = np.frombuffer(data, np.uint8)
     # Files that were joined with `cat` keep their marks.
-    if (
-        mark[0] in data and ord("\n") in codes[np.flatnonzero(codes == mark[0]) - 1]
-    ) or data.startswith(mark):
-        data = data.removeprefix(mark).replace(b"\n" + mark, b"\n")
-    mixed = b"\0" in data and any(b"\0" in found[0] for found in _UTF16.finditer(data))
+    if (whole := pl.Series([data])).bin.contains(b"\n" + mark).item() or data.startswith(mark):
+        whole = pl.Series([data := data.removeprefix(mark).replace(b"\n" + mark, b"\n")])
+    nuls = (run.start() for run in re.finditer(b"\0\0*", data)) if b"\0" in data else ()
+    near = (found[0] for at in nuls for found in _UTF16.finditer(data, max(at - 7, 0), at + 7))
+    mixed = any(b"\0" in found for found in near)
     with suppress(pl.exceptions.ComputeError):
-        if not mixed and len(pl.Series([data]).cast(pl.String)):  # far quicker than `decode`
+        if not mixed and len(whole.cast(pl.String)):  # far quicker than `decode`
             return Lines(part.first, data)
     lines = data.split(b"\n")
     for number, line in enumerate(lines, part.first):

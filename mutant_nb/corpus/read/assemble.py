@@ -161,11 +161,10 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
                 _check_sizes(table["text"], origin.place)
                 translated.add("side" in table.columns and not origin.given)
                 is_filled = pl.col("text").str.contains(r"\S").fill_null(False)
-                for code, rows in _by_language(
-                    origin, table.with_columns(filled=is_filled), chosen
-                ):
-                    filled[code].append(mask := rows["filled"])
-                    yield code, rows["text"] if mask.all() else rows["text"].filter(mask)
+                table = table.with_columns(filled=is_filled)
+                for code, texts, mask in _by_language(origin, table, chosen):
+                    filled[code].append(mask)
+                    yield code, texts
             if not chosen:  # a language with no text stays
                 chosen[()] = origin.language({}, no_text())[0], None
                 yield chosen[()][0].code, no_text()
@@ -194,8 +193,11 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
 
 def _by_language(
     origin: Origin, table: Documents, chosen: dict[tuple[object, ...], tuple[Name, str | None]]
-) -> Iterator[tuple[str, Documents]]:
-    """Each language's rows, in their order. A label is judged once, on its first documents."""
+) -> Iterator[tuple[str, pl.Series, pl.Series]]:
+    """Each language's texts, in their order, and which of its rows were not blank.
+
+    A label is judged once, on its first documents.
+    """
     keys = [key for key in ("language", "script", "side") if key in table.columns]
     groups = table.with_row_index().partition_by(keys, as_dict=True) if keys else {(): table}
     languages: dict[str, list[Documents]] = defaultdict(list)
@@ -204,7 +206,10 @@ def _by_language(
             chosen[cells] = origin.language(dict(zip(keys, values, strict=True)), rows["text"])
         languages[chosen[cells][0].code].append(rows)
     for code, spellings in languages.items():  # `hi` and `Hindi` are one
-        yield code, pl.concat(spellings).sort("index") if spellings[1:] else spellings[0]
+        rows = pl.concat(spellings).sort("index") if spellings[1:] else spellings[0]
+        texts = rows["text"] if (mask := rows["filled"]).all() else rows["text"].filter(mask)
+        # Without bytes of their own, a few rows would keep the whole table in memory.
+        yield code, texts + "" if len(languages) > 1 else texts, mask
 
 
 def _check_sizes(texts: pl.Series, where: object) -> None:
