@@ -143,8 +143,8 @@ class Table:
             is_regular = np.isin(beside, [_QUOTE, _END, mark]).all()
             outside = ~is_quote & ~np.logical_xor.accumulate(is_quote)
         else:
-            is_indented = len(quotes) and (codes[places_of[kinds == _END][:-1] + 1] == mark).any()
-            is_regular, outside = not (is_indented or (np.diff(quotes) == 1).any()), ~is_quote
+            is_indented = (codes[places_of[kinds == _END][:-1] + 1] == mark).any() & is_quote.any()
+            is_regular, outside = ~(is_indented | (np.diff(quotes) == 1).any()), ~is_quote
         row_ends = np.flatnonzero(kinds[outside] == _END)
         widths, ends = np.diff(row_ends, prepend=-1), places_of[outside][row_ends]
         ends = ends if self._quoted else ends[:-1]  # the last line may open a cell that goes on
