@@ -130,6 +130,16 @@ def hub(tmp_path, monkeypatch):
     return network
 
 
+def test_a_hub_repository_with_only_a_bert_vocabulary(hub, tmp_path):
+    for path in list((served := tmp_path / "served").iterdir()):
+        path.unlink()
+    write(served, "vocab.txt", "[UNK]\ncafe\nCafé\n##s\n")
+    write(served, "tokenizer_config.json", '{"do_lower_case": false}')
+    assert mn.load("some/bert").encode("Cafés") == [2, 3]
+    hub.side_effect = ConnectionError
+    assert mn.load("some/bert").encode("Cafés") == [2, 3]
+
+
 def test_an_extensions_ids_do_not_depend_on_what_is_cached(hub, tmp_path):
     def first_new_id(base="qwen3"):
         return mn.extend(base, TAMIL, 2).recipe["first_new_id"]

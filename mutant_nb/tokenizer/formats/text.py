@@ -25,8 +25,6 @@ def read_file(path: Path) -> bytes:
         )
     if not data:
         raise TokenizerError(f"{path}: empty or truncated. Download or save it again.")
-    if data.startswith(b"version https://git-lfs"):
-        raise TokenizerError(f"{path}: a Git LFS pointer, not the file. Run `git lfs pull`.")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         with contextlib.suppress(UnicodeError):  # then it is refused as no known format
             return data.decode("utf-16").encode()
