@@ -10,6 +10,6 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-    page = browser.new_context(offline=True, viewport={"width": 1250, "height": 980}).new_page()
+    page = browser.new_context(offline=True, viewport={"width": 1250, "height": 1080}).new_page()
     page.goto(Path(sys.argv[1], "reference.html").absolute().as_uri())
     page.screenshot(path=Path(__file__).with_name("dashboard.png"))
