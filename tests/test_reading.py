@@ -240,6 +240,13 @@ def test_only_newlines_end_a_line(tmp_path):
         ("hi.json", '[\n"a",\n"b" "c"]', "line 3"),
         ("hi.json", "[" * 100_000, "nested"),
         ("hi.parquet", b"PAR1", "Parquet"),
+        ("en.tsv", 'id\ttext\n1\t"def f():\n\treturn 1"\n2\tNext\n', "line 2: this is one cell or"),
+        ("a.csv", "en,id,hi\nA boat,Perahu,नाव\n", "'id' may or may not.*'ind_Latn'"),
+        ("a.csv", "en,cat\nA boat,travel\n", "'cat' may or may not"),
+        ("a.csv", "src,ref,mt\nA boat,Ein Boot,Das Boot\n", "no text column"),
+        ("en.json", '{"data": [{"text": "a"}], "test": [{"text": "b"}]}', "'data', 'test'"),
+        ("en.csv", "text,content,body\na,,\n,,lost\n", "row 2: its text is in 'body'"),
+        ("en.jsonl", '{"text": "a"}\n{"text": "", "content": "", "body": "b"}', "line 2.*'body'"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
 )
@@ -585,23 +592,6 @@ def test_several_data_folders_pool_their_text_and_set_romanised_text_apart(tmp_p
         ("b/test, romanised", ["hin_Latn"]),
         ("c/test", ["hin_Deva"]),
     ]
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
-    [
-        ("en.tsv", 'id\ttext\n1\t"def f():\n\treturn 1"\n2\tNext\n', "line 2: this is one cell or"),
-        ("a.csv", "en,id,hi\nA boat,Perahu,नाव\n", "'id' may or may not.*'ind_Latn'"),
-        ("a.csv", "en,cat\nA boat,travel\n", "'cat' may or may not"),
-        ("a.csv", "src,ref,mt\nA boat,Ein Boot,Das Boot\n", "no text column"),
-        ("en.json", '{"data": [{"text": "a"}], "test": [{"text": "b"}]}', "'data', 'test'"),
-        ("en.csv", "text,content,body\na,,\n,,lost\n", "row 2: its text is in 'body'"),
-        ("en.jsonl", '{"text": "a"}\n{"text": "", "content": "", "body": "b"}', "line 2.*'body'"),
-    ],
-)
-def test_what_could_be_misread_is_refused(tmp_path, name, content, cause):
-    with pytest.raises(mn.InputError, match=cause):
-        rows(write(tmp_path, name, content))
 
 
 @pytest.mark.parametrize(

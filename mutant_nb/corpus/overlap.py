@@ -125,17 +125,16 @@ def remember(corpus: Corpus) -> dict[str, Any]:
 def seen_in(test: Corpus, trained_on: Iterable[Mapping[str, Any]]) -> dict[str, Mask]:
     """For each language, the documents that are known to be in the text of these records."""
     seen = {code: np.zeros(count_documents(test, code), np.bool_) for code in test.languages}
+    own: dict[str, Any] = {}
     for found in trained_on:
+        own = own or record(test)
         theirs = set(found.get("text_hashes", {}).values())
         path, known = cached("trained-on", digest(found["corpus_hash"])), np.zeros(0, np.uint64)
-        wholes = [record(test)]
+        wholes = [own]
         if not found.get("split"):  # of text that was split, the held-out part is still new
             wholes += records(test.cut_from)
-            known = (
-                np.memmap(path, np.uint64, "r")
-                if _is_whole(path) and path.stat().st_size
-                else known
-            )
+            if _is_whole(path) and path.stat().st_size:
+                known = np.memmap(path, np.uint64, "r")
         for code, mask in seen.items():
             if any(
                 whole["corpus_hash"] == found["corpus_hash"]

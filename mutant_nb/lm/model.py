@@ -139,18 +139,19 @@ class LanguageModel:
         if (target := Path(path).expanduser()).suffix.lower() != ".gguf":
             raise ModelError(f"{path}: a model's name must end in .gguf.")
         gguf.check_architecture(self.network)
-        parts = HuggingFaceBackend(copy_library(self.tokenizer)), self.tokenizer.config, self.name
+        backend, config = HuggingFaceBackend(copy_library(self.tokenizer)), self.tokenizer.config
         markers = marker_ids(self.network.config)
-        backend, config, name = parts
         return export(
             backend,
             {role: str(index) for role, index in markers.items()} | config,
-            name,
+            self.name,
             target,
             text,
             allow_inexact,
             overwrite,
-            lambda draft: gguf.write_model(draft, self.network, *parts, markers),
+            lambda draft: gguf.write_model(
+                draft, self.network, backend, config, self.name, markers
+            ),
         )
 
     def __repr__(self) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from mutant_nb.corpus.corpus import Mask
 from mutant_nb.errors import SettingError
 from mutant_nb.metrics.metric import Metric
 
@@ -19,7 +20,6 @@ BLOCKS = 64
 PASSAGES = "passages "  # the start of the key, where they were summed in place of documents
 
 Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 
 
 def block_numbers(rows: int) -> NDArray[np.int64]:

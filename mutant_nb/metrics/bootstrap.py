@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from mutant_nb.corpus.corpus import Mask
 from mutant_nb.errors import SettingError
-from mutant_nb.metrics.blocks import Blocks, Floats, Mask, by_group, ratio
+from mutant_nb.metrics.blocks import Blocks, Floats, by_group, ratio
 
 MIN_BLOCKS = 10  # of each language; on fewer, intervals miss too often
 MIN_VARIED = 8  # blocks that differ from the usual one; fewer say little of how rare they are

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mutant_nb.metrics.blocks import PASSAGES, Floats, Mask, block_sums
+from mutant_nb.corpus.corpus import Mask
+from mutant_nb.metrics.blocks import PASSAGES, Floats, block_sums
 from mutant_nb.metrics.counts import KEYS, Counts
 from mutant_nb.metrics.metric import Metric
 from mutant_nb.results import MOSTLY_SEEN

@@ -9,6 +9,7 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -41,7 +42,7 @@ class Header:
     number: int
     delimiter: str
 
-    @property
+    @cached_property
     def cells(self) -> list[str]:
         cells = csv.reader([self.line[:100_000]], delimiter=self.delimiter, skipinitialspace=True)
         return [cell.strip() for cell in next(cells, [])]

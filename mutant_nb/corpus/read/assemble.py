@@ -168,12 +168,11 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
             if not chosen:  # a language with no text stays
                 chosen[()] = origin.language({}, no_text())[0], None
                 yield chosen[()][0].code, no_text()
+            file = {str(origin.place): None} if isinstance(origin.place, Path) else {}
             for found, doubt in chosen.values():
                 doubts.add(origin.place, doubt)
                 reasons[found.code][found.where] = None
-                files[found.code] |= (
-                    {str(origin.place): None} if isinstance(origin.place, Path) else {}
-                )
+                files[found.code] |= file
 
     corpus = Corpus(gather(runs()), name, _files=files, _reasons=reasons)
     if not corpus:

@@ -93,18 +93,15 @@ def _names_in(part: str, folder: Path, is_file: bool) -> Iterator[Name]:
             yield Name(code, where, names_script(part), is_file or len(part) > 3)
         return
     # Within a longer name, only the script can show that a word is meant as a language.
-    codes = [code for word in words if (code := _code_of(word.removesuffix("wiki")))]
-    for word, after in zip(words, [*words[1:], ""], strict=True):
-        code, tag = (
-            _code_of(word.removesuffix("wiki")) or CODE,
-            f"{word}_{_SCRIPTS.get(after.lower(), after)}",
-        )
+    codes = [_code_of(word.removesuffix("wiki")) for word in words]
+    latin = {code for code in codes if code and code.endswith("_Latn")}
+    for word, code, after in zip(words, codes, [*words[1:], ""], strict=True):
+        tag = f"{word}_{_SCRIPTS.get(after.lower(), after)}"
+        is_sure = code not in latin or latin == {ENGLISH} or word.endswith("wiki")
         if len(tag) == len(word) + 5 and (full := language_code(tag)):
             yield Name(full, f"a word in {where}", True, False)
-        elif word.lower() not in WORDS and code != CODE:
-            latin = {other for other in codes if other.endswith("_Latn")}
-            if code not in latin or latin == {ENGLISH} or word.endswith("wiki"):
-                yield Name(code, f"a word in {where}", firm=False)
+        elif code and code != CODE and word.lower() not in WORDS and is_sure:
+            yield Name(code, f"a word in {where}", firm=False)
 
 
 def _code_of(name: str) -> str | None:

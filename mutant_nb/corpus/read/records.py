@@ -50,7 +50,7 @@ class Reading:
         wanted = [self.asked] if self.asked else [*TEXT, *NESTED]
         if (text := find(names, wanted)) is None:
             if not self.asked and (sides := _sides(names)):
-                for name in (n for n in sides if plain(n) in _DOUBTFUL):
+                if name := next((n for n in sides if plain(n) in _DOUBTFUL), None):
                     raise CorpusError(
                         f"{self.bad.path}: the column {name!r} may or may not be a language. "
                         f"If it is, name it {language_code(name)!r}. Otherwise rename or remove it."
@@ -165,8 +165,7 @@ def _documents(
         if isinstance(record, dict):
             value = {side: record.get(side) for side in sides} if sides else record.get(key, False)
             cells = [cell(record.get(chosen[role])) for role in beside]
-            filled = (k for k in others if isinstance(record.get(k), str) and record[k].strip())
-            if not value and (other := next(filled, None)):
+            if not value and (other := _first_filled(record, others)):
                 _misplaced(number, key, other, bad, unit)
                 continue
         if (found := _texts(value)) is None:
@@ -177,6 +176,10 @@ def _documents(
             rows += [(*pair, *cells) for pair in found]
     frame = pl.DataFrame(rows, dict.fromkeys(["side", "text", *beside], pl.String), orient="row")
     return frame if (frame["side"] != "").any() else frame.drop("side")
+
+
+def _first_filled(record: Mapping[str, Any], keys: list[str]) -> str | None:
+    return next((k for k in keys if isinstance(record.get(k), str) and record[k].strip()), None)
 
 
 def cell(value: object) -> str:
