@@ -31,32 +31,12 @@ class InputError(_Explained, ValueError):
     """
 
 
-class CorpusError(InputError):
-    """Text that cannot be read or used."""
-
-
-class SettingError(InputError):
-    """An unknown name or a value out of range."""
-
-
-class ArgumentError(SettingError, TypeError):
+class ArgumentError(InputError, TypeError):
     """A call that does not fit the function."""
 
 
-class TokenizerError(InputError):
-    """A tokenizer that cannot be loaded or applied."""
-
-
-class UnavailableError(TokenizerError):
+class UnavailableError(InputError):
     """A baseline that needs the network or a package that is not installed."""
-
-
-class ResultsError(InputError):
-    """A results table that cannot be opened or lacks what was asked of it."""
-
-
-class ModelError(InputError):
-    """A language model that cannot be loaded or used."""
 
 
 class MissingExtraError(InputError, ImportError):
@@ -124,21 +104,21 @@ def suggestion(name: object, valid: Iterable[str]) -> str:
 def check_positive(name: str, value: object, whole: bool = True) -> None:
     is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
     if not is_number or not 0 < value < math.inf:  # type: ignore[operator]
-        raise SettingError(f"{name} must be a {'whole ' * whole}number above 0; got {value!r}.")
+        raise InputError(f"{name} must be a {'whole ' * whole}number above 0; got {value!r}.")
 
 
 def check_name(kind: str, name: object, valid: Iterable[str]) -> None:
     names = list(valid)
     if name not in names:
-        raise SettingError(f"Unknown {kind} {name!r}. {suggestion(name, names)}")
+        raise InputError(f"Unknown {kind} {name!r}. {suggestion(name, names)}")
 
 
-def check_format(path: Path, found: object, known: int, error: type[InputError]) -> None:
+def check_format(path: Path, found: object, known: int) -> None:
     """Refuse a stored file whose format version this release cannot read."""
     if not isinstance(found, int) or found < 1:
-        raise error(f"{path}: no valid format_version. Set format_version to {known}.")
+        raise InputError(f"{path}: no valid format_version. Set format_version to {known}.")
     if found > known:
-        raise error(
+        raise InputError(
             f"{path}: format version {found} is newer than this mutant-nb reads ({known}). "
             "Upgrade mutant-nb."
         )

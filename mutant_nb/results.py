@@ -8,14 +8,12 @@ from typing import Any, cast
 
 import polars as pl
 
-from mutant_nb.errors import InputError, ResultsError, check_format
+from mutant_nb.errors import InputError, check_format
 from mutant_nb.runtime.calls import F, public
+from mutant_nb.runtime.delimited import GuardedTable, guarded, read_cells, typed, unguarded
 from mutant_nb.runtime.files import PathLike, to_parquet, update_file
-from mutant_nb.runtime.formulas import GuardedTable, guarded, unguarded
-from mutant_nb.runtime.lfs import refuse_pointer
-from mutant_nb.runtime.limits import parse_parquet
-from mutant_nb.runtime.ownership import writing
-from mutant_nb.runtime.spreadsheet import read_cells, typed
+from mutant_nb.runtime.outputs import writing
+from mutant_nb.runtime.text import parse_parquet, refuse_pointer
 
 FORMAT_VERSION = 2
 
@@ -83,14 +81,14 @@ def reads_table(
             wanted = f"{function.__name__}() needs a Polars table as {source} gives it"
             if not isinstance(table, pl.DataFrame):
                 kind = f"{type(table).__module__.partition('.')[0]}.{type(table).__name__}"
-                raise ResultsError(f"{wanted}; got {kind.removeprefix('builtins.')}.")
+                raise InputError(f"{wanted}; got {kind.removeprefix('builtins.')}.")
             try:
                 return function(*arguments, **keywords)
             except pl.exceptions.PolarsError:
                 if not (missing := [name for name in columns if name not in table.columns]):
                     raise
             hint = " For a leaderboard, pass the results that it was made from."
-            raise ResultsError(
+            raise InputError(
                 f"{wanted}, but this one has no column {', '.join(missing[:4])}."
                 + hint * ("rank" in table.columns)
             )
@@ -103,7 +101,7 @@ def reads_table(
 def refuse_comparison(table: pl.DataFrame) -> None:
     """Its intervals are those of differences, and its macro average is no language."""
     if {"baseline_value", "winner"} <= set(table.columns):
-        raise ResultsError(
+        raise InputError(
             "This is a table from compare. Draw it with charts.differences, or pass the results "
             "of evaluate here."
         )
@@ -118,7 +116,7 @@ def select_metric(results: pl.DataFrame, metric: str) -> pl.DataFrame:
     rows = results.filter(pl.col("metric") == metric)
     if rows.is_empty():
         present = ", ".join(results["metric"].unique(maintain_order=True))
-        raise ResultsError(f"These results hold no {metric!r}. They hold: {present}.")
+        raise InputError(f"These results hold no {metric!r}. They hold: {present}.")
     return rows
 
 
@@ -152,7 +150,7 @@ def final_values(results: pl.DataFrame) -> pl.DataFrame:
 
 def results_path(path: PathLike) -> Path:
     if Path(path).suffix.lower() not in (".csv", ".parquet"):
-        raise ResultsError(f"{path}: a results file must end in .csv or .parquet.")
+        raise InputError(f"{path}: a results file must end in .csv or .parquet.")
     return Path(path).expanduser()
 
 
@@ -228,7 +226,7 @@ def load_results(path: PathLike) -> pl.DataFrame:
     """
     path = results_path(path)
     is_csv = path.suffix.lower() == ".csv"
-    refuse_pointer(path, ResultsError)
+    refuse_pointer(path)
     try:
         known = [*SCHEMA, "format_version"]
         table = read_cells(path, known) if is_csv else parse_parquet(path.read_bytes())
@@ -237,7 +235,7 @@ def load_results(path: PathLike) -> pl.DataFrame:
         if "format_version" in table.columns:
             versions = typed(table.select("format_version"), {"format_version": pl.Int64()})
             for version in versions.to_series().drop_nulls().unique().sort(descending=True):
-                check_format(path, version, FORMAT_VERSION, ResultsError)
+                check_format(path, version, FORMAT_VERSION)
             _check_filled(versions["format_version"])
             newest = max(versions["format_version"], default=FORMAT_VERSION)
             table = table.drop("format_version")
@@ -252,10 +250,10 @@ def load_results(path: PathLike) -> pl.DataFrame:
             _check_filled(table[name])
         return GuardedTable(table.select(*SCHEMA, pl.exclude(*SCHEMA)))
     except InputError as error:
-        raise ResultsError(str(error)) from None
+        raise InputError(str(error)) from None
     except (OSError, ValueError, pl.exceptions.PolarsError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise ResultsError(
+        raise InputError(
             f"{path}: cannot be opened as a results table: {cause}. "
             "Mend that, or give the file as mutant-nb wrote it. To open a leaderboard, a "
             "comparison or a choice of columns, use Polars."

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from mutant_nb.runtime import ownership, swap
+from mutant_nb.runtime import outputs as ownership
+from mutant_nb.runtime import outputs as swap
 
 STEPS = {"os.rename", "os.remove", "ctypes.dlopen"}  # the last comes just before an exchange
 #: Also what builds and clears the stand-in, which is the same for every writer.

@@ -7,8 +7,8 @@ import tokenizers
 from samples import byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.corpus.alphabets import alphabet
-from mutant_nb.corpus.read.sources import as_sources
+from mutant_nb.corpus.read import as_sources
+from mutant_nb.corpus.starter import alphabet
 from mutant_nb.tokenizer.assemble import to_symbols
 
 short_is_fine = pytest.mark.filterwarnings("ignore:.*tokens asked for")

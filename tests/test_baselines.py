@@ -19,7 +19,7 @@ from test_reading import write
 
 import mutant_nb as mn
 from mutant_nb.tokenizer import baselines
-from mutant_nb.widgets.shelf import usual_rivals
+from mutant_nb.widgets.app import usual_rivals
 
 TEXTS = [*AWKWARD, "Hello world", "[INST] <SPECIAL_20></s>", "<|begin_of_text|>a<|eot|><|eot_id|>"]
 TAMIL = {"ta": ["அம்மா அப்பா"] * 5}
@@ -229,7 +229,7 @@ def test_an_objects_name_is_not_its_path(tmp_path):
 
 
 def test_a_reports_rivals_are_not_the_users_folders(tmp_path, monkeypatch):
-    from mutant_nb.reports import request
+    from mutant_nb.reports import build as request
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(request, "DEFAULT_RIVALS", ["mutant-indic"])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from samples import LEFT_TO_RIGHT, NUMBERS, byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.charts.fonts import font_family
+from mutant_nb.charts.cuts import font_family
 
 RAW = byte_tokenizer("raw")  # it cuts every letter outside ASCII, so each carries a count
 

@@ -10,7 +10,7 @@ from samples import byte_tokenizer
 import mutant_nb as mn
 from mutant_nb.charts import style
 from mutant_nb.metrics import averaged
-from mutant_nb.reports import export
+from mutant_nb.reports import markup as export
 from mutant_nb.results import SCHEMA
 
 BYTES, MERGED = byte_tokenizer(), byte_tokenizer("merged", ("a", "b"))

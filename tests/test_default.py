@@ -18,7 +18,7 @@ import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.lm.model import LanguageModel
 from mutant_nb.runtime.files import bundled
-from mutant_nb.tokenizer import shortest
+from mutant_nb.tokenizer import assemble as shortest
 from mutant_nb.training.algorithms import ALGORITHMS
 
 pytestmark = pytest.mark.filterwarnings(

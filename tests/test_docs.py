@@ -18,8 +18,9 @@ from samples import MICRO, byte_tokenizer, saved_model
 
 import mutant_nb as mn
 from mutant_nb import cli
-from mutant_nb.corpus import sample
-from mutant_nb.lm import presets, swap
+from mutant_nb.corpus import starter as sample
+from mutant_nb.lm import experiments as swap
+from mutant_nb.lm import presets
 from mutant_nb.training.recipe import default_recipe
 
 ROOT = Path(__file__).parents[1]

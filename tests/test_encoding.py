@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from samples import ANY_TEXT, AWKWARD, TRICKY_TEXT
 
 import mutant_nb as mn
-from mutant_nb.corpus import shards
+from mutant_nb.corpus import corpus as shards
 from mutant_nb.metrics import documents
-from mutant_nb.tokenizer import assemble, patterns
-from mutant_nb.tokenizer.encode import bpe, fast
-from mutant_nb.tokenizer.encode.scanner import scanner_for
-from mutant_nb.tokenizer.encode.splitting import pretokenize
+from mutant_nb.tokenizer import assemble, fast, patterns
+from mutant_nb.tokenizer.fast import merging as bpe
+from mutant_nb.tokenizer.fast.scanner import scanner_for
+from mutant_nb.tokenizer.patterns import pretokenize
 
 pytestmark = pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
 

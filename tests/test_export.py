@@ -20,9 +20,9 @@ from samples import ANY_TEXT, AWKWARD, byte_tokenizer, in_llama_cpp, program
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.corpus import shards
+from mutant_nb.corpus import corpus as shards
 from mutant_nb.lm.model import LanguageModel
-from mutant_nb.tokenizer import pretraining
+from mutant_nb.tokenizer import shards as pretraining
 
 END = "<|end_of_text|>"
 DIGITS = st.text("0123456789१२²½ ,.", max_size=12)

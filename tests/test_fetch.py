@@ -21,12 +21,13 @@ from kills import assert_old_or_new, needs_exchange, visible
 from xopen import xopen
 
 import mutant_nb as mn
-from mutant_nb.corpus import sources
+from mutant_nb.corpus import datasets as sources
+from mutant_nb.corpus import fetch as download
 from mutant_nb.corpus.datasets import data_folder, open_data
-from mutant_nb.corpus.fetch import download, fetch
+from mutant_nb.corpus.fetch import fetch
 from mutant_nb.corpus.languages import language_code, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions
-from mutant_nb.runtime.swap import MANIFEST
+from mutant_nb.runtime.outputs import MANIFEST
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*its text is in Latin script")
 

@@ -13,7 +13,7 @@ from samples import saved_model
 import mutant_nb as mn
 from mutant_nb.lm.harness import HarnessModel
 from mutant_nb.tokenizer import assemble
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
 
 WORDS = [" of", " the", " a", " best", " of the", " of a", " the best", "s of", " cat", " cats"]
 

@@ -13,11 +13,14 @@ from hypothesis import strategies as st
 from samples import MICRO, RUNG, byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.lm import checkpoints, fit, hardware, ladder, pretrain, serving, windows
+from mutant_nb.lm import experiments as pretrain
+from mutant_nb.lm import fit, ladder, serving, windows
+from mutant_nb.lm import fit as checkpoints
+from mutant_nb.lm import presets as hardware
+from mutant_nb.lm.ladder import Muon, orthogonalized
 from mutant_nb.lm.model import new_model
-from mutant_nb.lm.muon import Muon, orthogonalized
 from mutant_nb.lm.presets import PROXIES, choose_preset
-from mutant_nb.metrics.seeds import t_test
+from mutant_nb.metrics.rank import t_test
 from mutant_nb.results import SCHEMA
 
 TEXT = {"en": [f"The number {n} comes after {n - 1}." for n in range(900)]}

@@ -21,11 +21,12 @@ from test_reading import write
 from xopen import zstd
 
 import mutant_nb as mn
-from mutant_nb.corpus.read import assemble
-from mutant_nb.runtime import delimited, limits
+from mutant_nb.corpus import read as assemble
+from mutant_nb.runtime import delimited
 from mutant_nb.runtime import text as decoding
+from mutant_nb.runtime import text as limits
 from mutant_nb.runtime.text import open_bytes
-from mutant_nb.tokenizer.formats import text as loading
+from mutant_nb.tokenizer.formats import config as loading
 from mutant_nb.training.recipe import read_recipe
 
 KEPT = []  # a pool must outlive its buffers

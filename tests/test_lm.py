@@ -15,11 +15,10 @@ from samples import MICRO, byte_tokenizer
 import mutant_nb as mn
 from mutant_nb.lm import fit as fitting
 from mutant_nb.lm import serving
-from mutant_nb.lm.glitch import nearest_to_dummies
-from mutant_nb.lm.likelihood import document_nats, sliding_windows
+from mutant_nb.lm.experiments import equivalent_steps, gpt2_of_size, nearest_to_dummies
 from mutant_nb.lm.model import new_model
 from mutant_nb.lm.presets import PROXIES, SWAPS, choose_preset
-from mutant_nb.lm.swap import equivalent_steps, gpt2_of_size
+from mutant_nb.lm.score import document_nats, sliding_windows
 from mutant_nb.lm.windows import UNSCORED, stream
 from mutant_nb.results import SCHEMA
 

@@ -18,8 +18,8 @@ from test_reading import write
 from tiktoken_ext import openai_public
 
 import mutant_nb as mn
+from mutant_nb.charts.cuts import Cluster, clusters
 from mutant_nb.tokenizer import baselines
-from mutant_nb.tokenizer.graphemes import Cluster, clusters
 
 
 @pytest.fixture(scope="module")

@@ -26,15 +26,15 @@ from test_formats import SECOND, STORED
 from test_reading import write
 
 import mutant_nb as mn
-from mutant_nb import experiments
+from mutant_nb import notebook as experiments
 from mutant_nb.cli import main
 from mutant_nb.cli.lab import copy_notebooks
 from mutant_nb.lm.model import new_model
 from mutant_nb.lm.presets import PROXIES, choose_preset
 from mutant_nb.reports import save_run
-from mutant_nb.reports.build import build_report
-from mutant_nb.reports.request import Request
-from mutant_nb.runtime import ownership, swap
+from mutant_nb.reports.build import Request, build_report
+from mutant_nb.runtime import outputs as ownership
+from mutant_nb.runtime import outputs as swap
 from mutant_nb.runtime.cache import keep
 
 LINES = [f"The number {n} comes after {n - 1}." for n in range(300)]
@@ -154,8 +154,8 @@ def writers(kinds):
 
     def sample(out, n):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("mutant_nb.corpus.sample._LONGEST", 20 + 80 * n)
-            patch.setattr("mutant_nb.corpus.sample._LANGUAGES", ["hi", "ta"])
+            patch.setattr("mutant_nb.corpus.starter._LONGEST", 20 + 80 * n)
+            patch.setattr("mutant_nb.corpus.starter._LANGUAGES", ["hi", "ta"])
             mn.write_sample(out)
 
     def lab(out, n):

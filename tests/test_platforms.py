@@ -21,11 +21,11 @@ import pytest
 from samples import byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.corpus.sources import fetched_folder
-from mutant_nb.runtime import machine
+from mutant_nb.corpus.datasets import fetched_folder
+from mutant_nb.runtime import parallel as machine
 from mutant_nb.runtime.cache import cached
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
-from mutant_nb.training.memory import default_limit
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
+from mutant_nb.training.mix import default_limit
 
 ROOT = Path(__file__).parents[1]
 VERSION_1 = "5:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n1:name=systemd:/\n0::/"

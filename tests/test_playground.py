@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 import mutant_nb as mn
 from mutant_nb.runtime import progress
 from mutant_nb.tokenizer import baselines
-from mutant_nb.tokenizer.encode.replay import MergeList
+from mutant_nb.tokenizer.replay import MergeList
 from mutant_nb.training.algorithms import ALGORITHMS
 from mutant_nb.training.recipe import default_recipe
-from mutant_nb.widgets.app import LANGUAGES, MERGES, TOKENS
-from mutant_nb.widgets.shelf import usual_rivals
-from mutant_nb.widgets.text import choose_texts
+from mutant_nb.widgets.app import LANGUAGES, MERGES, TOKENS, usual_rivals
+from mutant_nb.widgets.views import choose_texts
 
 HOSTILE = '<script>alert("x")</script>'
 

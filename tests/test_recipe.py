@@ -14,8 +14,9 @@ from samples import TRICKY_TEXT, byte_tokenizer, merges
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.tokenizer.encode.trie import build_trie, code_points
-from mutant_nb.training import counts, paths
+from mutant_nb.tokenizer.fast.lookup import build_trie, code_points
+from mutant_nb.training import counts
+from mutant_nb.training import savings as paths
 from mutant_nb.training.merges import Merges
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cut")

@@ -25,10 +25,9 @@ from samples import byte_tokenizer, values
 import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.reports import build
-from mutant_nb.reports.execute import Job
-from mutant_nb.reports.masking import Mask
+from mutant_nb.reports.execute import Job, Mask
 from mutant_nb.reports.pages import Page
-from mutant_nb.runtime import swap
+from mutant_nb.runtime import outputs as swap
 from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.files import bundled
 

@@ -19,16 +19,15 @@ from twins import split
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.corpus import shards
+from mutant_nb.corpus import corpus as shards
 from mutant_nb.runtime.files import bundled
 from mutant_nb.runtime.parallel import on_scheduler
 from mutant_nb.tokenizer import assemble
-from mutant_nb.tokenizer.encode.splitting import normalized
-from mutant_nb.tokenizer.patterns import PRETOKENIZERS
-from mutant_nb.training import counts, memory
-from mutant_nb.training.engines import engine
+from mutant_nb.tokenizer.patterns import PRETOKENIZERS, normalized
+from mutant_nb.training import counts, engine
+from mutant_nb.training import mix as memory
+from mutant_nb.training import mix as weights
 from mutant_nb.training.merges import Merges
-from mutant_nb.training.mix import weights
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*'odd'", "ignore:.*also occur in the training", "ignore:Cut"

@@ -14,7 +14,7 @@ from mutant_nb.runtime import parallel
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import unigram
 from mutant_nb.training.counts import cut_at_graphemes
-from mutant_nb.training.engines.native import run_trainer
+from mutant_nb.training.libraries import run_trainer
 
 ALGORITHMS = ["fewest_tokens", "bpe_frequency", "mutant", "unigram_lm"]
 short_is_fine = pytest.mark.filterwarnings("ignore:.*tokens asked for")
@@ -202,7 +202,7 @@ _PHRASES = st.lists(st.sampled_from([" a", " b", " ab", " कि", "b"]), min_si
     st.dictionaries(_PHRASES.map("".join), st.integers(1, 5), min_size=1),
 )
 def test_cohesion_equals_its_slow_twin(pieces, sentences):
-    from mutant_nb.training.cohesion import cohesion
+    from mutant_nb.training.savings import cohesion
 
     counts = pl.DataFrame({"pretoken": list(sentences), "count": list(sentences.values())})
     found = cohesion(pl.Series(pieces), counts, r" ?[\p{L}\p{M}]+| ")

@@ -9,10 +9,11 @@ import transformers
 from samples import saved_model
 
 import mutant_nb as mn
-from mutant_nb.corpus.questions import read_questions
-from mutant_nb.lm import continued, new_rows
-from mutant_nb.lm.choices import pick
+from mutant_nb.corpus.gold import read_questions
+from mutant_nb.lm import fit as new_rows
+from mutant_nb.lm import transfer as continued
 from mutant_nb.lm.model import own_copy
+from mutant_nb.lm.score import pick
 
 HINDI = ["भारत एक देश है।", "यह एक वाक्य है।"]
 

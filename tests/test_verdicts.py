@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from samples import byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.metrics import described, macro_average, verdicts
-from mutant_nb.metrics.permutation import holm, p_values
+from mutant_nb.metrics import compare as verdicts
+from mutant_nb.metrics import described, macro_average
+from mutant_nb.metrics.intervals import holm, p_values
 
 AB, CD = byte_tokenizer("ab", ("a", "b")), byte_tokenizer("cd", ("c", "d"))
 BYTES = byte_tokenizer()

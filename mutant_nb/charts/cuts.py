@@ -4,16 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from html import escape
-from itertools import cycle, islice
+from itertools import accumulate, cycle, islice
 from urllib.parse import quote
 
 import regex
+from fontTools import unicodedata
 from IPython.display import HTML
 
-from mutant_nb.charts.fonts import font_family
 from mutant_nb.errors import ArgumentError
 from mutant_nb.runtime.calls import public
-from mutant_nb.tokenizer.graphemes import Cluster, clusters
 from mutant_nb.tokenizer.load import distinct_names, load_all, one_or_many
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -54,6 +53,35 @@ def _count_behind(count: int) -> str:
         f";background-image:url('data:image/svg+xml,{quote(picture)}');background-repeat:no-repeat;"
         f"background-position:center bottom;background-size:min(100%,{width * 0.065:.2f}em) .65em"
     )
+
+
+# Tokens as a reader should see them: no grapheme is ever drawn in pieces.
+
+
+UNKNOWN_MARK = "⁇"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Whole graphemes, and the byte length of each token that spells them."""
+
+    text: str
+    sizes: list[int]
+
+
+def clusters(tokens: list[bytes]) -> list[Cluster]:
+    """Join neighbouring tokens until they end where a grapheme does."""
+    tokens = [token or UNKNOWN_MARK.encode() for token in tokens]
+    data = b"".join(tokens)
+    graphemes = regex.findall(r"\X", data.decode(errors="surrogateescape"))
+    ends = set(accumulate(len(g.encode(errors="surrogateescape")) for g in graphemes))
+    found, start, sizes = [], 0, []
+    for token, end in zip(tokens, accumulate(map(len, tokens)), strict=True):
+        sizes.append(len(token))
+        if end in ends:
+            found.append(Cluster(data[start:end].decode(errors="replace"), sizes))
+            start, sizes = end, []
+    return found
 
 
 @dataclass(frozen=True)
@@ -169,3 +197,34 @@ def pieces(rows: Mapping[str, Iterable[str | bytes]]) -> HTML:
 
 def _shown(rows: Mapping[str, Segmentation]) -> HTML:
     return HTML(side_by_side(rows))  # type: ignore[no-untyped-call]
+
+
+# The fonts for a text. Left to choose, a browser draws some Indic letters as boxes.
+
+
+#: Where Noto's name for a script is not Unicode's.
+_NOTO_NAMES = {
+    "Arab": ("Naskh Arabic", "Sans Arabic"),
+    "Hang": ("Sans CJK KR", "Sans KR"),
+    "Hira": ("Sans CJK JP", "Sans JP"),
+    "Kana": ("Sans CJK JP", "Sans JP"),
+    "Hmnp": ("Serif NP Hmong", "Serif Hmong Nyiakeng"),
+    "Merc": ("Sans Meroitic",),
+    "Mero": ("Sans Meroitic",),
+    "Nkoo": ("Sans NKo",),
+    "Phag": ("Sans PhagsPa",),
+}
+# Every sans-serif font has the first three. Han has other shapes in each country that uses it.
+_UNNAMED = {"Latn", "Grek", "Cyrl", "Hani", "Bopo", "Brai", "Zyyy", "Zinh", "Zzzz"}
+
+
+def font_family(text: str) -> str:
+    """CSS that names the Noto font of each script in `text`. Those not installed are skipped."""
+    scripts = sorted(set(map(unicodedata.script, set(text))) - _UNNAMED)
+    names = [
+        f"'Noto {name}'"
+        for code in scripts
+        for name in _NOTO_NAMES.get(code)
+        or (f"{kind} {unicodedata.script_name(code)}" for kind in ("Sans", "Serif"))
+    ]
+    return f"font-family:{','.join([*names, 'sans-serif'])}"

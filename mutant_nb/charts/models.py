@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from mutant_nb.charts import style
-from mutant_nb.metrics.seeds import over_seeds, rank_agreement
+from mutant_nb.metrics.rank import over_seeds, rank_agreement
 from mutant_nb.results import reads_table, select_metric
 from mutant_nb.tokenizer.tokenizer import Tokenizer, name_of
 

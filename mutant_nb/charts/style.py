@@ -1,13 +1,17 @@
 """What the charts share: one colour and shape for a tokenizer, labels, and axis titles."""
 
+import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
 
 import altair as alt
 import polars as pl
+from altair.utils.html import TEMPLATES
 
 from mutant_nb.corpus.languages import language_name
 from mutant_nb.metrics.catalogue import described, metric_of
@@ -107,3 +111,25 @@ def draw_offline() -> None:
 def inline(rows: pl.DataFrame) -> alt.InlineData:
     """Rows as the chart's own data, which Altair's limit of 5,000 rows does not apply to."""
     return alt.InlineData(values=rows.to_dicts())
+
+
+# Altair puts a chart's JSON in a script as it is, where a name with `</script>` would end it.
+
+
+@dataclass(frozen=True)
+class _Escaping:
+    template: Any
+
+    def render(self, *, spec: str, embed_options: str, **values: Any) -> str:
+        options = json.loads(embed_options)
+        if re.search("<[A-Za-z/!]", spec) and (menu := options.get("actions", True)):
+            # These two entries of a chart's menu write its JSON into a new window as HTML.
+            hidden = {"source": False, "compiled": False}
+            options["actions"] = (menu if isinstance(menu, dict) else {}) | hidden
+        values |= {"spec": spec.replace("<", r"\u003c"), "embed_options": json.dumps(options)}
+        return str(self.template.render(**values))
+
+
+def escape_specs() -> None:
+    """The JSON means the same. A subclass would not do: layering gives Altair's own classes."""
+    TEMPLATES.update({name: _Escaping(page) for name, page in TEMPLATES.items()})  # type: ignore[misc]

@@ -14,17 +14,18 @@ import mutant_nb as mn
 from mutant_nb.cli.lab import copy_notebooks, open_lab
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.datasets import is_data_folder, open_data
-from mutant_nb.corpus.read import ReadOptions, read_corpus
-from mutant_nb.errors import CorpusError, plural
+from mutant_nb.corpus.formats import ReadOptions
+from mutant_nb.corpus.read import read_corpus
+from mutant_nb.errors import InputError, plural
 from mutant_nb.metrics.catalogue import choose
-from mutant_nb.metrics.counts import contestants
 from mutant_nb.metrics.evaluate import evaluate as score
+from mutant_nb.metrics.tally import contestants
 from mutant_nb.results import results_path, save_results
-from mutant_nb.runtime.ownership import claim
+from mutant_nb.runtime.outputs import claim
 from mutant_nb.runtime.text import read_text
-from mutant_nb.tokenizer.formats.folder import claim_folder, source_paths
 from mutant_nb.tokenizer.load import load
-from mutant_nb.tokenizer.pretraining import tokenize as write_shards
+from mutant_nb.tokenizer.save import claim_folder, source_paths
+from mutant_nb.tokenizer.shards import tokenize as write_shards
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.train import needed_memory, plan_training, run_recipe
 
@@ -48,13 +49,12 @@ def _training_text(options: Namespace, whole: bool = False) -> Corpus:
         return _read([path / "train" if is_data_folder(path) else path for path in paths], options)
     corpus = open_data(paths[0], options.language, _read_options(options)).train
     if corpus is None:
-        raise CorpusError(f"{paths[0] / 'train'}: no text in these languages. Choose others.")
+        raise InputError(f"{paths[0] / 'train'}: no text in these languages. Choose others.")
     return corpus
 
 
 def report(options: Namespace) -> int:
-    from mutant_nb.reports.build import build_report
-    from mutant_nb.reports.request import Request
+    from mutant_nb.reports.build import Request, build_report
 
     request = Request(
         options.out,

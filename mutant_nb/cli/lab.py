@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mutant_nb.runtime.files import bundled, write_file
-from mutant_nb.runtime.ownership import writing
+from mutant_nb.runtime.outputs import writing
 
 _SETTINGS = {
     "--LabApp.default_url": "/lab/tree/playground.ipynb",

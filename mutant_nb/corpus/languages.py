@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from babel import Locale, localedata
 from babel.core import get_global
 
-from mutant_nb.errors import SettingError, suggestion
+from mutant_nb.errors import InputError, suggestion
 from mutant_nb.runtime.files import bundled
 
 CODE = "code"
@@ -144,7 +144,7 @@ def choose_languages(wanted: str | Iterable[str], present: Iterable[str]) -> lis
         if code in present:
             chosen.append(code)
         elif language_code(name):
-            raise SettingError(
+            raise InputError(
                 f"There is no text in {code}, only in: {', '.join(present)}. "
                 "A file's language comes from its name, its folder or a 'language' column. "
                 "To set it, pass as_language= to read_corpus (--as-language)."
@@ -154,7 +154,7 @@ def choose_languages(wanted: str | Iterable[str], present: Iterable[str]) -> lis
             hint = suggestion(name, present + spellings)
             if not hint.startswith("Did"):
                 hint = suggestion(name, present)
-            raise SettingError(f"Unknown language {name!r}. {hint}")
+            raise InputError(f"Unknown language {name!r}. {hint}")
     if not chosen:
-        raise SettingError(f"No language was chosen. Choose from: {', '.join(present)}.")
+        raise InputError(f"No language was chosen. Choose from: {', '.join(present)}.")
     return list(dict.fromkeys(chosen))

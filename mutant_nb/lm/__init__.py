@@ -1,18 +1,25 @@
 """Judge tokenizers by the language models that they make. Needs the extra `lm`."""
 
+# ruff: noqa: E402 - the extra is checked before anything imports it
 from mutant_nb.errors import require
 
 require("lm", "torch", "transformers")
 
-from mutant_nb.lm.choices import multiple_choice  # noqa: E402
-from mutant_nb.lm.continued import continue_pretraining  # noqa: E402
-from mutant_nb.lm.glitch import glitch_tokens  # noqa: E402
-from mutant_nb.lm.likelihood import bits_per_byte  # noqa: E402
-from mutant_nb.lm.model import LanguageModel, load_model  # noqa: E402
-from mutant_nb.lm.proxy import proxy_lm  # noqa: E402
-from mutant_nb.lm.serving import inference  # noqa: E402
-from mutant_nb.lm.swap import gpt2_swap  # noqa: E402
-from mutant_nb.lm.transfer import replace_tokenizer  # noqa: E402
+from mutant_nb.lm.experiments import (
+    glitch_tokens,
+    gpt2_swap,
+    proxy_lm,
+)
+from mutant_nb.lm.model import LanguageModel, load_model
+from mutant_nb.lm.score import (
+    bits_per_byte,
+    multiple_choice,
+)
+from mutant_nb.lm.serving import inference
+from mutant_nb.lm.transfer import (
+    continue_pretraining,
+    replace_tokenizer,
+)
 
 __all__ = [
     "LanguageModel",

@@ -14,8 +14,8 @@ import polars as pl
 import torch
 
 from mutant_nb.errors import require
-from mutant_nb.lm.hardware import device
 from mutant_nb.lm.model import open_tokenizer
+from mutant_nb.lm.presets import device
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.load import load
 

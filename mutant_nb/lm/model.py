@@ -12,24 +12,24 @@ import tokenizers
 import torch
 import transformers
 
-from mutant_nb.corpus.overlap import records
+from mutant_nb.corpus.datasets import records
 from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.starter import starter_test_text
-from mutant_nb.errors import ModelError, notify
-from mutant_nb.lm import gguf, ladder
-from mutant_nb.lm.hardware import device, seeded
-from mutant_nb.lm.presets import Preset, Rung
+from mutant_nb.errors import InputError, notify
+from mutant_nb.lm import gguf_weights as gguf
+from mutant_nb.lm import ladder
+from mutant_nb.lm.presets import LadderPreset, Preset, device, seeded
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest, to_json, write_file
-from mutant_nb.runtime.lfs import refuse_pointer
 from mutant_nb.runtime.progress import notebook_bar
+from mutant_nb.runtime.text import refuse_pointer
 from mutant_nb.tokenizer.assemble import pack_ids, unpack_ids
-from mutant_nb.tokenizer.backend import Added, Backend
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.export import AWKWARD, Exported, export
 from mutant_nb.tokenizer.formats.config import CONFIGS, NETWORK, TEMPLATES
-from mutant_nb.tokenizer.formats.folder import json_table, saving, source_paths, write_model
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load, with_rows
+from mutant_nb.tokenizer.save import json_table, saving, source_paths, write_model
+from mutant_nb.tokenizer.segmenter import Added, Backend
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 DUMMY_TOKENS = 16  # rows that no text uses, for finding glitch tokens
@@ -60,7 +60,7 @@ class LanguageModel:
         """The id that stands before each document, so that its first token is predicted too."""
         found = marker_ids(self.network.config)
         if not found:
-            raise ModelError(f"{self.name} has no bos_token_id or eos_token_id. Set one in config.")
+            raise InputError(f"{self.name} has no bos_token_id or eos_token_id. Set one in config.")
         return next(iter(found.values()))
 
     @property
@@ -137,7 +137,7 @@ class LanguageModel:
             >>> print(mn.lm.load_model("distilbert/distilgpt2").export("model.gguf"))
         """
         if (target := Path(path).expanduser()).suffix.lower() != ".gguf":
-            raise ModelError(f"{path}: a model's name must end in .gguf.")
+            raise InputError(f"{path}: a model's name must end in .gguf.")
         gguf.check_architecture(self.network)
         backend, config = HuggingFaceBackend(copy_library(self.tokenizer)), self.tokenizer.config
         markers = marker_ids(self.network.config)
@@ -184,7 +184,7 @@ def marker_ids(config: Any) -> dict[str, int]:
 def copy_library(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
     if not isinstance(tokenizer.segmenter, HuggingFaceBackend):
         kind = "is a SentencePiece model" if tokenizer.vocab_size else "has no vocabulary"
-        raise ModelError(f"{tokenizer.name} {kind}. Load a tokenizer.json.")
+        raise InputError(f"{tokenizer.name} {kind}. Load a tokenizer.json.")
     return tokenizers.Tokenizer.from_str(tokenizer.segmenter.library.to_str())
 
 
@@ -192,7 +192,7 @@ def new_model(tokenizer: Tokenizer, preset: Preset, seed: int) -> LanguageModel:
     """An untrained model. After the tokenizer's ids come a boundary and the dummies, so the
     tokenizer needs no special token."""
     boundary = tokenizer.vocabulary.height
-    make = ladder.new_network if isinstance(preset, Rung) else _new_gpt2
+    make = ladder.new_network if isinstance(preset, LadderPreset) else _new_gpt2
     with seeded(seed):
         network = make(boundary + 1 + DUMMY_TOKENS, boundary, preset)
     return LanguageModel(network.to(device()).eval(), tokenizer, tokenizer.name)
@@ -230,7 +230,7 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
     if isinstance(source, LanguageModel):
         return replace(source, name=name or source.name)
     if not isinstance(source, str | os.PathLike):
-        raise ModelError(
+        raise InputError(
             f"Cannot load a model from {type(source).__name__}. Give a path or hub id."
         )
     path = Path(source).expanduser()
@@ -243,8 +243,8 @@ def load_model(source: ModelSource, *, name: str | None = None) -> LanguageModel
         new_rows, texts = tuple(unpack_ids(stored.get("new_rows", ""))), records(stored)
     except Exception as error:  # each file format and the HTTP client raise their own
         for file in source_paths(path):
-            refuse_pointer(file, ModelError)
-        raise ModelError(
+            refuse_pointer(file)
+        raise InputError(
             f"{source}: cannot be loaded as a causal language model "
             f"({str(error).partition(chr(10))[0][:300]}). Check the path or id, and the network."
         ) from None
@@ -262,7 +262,7 @@ def _refuse_pointers(folder: Path) -> None:
     weights = sorted(folder.glob("model*.safetensors*")) or sorted(folder.glob("pytorch_model*"))
     names = (NETWORK, "generation_config.json", "tokenizer.json", "recipe.json", *CONFIGS)
     for path in (*weights, *(folder / name for name in names), *folder.glob(TEMPLATES)):
-        refuse_pointer(path, ModelError)
+        refuse_pointer(path)
 
 
 @contextmanager

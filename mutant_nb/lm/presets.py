@@ -1,10 +1,16 @@
-"""Model sizes and training budgets."""
+"""Model sizes and training budgets, and the device and precision that they run in."""
 
-from collections.abc import Mapping
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from mutant_nb.errors import SettingError, check_name, check_positive
+import torch
+
+from mutant_nb.errors import InputError, check_name, check_positive
+
+# Model sizes and training budgets.
 
 
 @dataclass(frozen=True)
@@ -23,16 +29,16 @@ class Preset:
     vocab_size: int = 0
 
 
-class Rung(Preset):
+class LadderPreset(Preset):
     """A size of the ladder: another network than GPT-2's, and `learning_rate` is Muon's."""
 
 
 LADDER = {
-    "cpu-1": Rung("cpu-1", 2, 64, 1, 64, 24, 0.015, megabytes=3, vocab_size=4096),
-    "cpu-2": Rung("cpu-2", 2, 128, 2, 64, 32, 0.015, megabytes=7, vocab_size=8192),
-    "cpu-3": Rung("cpu-3", 3, 192, 3, 128, 32, 0.015, megabytes=18, vocab_size=16_384),
-    "gpu-1": Rung("gpu-1", 6, 384, 6, 512, 32, 0.015, megabytes=80, vocab_size=32_768),
-    "gpu-2": Rung("gpu-2", 12, 768, 6, 1024, 32, 0.015, megabytes=160, vocab_size=65_536),
+    "cpu-1": LadderPreset("cpu-1", 2, 64, 1, 64, 24, 0.015, megabytes=3, vocab_size=4096),
+    "cpu-2": LadderPreset("cpu-2", 2, 128, 2, 64, 32, 0.015, megabytes=7, vocab_size=8192),
+    "cpu-3": LadderPreset("cpu-3", 3, 192, 3, 128, 32, 0.015, megabytes=18, vocab_size=16_384),
+    "gpu-1": LadderPreset("gpu-1", 6, 384, 6, 512, 32, 0.015, megabytes=80, vocab_size=32_768),
+    "gpu-2": LadderPreset("gpu-2", 12, 768, 6, 1024, 32, 0.015, megabytes=160, vocab_size=65_536),
 }
 PROXIES = {
     "tiny": Preset("tiny", 2, 64, 4, 64, 16, 5e-3, megabytes=3),
@@ -63,7 +69,50 @@ def choose_preset(given: PresetLike, known: Mapping[str, Preset]) -> Preset:
         described = ", ".join(f"{setting} {value}" for setting, value in sorted(changes.items()))
         preset = replace(preset, name=f"{name} with {described}", **changes)
     if preset.width % preset.heads or preset.context < 2:
-        raise SettingError("width must be a multiple of heads, and context at least 2.")
-    if isinstance(preset, Rung) and preset.width // preset.heads % 2:
-        raise SettingError("Rotary positions turn pairs, so width / heads must be even.")
+        raise InputError("width must be a multiple of heads, and context at least 2.")
+    if isinstance(preset, LadderPreset) and preset.width // preset.heads % 2:
+        raise InputError("Rotary positions turn pairs, so width / heads must be even.")
     return preset
+
+
+# Where models run, and in which precision.
+
+
+def device() -> Any:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def hardware() -> str:
+    if device().type == "cuda":
+        return str(torch.cuda.get_device_name())
+    if device().type != "cpu":
+        return str(device().type)
+    threads = torch.get_num_threads()
+    name = _cpu().get("cpu_name") or platform.machine()
+    return f"{name}, {threads} thread{'s' * (threads > 1)}"
+
+
+def has_bfloat16(device: Any) -> bool:
+    """In hardware: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(_cpu().get("avx512_bf16") or _cpu().get("amx_bf16"))
+
+
+def serving_dtype() -> Any:
+    """A GPU serves in 16 bits."""
+    if device().type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if has_bfloat16(device()) else torch.float16
+
+
+def _cpu() -> Any:
+    return torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the CPU's generator for a while. `torch.manual_seed` would reseed every GPU too."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

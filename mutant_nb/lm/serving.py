@@ -12,13 +12,11 @@ import torch
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import CorpusError, check_positive
-from mutant_nb.lm.hardware import hardware, serving_dtype
-from mutant_nb.lm.likelihood import loss_of_text
+from mutant_nb.errors import InputError, check_positive
 from mutant_nb.lm.model import LanguageModel, new_model
-from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, choose_preset
-from mutant_nb.lm.rows import measured
-from mutant_nb.metrics.counts import contestants
+from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, choose_preset, hardware, serving_dtype
+from mutant_nb.lm.score import loss_of_text, measured
+from mutant_nb.metrics.tally import contestants
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.progress import progress
@@ -64,7 +62,7 @@ def _passages(corpus: Corpus, passages: int) -> tuple[list[tuple[str, str, str]]
     for language in corpus.languages:
         texts = corpus.texts(language).head(span * passages)
         if len(texts) < span:
-            raise CorpusError(f"{corpus.name}: {language} has under {span} documents. Add some.")
+            raise InputError(f"{corpus.name}: {language} has under {span} documents. Add some.")
         hashes[language] = digest(texts.to_list())
         for start in range(0, len(texts) - span + 1, span):
             *opening, reply = texts.slice(start, span)

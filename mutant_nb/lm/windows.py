@@ -8,10 +8,9 @@ import numpy as np
 import polars as pl
 import torch
 
-from mutant_nb.corpus.corpus import Corpus
-from mutant_nb.corpus.shards import batches, document_hashes
-from mutant_nb.lm.hardware import has_bfloat16
-from mutant_nb.tokenizer.backend import Integers, flatten
+from mutant_nb.corpus.corpus import Corpus, batches, document_hashes
+from mutant_nb.lm.presets import has_bfloat16
+from mutant_nb.tokenizer.segmenter import Integers, flatten
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 UNSCORED = -100  # the target that torch's cross entropy passes over

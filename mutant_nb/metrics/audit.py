@@ -1,10 +1,12 @@
-"""`audit`: what a tokenizer's vocabulary is spent on."""
+"""`audit`: what a tokenizer's vocabulary is spent on, and how it treats awkward text."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from operator import itemgetter
 from typing import cast
 
@@ -12,22 +14,98 @@ import numpy as np
 import polars as pl
 import tokenizers
 
-from mutant_nb.corpus.corpus import Corpus, streamed
+from mutant_nb.corpus.corpus import Corpus, streamed, total_bytes
 from mutant_nb.corpus.languages import label, scheduled_and_english
-from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.corpus.read.sources import as_sources
+from mutant_nb.corpus.read import Source, as_corpus, as_sources
 from mutant_nb.corpus.scripts import main_scripts
-from mutant_nb.corpus.shards import total_bytes
-from mutant_nb.errors import TokenizerError
-from mutant_nb.metrics import probes
+from mutant_nb.corpus.starter import ZEROS, alphabet
+from mutant_nb.errors import InputError
 from mutant_nb.metrics.documents import check_sizes
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.backend import BYTE_PIECE, Backend, Integers
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load
+from mutant_nb.tokenizer.segmenter import BYTE_PIECE, Backend, Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
+
+# Short texts that show how a tokenizer treats digits, joiners, spellings and letters.
+
+
+_NUMBER = "1234567890"
+#: The same word, written in the two ways that its kind names.
+_SPELLINGS = [
+    ("With ZWJ, and without", "Marathi", "दर्\u200dया", "दर्या"),
+    ("With ZWJ, and without", "Bengali", "র\u200d্যাব", "র্যাব"),
+    ("With ZWNJ, and without", "Kannada", "ಫೇಸ್\u200cಬುಕ್", "ಫೇಸ್ಬುಕ್"),
+    ("With ZWNJ, and without", "Telugu", "ఆన్\u200cలైన్", "ఆన్లైన్"),
+    ("Chillu as one character, and with ZWJ", "Malayalam", "അവ\u0d7b", "അവന്\u200d"),
+    ("Chillu as one character, and with ZWJ", "Malayalam", "കുട്ടിക\u0d7e", "കുട്ടികള്\u200d"),
+    ("Nukta letter as one character, and as two", "Hindi", "ल\u095cका", "ल\u0921\u093cका"),
+    ("Nukta letter as one character, and as two", "Bengali", "সম\u09df", "সম\u09af\u09bc"),
+    ("Nukta letter as one character, and as two", "Punjabi", "\u0a36ਹਿਰ", "\u0a38\u0a3cਹਿਰ"),
+    ("Nukta letter as one character, and as two", "Odia", "ବ\u0b5c", "ବ\u0b21\u0b3c"),
+]
+
+
+def _digits(zero: str) -> str:
+    return "".join(chr(ord(zero) + int(digit)) for digit in _NUMBER)
+
+
+def _ids(tokenizer: Tokenizer, text: str) -> list[int] | None:
+    """None if the tokenizer refuses the text, drops it, or has only its unknown token for it."""
+    with suppress(InputError):
+        ids, unknown = tokenizer.encode(text), cast(Backend, tokenizer.segmenter).unknown_id
+        return ids if unknown not in ids and b"".join(tokenizer.tokens(text)).strip() else None
+    return None
+
+
+def digits(tokenizer: Tokenizer) -> pl.DataFrame:
+    """`groups` has the digits in each token of the number, and ½ for a part of one."""
+    rows = []
+    for script, zero in ZEROS.items():
+        number = _digits(zero)
+        found = tokenizer.tokens(number) if _ids(tokenizer, number) else []
+        tokens = list(filter(None, map(bytes.strip, found)))
+        groups = [str(len(token.decode())) if _is_whole(token) else "½" for token in tokens]
+        rows.append((script, number, len(tokens) or None, " ".join(groups) or "unknown"))
+    return pl.DataFrame(rows, ["script", "number", "tokens", "groups"], orient="row")
+
+
+def spellings(tokenizer: Tokenizer) -> pl.DataFrame:
+    """`same_ids` is right for a nukta letter. For a joiner, it means that the joiner is lost."""
+    rows = []
+    for kind, language, *words in _SPELLINGS:
+        first, second = (_ids(tokenizer, f" {word}") for word in words)
+        sizes = first and len(first), second and len(second)
+        rows.append((kind, language, words[0], *sizes, first and second and first == second))
+    texts = dict.fromkeys(["kind", "language", "word"], pl.String)
+    figures = {"first_tokens": pl.Int64, "second_tokens": pl.Int64, "same_ids": pl.Boolean}
+    return pl.DataFrame(rows, {**texts, **figures}, orient="row")
+
+
+def letters(tokenizer: Tokenizer, languages: list[str]) -> pl.DataFrame:
+    """The characters of each language's `alphabet` that, alone, become bytes or are lost."""
+
+    @cache
+    def falls(char: str) -> bool:
+        return not _ids(tokenizer, char) or not all(map(_is_whole, tokenizer.tokens(char)))
+
+    rows = [
+        (code, char, unicodedata.name(char, "").capitalize())
+        for code in languages
+        for char in filter(falls, alphabet(code))
+    ]
+    columns = dict.fromkeys(["language", "character", "name"], pl.String)
+    return pl.DataFrame(rows, columns, orient="row")
+
+
+def _is_whole(token: bytes) -> bool:
+    return token.decode(errors="ignore").encode() == token
+
+
+# `audit`: what a tokenizer's vocabulary is spent on.
+
 
 _NEVER_IN_UTF8 = re.compile(rb"[\xc0\xc1\xf5-\xff]")
 _CHANCE = 1e-9  # far below 1 / vocabulary, since a word's uses come in bursts
@@ -135,9 +213,7 @@ def audit(
     if languages is None:
         languages = corpus.languages if corpus else scheduled_and_english()
     codes = [label(name) for name in ([languages] if isinstance(languages, str) else languages)]
-    return Audit(
-        table, probes.digits(loaded), probes.spellings(loaded), probes.letters(loaded, codes)
-    )
+    return Audit(table, digits(loaded), spellings(loaded), letters(loaded, codes))
 
 
 def _uses(tokenizer: Tokenizer, corpus: Corpus) -> Integers:
@@ -171,7 +247,7 @@ def _only_source(tokenizer: Tokenizer, sources: Mapping[str, Corpus]) -> pl.Seri
 def _unreachable(backend: Backend, texts: pl.Series) -> pl.Series:
     """No text encodes to a token that the model, normaliser or pre-tokenizer takes apart."""
     settled = np.zeros(len(texts), bool)
-    with suppress(TokenizerError):  # most are settled by their own text
+    with suppress(InputError):  # most are settled by their own text
         settled[backend.encode_flat(texts)[0]] = True
     if isinstance(backend, HuggingFaceBackend):
         reachable = _reachable_in(backend)

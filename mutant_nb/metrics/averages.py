@@ -6,7 +6,7 @@ The cell of `tokenizer.ipynb` with this tag holds the same source. After a chang
 
 import polars as pl
 
-from mutant_nb.metrics.bootstrap import bounds_of_means
+from mutant_nb.metrics.intervals import bounds_of_means
 
 
 # %% averages

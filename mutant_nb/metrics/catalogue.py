@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote
 import polars as pl
 
 from mutant_nb.corpus.languages import language_name
-from mutant_nb.corpus.words import unit_of
-from mutant_nb.errors import SettingError, check_name
+from mutant_nb.corpus.scripts import unit_of
+from mutant_nb.errors import InputError, check_name
 from mutant_nb.metrics import definitions
 from mutant_nb.metrics.metric import Metric
 from mutant_nb.results import read_signature, with_evidence
@@ -50,7 +50,7 @@ MODEL_METRICS = {
 def built_in(renyi_order: float = RENYI_ORDER) -> dict[str, Metric]:
     """The metrics of text and of gold lists."""
     if not isinstance(renyi_order, int | float) or not 0 <= renyi_order < inf:
-        raise SettingError(f"renyi_order must be 0 or more; got {renyi_order!r}.")
+        raise InputError(f"renyi_order must be 0 or more; got {renyi_order!r}.")
     metrics = dict.fromkeys(_ORDER) | definitions.metrics
     statistic = definitions.renyi_efficiency(renyi_order)
     renyi = replace(definitions.metrics["renyi_efficiency"], statistic=statistic)
@@ -66,7 +66,7 @@ def choose(metrics: Chosen | None, renyi_order: float = RENYI_ORDER) -> dict[str
     for item in [metrics] if isinstance(metrics, str | Mapping | Metric) else metrics or ():
         for name, own in item.items() if isinstance(item, Mapping) else [(item, None)]:
             if not isinstance(name, str) or (own is not None and not isinstance(own, Metric)):
-                raise SettingError(
+                raise InputError(
                     "Give a metric of your own with its name, as in {name: mn.Metric(...)}."
                 )
             if own is None:

@@ -4,8 +4,8 @@ from typing import TypeVar
 
 import polars as pl
 
-from mutant_nb.errors import ResultsError, check_positive
-from mutant_nb.metrics.counts import contestants
+from mutant_nb.errors import InputError, check_positive
+from mutant_nb.metrics.tally import contestants
 from mutant_nb.results import (
     OVERALL,
     TRAINED_ON_IT,
@@ -14,7 +14,7 @@ from mutant_nb.results import (
     signed,
     with_evidence,
 )
-from mutant_nb.runtime.summary import Summary
+from mutant_nb.runtime.tables import Summary
 
 Size = TypeVar("Size", int, pl.Expr)
 
@@ -86,7 +86,7 @@ def cost(
         entrants.over("dataset", "language", signed("text")) == entrants.over("dataset")
     )
     if rows.is_empty():
-        raise ResultsError(
+        raise InputError(
             "No text was tested with all of these tokenizers, or none has a vocabulary. "
             "Evaluate them on the same text."
         )
@@ -127,7 +127,7 @@ def _with_sizes(rows: pl.DataFrame, tokenizers: object) -> pl.DataFrame:
         size = pl.coalesce(pl.col("vocab_size").cast(pl.Int64), size, 0)
     rows = rows.with_columns(vocab_size=size)
     if unknown := sorted(set(rows.filter(pl.col("vocab_size").is_null())["tokenizer"])):
-        raise ResultsError(
+        raise InputError(
             f"These results do not hold the vocabulary size of {', '.join(unknown)}. "
             "Pass those tokenizers too, as in tokenizers=[ours, 'llama4']."
         )

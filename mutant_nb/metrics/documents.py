@@ -7,12 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, origin, shards, streamed
-from mutant_nb.corpus.shards import byte_lengths
-from mutant_nb.corpus.words import LONG, passages, word_pattern
-from mutant_nb.errors import CorpusError
+from mutant_nb.corpus.corpus import Corpus, batches, byte_lengths, origin, shards, streamed
+from mutant_nb.corpus.gold import DELIMITERS
+from mutant_nb.corpus.scripts import LONG, passages, word_pattern
+from mutant_nb.errors import InputError
 from mutant_nb.runtime.parallel import in_order
-from mutant_nb.tokenizer.backend import BLANK, BULK_BYTES, Backend, Cuts, Integers, Segmenter, ink
+from mutant_nb.tokenizer.segmenter import (
+    BLANK,
+    BULK_BYTES,
+    Backend,
+    Cuts,
+    Integers,
+    Segmenter,
+    nonblank_bytes,
+)
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 # Encoding takes up to 200 bytes of memory for each byte of a document.
@@ -43,7 +51,7 @@ def check_sizes(corpus: Corpus) -> None:
         if shard.longest > MAX_DOCUMENT_BYTES:
             sizes = pl.concat(map(byte_lengths, streamed(corpus, language)))
             over = (sizes > MAX_DOCUMENT_BYTES).arg_true()[0]
-            raise CorpusError(
+            raise InputError(
                 f"{origin(corpus, language)}, document {over + 1}: {sizes[over]:,} bytes, "
                 f"over the limit of {MAX_DOCUMENT_BYTES:,} (4 MB). Split it into lines."
             )
@@ -137,7 +145,9 @@ def _placed_words(normalized: pl.Series, word: str, cuts: Cuts) -> _Words:
     """Lay tokens and words on one line of ink, and count the tokens over each word."""
     widths, document = cuts.widths, cuts.document
     # Where a tokenizer silently drops characters, no one can say where its tokens lie.
-    placed = _per_document(document, widths, len(normalized)) == ink(normalized).to_numpy()
+    placed = (
+        _per_document(document, widths, len(normalized)) == nonblank_bytes(normalized).to_numpy()
+    )
     token_ends = np.cumsum(widths[placed[document] & (widths > 0)])
     token_starts = np.concatenate([[0], token_ends[:-1]])
 
@@ -148,7 +158,7 @@ def _placed_words(normalized: pl.Series, word: str, cuts: Cuts) -> _Words:
         .with_columns(pl.col("run").str.extract_all(rf"{word}|\s+"))
         .explode("run")
     )
-    size = ink(runs["run"]).to_numpy()
+    size = nonblank_bytes(runs["run"]).to_numpy()
     is_word = runs["run"].str.contains(r"^\S").to_numpy()
     ends = np.cumsum(size)[is_word]
     starts = ends - size[is_word]
@@ -177,7 +187,7 @@ def _tally_passages(
         before = np.cumsum(widths) - widths
         return np.asarray((document << 32) + before - before[np.searchsorted(document, document)])
 
-    starts = places(document, ink(backend.normalize(text)).to_numpy())
+    starts = places(document, nonblank_bytes(backend.normalize(text)).to_numpy())
 
     def passage_of(part: Cuts | _Words) -> Integers:
         return np.searchsorted(starts, places(part.document, part.widths), "right") - 1
@@ -202,18 +212,18 @@ def lost_bytes(
         return np.where(part < total, part / np.maximum(total, 1), 1.0)
 
     token_ink, token_blanks = (
-        _per_document(cuts.document, sizes, len(texts)) for sizes in (cuts.inked, cuts.blanks)
+        _per_document(cuts.document, sizes, len(texts)) for sizes in (cuts.spelled, cuts.blanks)
     )
-    kept = share(token_ink, ink(normalized))
+    kept = share(token_ink, nonblank_bytes(normalized))
     if not normalized.equals(texts):
         # Under NFKC both sides have one spelling, so a shortfall is text that was deleted.
-        before, after = (ink(side.str.normalize("NFKC")) for side in (texts, normalized))
+        before, after = (nonblank_bytes(side.str.normalize("NFKC")) for side in (texts, normalized))
         kept *= share(after.to_numpy(), before)
     if backend.implies_spaces:
         gaps = texts.str.strip_chars().str.count_matches(f"{BLANK}+").to_numpy()
         token_blanks = np.maximum(token_blanks, gaps)
     lost_blanks = np.maximum(texts.str.count_matches(BLANK).to_numpy() - token_blanks, 0)
-    return np.asarray(ink(texts).to_numpy() * (1 - kept) + lost_blanks)
+    return np.asarray(nonblank_bytes(texts).to_numpy() * (1 - kept) + lost_blanks)
 
 
 def differ(first: pl.Series, second: pl.Series) -> pl.Series:
@@ -227,7 +237,7 @@ def _round_trips(
     backend: Segmenter, texts: pl.Series, normalized: pl.Series, cuts: Cuts, decode_all: bool
 ) -> tuple[pl.Series, pl.Series]:
     """Which texts decode to themselves up to canonical equivalence, and which exactly."""
-    spelled = _per_document(cuts.document, cuts.inked + cuts.blanks, len(texts))
+    spelled = _per_document(cuts.document, cuts.spelled + cuts.blanks, len(texts))
     is_whole = (byte_lengths(texts) == pl.Series(spelled)) & (normalized == texts)
     # Patches are slices of the text, so they hold it exactly when they cover it.
     if cuts.ids is None or not isinstance(backend, Backend):
@@ -237,3 +247,60 @@ def _round_trips(
     found = backend.decode([ids[bounds[n] : bounds[n + 1]].tolist() for n in doubted])
     decoded = texts.clone().scatter(doubted, pl.Series(found, dtype=pl.String))
     return ~differ(decoded, texts), decoded == texts
+
+
+# Morph F1 and identifier F1: a tokenizer's cuts in a bare word, against the gold ones.
+
+
+def tally_boundaries(
+    tokenizer: Tokenizer, entries: pl.DataFrame, identifiers: bool
+) -> dict[str, pl.DataFrame]:
+    """For each word: the cuts made, the gold cuts, and those in both."""
+    parts, start = [], 0
+    for words in batches(entries["word"]):
+        morphs = entries["morphs"].slice(start, len(words))
+        parts.append(_tally_words(tokenizer.segmenter, words, morphs, identifiers))
+        start += len(words)
+    return {"boundaries": pl.concat(parts)}
+
+
+def _tally_words(
+    backend: Segmenter, words: pl.Series, morphs: pl.Series, identifiers: bool
+) -> pl.DataFrame:
+    cuts, normalized = backend.cut(words), backend.normalize(words)
+    table = pl.DataFrame({"word": words, "size": nonblank_bytes(normalized)}).with_row_index(
+        "entry"
+    )
+    # Offsets count ink, so markers are no part of the word. A space token adds a cut of its own.
+    made = pl.DataFrame(
+        {"entry": cuts.document.astype(np.uint32), "width": cuts.widths, "blank": cuts.widths == 0}
+    ).select("entry", "blank", offset=pl.col("width").cum_sum().over("entry"))
+
+    pieces = pl.DataFrame({"morph": morphs}).with_row_index("entry").explode("morph")
+    prefixes = pieces.join(table, "entry", maintain_order="left").select(
+        prefix=pl.col("word").str.head(pl.col("morph").str.len_chars().cum_sum().over("entry"))
+    )
+    # A gold cut moves with the normaliser: it lies where the normalised prefix ends.
+    true = pieces.select(
+        "entry", blank=False, offset=nonblank_bytes(backend.normalize(prefixes["prefix"]))
+    )
+
+    def inner(offsets: pl.DataFrame) -> pl.DataFrame:
+        offset, size = pl.col("offset"), pl.col("size")
+        if identifiers:  # any cut in or beside a run of delimiters is the cut before it
+            offset, size = (
+                text.str.strip_chars_end(DELIMITERS).str.len_bytes().cast(pl.Int64)
+                for text in (pl.col("word").str.head(offset), pl.col("word"))
+            )
+        placed = offsets.join(table, "entry").filter(offset > 0, offset < size)
+        return placed.select("entry", "blank", offset=offset).unique()
+
+    made, true = inner(made), inner(true)
+    found = {"cuts": made, "gold_cuts": true, "hits": made.join(true, made.columns)}
+    counts = {
+        name: np.bincount(rows["entry"], minlength=len(words)) for name, rows in found.items()
+    }
+    lost = lost_bytes(backend, words, normalized, cuts)
+    changed = (differ(normalized, words) | pl.Series(lost > 0)).cast(pl.Int64)
+    facts = {"bytes": byte_lengths(words), "lost_bytes": lost, "changed": changed}
+    return pl.DataFrame(counts | facts)

@@ -9,7 +9,7 @@ from typing import Literal
 
 import polars as pl
 
-from mutant_nb.errors import SettingError, check_name
+from mutant_nb.errors import InputError, check_name
 from mutant_nb.runtime.calls import public
 
 _WORD_COLUMNS = {"words", "placed_words", "split_words", "word_tokens"}
@@ -60,7 +60,7 @@ class Metric:
         check_name("direction", self.better, ["lower", "higher"])
         above = [self.numerator] * (self.denominator is not None)
         if not all(isinstance(part, pl.Expr) for part in [*above, *self.parts]):
-            raise SettingError(f'{self.title}: give Polars expressions, such as pl.col("tokens").')
+            raise InputError(f'{self.title}: give Polars expressions, such as pl.col("tokens").')
 
     @property
     def parts(self) -> list[pl.Expr]:

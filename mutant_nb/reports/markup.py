@@ -1,14 +1,20 @@
-"""HTML for notebooks and pages. Users' text is always escaped."""
+"""HTML and exported tables for notebooks and pages. Users' text always stays text."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 import polars as pl
 from IPython.display import HTML
 
-from mutant_nb.metrics.verdicts import BEST
-from mutant_nb.runtime.summary import cell_text as cell_text
+from mutant_nb.metrics.compare import BEST
+from mutant_nb.results import to_csv
+from mutant_nb.runtime.tables import cell_text as cell_text
+
+# HTML for notebooks and pages. Users' text is always escaped.
+
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mutant_nb.reports"),
@@ -62,3 +68,102 @@ def lead(standing: pl.DataFrame) -> str:
     if row["verdict"] == BEST:
         return f"The lead is real ({about})."
     return f"No lead over {row['baseline']} is shown ({about})."
+
+
+# A table as CSV, Markdown or LaTeX, in which users' names stay text.
+
+
+#: A file as its parts in order: a head, a line for each row, and a foot. Lines may be reordered.
+Blocks = list[tuple[str, list[str], str]]
+Rows = Sequence[Sequence[str]]
+
+_LATEX = {
+    **{char: f"\\{char}" for char in "&%$#{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "–": "--"},
+    **{"_": r"\_\allowbreak{}", "/": r"/\allowbreak{}", "*": "{*}", "\n": r"\newline{}"},
+}
+_NOT_IN_PDFLATEX = re.compile(r"[^\n -~–À-ÏÑ-ÖÙ-Ýà-ïñ-öù-ý]")
+_FIGURES_ACROSS = 4  # columns, which fit any page beside the rank and the name
+
+
+def as_csv(table: pl.DataFrame) -> Blocks:
+    head = to_csv(pl.DataFrame([table.columns], orient="row"), header=False)
+    return [(head, [to_csv(table[n], header=False) for n in range(table.height)], "")]
+
+
+def as_markdown(heads: Sequence[str], rows: Rows) -> Blocks:
+    def line(cells: Sequence[str]) -> str:
+        texts = (re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(c.split())) for c in cells)
+        return f"| {' | '.join(texts)} |\n"
+
+    rule = "| ---: | --- |" + " ---: |" * (len(heads) - 2) + "\n"
+    return [(line(heads) + rule, list(map(line, rows)), "")]
+
+
+def as_latex(heads: Sequence[str], rows: Rows) -> Blocks:
+    """Needs no package. A wide table becomes several, which each repeat its first two columns."""
+
+    def line(cells: Sequence[str], start: int) -> str:
+        kept = [*cells[:2], *cells[start : start + _FIGURES_ACROSS]]
+        texts = (_NOT_IN_PDFLATEX.sub(lambda c: f" U+{ord(c[0]):04X}", cell) for cell in kept)
+        # An unbroken run of letters would run out of its column.
+        escaped = (text.translate(str.maketrans(_LATEX)) for text in texts)
+        broken = (re.sub(r"(?<![\\\w])(\w{14})(?=\w)", r"\1\\allowbreak{}", t) for t in escaped)
+        return " & ".join(rf"\raggedright {text}" for text in broken) + " \\tabularnewline\n"
+
+    blocks = []
+    for start in range(2, max(3, len(heads)), _FIGURES_ACROSS):
+        widths = [0.06, 0.2, *[0.165] * len(heads[start : start + _FIGURES_ACROSS])]
+        columns = "".join(rf"p{{{width}\linewidth}}" for width in widths)
+        head = rf"\noindent{{\scriptsize\tabcolsep=2pt\begin{{tabular}}{{{columns}}}" + "\n"
+        lines = [line(row, start) for row in rows]
+        blocks.append(
+            (f"{head}{line(heads, start)}\\hline\n", lines, "\\end{tabular}}\\medskip\n\n")
+        )
+    return blocks
+
+
+def whole(blocks: Blocks) -> str:
+    return "".join(head + "".join(lines) + foot for head, lines, foot in blocks)
+
+
+# The leaderboard as HTML that sorts, and that exports what it shows.
+
+
+def sortable(rows: pl.DataFrame, name: str) -> HTML:
+    """A row for each `tokenizer`, with its `rank` and `note`, and a column for each `title`.
+
+    `rows` has those columns, a `basis` to put under each title, and `value`, `low` and `high`.
+    """
+    columns = (
+        rows.select("title", "basis").unique("title", keep="first", maintain_order=True).rows()
+    )
+    figures = {
+        row[:2]: row[2:] for row in rows["tokenizer", "title", "value", "low", "high"].rows()
+    }
+    entries = rows.unique("tokenizer", keep="first", maintain_order=True)
+    shown, printed, numbers = [], [], []
+    for rank, tokenizer, note in entries["rank", "tokenizer", "note"].rows():
+        found = [figures.get((tokenizer, title), (None,) * 3) for title, _ in columns]
+        cells = [(rank, cell_text(rank), ""), (tokenizer, tokenizer, note or "")]
+        for value, low, high in found:
+            bounds = "" if low is None else f"{cell_text(low)} to {cell_text(high)}"
+            cells.append((value, cell_text(value), bounds))
+        shown.append(cells)
+        printed.append([f"{text}\n({under})" if under else text for _, text, under in cells])
+        ends = [end for _, *both in found for end in both]
+        numbers.append([rank, tokenizer, *(value for value, *_ in found), note, *ends])
+    heads = ["Rank", "Tokenizer", *(f"{title}\n({basis})" for title, basis in columns)]
+    names = [head.replace("\n", " ") for head in heads] + ["Note"]
+    names += [f"{title}, {end}" for title, _ in columns for end in ("low", "high")]
+    files = {
+        ("CSV", "csv"): as_csv(pl.DataFrame(numbers, names, orient="row")),
+        ("Markdown", "md"): as_markdown(heads, printed),
+        ("LaTeX", "tex"): as_latex(heads, printed),
+    }
+    links = [
+        (title, f"{name}.{end}", quote(whole(blocks)), blocks)
+        for (title, end), blocks in files.items()
+    ]
+    return fragment("leaderboard", [("Rank", ""), ("Tokenizer", ""), *columns], shown, links)

@@ -11,8 +11,8 @@ from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hin
 
 from polars.exceptions import PolarsError
 
-from mutant_nb.errors import ArgumentError, SettingError
-from mutant_nb.runtime import fork
+from mutant_nb.errors import ArgumentError, InputError
+from mutant_nb.runtime import parallel as fork
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WORDS: dict[type, str] = {
@@ -47,12 +47,12 @@ def public(thing: F) -> F:
     @wraps(thing)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if not is_safe and fork.polars_would_hang():
-            raise SettingError(
+            raise InputError(
                 f"{thing.__qualname__}() needs Polars, which hangs in a forked process. {fork.CURE}"
             )
         try:
             return thing(*arguments, **keywords)
-        except (TypeError, AttributeError, PolarsError, SettingError) as error:
+        except (TypeError, AttributeError, PolarsError, InputError) as error:
             if message := _misfit(thing, arguments, keywords, error):
                 raise ArgumentError(message) from None
             raise
@@ -72,7 +72,7 @@ def _misfit(function: Any, arguments: Any, keywords: dict[str, Any], error: Exce
         bound = signature.bind(*arguments, **keywords)
     except TypeError as failure:
         return f"{title}(): {failure}. Call it as {title}({', '.join(map(_usage, parameters))})."
-    if isinstance(error, SettingError):  # it has explained itself
+    if isinstance(error, InputError):  # it has explained itself
         return ""
     cause = _wrong_type(function, {p.name: bound.arguments.get(p.name, p.default) for p in named})
     return cause and f"{title}(): {cause}"

@@ -1,23 +1,28 @@
-"""The one reader of CSV and TSV, for corpora and results. It streams, and is strict.
-
-The header is the first line that names a known column. Every row under it has as many cells as it
-has, or is blank. Polars parses whatever surely keeps to that. The `csv` module reads the rest, and
-so finds the line of a fault.
-"""
+"""CSV and TSV: the one strict reader, and a writer whose text no spreadsheet runs."""
 
 import csv
+import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from itertools import chain
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
-from mutant_nb.errors import CorpusError, plural
-from mutant_nb.runtime.limits import MAX_ROW_BYTES
-from mutant_nb.runtime.text import BadLines, Lines
+from mutant_nb.errors import InputError, plural
+from mutant_nb.runtime.text import MAX_ROW_BYTES, BadLines, Lines, open_bytes, read_parts
+
+# The one reader of CSV and TSV, for corpora and results. It streams, and is strict.
+#
+# The header is the first line that names a known column. Every row under it has as many cells as it
+# has, or is blank. Polars parses whatever surely keeps to that. The `csv` module reads the rest,
+# and so finds the line of a fault.
+
 
 #: How many of a line's cells name columns that the caller knows.
 Known = Callable[[list[str]], int]
@@ -120,7 +125,7 @@ class Table:
                 left = Lines(part.first - left.data.count(b"\n"), left.data + part.data)
             data = left.data
             if len(data) > MAX_ROW_BYTES and max(map(len, data.split(b"\n"))) > MAX_ROW_BYTES:
-                raise CorpusError(
+                raise InputError(
                     f"{self._bad.path}: a row is over the limit of {MAX_ROW_BYTES / 1e6:g} MB. "
                     "Split it, or save the text as JSON Lines."
                 )
@@ -218,3 +223,132 @@ class Table:
         return (
             len(row) == 1 or row[0].strip() != self.names[0] or [*map(str.strip, row)] != self.names
         )
+
+
+# A CSV table of ours after a spreadsheet, R or pandas has saved it again.
+#
+# Errors are `ValueError`s that give only the cause: the caller knows the file.
+
+
+_EMPTY = ("", "na", "n/a", "#n/a", "null", "none")
+# A spreadsheet writes these in its own language.
+_TRUTH = {
+    **dict.fromkeys(("true", "1", "yes", "wahr", "vrai", "verdadero", "vero", "истина"), True),
+    **dict.fromkeys(("false", "0", "no", "falsch", "faux", "falso", "ложь"), False),
+}
+_MAY_BE_THOUSANDS = r"^-?[1-9]\d{0,2},\d{3}$"
+
+
+class _Causes(BadLines):
+    def report(self, number: int, cause: str, fix: str, unit: str = "line") -> None:
+        raise ValueError(f"line {number}{' is' if cause.startswith('not') else ':'} {cause}")
+
+
+def read_cells(path: Path, known: Collection[str]) -> pl.DataFrame:
+    """The rows under the header as text, without empty rows and unnamed columns."""
+    with open_bytes(path) as stream:
+        table = Table(read_parts(stream, "utf-8", bad := _Causes(path)), bad, among(known))
+        if not table.has_header:
+            raise ValueError(f"no line names its columns, which are {', '.join(known)}")
+        if doubled := [n for n in known if list(map(plain, table.names)).count(n) > 1]:
+            raise ValueError(f"it has two columns named {doubled[0]}")
+        names = list(dict.fromkeys(filter(None, table.names)))
+        cells = pl.concat(table.frames(names)).select(pl.all().replace("", None))
+    return cells.rename(lambda name: plain(name) if plain(name) in known else name)
+
+
+def typed(
+    table: pl.DataFrame, schema: Mapping[str, pl.DataType], infer_others: bool = False
+) -> pl.DataFrame:
+    """`table` in the types of `schema`, reading text as a spreadsheet would have written it."""
+    written = [n for n in schema if table.schema[n] == pl.String and schema[n] != pl.String]
+    comma = _has_decimal_commas([table[name] for name in written if schema[name].is_numeric()])
+    columns = []
+    for column in table:
+        if column.name in written:
+            columns.append(_parsed(column, schema[column.name], comma))
+        elif column.name in schema:
+            columns.append(column.cast(schema[column.name]))
+        else:
+            columns.append(_inferred(column, comma) if infer_others else column)
+    return pl.DataFrame(columns)
+
+
+def _has_decimal_commas(columns: list[pl.Series]) -> bool:
+    """Whether some number proves it: `1,234` alone could be a thousand or about one."""
+    cells = pl.concat([pl.Series(dtype=pl.String), *columns]).str.strip_chars()
+    is_decimal = cells.str.contains(r"^[-+]?\d*,\d+([eE][-+]?\d+)?$")
+    return (is_decimal & ~cells.str.contains(_MAY_BE_THOUSANDS)).any()
+
+
+def _parsed(column: pl.Series, kind: pl.DataType, comma: bool) -> pl.Series:
+    cells = column.str.strip_chars().str.to_lowercase()
+    if kind == pl.Boolean:
+        values = cells.replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)
+    else:
+        # Beside decimal commas a point groups thousands, so it must not be read as a decimal one.
+        plain = cells.str.replace_many([".", ","], ["?", "."]) if comma else cells
+        if kind.is_integer():
+            plain = plain.str.replace(r"\.0{1,2}$", "")
+        values = plain.cast(kind, strict=False)
+    if wrong := (values.is_null() & ~cells.is_in(_EMPTY)).arg_true().to_list():
+        wanted = "true or false" if kind == pl.Boolean else "a plain number, with no grouping"
+        raise ValueError(f"row {wrong[0] + 1} has {column.name} {column[wrong[0]]!r}, not {wanted}")
+    return values
+
+
+def _inferred(column: pl.Series, comma: bool) -> pl.Series:
+    """A column that the user added, as numbers or truth values if all of it is."""
+    if column.null_count() < len(column):
+        for kind in (pl.Int64(), pl.Float64(), pl.Boolean()):
+            try:
+                return _parsed(column, kind, comma)
+            except ValueError:
+                continue
+    return column
+
+
+# CSV in which text stays text. A spreadsheet runs a cell that starts like a formula.
+
+
+# A leading quote keeps such a cell text. A cell's own quote gets one too, so that it comes back.
+_START = "[-=+@\uff0d\uff1d\uff0b\uff20\t\r\n']"
+
+
+def guarded(table: pl.DataFrame) -> pl.DataFrame:
+    """With a quote before each cell and column name that a spreadsheet would run."""
+    text = (cs.string(include_categorical=True) | cs.enum()).cast(pl.String)
+    quoted = pl.DataFrame(table.get_columns()).with_columns(text.str.replace(f"^{_START}", "'$0"))
+    quoted.columns = [re.sub(f"^(?={_START})", "'", name) for name in table.columns]
+    return quoted
+
+
+def unguarded(table: pl.DataFrame) -> pl.DataFrame:
+    """A table of text as it was before `guarded`."""
+    plain = table.with_columns(pl.col(pl.String).str.replace(f"^'({_START})", "$1"))
+    return plain.rename(lambda name: re.sub(f"^'(?={_START})", "", name))
+
+
+def _still_guarded(method: Callable[..., pl.DataFrame]) -> Any:
+    @wraps(method)
+    def call(*arguments: Any, **keywords: Any) -> pl.DataFrame:
+        made = method(*arguments, **keywords)
+        # Some give a table that they changed in place, and `head` keeps the class by itself.
+        return made if isinstance(made, GuardedTable) else GuardedTable(made.get_columns())
+
+    return call
+
+
+class GuardedTable(pl.DataFrame):
+    """A DataFrame whose CSV holds no live formula, also after any method that gives a DataFrame."""
+
+    @wraps(pl.DataFrame.write_csv)
+    def write_csv(self, *arguments: Any, **keywords: Any) -> Any:
+        return guarded(self).write_csv(*arguments, **keywords)
+
+
+# Polars gives a plain DataFrame from most of these.
+for _name, _method in vars(pl.DataFrame).items():
+    returns = inspect.isfunction(_method) and _method.__annotations__.get("return")
+    if returns == "DataFrame" and not _name.startswith("_"):
+        setattr(GuardedTable, _name, _still_guarded(_method))

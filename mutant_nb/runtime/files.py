@@ -12,7 +12,7 @@ from pathlib import Path
 
 import polars as pl
 
-from mutant_nb.errors import SettingError
+from mutant_nb.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
@@ -28,7 +28,7 @@ def check_folder(folder: Path) -> None:
     """Refuse an output folder that a file is in the way of."""
     for path in (folder, *folder.parents):
         if path.is_file():
-            raise SettingError(f"{path}: a file, where a folder is needed. Choose another path.")
+            raise InputError(f"{path}: a file, where a folder is needed. Choose another path.")
 
 
 def file_name(name: str) -> str:

@@ -1,20 +1,147 @@
-"""Where work runs: on this machine's threads, or on an executor that the user gives."""
+"""Where work runs: this machine's cores and memory, its threads, or the user's executor."""
 
+import contextlib
 import ctypes
+import math
+import os
 import platform
+import subprocess
+import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from itertools import chain, count, islice, takewhile
+from pathlib import Path
 from typing import Any, TypeVar
 
-from mutant_nb.errors import SettingError, require
-from mutant_nb.runtime import fork
-from mutant_nb.runtime.machine import cores
+import psutil
+
+from mutant_nb.errors import InputError, require
 from mutant_nb.runtime.progress import POLL_SECONDS
+from mutant_nb.runtime.scratch import Scratch
+
+# A forked child has none of its parent's threads, so a library that waits for them hangs.
+
+
+CURE = (
+    "Start the workers with 'spawn', as in DataLoader(..., multiprocessing_context='spawn') or "
+    "ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))."
+)
+
+_forked = _stranded = _had_threads = False
+
+
+def is_forked() -> bool:
+    return _forked
+
+
+def polars_would_hang() -> bool:
+    """Whether this process was forked from one in which Polars had started its threads."""
+    return _stranded
+
+
+def _polars_has_threads() -> bool:
+    """Polars does not say, but Linux names each thread. Elsewhere, assume that it has."""
+    pools = (f"{os.environ.get('POLARS_THREAD_NAME', 'polars')}-0"[:15], "async-executor")
+    try:
+        names = [(task / "comm").read_bytes() for task in Path("/proc/self/task").iterdir()]
+    except OSError:
+        return True
+    return any(name.startswith(os.fsencode(pool)) for name in names for pool in pools)
+
+
+def _before() -> None:
+    global _had_threads
+    _had_threads = _had_threads or _polars_has_threads()
+
+
+def _in_child() -> None:
+    global _forked, _stranded
+    _forked, _stranded = True, _had_threads
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_child=_in_child)
+
+
+# The cores and memory that this process may use, which a container or a batch job narrows.
+
+
+_ROOT = Path("/")
+
+
+def cores() -> int:
+    allowed = os.cpu_count() or 1
+    with suppress(AttributeError):  # macOS has no affinity
+        allowed = len(psutil.Process().cpu_affinity())
+    quotas = [*_limits("cpu", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([allowed, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def memory_bytes() -> int:
+    limits = [*_limits("memory", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().total, *(limit for [limit] in limits)])
+
+
+def _limits(controller: str, *names: str) -> Iterator[list[int]]:
+    """The numbers in these files, for our control group and each one above it that sets them."""
+    with suppress(OSError):  # only Linux has control groups
+        for line in (_ROOT / "proc/self/cgroup").read_bytes().splitlines():
+            _, controllers, path = os.fsdecode(line).split(":", 2)
+            if controllers and controller not in controllers.split(","):
+                continue
+            # Version 1 has a tree for each controller. A container sees its group as the root.
+            tree = _ROOT / "sys/fs/cgroup" / (controllers and controller)
+            for group in (own := Path(path.lstrip("/")), *own.parents):
+                with suppress(OSError):
+                    words = b" ".join((tree / group / name).read_bytes() for name in names).split()
+                    if words and all(map(bytes.isdigit, words)):  # no limit is `max` or -1
+                        yield list(map(int, words))
+
+
+# The time and peak memory of a command, child processes included.
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    megabytes: int  # resident memory of all its processes, sampled ten times a second
+    log: str
+
+
+def run_measured(command: list[str], variables: dict[str, str] | None = None) -> Run:
+    environment = os.environ | {"TQDM_DISABLE": "1", "PYTHONUTF8": "1"} | (variables or {})
+    start, peak = time.perf_counter(), 0
+    with (
+        contextlib.closing(Scratch()) as scratch,
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env=environment) as child,
+    ):
+        try:
+            scratch.watch(child.pid)
+            while child.poll() is None:
+                with contextlib.suppress(psutil.Error):
+                    root = psutil.Process(child.pid)
+                    family = [root, *root.children(recursive=True)]
+                    peak = max(peak, sum(member.memory_info().rss for member in family))
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    child.wait(POLL_SECONDS)
+        finally:
+            child.kill()  # its own guards then end its children, and remove their files
+        log.seek(0)
+        run = Run(time.perf_counter() - start, round(peak / 1e6), log.read())
+    if child.returncode:
+        raise subprocess.CalledProcessError(child.returncode, command, stderr=run.log)
+    return run
+
+
+# Where work runs: on this machine's threads, or on an executor that the user gives.
+
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,11 +177,11 @@ def _same(value: T) -> T:
 def running_on(executor: Executor | None) -> Iterator[None]:
     """Within this block, `in_order` uses the executor. None leaves things as they are."""
     if executor is not None and not hasattr(executor, "submit"):
-        raise SettingError(
+        raise InputError(
             f"executor must be a concurrent.futures.Executor; got {type(executor).__name__}."
         )
     if (context := getattr(executor, "_mp_context", None)) and context.get_start_method() == "fork":
-        raise SettingError(f"executor forks its workers, in which Polars hangs. {fork.CURE}")
+        raise InputError(f"executor forks its workers, in which Polars hangs. {CURE}")
     if hasattr(executor, "get_executor"):  # a Dask client, which would merge equal calls
         executor = _OnDask(executor, executor.get_executor(pure=False))  # type: ignore[union-attr]
     elif executor and hasattr(client := getattr(executor, "_client", None), "get_executor"):
@@ -82,7 +209,7 @@ def on_scheduler(address: str | None) -> Iterator[None]:
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise SettingError(
+        raise InputError(
             f"{address}: no Dask scheduler answers ({error}). Start one with `dask scheduler`."
         ) from None
     with client, running_on(client):

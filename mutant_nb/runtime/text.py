@@ -1,8 +1,10 @@
-"""From a file's bytes to its lines: decompress, decode, and refuse what is not text."""
+"""From a file's bytes to its lines, JSON or TOML, within the limits on input."""
 
 import codecs
 import io
+import json
 import re
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,9 +15,104 @@ import numpy as np
 import polars as pl
 from xopen import xopen
 
-from mutant_nb.errors import CorpusError, SettingError, notify, plural
-from mutant_nb.runtime.lfs import refuse_pointer
-from mutant_nb.runtime.limits import MAX_READ_DOCUMENT_BYTES, ROW_BYTES, LimitError, check_expansion
+from mutant_nb.errors import InputError, notify, plural
+
+# What a clone without Git LFS has in place of a large file.
+
+
+_POINTER = b"version https://git-lfs"
+
+
+def refuse_pointer(path: Path) -> None:
+    """A file that is absent or cannot be read is left to its reader."""
+    head = b""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                head = file.read(len(_POINTER))
+    if head == _POINTER:
+        raise InputError(f"{path}: a Git LFS pointer, not the file. Run `git lfs pull`.")
+
+
+# Limits on what is read, so that a small hostile or damaged file cannot use up the machine.
+#
+# Each is far above what real data needs. docs/reference/limits.md states them.
+
+
+MAX_NESTING = 100
+MAX_READ_DOCUMENT_BYTES = 100_000_000  # reading one takes up to twenty times its size
+MAX_ROW_BYTES = 64_000_000  # of CSV, whose parser needs four bytes a character
+MAX_LOADED_VOCABULARY = 2_000_000
+MAX_TOKENIZER_BYTES = 500_000_000
+MAX_RANKED_TOKEN_BYTES = 1_024
+MAX_RECIPE_BYTES = 1_000_000
+# Text compresses 3 to 20 times, whatever its size, so the limit is a ratio and not a size.
+MAX_EXPANSION = 250
+FREE_EXPANSION_BYTES = 64_000_000
+
+#: What a line or row counts for beyond its text, since even an empty one takes memory.
+ROW_BYTES = 32
+_CELL_BYTES = 8
+
+
+class LimitError(ValueError):
+    """The cause alone. Each reader adds its file and the fix, and raises its own error."""
+
+    @classmethod
+    def nesting(cls) -> "LimitError":
+        return cls(f"nested too deeply: the limit is {MAX_NESTING} levels")
+
+
+def check_expansion(expanded: int, compressed: int) -> None:
+    if expanded > FREE_EXPANSION_BYTES + MAX_EXPANSION * compressed:
+        raise LimitError(
+            f"expands beyond the limit of {MAX_EXPANSION} times its size "
+            f"plus {FREE_EXPANSION_BYTES / 1e6:g} MB"
+        )
+
+
+def check_nesting(value: object) -> None:
+    level: list[Any] = [value]
+    for _ in range(MAX_NESTING + 1):
+        level = [
+            item.values() if isinstance(item, dict) else item
+            for item in level
+            if isinstance(item, dict | list)
+        ]
+        if not level:
+            return
+        level = [child for children in level for child in children]
+    raise LimitError.nesting()
+
+
+def parse_json(text: str | bytes) -> Any:
+    """`json.loads`, with one limit on nesting for every version of Python."""
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise LimitError.nesting() from None
+    if isinstance(text, bytes) or text.count("[") + text.count("{") > MAX_NESTING:
+        check_nesting(value)
+    return value
+
+
+def parse_parquet(data: bytes) -> pl.DataFrame:
+    """A Parquet table. A few bytes can stand for any number of equal rows, so count those first."""
+    try:
+        table = pl.scan_parquet(io.BytesIO(data))
+        cells = table.select(pl.len()).collect().item() * len(table.collect_schema())
+        check_expansion(cells * _CELL_BYTES, len(data))
+        frame = table.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"not a whole Parquet file ({cause})") from None
+    texts = [column for column in frame if column.dtype == pl.String]
+    check_expansion(sum(int(t.str.len_bytes().cast(pl.Int64).sum()) for t in texts), len(data))
+    return frame
+
+
+# From a file's bytes to its lines: decompress, decode, and refuse what is not text.
+
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 PART_BYTES = 4_000_000
@@ -64,7 +161,7 @@ class BadLines:
     def report(self, number: int, cause: str, fix: str, unit: str = "line") -> None:
         if not self.skip:
             option = " To skip such lines, pass skip_bad_lines=True (--skip-bad-lines)."
-            raise CorpusError(f"{self.path}, {unit} {number}: {cause}. {fix}{self.offer(option)}")
+            raise InputError(f"{self.path}, {unit} {number}: {cause}. {fix}{self.offer(option)}")
         self.skipped += 1
 
     def offer(self, option: str) -> str:
@@ -79,7 +176,7 @@ def check_encoding(encoding: str) -> None:
     try:
         b"text".decode(encoding, errors="mutant_nb.mark")
     except (LookupError, ValueError, TypeError):
-        raise SettingError(
+        raise InputError(
             f"Unknown encoding {encoding!r}. Use a name such as 'utf-8', 'utf-16-le' or 'cp1252'."
         ) from None
 
@@ -116,7 +213,7 @@ class _Expanded(io.RawIOBase):
         try:
             check_expansion(self._size + ROW_BYTES * self._lines, self._packed.count)
         except LimitError as error:
-            raise CorpusError(
+            raise InputError(
                 f"{self._path}: {error}, as real text does not. If you trust it, decompress it."
             ) from None
         buffer[: len(block)] = block
@@ -136,12 +233,12 @@ class _Expanded(io.RawIOBase):
 @contextmanager
 def open_bytes(path: Path) -> Iterator["io.BufferedReader[Any]"]:
     """A file's content as a stream. An archive that breaks off is an error when the block ends."""
-    refuse_pointer(path, CorpusError)
+    refuse_pointer(path)
     try:
         packed = _Counted(path)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
-        raise CorpusError(f"{path}: {cause}. Check the path and its rights.") from None
+        raise InputError(f"{path}: {cause}. Check the path and its rights.") from None
     packed.name = ""  # xopen would go by the name, and browsers unpack files without renaming them
     with io.BufferedReader(packed, _BLOCK) as source:
         pzstd = source.peek()[1:4] == b"*M\x18"  # starts with a frame that xopen does not know
@@ -149,7 +246,7 @@ def open_bytes(path: Path) -> Iterator["io.BufferedReader[Any]"]:
             raw = _Expanded(path, archive, packed)
             yield source if archive is source else io.BufferedReader(raw, _BLOCK)
     if raw.damaged:
-        raise CorpusError(
+        raise InputError(
             f"{path}: the archive is truncated or damaged. Download or compress it again."
         )
 
@@ -177,7 +274,7 @@ def read_parts(
     for block in _blocks(stream, codec, bool(marked), bad):
         start, end = block.find(b"\n") % (len(block) + 1), block.rfind(b"\n") + 1
         if size + start > MAX_READ_DOCUMENT_BYTES and not any_length:
-            raise CorpusError(
+            raise InputError(
                 f"{bad.path}, line {number}: over the limit of "
                 f"{MAX_READ_DOCUMENT_BYTES / 1e6:g} MB for a document. Split it into lines."
             )
@@ -211,7 +308,7 @@ def _blocks(stream: io.BufferedReader, codec: str, marked: bool, bad: BadLines) 
     while (block := stream.read(PART_BYTES)) or decoder.getstate()[0]:
         if codec != "utf-8":
             if not marked and _is_utf8(block, codec):
-                raise CorpusError(
+                raise InputError(
                     f"{bad.path}: this is UTF-8, which encoding={codec!r} would garble. Read it "
                     "without that option, or save the other files as UTF-8 too."
                 )
@@ -263,19 +360,66 @@ def _checked(part: Lines, codec: str, bad: BadLines) -> Lines:
 def _refuse_binary(head: bytes, bad: BadLines) -> None:
     for magic, kind in _NOT_TEXT.items():
         if re.match(magic, head):
-            raise CorpusError(f"{bad.path}: this is {kind}, not text. Extract its text as UTF-8.")
+            raise InputError(f"{bad.path}: this is {kind}, not text. Extract its text as UTF-8.")
     controls = len(_CONTROL.findall(head))
     # For Devanagari the other byte is a tab. A list of single letters must not be mistaken.
     if len(head) >= 4 and len(head) % 2 == 0 and (controls or not re.search(b"[\r\n]", head)):
         for order, high in (("le", head[1::2]), ("be", head[::2])):
             if len(re.findall(rb"[\x00-\x1f]", high)) > 0.7 * len(high):
                 option = f' Or read it alone, with encoding="utf-16-{order}" (--encoding).'
-                raise CorpusError(
+                raise InputError(
                     f"{bad.path}: looks like UTF-16 without a byte order mark. "
                     f"Save it as UTF-8.{bad.offer(option)}"
                 )
     if controls > max(8, 0.05 * len(head)):
-        raise CorpusError(
+        raise InputError(
             f"{bad.path}: holds binary data, or UTF-16 without a byte order mark. "
             "Save it as UTF-8 text, or move it out of the folder."
         )
+
+
+# A TOML recipe's table, within the limits on its size and nesting.
+
+
+# The parser needs memory quadratic in the parts of a dotted key, so these are counted before it.
+_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_PART})[ \t]*+){{{MAX_NESTING}}}")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = toml_text(path)
+    try:
+        if _DEEP_KEY.search(text):
+            raise LimitError.nesting()
+        table = tomllib.loads(text)
+        check_nesting(table)
+    except (LimitError, RecursionError):
+        raise InputError(f"{path}: {LimitError.nesting()}. Give a flat recipe.") from None
+    except ValueError as error:
+        raise InputError(f"{path}: not valid TOML ({error}). {_fix(text, error)}") from None
+    return table
+
+
+def toml_text(path: Path) -> str:
+    if path.is_file():  # a pipe can be read only once
+        with open_bytes(path) as stream:
+            if len(stream.read(MAX_RECIPE_BYTES + 1)) > MAX_RECIPE_BYTES:
+                raise InputError(
+                    f"{path}: over the limit of {MAX_RECIPE_BYTES / 1e6:g} MB for a recipe. "
+                    "Check the path."
+                )
+    return read_text(path)
+
+
+def _fix(text: str, error: ValueError) -> str:
+    if text.lstrip().startswith("{"):
+        return "This is JSON: mn.save_recipe writes a tokenizer's recipe as TOML."
+    place, lines = re.search(r"at line (\d+)", str(error)), text.split("\n")
+    line = lines[int(place[1]) - 1] if place else lines[-1]
+    if re.search("[“”‘’]", line):
+        return "Use straight quotes."
+    if "\\" in line:
+        return "Put a path with backslashes in single quotes."
+    return (
+        'Write each line as in: algorithm = "fewest_tokens", vocab_size = 32768 or curate = true.'
+    )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from mutant_nb.errors import SettingError, check_name
+from mutant_nb.errors import InputError, check_name
 
 #: The entries of a `tokenizer_config.json` that still hold when it is saved again.
 Config = dict[str, Any]
@@ -54,7 +54,7 @@ def listed(given: Any) -> list[str]:
     groups = given.values() if isinstance(given, Mapping) else [given]
     texts = [t for group in groups for t in (group if isinstance(group, list | tuple) else [group])]
     if not all(isinstance(text, str) for text in texts):
-        raise SettingError(
+        raise InputError(
             "special_tokens must be a list of strings, or roles as in {'eos': '</s>', 'other': "
             f"['<tool>']}}; got {given!r}."
         )
@@ -74,7 +74,7 @@ def planned(settings: Mapping[str, Any]) -> tuple[list[str], Config]:
         for role, text in given.items():
             check_name("role", role, [*ROLES, "other"])
             if role != "other" and not isinstance(text, str):
-                raise SettingError(f"The role {role} takes one token; got {text!r}.")
+                raise InputError(f"The role {role} takes one token; got {text!r}.")
         config = {f"{role}_token": text for role, text in given.items() if role != "other"}
     if isinstance(template, str) and template.lower() == "chatml":
         tokens += [_START, _END]
@@ -106,6 +106,6 @@ def check_template(template: str) -> None:
     try:
         jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(plain)
     except jinja2.TemplateSyntaxError as error:
-        raise SettingError(
+        raise InputError(
             f"chat_template, line {error.lineno}: not valid Jinja ({error.message}) Mend it."
         ) from None

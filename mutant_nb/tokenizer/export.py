@@ -10,14 +10,15 @@ import polars as pl
 from mutant_nb.corpus.corpus import sample_evenly
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.starter import starter_test_text
-from mutant_nb.errors import SettingError, TokenizerError, notify
-from mutant_nb.runtime.ownership import writing
-from mutant_nb.runtime.summary import Summary
-from mutant_nb.tokenizer.backend import Backend, Segmenter
+from mutant_nb.errors import InputError, notify
+from mutant_nb.runtime.outputs import writing
+from mutant_nb.runtime.tables import Summary
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.control import Config
-from mutant_nb.tokenizer.formats import gguf, spm, tiktoken
-from mutant_nb.tokenizer.formats.unigram import as_unigram
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.formats import gguf, tiktoken
+from mutant_nb.tokenizer.formats import sentencepiece as spm
+from mutant_nb.tokenizer.parsed import as_unigram
+from mutant_nb.tokenizer.segmenter import Backend, Segmenter
 
 FORMATS: dict[str, Any] = {".gguf": gguf, ".tiktoken": tiktoken, ".model": spm}
 #: Text on which engines are most likely to part ways.
@@ -61,7 +62,7 @@ def engines(model: Segmenter) -> Summary:
     for form in FORMATS.values():
         try:
             found = form.obstacles(model) if isinstance(model, Backend) else [elsewhere]
-        except TokenizerError as error:
+        except InputError as error:
             found = [str(error)]
         reasons[form.ENGINE] = " ".join(found)
     rows = [(engine, not reason, reason or None) for engine, reason in reasons.items()]
@@ -81,11 +82,11 @@ def export(
 ) -> Exported:
     """`write` takes the place of the format's own writer."""
     if not (form := FORMATS.get(path.suffix.lower())):
-        raise SettingError(f"{path}: the name must end in {', '.join(FORMATS)}.")
+        raise InputError(f"{path}: the name must end in {', '.join(FORMATS)}.")
     try:
         reasons = form.obstacles(backend)
-    except TokenizerError as error:
-        raise TokenizerError(f"{path}: {form.ENGINE} cannot run {name}. {error}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {form.ENGINE} cannot run {name}. {error}") from None
     texts = [*AWKWARD, *(line for lines in starter_test_text().values() for line in lines)]
     if text is not None:
         texts += sample_evenly(as_corpus(text), _SAMPLE_BYTES).to_polars()["text"].to_list()
@@ -99,7 +100,7 @@ def export(
             tables = "The cause is not known: the engine's Unicode tables may differ from ours."
             reasons = [tie if as_unigram(backend) else tables]
         if reasons and allow_inexact is not True:
-            raise TokenizerError(
+            raise InputError(
                 f"{path}: not written, since the ids would not be exact: {result}. "
                 f"{' '.join(reasons)} To accept the difference, pass allow_inexact=True "
                 "(--allow-inexact)."

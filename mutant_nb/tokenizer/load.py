@@ -5,27 +5,111 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
-from mutant_nb.errors import TokenizerError, UnavailableError, notify, suggestion
+from mutant_nb.errors import InputError, UnavailableError, notify, suggestion
 from mutant_nb.runtime.calls import public, survives_fork
+from mutant_nb.runtime.progress import notebook_bar
 from mutant_nb.tokenizer import baselines, control
 from mutant_nb.tokenizer.assemble import MAX_GAP
-from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
-from mutant_nb.tokenizer.formats import gguf, pair, ranks, tiktoken
-from mutant_nb.tokenizer.formats.config import NETWORK, from_transformers, read_config, with_inputs
-from mutant_nb.tokenizer.formats.folder import is_folder_file, json_table, open_folder
-from mutant_nb.tokenizer.formats.model import parse_model
-from mutant_nb.tokenizer.formats.text import read_file
-from mutant_nb.tokenizer.formats.wordpiece import from_wordpieces
-from mutant_nb.tokenizer.hub import hub_file
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
+from mutant_nb.tokenizer.baselines import MODEL_FILES, WORDPIECES
+from mutant_nb.tokenizer.formats import gguf, tiktoken
+from mutant_nb.tokenizer.formats import vocabularies as pair
+from mutant_nb.tokenizer.formats import vocabularies as ranks
+from mutant_nb.tokenizer.formats.config import (
+    CONFIG,
+    CONFIGS,
+    NETWORK,
+    from_transformers,
+    read_config,
+    read_file,
+    with_inputs,
+)
+from mutant_nb.tokenizer.formats.vocabularies import MERGES, from_wordpieces, parse_model
 from mutant_nb.tokenizer.patterns import published
-from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
+from mutant_nb.tokenizer.save import is_folder_file, json_table, open_folder
+from mutant_nb.tokenizer.segmenter import Added, Backend, Segmenter
 from mutant_nb.tokenizer.tokenizer import Tokenizer
+
+# A tokenizer's files from the model hub. A cached copy needs no network.
+
+
+def hub_file(repository: str, revision: str | None) -> tuple[Path, bool]:
+    """A repository's model, with the files beside it; and whether it may have a `config.json`
+    that could not be fetched."""
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    cached, names = {}, (*MODEL_FILES, WORDPIECES)
+    with suppress(errors.HFValidationError):
+        cached = {n: try_to_load_from_cache(repository, n, revision=revision) for n in names}
+    if None in cached.values():  # the hub may have a file that says more
+        del cached[WORDPIECES]
+    was_cached = next((Path(path) for path in cached.values() if isinstance(path, str)), None)
+    fetched = (path for name in names if (path := _fetched(repository, name, revision)))
+    if not (path := was_cached or next(fetched, None)):
+        raise InputError(f"{repository} has none of {', '.join(names)} on the hub.")
+    commit = path.parent.name
+
+    def is_unasked(name: str) -> bool:
+        return try_to_load_from_cache(repository, name, revision=commit) is None
+
+    # The tokenizer's config is fetched last, so that it vouches for the others.
+    wanted = [NETWORK] * is_unasked(NETWORK) + [MERGES, *CONFIGS[::-1]] * is_unasked(CONFIG)
+    while wanted:
+        try:
+            _fetched(repository, wanted[0], commit if was_cached else revision)
+        except InputError:
+            if CONFIG in wanted:  # it would have no roles and no chat template
+                raise
+            break
+        del wanted[0]
+    return path, NETWORK in wanted
+
+
+def _fetched(repository: str, name: str, revision: str | None) -> Path | None:
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    try:
+        # With no network, the download would retry for half a minute; this fails at once.
+        with suppress(errors.RemoteEntryNotFoundError):  # the download remembers that
+            get_hf_file_metadata(hf_hub_url(repository, name, revision=revision))
+        bar: Any = notebook_bar()
+        return Path(hf_hub_download(repository, name, revision=revision, tqdm_class=bar))
+    except errors.GatedRepoError:
+        raise InputError(
+            f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, "
+            "then sign in with `hf auth login`."
+        ) from None
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"{repository} has no revision {revision!r}. Check it.") from None
+    except errors.HFValidationError:
+        raise InputError(f"The hub has no {repository}.") from None
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status == 404 and not isinstance(error, errors.RepositoryNotFoundError):
+            return None  # a mirror need not say what is missing
+        said = (
+            f"The hub answered {status} for {repository} ({error.server_message or 'no reason'})."
+        )
+        if status in (401, 404):
+            raise InputError(
+                f"{said} Check the name. If it is private, sign in with `hf auth login`."
+            ) from None
+        fix = "Check your token's rights and any proxy." if status == 403 else "Try again later."
+        raise UnavailableError(f"{said} {fix}") from None
+    except Exception as error:  # the HTTP client's own errors come through, too
+        raise UnavailableError(
+            f"The hub cannot be reached for {repository} ({type(error).__name__}). "
+            "Connect once, and it stays cached."
+        ) from None
+
 
 _NO_REVISION = "revision is for a model on the hub. Give its id, or no revision."
 
@@ -60,13 +144,13 @@ def load(
     """
     for setting, value in {"pattern": pattern, "revision": revision}.items():
         if not isinstance(value, str | None):
-            raise TokenizerError(f"{setting} must be text; got {value!r}.")
+            raise InputError(f"{setting} must be text; got {value!r}.")
     pattern = pattern and published(pattern)
     if baseline := _baseline_name(source):
         return _from_baseline(baseline, name or baseline, pattern, revision)
     if revision is not None:
         if not isinstance(source, str) or not _could_be_hub_id(Path(source), source):
-            raise TokenizerError(_NO_REVISION)
+            raise InputError(_NO_REVISION)
         return _from_hub(hub_file(source, revision), name or source, pattern)
     if isinstance(source, Tokenizer):
         return (
@@ -86,11 +170,11 @@ def load(
     text, path = os.fspath(source), Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
     if text and os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
         return _from_path(path, name, pattern)
-    problem, kind = "Check the path.", TokenizerError
+    problem, kind = "Check the path.", InputError
     if isinstance(source, str) and _could_be_hub_id(path, text):
         try:
             found = hub_file(text, None)
-        except TokenizerError as error:
+        except InputError as error:
             problem, kind = f"Check the path. If it is a hub id: {error}", type(error)
         else:
             return _from_hub(found, name or text, pattern)
@@ -119,13 +203,13 @@ def load_all(
     for source in sources:
         try:
             loaded.append(load(source))
-        except TokenizerError as error:
+        except InputError as error:
             # Any other name may as well be a mistyped path.
             if skip and isinstance(error, UnavailableError) and (name := _baseline_name(source)):
                 notify(f"Skipped {name}. {error}")
                 continue
             if nearest := difflib.get_close_matches(str(source), list(also_valid), 1, 0.8):
-                raise TokenizerError(
+                raise InputError(
                     f"Unknown tokenizer {source!r}. Did you mean {nearest[0]!r}?"
                 ) from error
             raise
@@ -151,10 +235,10 @@ def _baseline_name(source: object) -> str | None:
     if (name := source.removeprefix(baselines.PREFIX)) not in baselines.BASELINES:
         if name != source:
             hint = suggestion(name, baselines.BASELINES)
-            raise TokenizerError(f"Unknown baseline {name!r}. {hint}")
+            raise InputError(f"Unknown baseline {name!r}. {hint}")
         return None
     if name == source and os.path.exists(name):  # noqa: PTH110 - never raises
-        raise TokenizerError(
+        raise InputError(
             f"{name!r} is both a baseline and a path in {Path.cwd()}. "
             f"Write '{baselines.PREFIX}{name}' for the baseline, or './{name}' for the path."
         )
@@ -166,11 +250,11 @@ def _from_baseline(
 ) -> Tokenizer:
     if baseline not in baselines.HUB_BASELINES:
         if revision is not None:
-            raise TokenizerError(_NO_REVISION)
+            raise InputError(_NO_REVISION)
         return _from_path(baselines.baseline_path(baseline), name, pattern)
     try:
         found = hub_file(baselines.HUB_BASELINES[baseline], revision)
-    except TokenizerError as error:
+    except InputError as error:
         raise (UnavailableError if revision is None else type(error))(str(error)) from None
     return _from_hub(found, name, pattern)
 
@@ -195,13 +279,13 @@ def _from_object(source: Any) -> Backend:
         try:  # a copy, so that the user's own keeps its truncation and padding
             return HuggingFaceBackend(tokenizers.Tokenizer.from_str(source.to_str()))
         except Exception as error:
-            raise TokenizerError(
+            raise InputError(
                 f"Cannot copy this tokenizer ({error}). Replace its custom Python parts."
             ) from None
     source = getattr(source, "sp_model", source)
     if hasattr(source, "serialized_model_proto"):
         return SentencePieceBackend(source.serialized_model_proto())
-    raise TokenizerError(
+    raise InputError(
         f"Cannot load a tokenizer from {type(source).__name__}. Give a name, a path, or a "
         "tokenizers, transformers or sentencepiece object."
     )
@@ -212,7 +296,7 @@ def _check_numbering(source: Any, backend: Backend) -> None:
     if isinstance(backend, SentencePieceBackend) and hasattr(source, "convert_tokens_to_ids"):
         ids = list(range(backend.library.get_piece_size()))
         if source.convert_tokens_to_ids(backend.library.id_to_piece(ids)) != ids:
-            raise TokenizerError(
+            raise InputError(
                 f"{type(source).__name__} renumbers the pieces of its SentencePiece model. "
                 "Give the fast tokenizer, or the model's tokenizer.json."
             )

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mutant_nb.errors import TokenizerError, check_format
-from mutant_nb.runtime.limits import parse_json
-from mutant_nb.tokenizer.backend import BLANK_BYTES, Cuts, Integers, Segmenter
+from mutant_nb.errors import check_format
+from mutant_nb.runtime.text import parse_json
+from mutant_nb.tokenizer.segmenter import BLANK_BYTES, Cuts, Integers, Segmenter
 
 FILE_NAME = "patches.json"
 FORMAT_VERSION = 1
@@ -49,7 +49,7 @@ class PatchBackend(Segmenter):
     @classmethod
     def from_json(cls, path: Path, data: bytes) -> "PatchBackend":
         stored = parse_json(data)
-        check_format(path, stored["entropy_patches"], FORMAT_VERSION, TokenizerError)
+        check_format(path, stored["entropy_patches"], FORMAT_VERSION)
         contexts = np.array(stored["contexts"], np.int64)
         surprising = np.array(stored["surprising"], bool)
         order, low, high = (int(stored[key]) for key in ("order", "min_length", "max_length"))
@@ -70,7 +70,7 @@ class PatchBackend(Segmenter):
 
     def _ends(self, texts: pl.Series) -> tuple[Integers, Integers, Integers]:
         """All bytes in a row, where each patch ends, and where each document does."""
-        from mutant_nb.tokenizer.encode.kernels import patch_ends
+        from mutant_nb.tokenizer.sampling import patch_ends
 
         data, contexts = byte_contexts(texts, self._limits["order"])
         surprising = np.zeros(len(data), bool)
@@ -86,8 +86,8 @@ class PatchBackend(Segmenter):
     def cut(self, texts: pl.Series) -> Cuts:
         data, ends, documents = self._ends(texts)
         blanks = np.diff(np.cumsum(np.isin(data, list(BLANK_BYTES)))[ends - 1], prepend=0)
-        inked = np.diff(ends, prepend=0) - blanks
-        return Cuts(np.searchsorted(documents, ends), inked, inked, blanks, ids=None)
+        spelled = np.diff(ends, prepend=0) - blanks
+        return Cuts(np.searchsorted(documents, ends), spelled, spelled, blanks, ids=None)
 
     def spell(self, text: str) -> list[bytes]:
         ends, data = self._ends(pl.Series([text]))[1].tolist(), text.encode()

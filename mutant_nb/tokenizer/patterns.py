@@ -2,11 +2,18 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import chain
 
+import numpy as np
+import polars as pl
 import regex
+import tokenizers
 from tokenizers import Regex, pre_tokenizers
 
-from mutant_nb.errors import SettingError, check_name
+from mutant_nb.corpus.corpus import batches, utf8
+from mutant_nb.errors import InputError, check_name
+from mutant_nb.tokenizer.assemble import make_normalizer
+from mutant_nb.tokenizer.segmenter import Integers, flatten
 
 SENTENCE_ENDS = ".!?।॥۔؟᱾᱿꯫。"
 
@@ -121,12 +128,10 @@ def make_rule(name: str, digits: str = "triples") -> PreTokenizer:
     """A named pre-tokenizer, with its digits grouped as in `DIGITS`, or the user's own."""
     if name.startswith(REGEX):
         if digits == "single":
-            raise SettingError(
-                r"single_digits is for named pre-tokenizers. Put \p{N} in your regex."
-            )
+            raise InputError(r"single_digits is for named pre-tokenizers. Put \p{N} in your regex.")
         return _own_rule(name.removeprefix(REGEX))
     if not name.replace("_", "").isalnum():
-        raise SettingError(
+        raise InputError(
             f"Unknown pretokenizer {name!r}. If it is a regex, put {REGEX!r} before it."
         )
     check_name("pretokenizer", name, PRETOKENIZERS)
@@ -147,11 +152,52 @@ def _own_rule(given: str) -> PreTokenizer:
         ours = [found[0] for found in regex.finditer(pattern, _PROBE)]
         split = pre_tokenizers.Split(Regex(pattern), "isolated").pre_tokenize_str
     except Exception as error:  # tokenizers raises nothing narrower
-        raise SettingError(f"The regex {given!r} does not compile ({error}). Mend it.") from None
+        raise InputError(f"The regex {given!r} does not compile ({error}). Mend it.") from None
     if "" in ours or ours != [part for part, _ in split(_PROBE)]:
-        raise SettingError(
+        raise InputError(
             f"The regex {given!r} matches empty text, or means something else to tokenizers than "
             r"to Python. Use + for *, (?>x{m,n}) for x{m,n}+, and \A and \z for ^ and $."
         )
     last = rf"(?<=[\r\n\p{{N}}])|(?<=[{SENTENCE_ENDS}])(?!\S)"
     return PreTokenizer(pattern, rf"{PRETOKENIZERS['gpt2'].stop}|(?>{pattern})(?:{last})")
+
+
+# Many documents at once: normalised, and cut into pre-tokens.
+
+
+def normalized(texts: pl.Series, name: str) -> pl.Series:
+    """As the tokenizer's own normaliser would, but several times faster."""
+    if (library := make_normalizer(name)) is None:
+        return texts
+    # Unicode never changes how old characters normalise, and that normaliser knows version 9.
+    newer = texts.str.contains(r"\P{Age=9.0}").arg_true()
+    result = texts.str.normalize(name.upper())  # type: ignore[arg-type]
+    return (
+        result.scatter(newer, list(map(library.normalize_str, texts[newer])))
+        if len(newer)
+        else result
+    )
+
+
+def pretokenize(
+    texts: pl.Series, pattern: str, compiled: bool = True
+) -> tuple[bytes, Integers, Integers]:
+    """The texts' bytes, where each pre-token ends, and where each text ends.
+
+    The library's regex engine is slower than the `compiled` scanner, but starts at once.
+    """
+    data, documents = utf8(texts)
+    if compiled:
+        from mutant_nb.tokenizer.fast.scanner import scanner_for
+
+        scanner = scanner_for(pattern)
+        if scanner and (ends := scanner.scan(data, documents)) is not None:
+            return data, ends, documents
+    splitter = tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, ""))
+    splitter.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated")
+    sizes = [np.zeros(0, np.int64)]
+    for batch in batches(texts):
+        rows = splitter.encode_batch(batch.to_list())
+        sizes.append(np.diff(flatten(chain.from_iterable(row.offsets for row in rows)))[::2])
+    starts = np.flatnonzero(np.frombuffer(data + b" ", np.uint8) & 0xC0 != 0x80)
+    return data, starts[np.concatenate(sizes).cumsum()], documents

@@ -12,23 +12,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from mutant_nb.corpus.corpus import batches, total_bytes
 from mutant_nb.corpus.read import Source
-from mutant_nb.corpus.shards import batches, total_bytes
-from mutant_nb.errors import ArgumentError, SettingError, TokenizerError, suggestion
+from mutant_nb.errors import ArgumentError, InputError, suggestion
 from mutant_nb.runtime.calls import public, survives_fork
 from mutant_nb.runtime.files import PathLike, digest
-from mutant_nb.runtime.fork import polars_would_hang
-from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.parallel import in_order, polars_would_hang
 from mutant_nb.runtime.text import SURROGATE
 from mutant_nb.tokenizer import control
 from mutant_nb.tokenizer.assemble import unpack_ids
-from mutant_nb.tokenizer.backend import BULK_BYTES, Backend, Segmenter
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.export import Exported, engines, export
-from mutant_nb.tokenizer.formats.folder import saving, write_model
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.save import saving, write_model
+from mutant_nb.tokenizer.segmenter import BULK_BYTES, Backend, Segmenter
 
 if TYPE_CHECKING:
-    from mutant_nb.tokenizer.encode.sampling import Sampler
+    from mutant_nb.tokenizer.sampling import Sampler
 
 _ADDED = re.compile(rb'(?<="added_tokens":)\[.*?\](?=,"normalizer")')
 
@@ -73,7 +72,7 @@ class Tokenizer:
     @property
     def _model(self) -> Backend:
         if not isinstance(self.segmenter, Backend):
-            raise TokenizerError(f"{self.name} has no vocabulary, so no ids. Use tokens(text).")
+            raise InputError(f"{self.name} has no vocabulary, so no ids. Use tokens(text).")
         return self.segmenter
 
     @property
@@ -141,10 +140,10 @@ class Tokenizer:
         if isinstance(allowed_special, str):
             allowed_special = known if allowed_special == "all" else [allowed_special]
         elif not isinstance(allowed_special, Iterable):
-            raise SettingError(f"allowed_special must be 'all' or a set; got {allowed_special!r}.")
+            raise InputError(f"allowed_special must be 'all' or a set; got {allowed_special!r}.")
         for token in (allowed := frozenset(allowed_special)) - known.keys():
             hint = suggestion(str(token), known) if known else f"{self.name} has none."
-            raise SettingError(f"Unknown special token {token!r}. {hint}")
+            raise InputError(f"Unknown special token {token!r}. {hint}")
         return self._model.encode([_checked(text)], allowed)[0]
 
     @survives_fork
@@ -190,7 +189,7 @@ class Tokenizer:
             raise ArgumentError("decode takes the ids of one text, as a list of numbers.") from None
         size = len(self._model.token_bytes)
         if ids and (min(ids) < 0 or max(ids) >= size):
-            raise TokenizerError(
+            raise InputError(
                 f"{self.name} has ids 0 to {size - 1}; got {min(ids)} to {max(ids)}. "
                 "Decode with the tokenizer that encoded them."
             )
@@ -243,10 +242,10 @@ class Tokenizer:
 
     @cached_property
     def _sampler(self) -> "Sampler":
-        from mutant_nb.tokenizer.encode.sampling import Sampler
+        from mutant_nb.tokenizer.sampling import Sampler
 
         if not isinstance(self._model, HuggingFaceBackend):
-            raise TokenizerError(f"Cannot sample from {self.name}. Load its tokenizer.json.")
+            raise InputError(f"Cannot sample from {self.name}. Load its tokenizer.json.")
         return Sampler(self._model)
 
     @survives_fork
@@ -307,9 +306,9 @@ class Tokenizer:
 
 def _checked(text: object) -> str:
     if not isinstance(text, str):
-        raise TokenizerError(f"Give the text as a string, not as {type(text).__name__}.")
+        raise InputError(f"Give the text as a string, not as {type(text).__name__}.")
     if not text.isascii() and SURROGATE.search(text):
-        raise TokenizerError("The text holds a lone surrogate, which is no character. Remove it.")
+        raise InputError("The text holds a lone surrogate, which is no character. Remove it.")
     return text
 
 
@@ -327,4 +326,4 @@ def name_of(tokenizer: Any) -> str:
 
 def check_tokenizer_name(name: object) -> None:
     if not isinstance(name, str) or not name.strip():
-        raise SettingError(f"A tokenizer's name must be text that is not blank; got {name!r}.")
+        raise InputError(f"A tokenizer's name must be text that is not blank; got {name!r}.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, Literal
 
-from mutant_nb.errors import SettingError, check_name
+from mutant_nb.errors import InputError, check_name
 from mutant_nb.training.scores import SCORES, Score
 
 _EITHER_ENGINE = ("tokenizers", "numba")
@@ -93,8 +93,8 @@ def find_algorithm(given: Any) -> tuple[str, Algorithm]:
     raise not_a_score(given)
 
 
-def not_a_score(function: object) -> SettingError:
-    return SettingError(
+def not_a_score(function: object) -> InputError:
+    return InputError(
         f"{function!r} cannot be a score. Write a plain function of a pair, whose other arguments "
         "have numbers as defaults and names that no setting has: def score(pair, beta=0.5)."
     )

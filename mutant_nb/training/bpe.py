@@ -2,21 +2,66 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
+import numpy as np
 import polars as pl
+import regex
 
+from mutant_nb.corpus.corpus import cut_at
+from mutant_nb.corpus.gold import Gold
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import release_freed
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
-from mutant_nb.tokenizer.patterns import PORTABLE
-from mutant_nb.training.engines import rust_bpe
+from mutant_nb.tokenizer.assemble import make_normalizer
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
+from mutant_nb.tokenizer.patterns import PORTABLE, pretokenize
+from mutant_nb.training import libraries as rust_bpe
+from mutant_nb.training.counts import summed
 from mutant_nb.training.merges import Merge, Merges, Sequences, Trained
-from mutant_nb.training.mix.weights import Mix
+from mutant_nb.training.mix import Mix
 from mutant_nb.training.recipe import Recipe
-from mutant_nb.training.rows import with_lexicon, with_neighbours
+
+# The extra rows that `morpheme_bpe` and `boundless_bpe` give the merge engine.
+
+
+def with_lexicon(rows: Sequences, lexicon: Gold, pattern: str, normalizer: str) -> Sequences:
+    """Add each lexicon word once, with no weight: it is merged along, but adds to no count."""
+    normalize = make_normalizer(normalizer)
+    entries = lexicon.to_polars()["morphs"].unique(maintain_order=True).to_list()
+    if normalize:
+        entries = [list(map(normalize.normalize_str, morphs)) for morphs in entries]
+    find = regex.compile(pattern).findall
+    pretokens = list(chain.from_iterable(find("".join(morphs)) for morphs in entries))
+    words = Merges().encode(pl.DataFrame({"pretoken": pretokens, "count": 0}))
+    ends = pl.Series(list(chain.from_iterable(entries))).str.len_bytes().cum_sum().to_numpy()
+    cuts = np.zeros(len(words.ids), bool)
+    cuts[ends[ends < len(cuts)]] = True
+    return replace(rows.followed_by(words), gold_cuts=cuts)
+
+
+def with_neighbours(lines: pl.DataFrame, pattern: str) -> Sequences:
+    """A row of bytes for each pre-token, then a row of pre-tokens for each line.
+
+    In a line, a pre-token is a gap until merges have made it one token.
+    """
+    data, ends, rows_end = pretokenize(lines["pretoken"], pattern)
+    lengths = np.diff(np.searchsorted(ends, rows_end, "right"), prepend=0)
+    parts = cut_at(data, ends)
+    weights = np.repeat(lines["count"].to_numpy(), lengths)
+    table = summed(pl.DataFrame({"pretoken": parts, "count": weights}))
+    words = Merges().encode(table)
+    word = parts.cast(pl.Enum(table["pretoken"])).to_physical().to_numpy()
+    one_byte = np.where(words.lengths == 1, words.ids[np.cumsum(words.lengths) - 1], np.int32(-1))
+    rows = Sequences(one_byte.astype(np.int32)[word], lengths, lines["count"].to_numpy())
+    return replace(
+        words.followed_by(rows),
+        waiting=len(words.ids) + np.argsort(word, kind="stable"),
+        offsets=np.concatenate([[0], np.cumsum(np.bincount(word))]),
+    )
+
 
 _WORD = re.compile(r"[\S\x1c-\x1f]+")  # Python alone takes these four controls for whitespace
 
@@ -110,14 +155,14 @@ class Grower:
 
         def kept(learned: Iterable[Merge]) -> Merges:
             if seen is not None:
-                from mutant_nb.training.rarity import frequent
+                from mutant_nb.training.engine import frequent
 
                 learned = frequent(iter(learned), seen, recipe.min_count, wanted + 256)
             return start.extended(learned, size, self.allows)
 
         release_freed()
         if recipe.engine == "numba":
-            from mutant_nb.training.engines import engine
+            from mutant_nb.training import engine
 
             values = list(recipe.parameters.values())
             return kept(engine.learn_merges(rows, tokens, recipe.score, values, wanted, stage))

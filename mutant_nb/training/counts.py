@@ -6,14 +6,13 @@ from functools import partial
 import polars as pl
 import regex
 
-from mutant_nb.corpus.corpus import Corpus, shards
-from mutant_nb.corpus.shards import Shard, cut_at
+from mutant_nb.corpus.corpus import Corpus, Shard, cut_at, shards
 from mutant_nb.errors import notify, plural
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.encode.splitting import normalized, pretokenize
+from mutant_nb.tokenizer.patterns import normalized, pretokenize
 
 # Training time grows with the square of a pre-token's length.
 MAX_PRETOKEN_BYTES = 1024
@@ -30,7 +29,7 @@ def count_shard(shard: Shard, pattern: str, normalizer: str, compiled: bool = Tr
     data, ends, _ = pretokenize(normalized(shard.texts(), normalizer), pattern, compiled)
     if not compiled:
         return totals(pl.DataFrame({"pretoken": cut_at(data, ends)}).with_columns(count=_ONE))
-    from mutant_nb.training.engines.words import distinct
+    from mutant_nb.training.kernels import distinct
 
     spelled, ends, counts = distinct(data, ends)
     return pl.DataFrame({"pretoken": cut_at(spelled, ends), "count": counts})

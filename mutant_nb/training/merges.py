@@ -9,11 +9,11 @@ import polars as pl
 import tokenizers
 from numpy.typing import NDArray
 
-from mutant_nb.corpus.shards import SHARD_BYTES, batches, utf8
+from mutant_nb.corpus.corpus import SHARD_BYTES, batches, utf8
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.tokenizer import assemble
-from mutant_nb.tokenizer.backend import Integers, Segmenter
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
+from mutant_nb.tokenizer.segmenter import Integers, Segmenter
 
 Merge = tuple[bytes, bytes]
 Trained = tuple[Segmenter, dict[str, Any]]  # the model, and facts for `recipe.json`
@@ -84,7 +84,7 @@ class Merges:
         if not compiled:
             library = HuggingFaceBackend(self.to_library(None))
             return lambda texts: _narrow(*library.encode_flat(texts))
-        from mutant_nb.tokenizer.encode import bpe
+        from mutant_nb.tokenizer.fast import merging as bpe
 
         number = {token: index for index, token in enumerate(self.tokens)}
         merges = np.array([(number[u], number[v], number[u + v]) for u, v in self.pairs], np.int64)

@@ -15,18 +15,18 @@ import tomli_w
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.curate import check_curation
-from mutant_nb.corpus.gold import Gold
-from mutant_nb.corpus.morphology import read_morphology
-from mutant_nb.corpus.read import ReadOptions, as_corpus, read_corpus
+from mutant_nb.corpus.formats import ReadOptions
+from mutant_nb.corpus.gold import Gold, read_morphology
+from mutant_nb.corpus.read import as_corpus, read_corpus
 from mutant_nb.corpus.scripts import script_name
-from mutant_nb.errors import InputError, SettingError, check_format, check_name
-from mutant_nb.runtime.toml import read_toml
+from mutant_nb.errors import InputError, check_format, check_name
+from mutant_nb.runtime.text import read_toml
 from mutant_nb.tokenizer import assemble, control
 from mutant_nb.tokenizer.patches import MAX_ORDER
 from mutant_nb.tokenizer.patterns import REGEX, PreTokenizer, make_rule
-from mutant_nb.training import memory
+from mutant_nb.training import mix as memory
 from mutant_nb.training.algorithms import ALGORITHMS, Algorithm, find_algorithm, not_a_score
-from mutant_nb.training.mix.parity import check_dev
+from mutant_nb.training.mix import check_dev
 from mutant_nb.training.scores import Score, fields_read
 
 FORMAT_VERSION = 3
@@ -237,7 +237,7 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
     recipe = replace(recipe, parameters=parameters, **values)
     for name, owner in {"temperature": "temperature", "dev": "parity"}.items():
         if name in given and recipe.mix != owner:
-            raise SettingError(f"{name} applies only to mix={owner!r}. Drop one of them.")
+            raise InputError(f"{name} applies only to mix={owner!r}. Drop one of them.")
     for name in ("reserved", "multiple_of"):  # the size depends on these
         _check_range(name, getattr(recipe, name))
     recipe = replace(recipe, vocab_size=recipe.vocab_size + -recipe.vocab_size % recipe.multiple_of)
@@ -259,10 +259,10 @@ def _check_known(key: str, recipe: Recipe) -> None:
     if key in recipe.names:
         return
     if key in (option.name for option in fields(ReadOptions)):
-        raise SettingError(f"{key} is an option of read_corpus. Read the text with that first.")
+        raise InputError(f"{key} is an option of read_corpus. Read the text with that first.")
     if owners := [other for other in ALGORITHMS if key in default_recipe(other).names]:
         others = ", ".join(owners[:4]) + (" and others" if len(owners) > 4 else "")
-        raise SettingError(
+        raise InputError(
             f"{key} is a setting of {others}, not of {recipe.name}. "
             "Name such an algorithm, or leave it out."
         )
@@ -276,9 +276,7 @@ def _read(name: str, value: Any) -> Any:
             return {role: list(t) if isinstance(t, tuple) else t for role, t in value.items() if t}
         case "pretokenizer" if isinstance(value, re.Pattern | regex.Pattern):
             if value.flags & (re.IGNORECASE | re.MULTILINE | re.DOTALL | re.VERBOSE):
-                raise SettingError(
-                    "A pretokenizer's flags are not saved. Write them as in (?i:...)."
-                )
+                raise InputError("A pretokenizer's flags are not saved. Write them as in (?i:...).")
             return f"{REGEX}{value.pattern}"
         case "normalizer":
             return _typed(name, value, "").lower()
@@ -288,13 +286,13 @@ def _read(name: str, value: Any) -> Any:
             check_curation(**value)
             return dict(value) or True
         case "curate" if not isinstance(value, bool):
-            raise SettingError(f"curate must be true, false or a table of options; got {value!r}.")
+            raise InputError(f"curate must be true, false or a table of options; got {value!r}.")
         case "mix" if not isinstance(value, str):
             return _shares(name, value, '{"hi": 0.3}')
         case "temperature" | "memory_gb":
             least = 0.1 if name == "temperature" else memory.MIN_GB
             if not _is_positive(value) or value < least:
-                raise SettingError(f"{name} must be a number from {least:g} up; got {value!r}.")
+                raise InputError(f"{name} must be a number from {least:g} up; got {value!r}.")
             return float(value)
         case "dev":
             check_dev(dev := as_corpus(value))
@@ -310,18 +308,18 @@ def _typed(name: str, value: Any, usual: object) -> Any:
     """`value` in the type of the setting's default."""
     if isinstance(usual, bool):
         if not isinstance(value, bool):
-            raise SettingError(f"{name} must be True or False; got {value!r}.")
+            raise InputError(f"{name} must be True or False; got {value!r}.")
         return value
     if isinstance(usual, tuple):
         items = [value] if isinstance(value, str) else value
         if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
             return tuple(dict.fromkeys(items))
-        raise SettingError(f"{name} must be a list of strings; got {value!r}.")
+        raise InputError(f"{name} must be a list of strings; got {value!r}.")
     kind, wanted = {int: (Integral, "a whole number"), float: (Real, "a number")}.get(
         type(usual), (str, "a name")
     )
     if isinstance(value, bool) or not isinstance(value, kind) or value != value:
-        raise SettingError(f"{name} must be {wanted}; got {value!r}.")
+        raise InputError(f"{name} must be {wanted}; got {value!r}.")
     return type(usual)(value)  # type: ignore[call-arg]
 
 
@@ -331,7 +329,7 @@ def _is_positive(value: Any) -> bool:
 
 def _shares(name: str, value: Any, example: str) -> dict[str, float]:
     if not isinstance(value, Mapping) or not value or not all(map(_is_positive, value.values())):
-        raise SettingError(
+        raise InputError(
             f"{name} must map names to numbers above 0, as in {example}; got {value!r}."
         )
     return {str(key): float(share) for key, share in value.items()}
@@ -341,19 +339,17 @@ def _budgets(value: Any) -> dict[str, float]:
     asked = _shares("budgets", value, '{"Latin": 0.4, "Tamil": 0.6}')
     budgets = {script_name(name): share for name, share in asked.items()}
     if len(budgets) < max(2, len(asked)):
-        raise SettingError(
-            "budgets are shares among the scripts named: name two or more, once each."
-        )
+        raise InputError("budgets are shares among the scripts named: name two or more, once each.")
     return budgets
 
 
 def _sample_sizes(given: Any) -> memory.SampleSizes:
     if not isinstance(given, Mapping):
-        raise SettingError(f"sample must be a table such as {{'seed': 1}}; got {given!r}.")
+        raise InputError(f"sample must be a table such as {{'seed': 1}}; got {given!r}.")
     for name, value in given.items():
         check_name("entry of sample", name, vars(memory.SampleSizes()))
         if type(value) is not int or value < (0 if name == "seed" else 1000):
-            raise SettingError(f"sample's {name} must be a whole number, and sizes at least 1,000.")
+            raise InputError(f"sample's {name} must be a whole number, and sizes at least 1,000.")
     return memory.SampleSizes(**given)
 
 
@@ -367,7 +363,7 @@ def _check_range(name: str, value: Any, least: float = -math.inf) -> None:
     low, high = max(SETTINGS[name].metadata["low"], least), SETTINGS[name].metadata["high"]
     if (low, high) != (-math.inf, math.inf) and not low <= value <= high:
         allowed = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
-        raise SettingError(f"{name} must be {allowed}; got {value}.")
+        raise InputError(f"{name} must be {allowed}; got {value}.")
 
 
 def _check(recipe: Recipe) -> None:
@@ -379,18 +375,18 @@ def _check(recipe: Recipe) -> None:
     if isinstance(recipe.mix, str):
         check_name("mix", recipe.mix, MIXES)
     if recipe.portable and recipe.normalizer != "none":
-        raise SettingError(
+        raise InputError(
             "portable=True has no normalizer, since the engines have none. Leave it out."
         )
     if recipe.engine == "tokenizers" and recipe.is_weighted:
-        raise SettingError("The engine 'tokenizers' cannot weigh counts. Pass engine='auto'.")
+        raise InputError("The engine 'tokenizers' cannot weigh counts. Pass engine='auto'.")
     if recipe.room < 0:
-        raise SettingError(
+        raise InputError(
             f"vocab_size {recipe.vocab_size} is too small: the minimum is "
             f"{recipe.vocab_size - recipe.room} (256 bytes and {len(recipe.unlearned)} reserved)."
         )
     if not 0 < recipe.transition <= 1:
-        raise SettingError(
+        raise InputError(
             f"transition is a share of the vocabulary, above 0 and at most 1, such as 0.9; "
             f"got {recipe.transition}."
         )
@@ -398,14 +394,14 @@ def _check(recipe: Recipe) -> None:
         _check_range(name, getattr(recipe, name))
     _check_range("max_length", recipe.max_length, recipe.min_length)
     if (letters := sum(not char.isascii() for char in set(recipe.alphabet or ""))) > recipe.room:
-        raise SettingError(
+        raise InputError(
             f"The alphabet has {letters:,} characters, and there is room for {recipe.room:,}. "
             "Raise vocab_size."
         )
     for token in recipe.control_tokens:
         spelled = assemble.from_symbols(token) if token.isprintable() else b""
         if len(token) < 2 or spelled != token.encode() or token in assemble.BYTE_PIECES:
-            raise SettingError(
+            raise InputError(
                 f"The special token {token!r} would be read as bytes of text. "
                 "Use two or more printable ASCII characters, such as '<|end_of_text|>'."
             )
@@ -415,18 +411,18 @@ def read_recipe(path: Path, overrides: Mapping[str, Any] | None = None) -> dict[
     """The settings of a TOML recipe in today's format, with `name` if it has one."""
     settings = read_toml(path)
     version = settings.pop("format_version", 1)
-    check_format(path, version, FORMAT_VERSION, SettingError)
+    check_format(path, version, FORMAT_VERSION)
     for name in ("name", "algorithm", "lexicon", "dev"):
         value = settings.get(name, name)
         if not isinstance(value, str) or not value.strip():
-            raise SettingError(f"{path}: {name} must be text in quotes; got {value!r}.")
+            raise InputError(f"{path}: {name} must be text in quotes; got {value!r}.")
     try:
         if "lexicon" in settings:
             settings["lexicon"] = _lexicon(_relative_to(path, settings["lexicon"]))
         if wanted := settings.pop("lexicon_hash", None):
             given = (overrides or {}).get("lexicon", settings.get("lexicon"))
             if given is None or _lexicon(given).fingerprint != wanted:
-                raise SettingError(
+                raise InputError(
                     "it was trained with a lexicon that is not stored. Pass that one as lexicon= "
                     "(--lexicon), or remove lexicon_hash from the file to train with another."
                 )
@@ -436,7 +432,7 @@ def read_recipe(path: Path, overrides: Mapping[str, Any] | None = None) -> dict[
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
     except (OverflowError, TypeError) as error:
-        raise SettingError(f"{path}: a value cannot be used ({error}). Mend it.") from None
+        raise InputError(f"{path}: a value cannot be used ({error}). Mend it.") from None
     return migrated(settings, version, overrides)
 
 

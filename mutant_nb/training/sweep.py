@@ -1,33 +1,45 @@
-"""`sweep`: train and evaluate a table of variants."""
+"""`sweep`: train and evaluate a table of variants, and train none of them twice."""
 
+import json
+import pickle
 import re
+import subprocess
+import sys
+import time
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from mutant_nb.corpus import datasets as overlap
+from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import InputError, SettingError
-from mutant_nb.metrics.bootstrap import Bootstrap
+from mutant_nb.errors import InputError, TrainingError, collected_notices, notify
 from mutant_nb.metrics.catalogue import Chosen, choose
-from mutant_nb.metrics.counts import Tests, as_tests
 from mutant_nb.metrics.evaluate import metrics_for, score_tests
+from mutant_nb.metrics.intervals import Bootstrap
+from mutant_nb.metrics.tally import Tests, as_tests
 from mutant_nb.results import SCHEMA
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.calls import public
-from mutant_nb.runtime.files import PathLike, file_name
-from mutant_nb.runtime.formulas import GuardedTable
-from mutant_nb.runtime.parallel import running_on
+from mutant_nb.runtime.delimited import GuardedTable
+from mutant_nb.runtime.files import PathLike, digest, file_name, to_json
+from mutant_nb.runtime.parallel import run_measured, running_on
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.formats.folder import claim_folder, names_a_file, source_paths
+from mutant_nb.runtime.scratch import Scratch
+from mutant_nb.tokenizer.formats.vocabularies import parse_model
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
+from mutant_nb.tokenizer.save import claim_folder, names_a_file, source_paths
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.algorithms import ALGORITHMS
 from mutant_nb.training.recipe import Recipe, shared_settings
-from mutant_nb.training.reuse import trained_once
-from mutant_nb.training.train import plan_training
+from mutant_nb.training.train import plan_training, run_recipe, training_text
+
+# `sweep`: train and evaluate a table of variants.
+
 
 _SIZE = {"tokenizer": pl.String, "vocab_size": pl.Int64}
 _COST = {"seconds": pl.Float64, "peak_megabytes": pl.Int64}
@@ -122,12 +134,10 @@ def _plans(variants: Any, shared: dict[str, Any]) -> dict[str, tuple[Recipe | To
     """Each variant's checked recipe or its tokenizer, with any text of its own."""
     if isinstance(variants, pl.DataFrame) and "name" in variants.columns:
         if variants["name"].is_duplicated().any():
-            raise SettingError("Two variants have the same name. Give each its own.")
+            raise InputError("Two variants have the same name. Give each its own.")
         variants = {row.pop("name"): row for row in variants.rows(named=True)}
     if not isinstance(variants, Mapping) or not variants:
-        raise SettingError(
-            'Give variants as in {"small": {"vocab_size": 8192}}, with at least one.'
-        )
+        raise InputError('Give variants as in {"small": {"vocab_size": 8192}}, with at least one.')
     plans: dict[str, tuple[Recipe | Tokenizer, Any]] = {}
     for name, variant in variants.items():
         try:
@@ -144,3 +154,58 @@ def _plans(variants: Any, shared: dict[str, Any]) -> dict[str, tuple[Recipe | To
         except InputError as error:
             raise type(error)(f"Variant {name!r}: {error}") from None
     return plans
+
+
+# Training through the cache, so that no tokenizer is trained twice.
+
+
+TRAINING_CODE = ("corpus", "tokenizer", "training")
+
+
+def trained_once(
+    corpus: Corpus, recipe: Recipe, name: str, timed: bool = False
+) -> tuple[Tokenizer, dict[str, Any]]:
+    """The tokenizer and, if `timed`, the seconds and peak memory of training it alone."""
+    inputs = [given and given.fingerprint for given in (corpus, recipe.lexicon, recipe.dev)]
+    key = digest(
+        cache.code_hash(*TRAINING_CODE), inputs, recipe.settings(), recipe.memory_gb, name, timed
+    )
+    with collected_notices():
+        if recipe.is_custom:  # a notebook's function can be neither hashed nor sent to a process
+            start = time.perf_counter()
+            files = _files(corpus, recipe, name)
+            files["cost"] = to_json({"seconds": time.perf_counter() - start}).encode()
+        elif timed:
+            files = dict(cache.once(key, lambda: _in_a_fresh_process(corpus, recipe, name)))
+        else:
+            files = dict(cache.once(key, lambda: _files(corpus, recipe, name, True)))
+        facts = json.loads(files["facts"])
+        for message in facts["notices"]:
+            notify(message)
+    overlap.remember(training_text(corpus, recipe))  # the cache may have lost only that
+    model = parse_model(cache.cached("work", key), files["model"])
+    return Tokenizer(model, name, facts["recipe"]), json.loads(files.get("cost", "{}"))
+
+
+def _files(corpus: Corpus, recipe: Recipe, name: str, shares: bool = False) -> dict[str, bytes]:
+    with collected_notices() as notices:
+        tokenizer = run_recipe(corpus, recipe, name, shares)
+    [model] = tokenizer.segmenter.files().values()
+    facts = {"recipe": tokenizer.recipe, "notices": notices}
+    return {"model": model, "facts": to_json(facts).encode()}
+
+
+def _in_a_fresh_process(corpus: Corpus, recipe: Recipe, name: str) -> dict[str, bytes]:
+    with closing(Scratch()) as scratch:
+        (job := scratch.folder / "job").write_bytes(pickle.dumps((corpus, recipe, name)))
+        try:
+            run = run_measured([sys.executable, "-P", "-m", __name__, str(job)])
+        except subprocess.CalledProcessError as error:
+            raise TrainingError(f"{name} failed: {error.stderr[-400:]}") from None
+        cost = {"seconds": run.seconds, "peak_megabytes": run.megabytes}
+        return {**pickle.loads(job.read_bytes()), "cost": to_json(cost).encode()}
+
+
+if __name__ == "__main__":
+    path = Path(sys.argv[1])
+    path.write_bytes(pickle.dumps(_files(*pickle.loads(path.read_bytes()))))

@@ -5,34 +5,39 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cache, partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, cast
 
-from mutant_nb.corpus import overlap
-from mutant_nb.corpus.alphabets import usual_characters
-from mutant_nb.corpus.corpus import Corpus, corpus_of
+import numpy as np
+import polars as pl
+
+from mutant_nb.corpus import datasets as overlap
+from mutant_nb.corpus.corpus import Corpus, corpus_of, streamed
 from mutant_nb.corpus.curate import curate
 from mutant_nb.corpus.datasets import split_off
-from mutant_nb.corpus.morphology import STARTER
+from mutant_nb.corpus.gold import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import CorpusError, SettingError, notify
+from mutant_nb.corpus.starter import usual_characters
+from mutant_nb.errors import InputError, check_name, notify
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, write_file
-from mutant_nb.runtime.ownership import writing
+from mutant_nb.runtime.outputs import writing
 from mutant_nb.runtime.parallel import in_background, result_of, running_on
+from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer import control
-from mutant_nb.tokenizer.backend import Added, Backend, Segmenter
+from mutant_nb.tokenizer.control import Config
 from mutant_nb.tokenizer.load import load
+from mutant_nb.tokenizer.patches import PatchBackend, byte_contexts
+from mutant_nb.tokenizer.segmenter import Added, Backend, Segmenter
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
-from mutant_nb.training import memory
+from mutant_nb.training import mix as memory
 from mutant_nb.training.algorithms import ALGORITHMS
 from mutant_nb.training.bpe import train_boundless, train_bpe
-from mutant_nb.training.markov import train_patches
 from mutant_nb.training.merges import Trained
-from mutant_nb.training.mix.align import align, check_budgets
-from mutant_nb.training.mix.parity import parity_shares
-from mutant_nb.training.mix.weights import Mix
+from mutant_nb.training.mix import Mix, align, check_budgets, parity_shares
 from mutant_nb.training.recipe import (
+    MAX_VOCAB_SIZE,
     SMALL_BYTES,
     Recipe,
     make_recipe,
@@ -159,7 +164,7 @@ def training_text(corpus: Corpus, recipe: Recipe) -> Corpus:
     if recipe.languages:
         corpus = corpus.select(recipe.languages)
     if not corpus:
-        raise CorpusError(f"{corpus.name}: no text to train on. Add some, or hold out less.")
+        raise InputError(f"{corpus.name}: no text to train on. Add some, or hold out less.")
     return corpus
 
 
@@ -281,7 +286,7 @@ def save_recipe(tokenizer: object, path: PathLike, *, overwrite: bool = False) -
     tokenizer = load(tokenizer)
     settings = tokenizer.recipe.get("settings", {})
     if settings.get("algorithm") not in ALGORITHMS:
-        raise SettingError(
+        raise InputError(
             f"{tokenizer.name} was not trained by a named algorithm, so has no recipe."
         )
     lexicon = tokenizer.recipe.get("lexicon", {})
@@ -326,3 +331,94 @@ def _provenance(recipe: Recipe, name: str) -> dict[str, Any]:
         if lexicon.name == STARTER:
             notify(f"{name} uses the small model-labelled lexicon. For real work, pass lexicon=.")
     return record
+
+
+# `entropy_patches`: fit the byte model whose surprise decides where a patch starts.
+
+
+def train_patches(mix: Mix, recipe: Recipe) -> Trained:
+    corpus, count = mix.corpus, pl.col("count")
+    parts: list[pl.DataFrame] = []
+    with progress("Counting bytes", corpus.size, "B") as bar:
+        for batch in streamed(corpus):
+            data, contexts = byte_contexts(batch, recipe.order)
+            keys = np.concatenate([(c << 8 | data)[c > 0] for c in contexts])
+            parts.append(pl.Series("key", keys).value_counts().cast(pl.Int64))
+            if len(parts) > 32:
+                parts = [pl.concat(parts).group_by("key").agg(count.sum())]
+            bar.update(len(data))
+    seen = pl.concat(parts).group_by("key").agg(count.sum()).sort("key")
+
+    smoothing = recipe.smoothing
+    total = count.sum() + 256 * smoothing
+    p, unseen = (count + smoothing) / total, smoothing / total
+    entropy = -(p * p.log(2)).sum() - (256 - pl.len()) * unseen * unseen.log(2)
+    model = seen.group_by(context=pl.col("key") // 256).agg(count.sum(), bits=entropy)
+    # The stored contexts chain into text, so the rare ones would give away a password.
+    is_empty = pl.col("context") == 1
+    model = model.filter((count >= recipe.min_count) | is_empty).sort("context")
+    return PatchBackend(
+        model["context"].to_numpy(),
+        (model["bits"] > recipe.threshold).to_numpy(),
+        recipe.order,
+        recipe.min_length,
+        recipe.max_length,
+    ), {}
+
+
+# What extending and pruning share: the weighted text, and the record of what was done.
+
+
+SETTINGS = ("languages", "curate", "mix", "temperature", "dev", "memory_gb")
+
+#: From weighted text to the result, and facts for its recipe.
+Fit = Callable[[Mix], tuple[Backend, dict[str, Any]]]
+
+
+def checked_size(name: str, value: object) -> int:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or not 0 < int(value) <= MAX_VOCAB_SIZE:  # type: ignore[call-overload]
+        raise InputError(
+            f"{name} must be a whole number from 1 to {MAX_VOCAB_SIZE:,}; got {value!r}."
+        )
+    return int(value)  # type: ignore[call-overload, no-any-return]
+
+
+def run(
+    base: Tokenizer,
+    config: Config,
+    source: Source,
+    fit: Fit,
+    name: str,
+    own: dict[str, Any],
+    settings: dict[str, Any],
+    executor: Executor | None,
+) -> Tokenizer:
+    """`own` are the job's settings, and `settings` those of its text, as `train` has them."""
+    check_tokenizer_name(name)
+    given = {key: value for key, value in settings.items() if value is not None}
+    for key in given:
+        check_name(f"setting for {own['algorithm']}", key, [*own, *SETTINGS][1:])
+    recipe = make_recipe(given)
+    with running_on(executor):
+        corpus = as_corpus(source)
+        if not (corpus := corpus.select(recipe.languages or corpus.languages)):
+            raise InputError(f"{corpus.name}: no text to learn from. Add some.")
+        sample = memory.fitted(recipe.sample, recipe.memory_limit, memory.ENGINE_COSTS["numba"])
+        mix = Mix(curated(corpus, recipe), "none", any_unit=True, sample=sample)
+        earlier = [base.recipe]
+        if recipe.mix == "parity":
+            earlier += [overlap.remember(recipe.dev)] if recipe.dev else []
+            recipe = replace(recipe, mix=parity_shares(mix, recipe.dev, True, lambda m: fit(m)[0]))
+        backend, facts = fit(mix.weighted(recipe.mix, recipe.temperature))
+        overlap.remember(corpus)
+    text = {key: value for key, value in recipe.settings().items() if key in SETTINGS}
+    record: dict[str, Any] = {
+        "settings": own | text | {"languages": corpus.languages},
+        **overlap.record(corpus, *earlier),
+        "base": {"name": base.name, "hash": base.fingerprint},
+    }
+    if mix.thinning:
+        record["sampled"] = mix.thinning
+        notify(f"To stay within memory_gb, {name} learned from a sample of the rarer words.")
+    return Tokenizer(backend, name, record | facts, config)

@@ -7,11 +7,11 @@ from itertools import islice
 import polars as pl
 
 from mutant_nb.tokenizer import assemble
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, summed, totals
-from mutant_nb.training.engines.native import run_trainer
+from mutant_nb.training.libraries import run_trainer
 from mutant_nb.training.merges import Trained
-from mutant_nb.training.mix.weights import Mix
+from mutant_nb.training.mix import Mix
 from mutant_nb.training.recipe import Recipe
 
 # SentencePiece drops or rewrites these, or its table format does.

@@ -1,23 +1,186 @@
-"""`playground`: the text box, the tokenizers, and three views of them."""
+"""`playground`: the text box, the tokenizers to compare, and the controls that train one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from html import escape
 from typing import Any
 
 import ipywidgets as w  # type: ignore[import-untyped]
 
-from mutant_nb.charts.cuts import Segmentation, side_by_side
-from mutant_nb.charts.fonts import font_family
+from mutant_nb.charts.cuts import Segmentation, font_family, side_by_side
+from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.read import Source
-from mutant_nb.errors import SettingError, notify
+from mutant_nb.errors import InputError, UnavailableError, notify
 from mutant_nb.runtime.calls import public
+from mutant_nb.tokenizer.baselines import BASELINES, PREFIX, PRETRAINED, baseline_path
 from mutant_nb.tokenizer.load import load, load_all, one_or_many
+from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.widgets.costs import Costs
-from mutant_nb.widgets.shelf import Shelf, usual_rivals
-from mutant_nb.widgets.status import Status, note
-from mutant_nb.widgets.stepper import Stepper
-from mutant_nb.widgets.text import Texts, choose_texts
-from mutant_nb.widgets.trainer import Trainer
+from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.training.recipe import default_recipe
+from mutant_nb.training.train import train
+from mutant_nb.widgets.views import Costs, Status, Stepper, Texts, choose_texts, note
+
+# The tokenizers to compare with: a tick for each, and a box that adds more.
+
+
+def usual_rivals() -> list[str]:
+    """Only what needs no network."""
+    try:
+        baseline_path("llama4")
+    except UnavailableError:
+        return [PREFIX + PRETRAINED]
+    return [PREFIX + PRETRAINED, PREFIX + "llama4"]
+
+
+class Shelf:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._tokenizers: dict[str, Tokenizer] = {}
+        self.ticks: dict[str, Any] = {}
+        self.status = Status()
+        self.source = w.Combobox(
+            options=BASELINES, placeholder="Add a baseline, path or hub id", continuous_update=False
+        )
+        self.source.observe(self._load, "value")
+        self._box = w.Box([self.source], layout={"flex_flow": "row wrap"})
+        self.widget = w.VBox([self._box, self.status.widget]).add_class("mutant-nb-shelf")
+
+    @property
+    def chosen(self) -> dict[str, Tokenizer]:
+        return {name: t for name, t in self._tokenizers.items() if self.ticks[name].value}
+
+    def add(self, tokenizer: Tokenizer) -> None:
+        name = tokenizer.name
+        if name in self._tokenizers and self._tokenizers[name].fingerprint != tokenizer.fingerprint:
+            name = f"{name}@{tokenizer.fingerprint[:6]}"
+        if name not in self.ticks:
+            self._tokenizers[name] = tokenizer
+            # A checkbox would typeset its description, so the name goes in a label of plain text.
+            tick = self.ticks[name] = w.Checkbox(False, indent=False, layout={"width": "auto"})
+            tick.observe(lambda _: self._on_change(), "value")
+            label = w.HTML(escape(name), layout={"margin": "2px 1.2em 2px 0"})
+            self._box.children = [*self._box.children[:-1], w.HBox([tick, label]), self.source]
+        self.ticks[name].value = True
+
+    def _load(self, _: object) -> None:
+        source = self.source.value.strip()
+        with self.status.reporting(source and f"Loading {source}…"):
+            if source:
+                self.add(load(source))
+                self.source.value = ""
+
+
+# The controls that train a tokenizer: an algorithm, and a slider for each of its numbers.
+
+
+VOCAB_SIZE = 2000
+#: Least, most and step. Any other number runs from 0 to four times its default.
+_RANGES: dict[str, tuple[float, float, float]] = {
+    "vocab_size": (300, 8000, 100),
+    "transition": (0.1, 1, 0.05),
+    "max_words": (1, 8, 1),
+    "min_count": (1, 20, 1),
+    "beta": (0, 2, 0.05),
+    "discount": (0, 3, 0.05),
+    "subwords": (0.5, 3, 0.1),
+    "superwords": (0, 3, 0.1),
+    "rounds": (1, 20, 1),
+    "burst": (0, 1, 0.05),
+    "cohesion": (0, 1, 0.05),
+    "order": (0, 5, 1),
+    "threshold": (0, 8, 0.1),
+    "min_length": (1, 16, 1),
+    "max_length": (1, 64, 1),
+}
+_PATCH_SMOOTHING = (0.01, 1, 0.01)
+_NO_SLIDER = ("reserved", "multiple_of", "trainer_version")
+_LOOK = {"style": {"description_width": "6.5em"}}
+
+
+def _slider(algorithm: str, name: str, value: float) -> Any:
+    usual = default_recipe(algorithm).settings()[name]
+    low, high, step = _RANGES.get(name, (0, 4 * usual, usual / 10))
+    if name == "smoothing" and not ALGORITHMS[algorithm].has_vocabulary:
+        low, high, step = _PATCH_SMOOTHING
+    kind, step = (w.IntSlider, max(1, step)) if isinstance(usual, int) else (w.FloatSlider, step)
+    return kind(
+        value, min=low, max=high, step=step, description=name, continuous_update=False, **_LOOK
+    )
+
+
+class Trainer:
+    def __init__(self, corpus: Corpus, on_trained: Callable[[], None]) -> None:
+        self._corpus, self._on_trained = corpus, on_trained
+        #: None while the settings give an error.
+        self.tokenizer: Tokenizer | None = None
+        self._compiled, self._size = False, VOCAB_SIZE
+        self.status = Status()
+        self.algorithm = w.Dropdown(options=list(ALGORITHMS), description="algorithm", **_LOOK)
+        self.settings: dict[str, Any] = {}
+        self._box = w.Box(layout={"flex_flow": "row wrap"})
+        self.widget = w.VBox([self._box, self.status.widget])
+        self._lay_out()
+        self.algorithm.observe(self._choose, "value")
+
+    def _lay_out(self) -> None:
+        algorithm, old = self.algorithm.value, self.settings
+        defaults, self.settings = default_recipe(algorithm).settings(), {}
+        if "pretokenizer" in defaults:
+            self.settings["pretokenizer"] = w.Dropdown(
+                options=list(PRETOKENIZERS),
+                value=defaults["pretokenizer"],
+                description="pretokenizer",
+                **_LOOK,
+            )
+        # The size carries over, so that one algorithm can be compared with the next.
+        self._size = old["vocab_size"].value if "vocab_size" in old else self._size
+        for name, usual in defaults.items():
+            if (
+                isinstance(usual, int | float)
+                and not isinstance(usual, bool)
+                and name not in _NO_SLIDER
+            ):
+                start = self._size if name == "vocab_size" else usual
+                self.settings[name] = _slider(algorithm, name, start)
+        for control in self.settings.values():
+            control.observe(self.train, "value")
+        self._box.children = [self.algorithm, *self.settings.values()]
+        for control in old.values():
+            control.close()
+
+    def _choose(self, _: object) -> None:
+        self._lay_out()
+        self.train()
+
+    def train(self, _: object = None) -> None:
+        algorithm = self.algorithm.value
+        settings = {name: control.value for name, control in self.settings.items()}
+        engines = ALGORITHMS[algorithm].engines if "vocab_size" in settings else ()
+        # Both engines learn the same merges. Ours is quicker, but not worth a wait to compile.
+        if self._compiled and "numba" in engines:
+            settings["engine"] = "numba"
+        self.tokenizer, busy = None, f"Training {algorithm}…"
+        if not self._compiled and engines == ("numba",):
+            busy += " The first time ever, this compiles for under a minute."
+        with self.status.reporting(busy):
+            self.tokenizer = train(self._corpus, algorithm, **settings)
+            self._compiled |= self.tokenizer.recipe["settings"].get("engine") == "numba"
+        self._on_trained()
+
+    def label(self) -> str:
+        """The algorithm, the size that it reached, and any other settings that were changed."""
+        usual = default_recipe(self.algorithm.value).settings()
+        changed = [
+            f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
+            for name, control in self.settings.items()
+            if (value := control.value) != usual[name] and name != "vocab_size"
+        ]
+        reached = self.tokenizer.vocab_size if self.tokenizer else 0
+        return " ".join([self.algorithm.value, *[f"{reached:,}"] * bool(reached), *changed])
+
+
+# `playground`: the text box, the tokenizers, and three views of them.
+
 
 EXAMPLE = (
     "The children read a book by the river.\n"
@@ -160,7 +323,7 @@ def playground(
         >>> play
     """
     if not isinstance(text, str):
-        raise SettingError(f"text must be a string; got {type(text).__name__}.")
+        raise InputError(f"text must be a string; got {type(text).__name__}.")
     if tokenizers is None:
         tokenizers = usual_rivals()
     sources = one_or_many(tokenizers)

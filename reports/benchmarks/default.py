@@ -13,7 +13,7 @@ import mutant_nb as mn
 from mutant_nb.corpus.datasets import open_data
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions
-from mutant_nb.experiments import papers_languages
+from mutant_nb.notebook import papers_languages
 
 warnings.simplefilter("ignore", mn.Notice)
 data = open_data(sys.argv[1], None, ReadOptions())

@@ -14,7 +14,7 @@ import mutant_nb as mn
 from mutant_nb.corpus.datasets import hold_out, open_data
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
 from mutant_nb.corpus.read import ReadOptions, read_corpus
-from mutant_nb.experiments import papers_languages
+from mutant_nb.notebook import papers_languages
 from mutant_nb.tokenizer.export import FORMATS
 
 RECIPES = {

@@ -12,11 +12,10 @@ import polars as pl
 import tokenizers
 
 import mutant_nb as mn
-from mutant_nb.corpus.corpus import sample_share
+from mutant_nb.corpus.corpus import batches, sample_share
 from mutant_nb.corpus.datasets import open_data
 from mutant_nb.corpus.read import ReadOptions
-from mutant_nb.corpus.shards import batches
-from mutant_nb.tokenizer.backend import BULK_BYTES
+from mutant_nb.tokenizer.segmenter import BULK_BYTES
 
 warnings.simplefilter("ignore", mn.Notice)
 data, differing = open_data(sys.argv[1], None, ReadOptions()), 0

@@ -13,12 +13,11 @@ import numpy as np
 import torch
 
 import mutant_nb as mn
-from mutant_nb.experiments.models import set_up
 from mutant_nb.lm import ladder
-from mutant_nb.lm.hardware import device, hardware, has_bfloat16
 from mutant_nb.lm.model import new_model
-from mutant_nb.lm.presets import LADDER
+from mutant_nb.lm.presets import LADDER, device, hardware, has_bfloat16
 from mutant_nb.metrics.costs import body_parameters, training_flops
+from mutant_nb.notebook_models import set_up
 
 
 def rate(work: Callable[[], object], flops: float, repeats: int) -> float:

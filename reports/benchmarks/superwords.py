@@ -14,13 +14,12 @@ import torch
 import mutant_nb as mn
 from mutant_nb.corpus.corpus import corpus_of, sample_evenly
 from mutant_nb.corpus.datasets import hold_out
+from mutant_nb.lm.experiments import PROXY_EXPERIMENT, Run, budgeted
 from mutant_nb.lm.presets import LADDER
-from mutant_nb.lm.pretrain import Run
-from mutant_nb.lm.proxy import EXPERIMENT, budgeted
 from mutant_nb.lm.windows import passages
 from mutant_nb.results import save_summary
 from mutant_nb.training.recipe import make_recipe
-from mutant_nb.training.reuse import trained_once
+from mutant_nb.training.sweep import trained_once
 
 LANGUAGES = ["eng_Latn", "hin_Deva", "ben_Beng", "tam_Taml", "ory_Orya"]
 SIZE, PRESET, SEEDS = 8192, "cpu-1", 2
@@ -119,7 +118,7 @@ def main(data: str, out: str) -> None:
     openings = documents.str.normalize("NFKC").str.extract(r"^((?:\s*\S+){1,12})", 1).drop_nulls()
     rows, plain = [], None
     for tokenizer in made:
-        model, _ = Run(EXPERIMENT, tokenizer, read, LADDER[PRESET], 0, runs).train()
+        model, _ = Run(PROXY_EXPERIMENT, tokenizer, read, LADDER[PRESET], 0, runs).train()
         tokens = per_token(model, openings.to_list())
         plain = tokens if plain is None else plain
         lost = -math.log2(1 - tokens["misspelt"].mean()) / tokens["bits"].mean()

@@ -1,19 +1,49 @@
 """The files beside a model that name its added tokens, their roles and the chat template."""
 
+import codecs
+import contextlib
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mutant_nb.errors import TokenizerError
+from mutant_nb.errors import InputError
 from mutant_nb.runtime.files import to_json
-from mutant_nb.runtime.lfs import refuse_pointer
-from mutant_nb.runtime.limits import parse_json
-from mutant_nb.runtime.text import SURROGATE
-from mutant_nb.tokenizer.backend import Added
+from mutant_nb.runtime.text import (
+    MAX_TOKENIZER_BYTES,
+    SURROGATE,
+    open_bytes,
+    parse_json,
+    refuse_pointer,
+)
 from mutant_nb.tokenizer.control import Config, roles_in
-from mutant_nb.tokenizer.formats.text import read_file
+from mutant_nb.tokenizer.segmenter import Added
+
+# The bytes of one of a tokenizer's files, within the limit on its size.
+
+
+def read_file(path: Path) -> bytes:
+    """A file's bytes, as UTF-8 with no mark if an editor saved it with one."""
+    data = bytearray()
+    try:
+        with open_bytes(path) as stream:
+            while len(data) <= MAX_TOKENIZER_BYTES and (block := stream.read(1 << 20)):
+                data += block
+    except InputError as error:
+        raise InputError(str(error)) from None
+    if len(data) > MAX_TOKENIZER_BYTES:
+        raise InputError(
+            f"{path}: over the limit of {MAX_TOKENIZER_BYTES / 1e6:g} MB for a tokenizer's file. "
+            "Check that it is the tokenizer, and not the model's weights."
+        )
+    if not data:
+        raise InputError(f"{path}: empty or truncated. Download or save it again.")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with contextlib.suppress(UnicodeError):  # then it is refused as no known format
+            return data.decode("utf-16").encode()
+    return bytes(data).removeprefix(codecs.BOM_UTF8)
+
 
 CONFIG = "tokenizer_config.json"
 #: `transformers` applies these to whichever tokenizer is beside them.
@@ -40,12 +70,12 @@ _STALE = {
 def _table(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
-    refuse_pointer(path, TokenizerError)
+    refuse_pointer(path)
     with suppress(ValueError):
         table = parse_json(read_file(path))
         if isinstance(table, dict) and not SURROGATE.search(to_json(table)):
             return table
-    raise TokenizerError(f"{path}: damaged, so its tokens would be lost. Restore it, or remove it.")
+    raise InputError(f"{path}: damaged, so its tokens would be lost. Restore it, or remove it.")
 
 
 def read_config(folder: Path) -> tuple[Config, list[Added]]:
@@ -60,7 +90,7 @@ def read_config(folder: Path) -> tuple[Config, list[Added]]:
     try:
         return from_transformers(stored, _table(folder / CONFIGS[2]))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise TokenizerError(
+        raise InputError(
             f"{folder / CONFIG}: its added tokens cannot be read ({error!r}). Restore it."
         ) from None
 

@@ -14,17 +14,22 @@ from typing import Any, Self
 import numpy as np
 from tokenizers import Regex, pre_tokenizers, processors
 
-from mutant_nb.errors import TokenizerError, require
-from mutant_nb.tokenizer import assemble, shortest
-from mutant_nb.tokenizer.backend import Added, Backend
+from mutant_nb.errors import InputError, require
+from mutant_nb.tokenizer import assemble
+from mutant_nb.tokenizer import assemble as shortest
+from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
 from mutant_nb.tokenizer.control import Config, roles_in
-from mutant_nb.tokenizer.formats import spm
-from mutant_nb.tokenizer.formats.byte_bpe import PORTABLE_FIX, ByteBPE, take_apart
-from mutant_nb.tokenizer.formats.ranks import check_vocabulary
-from mutant_nb.tokenizer.formats.unigram import CharacterUnigram, as_unigram
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.formats import sentencepiece as spm
+from mutant_nb.tokenizer.formats.vocabularies import check_vocabulary
+from mutant_nb.tokenizer.parsed import (
+    PORTABLE_FIX,
+    ByteBPE,
+    CharacterUnigram,
+    as_unigram,
+    take_apart,
+)
 from mutant_nb.tokenizer.patterns import PUBLISHED
-from mutant_nb.tokenizer.sentencepiece import SentencePieceBackend
+from mutant_nb.tokenizer.segmenter import Added, Backend
 
 ENGINE = "llama.cpp"
 
@@ -100,7 +105,7 @@ def _is_cut_out(piece: str) -> bool:
 def _shortest(backend: Backend) -> CharacterUnigram | None:
     model = as_unigram(backend)
     if model and not model.is_shortest:
-        raise TokenizerError(
+        raise InputError(
             "It is a Unigram model of a kind that llama.cpp lacks. Train 'fewest_tokens' or "
             "'mutant_plus', from no older recipe."
         )
@@ -194,7 +199,7 @@ def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]] | Non
             done = subprocess.run([program, *map(str, flags)], capture_output=True, check=False)
             if done.returncode or not (found := re.search(rb"\[[\d, ]*\]\s*$", done.stdout)):
                 said = done.stderr.decode(errors="replace").strip()[-300:]
-                raise TokenizerError(
+                raise InputError(
                     f"{program} stopped with status {done.returncode} ({said}). "
                     "Update llama.cpp, or check with other text."
                 )
@@ -243,7 +248,7 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
             backend, learned = _byte_level(path, found, pattern), range(0)
             config = {key: text for key, text in config.items() if text != _NO_TEXT}
         else:
-            raise TokenizerError(
+            raise InputError(
                 f"{path}: a vocabulary of the kind {kind!r}, where only 'gpt2', 'llama' and our "
                 "own exports can be read. Load the model's own tokenizer.json."
             )
@@ -259,10 +264,10 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
                 [*before, "$A", *after], None, [(tokens[n], n) for n in set(put.values())]
             )
         return backend.with_added(added), config
-    except TokenizerError:
+    except InputError:
         raise
     except Exception as error:  # neither library raises anything narrower
-        raise TokenizerError(
+        raise InputError(
             f"{path}: holds no whole GGUF vocabulary ({error!r}). Download it again."
         ) from None
 
@@ -283,7 +288,7 @@ def _from_scores(
 
 def _byte_level(path: Path, found: dict[str, Any], pattern: str | None) -> HuggingFaceBackend:
     if not pattern and found.get("pre") not in _SPLITS:
-        raise TokenizerError(
+        raise InputError(
             f"{path}: llama.cpp's split {found.get('pre', 'default')!r} is not known here. "
             "Pass its regex as pattern=, or load the model's own tokenizer.json."
         )

@@ -5,15 +5,15 @@ import importlib.util
 import json
 from pathlib import Path
 
-from mutant_nb.errors import TokenizerError, check_format, plural
+from mutant_nb.errors import InputError, check_format, plural
 from mutant_nb.runtime.files import digest, to_json
 from mutant_nb.tokenizer.assemble import from_symbols, to_symbols
-from mutant_nb.tokenizer.backend import Added, Backend
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.control import Config
-from mutant_nb.tokenizer.formats.byte_bpe import PORTABLE_FIX, ByteBPE, take_apart
 from mutant_nb.tokenizer.formats.config import from_transformers
-from mutant_nb.tokenizer.formats.folder import json_table
-from mutant_nb.tokenizer.huggingface import HuggingFaceBackend
+from mutant_nb.tokenizer.parsed import PORTABLE_FIX, ByteBPE, take_apart
+from mutant_nb.tokenizer.save import json_table
+from mutant_nb.tokenizer.segmenter import Added, Backend
 
 ENGINE = "tiktoken"
 FORMAT_VERSION = 1
@@ -79,7 +79,7 @@ def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]] | Non
             special_tokens=stored["special_tokens"],
         )
     except ValueError as error:
-        raise TokenizerError(f"tiktoken cannot run this regex ({error}). {PORTABLE_FIX}") from None
+        raise InputError(f"tiktoken cannot run this regex ({error}). {PORTABLE_FIX}") from None
     # It panics at a byte that has no rank.
     known = {token[0] for token in ranks if len(token) == 1}
     return [encoding.encode_ordinary(t) if known.issuperset(t.encode()) else [-1] for t in texts]
@@ -89,11 +89,11 @@ def read_companion(ranks: Path) -> tuple[str, Config, list[Added]] | None:
     """The pattern, config and control tokens that were exported with a rank file."""
     if not (stored := json_table(path := companion(ranks))).get("ranks_hash"):
         return None
-    check_format(path, stored.get("format_version"), FORMAT_VERSION, TokenizerError)
+    check_format(path, stored.get("format_version"), FORMAT_VERSION)
     try:
         listed = {"additional_special_tokens": list(stored["special_tokens"])}
         return str(stored["pat_str"]), *from_transformers(
             stored["config"] | listed, stored["special_tokens"]
         )
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise TokenizerError(f"{path}: damaged ({error!r}). Export it again.") from None
+        raise InputError(f"{path}: damaged ({error!r}). Export it again.") from None

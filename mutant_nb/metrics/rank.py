@@ -1,0 +1,306 @@
+"""Rankings: `leaderboard` over languages, and differences over several training runs."""
+
+import numpy as np
+import polars as pl
+
+from mutant_nb.corpus.languages import ENGLISH
+from mutant_nb.errors import InputError, check_name
+from mutant_nb.metrics.catalogue import described, metric_of
+from mutant_nb.metrics.compare import NO_VOCABULARY, phrases, standings, verdicts
+from mutant_nb.metrics.intervals import LEVEL, holm
+from mutant_nb.results import (
+    OVERALL,
+    TRAINED_ON_IT,
+    final_values,
+    reads_table,
+    refuse_comparison,
+    select_metric,
+    signed,
+)
+from mutant_nb.runtime.tables import Summary
+from mutant_nb.tokenizer.tokenizer import Tokenizer, name_of
+
+# `leaderboard`: macro averages over languages, ranked where that is fair.
+
+
+_KEYS = ["dataset", "tokenizer"]
+#: The entries of a signature that two tokenizers must share to be ranked together.
+SHARED = "version text english baseline order metric edited training preset context".split()
+_AVERAGED = pl.when("averaged").then("value")
+
+
+def with_averaged(results: pl.DataFrame) -> pl.DataFrame:
+    """`described`, with whether a row enters its dataset's one average of its metric.
+
+    English is left out of its own premium, and other units wherever there are also words.
+    """
+    usual = (pl.col("unit") == "") & (
+        (pl.col("metric") != "premium") | (pl.col("language") != ENGLISH)
+    )
+    first = pl.col("unit") == pl.col("unit").min().over("dataset", "metric")
+    alone = first & ~usual.any().over("dataset", "metric")
+    return described(results).with_columns(averaged=usual | alone)
+
+
+def without_vocabulary(results: pl.DataFrame) -> list[str]:
+    """Entropy patches are as long as their threshold makes them, so they lead nothing."""
+    rows = results.filter(pl.col("n") > 0, ~pl.col("flagged"), metric="active_fraction")
+    counted = rows.group_by("tokenizer").agg(pl.col("value").count())
+    # Results of format 1 show it only by having no share of a vocabulary.
+    return sorted(
+        {*results.filter(NO_VOCABULARY)["tokenizer"], *counted.filter(value=0)["tokenizer"]}
+    )
+
+
+@reads_table()
+def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFrame:
+    """Average the results over languages, and rank the tokenizers.
+
+    `rank` is the order of the figures, and `verdict` says how much of that order is sure. Every two
+    tokenizers get the test of `compare`, corrected for all the pairs by Holm's method. One that
+    wins against every other is "best", one that loses to any is "behind", and the rest "may be
+    best".
+
+    A tokenizer has no rank, and a `note` that says why, if it loses text in any language, was
+    trained on the text, has no vocabulary, or was measured on other text or settings than the rest.
+
+    Args:
+        results: A results table, as `evaluate` gives it.
+        metric: The metric to rank by. The default is `fertility`, or else the first in the table.
+
+    Returns:
+        A table with a row for each dataset and tokenizer. Each `macro_` column is an unweighted
+        mean over languages, and `reduction` is the mean of 1 − `nsl`. Scripts without spaces are
+        averaged apart, in `_per_character` and `_per_syllable` columns. `p_value` is that of the
+        pair which decides the verdict. `remark` says how much text would settle it, and whether the
+        tokenizer changes text.
+
+    Example:
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
+        >>> mn.leaderboard(results, "bytes_per_token")
+    """
+    refuse_comparison(results)
+    present = results["metric"].unique(maintain_order=True).to_list()
+    metric = metric or ("fertility" if "fertility" in present or not present else present[0])
+    higher = metric_of(results, metric).better == "higher"
+    results = with_averaged(final_values(results))
+    results = results.unique([*_KEYS, "language", "metric", "signature"], maintain_order=True)
+    _check_names(results)
+
+    basis = pl.concat_str("language", *(signed(key).fill_null("") for key in SHARED))
+    ranked = select_metric(results, metric).group_by(_KEYS, maintain_order=True)
+    board = ranked.agg(
+        languages=_AVERAGED.count().cast(pl.Int64),
+        score=_AVERAGED.mean(),
+        lost=pl.col("language").filter("flagged").sort().str.join(", "),
+        trained=pl.col("language").filter(TRAINED_ON_IT).sort().str.join(", "),
+        changes=(pl.col("changed") > 0).any(),
+        basis=basis.sort().str.join("|"),
+    )
+    sharing = pl.len().over("dataset", "basis")
+    board = board.with_columns(sharing=sharing)
+    usual = pl.col("basis").sort_by("sharing", "languages", "basis").last().over("dataset")
+    board = board.with_columns(
+        note=pl.when(pl.col("lost") != "")
+        .then("loses text in " + pl.col("lost"))
+        .when(pl.col("trained") != "")
+        .then("was trained on the text in " + pl.col("trained"))
+        .when(pl.col("tokenizer").is_in(without_vocabulary(results)))
+        .then(pl.lit("has no vocabulary"))
+        .when(pl.col("basis") != usual)
+        .then(pl.lit("measured on other text or settings"))
+    )
+    fair = pl.when(pl.col("note").is_null()).then("score")
+    board = board.with_columns(
+        rank=fair.rank("min", descending=higher).over("dataset").cast(pl.Int64)
+    )
+    board = _with_verdicts(board, results.filter("averaged", metric=metric))
+
+    names = [metric, *(name for name in present if name != metric)]
+    means = {f"macro_{n}": _AVERAGED.filter(pl.col("metric") == n).mean() for n in names}
+    apart = results.filter(~pl.col("averaged"), pl.col("unit") != "")
+    for unit, name in sorted(set(apart["unit", "metric"].rows())):
+        means[f"macro_{name}_per_{unit}"] = pl.col("value").filter(metric=name, unit=unit).mean()
+    if "morph_f1" in present:
+        f1, words = (pl.col(c).filter(pl.col("metric") == "morph_f1") for c in ("value", "n"))
+        means["word_weighted_morph_f1"] = ((f1 * words).sum() / words.sum()).fill_nan(None)
+    if "nsl" in present:
+        means["reduction"] = 1 - means["macro_nsl"]
+    datasets = pl.col("dataset").cast(pl.Enum(results["dataset"].unique(maintain_order=True)))
+    return Summary(
+        board.join(results.group_by(_KEYS).agg(**means), on=_KEYS)
+        .sort(
+            datasets, "rank", -pl.col("score") if higher else "score", "tokenizer", nulls_last=True
+        )
+        .select(
+            "dataset",
+            "rank",
+            "tokenizer",
+            "languages",
+            *means,
+            "verdict",
+            "p_value",
+            "remark",
+            "note",
+        )
+    )
+
+
+def _with_verdicts(board: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    rows = rows.join(board.drop_nulls("rank"), _KEYS, "semi")
+    found = standings(verdicts(rows.clear(), rows))
+    changes = pl.when("changes", pl.col("lost") == "").then(pl.lit("changes text"))
+    board = board.join(found.select(*_KEYS, "verdict", "p_value", "remark"), _KEYS, "left")
+    return board.with_columns(remark=phrases("remark", changes))
+
+
+def _check_names(results: pl.DataFrame) -> None:
+    models = results.group_by("tokenizer").agg(models=signed("model").drop_nulls().n_unique())
+    if shared := models.filter(pl.col("models") > 1)["tokenizer"].to_list():
+        raise InputError(
+            f"Different tokenizers share the name {shared[0]!r} in these results. "
+            "Evaluate them in one call, or load them with name=."
+        )
+
+
+# Results that come from several training runs: differences, their errors, and rankings.
+
+
+_BASIS = pl.concat_str(signed(key).fill_null("") for key in ("text", "training", "flops of"))
+
+
+def t_test(t: float, freedom: float) -> tuple[float, float]:
+    """Student's two-sided p-value, and his quantile for a 95% interval.
+
+    With t = √freedom × tan θ, the density of θ is a power of its cosine.
+    """
+    angles = np.linspace(0, np.pi / 2, 100_001)
+    mass = np.cumsum(np.r_[0, np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1)])
+    inside = np.interp(np.arctan(abs(t) / np.sqrt(freedom)), angles, mass / mass[-1])
+    return 1 - inside, np.sqrt(freedom) * np.tan(np.interp(1 - LEVEL, mass / mass[-1], angles))
+
+
+@reads_table()
+def over_seeds(
+    results: pl.DataFrame, baseline: str | Tokenizer = "bpe_frequency", metric: str = "bpb"
+) -> pl.DataFrame:
+    """Average language models over their seeds, and compare each tokenizer with a baseline.
+
+    Only runs on the same text and settings are set against each other.
+
+    Args:
+        results: A table from `lm.proxy_lm`.
+        baseline: One of its tokenizers, or that tokenizer's name.
+        metric: The metric to compare.
+
+    Returns:
+        A table of each mean `value`, its `difference` from the baseline's, and the `standard_error`
+        of that. `low` and `high` bound a 95% t interval, which is paired by seed for runs of the
+        ladder. Holm's method corrects `p_value` for the other tokenizers, and in a language's row
+        also for the other languages. A difference is `resolved` if that is at most 0.05.
+
+    Example:
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192)
+        >>> runs = mn.lm.proxy_lm([plain, ours], "sample/train", "sample/test", "cpu-1")
+        >>> mn.over_seeds(runs, baseline=plain)
+    """
+    rows = select_metric(results, metric).unique(maintain_order=True).with_columns(basis=_BASIS)
+    baseline = name_of(baseline)
+    check_name("baseline", baseline, rows["tokenizer"].unique(maintain_order=True))
+    keys, value = ["dataset", "language", "basis"], pl.col("value")
+    twins = rows.filter(tokenizer=baseline).group_by(*keys, "seed").agg(twin=value.mean())
+    gap = value - pl.col("twin")
+    means = (
+        rows.join(twins, [*keys, "seed"], "left", maintain_order="left")
+        .group_by(*keys, "tokenizer", maintain_order=True)
+        .agg(
+            pl.col("flagged").any(),
+            value.mean(),
+            seeds=value.count().cast(pl.Int64),
+            variance=value.var() / value.count(),
+            paired=signed("paired").is_not_null().all(),
+            gap=gap.mean(),
+            gap_variance=gap.var() / gap.count(),
+            pairs=gap.count(),
+        )
+    )
+    reference = means.filter(tokenizer=baseline).select(
+        *keys, base="value", noise="variance", base_seeds="seeds", lossy="flagged"
+    )
+    other, paired = pl.when(pl.col("tokenizer") != baseline), pl.when("paired")
+    difference, error = pl.col("difference"), pl.col("standard_error")
+    own, noise = pl.col("variance"), pl.col("noise")
+    # Welch's degrees of freedom, where runs are not paired.
+    welch = (own + noise) ** 2 / (
+        own**2 / (pl.col("seeds") - 1) + noise**2 / (pl.col("base_seeds") - 1)
+    )
+    table = means.join(reference, keys, "left", maintain_order="left").with_columns(
+        difference=other.then(paired.then("gap").otherwise(value - pl.col("base"))),
+        standard_error=other.then(paired.then("gap_variance").otherwise(own + noise).sqrt()),
+        freedom=paired.then(pl.col("pairs") - 1).otherwise(welch.fill_nan(1)),
+    )
+    scores = table.select((difference / error).fill_nan(0), "freedom").rows()
+    tests = [(None, None) if None in row else t_test(*row) for row in scores]
+    table = table.hstack(
+        pl.DataFrame(tests, dict.fromkeys(["p_value", "t"], pl.Float64), orient="row")
+    )
+    p, reach = pl.col("p_value"), pl.col("t") * error
+    is_clear = (p <= LEVEL) & ~pl.col("flagged") & ~pl.col("lossy")
+    return Summary(
+        table.with_columns(holm(p).over("dataset", pl.col("language") == OVERALL))
+        .sort("dataset", pl.col("language") != OVERALL, "language", "value")
+        .select(
+            *("dataset", "language", "tokenizer", "seeds", "value", difference, error),
+            resolved=other.then(is_clear.fill_null(False)),
+            flagged="flagged",
+            low=difference - reach,
+            high=difference + reach,
+            p_value=p,
+        )
+    )
+
+
+@reads_table()
+def rank_agreement(
+    results: pl.DataFrame, first: str, second: str, metric: str = "bpb"
+) -> tuple[pl.DataFrame, float | None]:
+    """Say whether two sizes of model rank the tokenizers alike.
+
+    Tokenizers that lose text, or that ran on other text than most, are left out. Runs at equal
+    FLOPs count only for a preset that has none at equal text.
+
+    Args:
+        results: The tables of `lm.proxy_lm` under both presets, as one from `pl.concat`.
+        first: The name of a preset.
+        second: The name of another.
+        metric: The metric to compare.
+
+    Returns:
+        A table of each tokenizer's values and ranks, and the Spearman correlation of the ranks.
+
+    Example:
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
+        >>> plain = mn.train("sample/train", "bpe_frequency", 8_192)
+        >>> text = "sample/train", "sample/test"
+        >>> first = mn.lm.proxy_lm([plain, ours], *text, "tiny", seeds=1)
+        >>> second = mn.lm.proxy_lm([plain, ours], *text, "cpu-1", seeds=1)
+        >>> mn.rank_agreement(pl.concat([first, second]), "tiny", "cpu-1")
+    """
+    rows = select_metric(results, metric).filter(language=OVERALL)
+    sides = []
+    for preset in (first, second):
+        check_name(
+            "preset", preset, rows.select(signed("preset")).to_series().drop_nulls().unique()
+        )
+        fair = rows.filter(signed("preset") == preset, ~pl.col("flagged"))
+        on_text = fair.filter(signed("flops of").is_null())
+        fair = on_text if on_text.height else fair
+        usual = fair.filter(_BASIS.eq(_BASIS.mode().min()))
+        runs = usual.group_by("tokenizer", maintain_order=True)
+        sides.append(runs.agg(pl.col("value").mean().alias(preset)))
+    higher = metric_of(results, metric).better == "higher"
+    table = sides[0].join(sides[1], "tokenizer").sort(first, descending=higher)
+    ranks = [pl.col(p).rank("min", descending=higher).alias(f"{p} rank") for p in (first, second)]
+    correlation = table.select(pl.corr(first, second, method="spearman").fill_nan(None)).item()
+    return table.with_columns(ranks), correlation

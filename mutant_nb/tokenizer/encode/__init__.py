@@ -1,1 +1,0 @@
-"""Compiled and random ways to cut and encode text."""

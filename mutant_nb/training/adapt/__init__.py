@@ -1,1 +1,0 @@
-"""Change a tokenizer that a model was trained with: extend it, or prune it."""

@@ -1,1 +1,0 @@
-"""What learns merges: our own loop, and the libraries' trainers in a child process."""

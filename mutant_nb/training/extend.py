@@ -1,0 +1,280 @@
+"""`extend`: continued BPE (arXiv 2512.03989), which learns further merges on a base's tokens."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mutant_nb.corpus.corpus import batches, sample_bytes, utf8
+from mutant_nb.corpus.languages import CODE
+from mutant_nb.corpus.read import Source
+from mutant_nb.corpus.scripts import main_scripts, script_code, scripts_of_language
+from mutant_nb.errors import InputError, notify
+from mutant_nb.runtime.calls import public
+from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer.assemble import steps_of, to_symbols
+from mutant_nb.tokenizer.control import ROWS, UNKNOWN_ROWS
+from mutant_nb.tokenizer.patterns import PRETOKENIZERS, make_rule
+from mutant_nb.tokenizer.segmenter import SPACE_MARKER, Backend, Integers
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training import base as marks
+from mutant_nb.training import train as job
+from mutant_nb.training.base import Base, Points, cuts_at_marks, open_base, splitter
+from mutant_nb.training.counts import totals
+from mutant_nb.training.merges import Merge, Sequences
+from mutant_nb.training.mix import Mix
+from mutant_nb.training.recipe import Recipe
+from mutant_nb.training.scores import SCORES
+
+_COVERAGE = 0.9995  # of the characters, as in SentencePiece; the rarest stay in bytes
+_MARKED_SHARE = 0.1  # of the words, from which a regex that cuts at marks is worth a notice
+_FREE = "keep_english=False (--no-keep-english)"
+
+
+@public
+def extend(
+    base: object,
+    corpus: Source,
+    add: int = 4096,
+    *,
+    join_marks: bool = False,
+    keep_english: bool | None = None,
+    min_count: int = Recipe.min_count,
+    name: str | None = None,
+    executor: Executor | None = None,
+    **settings: Any,
+) -> Tokenizer:
+    """Add tokens for new languages to a model's tokenizer. Every old id stays as it is.
+
+    Args:
+        base: The tokenizer to start from, as `load` takes it. It must be a byte-level BPE, or a BPE
+            with byte fallback, so it cannot be one of `fewest_tokens`.
+        corpus: Text in the new languages, as `read_corpus` takes it.
+        add: The number of tokens to add.
+        join_marks: Widen a regex that cuts words at their vowel signs, as GPT-2's does.
+        keep_english: Learn no token that could change the ids of English or code. By default that
+            holds unless they are in the corpus.
+        min_count: Learn no token that the text holds fewer times than this.
+        name: The name of the result.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+        settings: `languages`, `curate`, `mix`, `temperature`, `dev` and `memory_gb`, as in `train`.
+
+    Returns:
+        A `Tokenizer`. To put it in the model, use `lm.replace_tokenizer`.
+
+    Example:
+        >>> wider = mn.extend("llama4", "sample/train/or.txt", add=500)
+        >>> mn.compare(wider, "llama4", "sample/test", metrics="fertility")
+    """
+    add, min_count = job.checked_size("add", add), job.checked_size("min_count", min_count)
+    for setting, value in {"join_marks": join_marks, "keep_english": keep_english}.items():
+        if not isinstance(value, bool | None):
+            raise InputError(f"{setting} must be True or False; got {value!r}.")
+    opened = marks.with_marks_joined(open_base(base)) if join_marks else open_base(base)
+    if opened.source.config.get(ROWS) == UNKNOWN_ROWS:
+        raise InputError(
+            f"{opened.source.name} was loaded without its model's config.json, which says where "
+            "the model's ids end. Load it again while the hub can be reached."
+        )
+    own: dict[str, Any] = {
+        "algorithm": "extend",
+        "add": add,
+        "join_marks": join_marks,
+        "min_count": min_count,
+    }
+    name = f"{opened.source.name}+{add}" if name is None else name
+    fit = partial(_fit, opened, add, keep_english, min_count)
+    own["keep_english"] = keep_english
+    wider = job.run(opened.source, opened.config, corpus, fit, name, own, settings, executor)
+    _say_limits(wider)
+    return wider
+
+
+def _fit(
+    base: Base, add: int, keep: bool | None, least: int, mix: Mix
+) -> tuple[Backend, dict[str, Any]]:
+    from mutant_nb.training.engine import frequent, occurrences
+
+    keep = not {"eng_Latn", CODE} & mix.sizes.keys() if keep is None else keep
+    wanted = own_characters(mix) if keep else None
+    words = Words(base, mix, wanted)
+    if words.counts.is_empty():
+        raise InputError(
+            f"{mix.corpus.name}: no word has a letter of {', '.join(mix.sizes)} outside a to z, so "
+            "new tokens would change how English is encoded. If the language is wrong, pass "
+            f"as_language= to read_corpus (--as-language). To allow the change, pass {_FREE}."
+        )
+    points, ends, counts = words.symbols()
+    allows = _rule(words.counts["pretoken"], wanted)
+    facts: dict[str, Any] = {"first_new_id": len(base.tokens), "english_kept": keep}
+    total = int(words.counts["count"].sum())
+    marked = int(words.counts.filter(pl.col("pretoken").str.contains(marks.MARK))["count"].sum())
+    if marked > _MARKED_SHARE * total and marks.cuts_at_marks(base):
+        facts["pretokens_per_word"] = round(int(counts.sum()) / total, 2)
+    characters = [] if base.byte_level else _characters(base, points, ends, counts, allows)
+    seen = Words(base, true, wanted).counts if (true := mix.as_seen()) else words.counts
+    if not base.byte_level:
+        seen = seen.with_columns(pl.col("pretoken").str.replace_all(" ", SPACE_MARKER))
+        times = occurrences([char.encode() for char in characters], seen)
+        characters = [char for char, n in zip(characters, times, strict=True) if n >= least]
+    # A script such as Han could take all the room, and leave none for words.
+    base = base.with_tokens(characters := characters[: -(-add // 2)])
+    room, write = add - len(characters), to_symbols if base.byte_level else bytes.decode
+    stream = _learn(base, points, ends, counts, room, allows, least)
+    if true:
+        stream = frequent(stream, seen, least, room + 256)
+    merges = [(write(left), write(right)) for left, right in islice(stream, room)]
+    facts["added"] = len(characters) + len(merges)
+    return base.with_tokens(list(map("".join, merges)), merges).backend(), facts
+
+
+def _rule(pretokens: pl.Series, wanted: str | None) -> Callable[[bytes], bool]:
+    """A token that holds the first two bytes of a wanted character cannot occur in other text."""
+    if not wanted:
+        return bool
+    points = np.frombuffer(pretokens.str.join("").item().encode("utf-32-le"), "<u4")
+    present = pl.Series(list(map(chr, np.flatnonzero(np.bincount(points)))))
+    openings = {char.encode()[:2] for char in present.filter(present.str.contains(wanted))}
+    return lambda token: any(token[at : at + 2] in openings for at in range(len(token) - 1))
+
+
+def _characters(
+    base: Base, points: Points, ends: Integers, counts: Integers, allows: Callable[[bytes], bool]
+) -> list[str]:
+    """Those that the base spells in bytes, commonest first. No merge can join such bytes."""
+    weights = np.bincount(points, np.repeat(counts, np.diff(ends, prepend=0)))
+    order = np.argsort(-weights, kind="stable")
+    before = np.cumsum(weights[order]) - weights[order]
+    common = map(chr, order[before < _COVERAGE * weights.sum()])
+    return [c for c in common if c not in base.ids and not c.isascii() and allows(c.encode())]
+
+
+def _learn(
+    base: Base,
+    points: Points,
+    ends: Integers,
+    counts: Integers,
+    wanted: int,
+    allows: Callable[[bytes], bool],
+    least: int,
+) -> Iterator[Merge]:
+    from mutant_nb.training import engine
+
+    ids, lengths = base.merged(points, ends)
+    if base.settings["model"]["ignore_merges"]:  # then a pre-token in the vocabulary is one token
+        parted = np.insert(points, ends, 0xD800).tobytes()  # no text holds a surrogate
+        lines = parted.decode("utf-32-le", "surrogatepass").split("\ud800")[:-1]
+        counts = np.where(pl.Series(lines).is_in(base.tokens), 0, counts)
+    open_rows = (lengths > 1) & (counts > 0)
+    rows = Sequences(ids[np.repeat(open_rows, lengths)], lengths[open_rows], counts[open_rows])
+    # The empty token stands for a symbol that the base lacks.
+    tokens = [*map(base.spelled, base.tokens), b""]
+    score = replace(SCORES["bpe_frequency"], min_count=least)
+    return engine.learn_merges(rows, tokens, score, (), wanted, "Learning new tokens", allows)
+
+
+def _say_limits(wider: Tokenizer) -> None:
+    recipe, name = wider.recipe, wider.recipe["base"]["name"]
+    if pieces := recipe.get("pretokens_per_word"):
+        notify(
+            f"The regex of {name} cuts words at their vowel signs, so no extension can take this "
+            f"text below {pieces:.1f} tokens a word. join_marks=True (--join-marks) lifts that "
+            "limit and leaves English as it is, but llama.cpp has no such regex."
+        )
+    if recipe["added"] < recipe["settings"]["add"]:
+        notify(
+            f"{wider.name} got {recipe['added']:,} of the {recipe['settings']['add']:,} tokens "
+            "asked for: it finds no more to learn in this text. Add text, or ask for fewer."
+        )
+    taught = (code for code in recipe["settings"]["languages"] if code != "eng_Latn")
+    latin = [code for code in taught if code.endswith("_Latn")]
+    if latin and recipe["settings"]["keep_english"] is None and recipe["english_kept"]:
+        notify(
+            f"To leave English as it is, each new token for {', '.join(latin)} has a letter "
+            f"outside a to z; a loan such as résumé may still change. {_FREE} saves more, and "
+            "changes some English ids."
+        )
+
+
+# The pre-tokens that an extension learns from, as the base would cut them.
+
+
+_LEAST_SHARE = 0.2  # of the words of a text that names no script, for a script to be its own
+_SAMPLE_BYTES = 200_000
+_SYMBOLS = np.array(list(map(ord, to_symbols(bytes(range(256))))), np.uint32)
+# These blocks also hold the symbols, emoji selectors and byte order mark of any language.
+_SHARED = r"\x00-\x7f\u2000-\u2bff\ufe00-\uffff"
+
+
+def own_characters(mix: Mix) -> str:
+    """A class for Polars: what the languages' scripts have and plain English has not."""
+    scripts = set()
+    for language in mix.sizes:
+        if not (found := scripts_of_language(language)):
+            text = (
+                sample_bytes(mix.corpus, language, _SAMPLE_BYTES)
+                .str.extract_all(r"\w+")
+                .explode()
+                .drop_nulls()
+            )
+            shares = main_scripts(text).drop_nulls().value_counts(normalize=True, name="share")
+            found = shares.filter(pl.col("share") >= _LEAST_SHARE)["script"].to_list()
+        scripts |= set(map(script_code, found))
+    # By script extension, a danda is Devanagari's and Bengali's, and a middle dot is Latin's too.
+    classes = [
+        r"\p{sc=Latn}" if code == "Latn" else rf"[\p{{scx={code}}}--\p{{scx=Latn}}]"
+        for code in sorted(scripts or {"Latn"})
+    ]
+    return f"[[{''.join(classes)}]--[{_SHARED}]]"
+
+
+class Words:
+    """Counts by the base's one regex if that keeps words whole, and else by spaces first."""
+
+    def __init__(self, base: Base, mix: Mix, wanted: str | None) -> None:
+        self._base, self._splitter, self._are_pretokens = base, splitter(base), True
+        library = self._splitter.library
+        forms = {step["type"].lower() for step in steps_of(library.normalizer)} - {"sequence"}
+        form = next(
+            iter(forms & {"nfc", "nfd", "nfkc"}), "nfkc" if "precompiled" in forms else "none"
+        )
+        match [step for step in steps_of(library.pre_tokenizer) if step["type"] != "Sequence"]:
+            case _ if not base.byte_level:  # it may cut nowhere, but its tokens keep to words
+                pattern = make_rule("indic", "single").pattern
+            case [
+                {"pattern": {"Regex": pattern}, "behavior": "Isolated"},
+                {"use_regex": False, "add_prefix_space": False},
+            ] if forms <= {form} and not cuts_at_marks(base):
+                pass
+            case _:
+                pattern, self._are_pretokens = PRETOKENIZERS["space_prefix"].pattern, False
+        table = replace(mix, normalizer=form).counts(pattern)
+        #: Columns `pretoken` and `count`, of those that hold a character of the class `wanted`.
+        self.counts = table.filter(pl.col("pretoken").str.contains(wanted)) if wanted else table
+
+    def symbols(self) -> tuple[Points, Integers, Integers]:
+        """The pre-tokens end to end in the vocabulary's symbols, their ends, and their counts."""
+        from mutant_nb.tokenizer.fast.lookup import code_points
+
+        table = self.counts
+        if not self._are_pretokens:
+            parts = []
+            with progress("Cutting words", table.height, "word") as bar:
+                for batch in batches(table["pretoken"]):
+                    parts.append(pl.Series(list(map(self._splitter.pretokens, batch))))
+                    bar.update(len(batch))
+            table = totals(table.with_columns(pretoken=pl.concat(parts)).explode("pretoken"))
+            table = table.drop_nulls()
+        elif self._base.byte_level:
+            data, ends = utf8(table["pretoken"])
+            return _SYMBOLS[np.frombuffer(data, np.uint8)], ends, table["count"].to_numpy()
+        elif SPACE_MARKER in self._base.ids:
+            table = table.with_columns(pl.col("pretoken").str.replace_all(" ", SPACE_MARKER))
+        points, ends = code_points(table["pretoken"])
+        return points.copy(), ends, table["count"].to_numpy()

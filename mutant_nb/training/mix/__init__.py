@@ -1,1 +1,0 @@
-"""What a trainer is fed: weights on languages and scripts."""

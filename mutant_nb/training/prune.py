@@ -1,0 +1,161 @@
+"""`prune` removes the tokens that a text least needs: from a BPE, its leaves (arXiv 2512.03989)."""
+
+import heapq
+from collections import Counter
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mutant_nb.corpus.corpus import Shard, batches, shards
+from mutant_nb.corpus.read import Source
+from mutant_nb.corpus.starter import usual_characters
+from mutant_nb.errors import InputError
+from mutant_nb.runtime.calls import public
+from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer import assemble as shortest
+from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name, pack_ids
+from mutant_nb.tokenizer.load import load
+from mutant_nb.tokenizer.parsed import CharacterUnigram, as_unigram
+from mutant_nb.tokenizer.segmenter import BULK_BYTES, SPACE_MARKER, Backend, Integers
+from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training import train as job
+from mutant_nb.training.base import Base, byte_ids, open_base
+from mutant_nb.training.mix import Mix
+from mutant_nb.training.recipe import default_recipe
+
+
+@public
+def prune(
+    base: object,
+    corpus: Source,
+    vocab_size: int,
+    *,
+    name: str | None = None,
+    executor: Executor | None = None,
+    **settings: Any,
+) -> Tokenizer:
+    """Remove the tokens that a text needs least. The result still encodes any text.
+
+    Args:
+        base: The tokenizer to start from, as `load` takes it. It must be one that was trained here,
+            a byte-level BPE, or a BPE with byte fallback.
+        corpus: The text to keep tokens for, as `read_corpus` takes it.
+        vocab_size: The number of tokens to keep, with the bytes and added tokens, which always
+            stay.
+        name: The name of the result.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+        settings: `languages`, `curate`, `mix`, `temperature`, `dev` and `memory_gb`, as in `train`.
+
+    Returns:
+        A `Tokenizer`, whose `id_map` gives the new id of each old one that stayed.
+
+    Example:
+        >>> ours = mn.train("sample/train", vocab_size=8_192, name="ours")
+        >>> mn.prune(ours, "sample/train/hi.txt", vocab_size=500).vocab_size
+        500
+    """
+    size, source = job.checked_size("vocab_size", vocab_size), load(base)
+    fit: job.Fit
+    if unigram := as_unigram(source.segmenter):
+        most, least = len(unigram.tokens), len(unigram.tokens) - len(unigram.pieces)
+        config, fit = source.config, partial(_fit_unigram, unigram, size - least)
+    else:
+        opened = open_base(source)
+        real = [n for n, token in enumerate(opened.tokens) if token != gap_name(n)]
+        most, least = len(real), len(fixed := _fixed(opened))
+        config, fit = opened.config, partial(_fit, opened, real, fixed, size)
+    if not least <= size <= most:
+        raise InputError(
+            f"{source.name} has {most:,} tokens, and {least:,} of them are bytes "
+            f"or added tokens, which stay. Give a vocab_size between those; got {size:,}."
+        )
+    name = f"{source.name} pruned to {size}" if name is None else name
+    own = {"algorithm": "prune", "vocab_size": size}
+    return job.run(source, config, corpus, fit, name, own, settings, executor)
+
+
+def _fit_unigram(base: CharacterUnigram, room: int, mix: Mix) -> tuple[Backend, dict[str, Any]]:
+    """The last step of `fewest_tokens`, on this text. The pieces that stay keep their scores."""
+    from mutant_nb.training.fewest_tokens import keep_best, wanted_pieces  # loads Numba
+
+    normalizer = [*base.normalizers, "none"][0].lower()
+    ids = {base.pieces[n]: n for n in sorted(base.pieces, key=lambda n: -base.scores[n])}
+    recipe = default_recipe()
+    pattern = recipe.rule.sentences if shortest.spans_words(list(ids)) else recipe.rule.pattern
+    wanted = wanted_pieces(usual_characters(mix.sizes, room), normalizer)
+    text = replace(mix, normalizer=normalizer).for_stage_2()
+    pieces = keep_best(list(ids), room, text, pattern, recipe, wanted)
+    kept = sorted({*range(len(base.tokens))} - {*ids.values()} | {ids[piece] for piece in pieces})
+    return base.with_only(kept), {"kept": pack_ids(kept)}
+
+
+def _fixed(base: Base) -> set[int]:
+    if base.byte_level:
+        symbols = [token for token in base.tokens if len(token) == 1]
+    else:  # in bytes, the marker would no longer decode to a space
+        symbols = [*(base.tokens[n] for n in byte_ids(base.ids) if n is not None), SPACE_MARKER]
+    kept = {*symbols, *base.added, base.settings["model"]["unk_token"]}
+    return {base.ids[token] for token in kept if token in base.ids}
+
+
+def _fit(
+    base: Base, real: list[int], fixed: set[int], size: int, mix: Mix
+) -> tuple[Backend, dict[str, Any]]:
+    uses, parts = _uses(base, mix).tolist(), _parts(base)
+    kept = set(real) | fixed
+    built_on = Counter(part for index in kept - fixed for part in parts[index])
+
+    def entry(index: int) -> tuple[float, int]:
+        """The tokens that losing it would add. Of equals, the base learned the rarer one later."""
+        return uses[index] * max(len(parts[index]) - 1, 1), -index
+
+    leaves = sorted(entry(index) for index in kept - fixed if not built_on[index])
+    while len(kept) > size:
+        kept.remove(index := -heapq.heappop(leaves)[1])
+        for part in parts[index]:
+            uses[part] += uses[index]
+            built_on[part] -= 1
+            if not built_on[part] and part not in fixed:
+                heapq.heappush(leaves, entry(part))
+    order = sorted(kept)
+    names = set(tokens := [base.tokens[index] for index in order])
+    merges = [(u, v) for u, v in base.merges if u in names and v in names and u + v in names]
+    moved = {old: new for new, old in enumerate(order)}
+    return replace(base, tokens=tokens, merges=merges).backend(moved), {"kept": pack_ids(order)}
+
+
+def _parts(base: Base) -> list[list[int]]:
+    """What each token is made from. A rank file lists many merges for it, but only one fires."""
+    from mutant_nb.tokenizer.fast.lookup import code_points
+
+    points, ends = code_points(base.tokens)
+    ids, lengths = base.merged(points.copy(), ends, least=2)
+    parts = [row[row < len(base.tokens)].tolist() for row in np.split(ids, lengths.cumsum()[:-1])]
+    for index, token in enumerate(base.tokens) if not base.byte_level else ():
+        if len(token) == 1:
+            pieces = (BYTE_PIECES[byte] for byte in token.encode())
+            parts[index] = [base.ids[piece] for piece in pieces if piece in base.ids]
+    return parts
+
+
+def _uses(base: Base, mix: Mix) -> np.ndarray:
+    text, uses = mix.corpus, np.zeros(len(base.tokens))
+    count = partial(_count, base.backend(), len(uses), text.size >= BULK_BYTES)
+    counted = in_order(count, (shard for _, shard in shards(text)))
+    with progress("Counting tokens", text.size, "B") as bar:
+        for (language, shard), counts in zip(shards(text), counted, strict=True):
+            uses += mix.by_language.get(language, 1) * counts
+            bar.update(shard.size)
+    return uses
+
+
+def _count(backend: Backend, size: int, in_bulk: bool, shard: Shard) -> Integers:
+    encode, counts = backend.encode_in_bulk if in_bulk else backend.encode_flat, np.zeros(size, int)
+    for batch in batches(shard.texts()):
+        counts += np.bincount(encode(batch)[0], minlength=size)
+    return counts
