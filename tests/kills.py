@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from mutant_nb.runtime import outputs as ownership
-from mutant_nb.runtime import outputs as swap
+from mutant_nb.runtime import outputs
 
 STEPS = {"os.rename", "os.remove", "ctypes.dlopen"}  # the last comes just before an exchange
 #: Also what builds and clears the stand-in, which is the same for every writer.
@@ -21,13 +20,13 @@ ALL_STEPS = {*STEPS, "os.link", "os.mkdir", "os.rmdir"}
 
 def visible(folder):
     """What a program that knows nothing of us finds there."""
-    names = (name for name in swap.files_in(folder) if swap.PREFIX not in name)
+    names = (name for name in outputs.files_in(folder) if outputs.PREFIX not in name)
     return {name: (folder / name).read_bytes() for name in names}
 
 
 def can_exchange():
     with tempfile.TemporaryDirectory() as a, tempfile.TemporaryDirectory() as b:
-        return os.name == "posix" and swap._exchange(Path(a), Path(b))
+        return os.name == "posix" and outputs._exchange(Path(a), Path(b))
 
 
 needs_exchange = pytest.mark.skipif(not can_exchange(), reason="folders cannot trade places here")
@@ -61,38 +60,38 @@ def is_killed(step, action, number, changes):
 
 def killed_copies(write, folder, room, name="SIGKILL", changes=STEPS):
     """For each step of the swap that `write` makes in `folder`, a copy that was killed there."""
-    copies = []
+    copies, swap = [], outputs.swap
 
     def swap_in_copies(draft, names):
         for step in itertools.count() if draft.parent == folder else ():
             copy = shutil.copytree(folder, room / str(step) / "out", copy_function=os.link)
-            action = lambda: swap.swap(copy / draft.name, names)  # noqa: B023, E731
+            action = lambda: swap(copy / draft.name, names)  # noqa: B023, E731
             if not is_killed(step, action, signal.Signals[name], changes):
                 break
             copies.append(copy)
-        swap.swap(draft, names)
+        swap(draft, names)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ownership, "swap", swap_in_copies)
-        patch.setattr(swap, "QUIET_SECONDS", 0)
+        patch.setattr(outputs, "swap", swap_in_copies)
+        patch.setattr(outputs, "QUIET_SECONDS", 0)
         write()
     return copies
 
 
 def assert_old_or_new(write, folder, room, kind, **how):
     """After any kill the output is whole and ours, and the next writer leaves nothing behind."""
-    old, ours = visible(folder), ownership.intact(folder, kind)
+    old, ours = visible(folder), outputs.intact(folder, kind)
     copies = killed_copies(write, folder, room, **how)
     new, in_turn = visible(folder), []
     for copy in copies:
         in_turn.append([old, new].index(visible(copy)))
-        with ownership.writing(copy, "table"):
+        with outputs.writing(copy, "table"):
             pass
-        assert (visible(copy), sorted(ownership.intact(copy, kind))) in [
+        assert (visible(copy), sorted(outputs.intact(copy, kind))) in [
             (old, sorted(ours)),
-            (new, sorted(ownership.intact(folder, kind))),
+            (new, sorted(outputs.intact(folder, kind))),
         ]
-        left = {path.name for path in copy.parent.rglob(f"{swap.PREFIX}*")}
-        assert left <= {swap.MANIFEST, swap.PREFIX + kind}
+        left = {path.name for path in copy.parent.rglob(f"{outputs.PREFIX}*")}
+        assert left <= {outputs.MANIFEST, outputs.PREFIX + kind}
     assert old != new and in_turn == sorted(in_turn) and in_turn[-1] == 1
     return copies

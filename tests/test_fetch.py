@@ -21,12 +21,11 @@ from kills import assert_old_or_new, needs_exchange, visible
 from xopen import xopen
 
 import mutant_nb as mn
-from mutant_nb.corpus import datasets as sources
 from mutant_nb.corpus import fetch as download
 from mutant_nb.corpus.datasets import data_folder, open_data
 from mutant_nb.corpus.fetch import fetch
+from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.languages import language_code, scheduled_and_english
-from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.runtime.outputs import MANIFEST
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*its text is in Latin script")
@@ -141,7 +140,7 @@ def point_at(port, monkeypatch):
         "sigmorphon2022": entry("sigmorphon", "morph/sigmorphon2022", morphs),
         "wikipedia": entry("wiki", "train", editions, sampled=True, **wiki),
     }
-    sources.MANIFEST.write_text(tomli_w.dumps(manifest), encoding="utf-8")
+    download.SOURCES.write_text(tomli_w.dumps(manifest), encoding="utf-8")
 
 
 @pytest.fixture
@@ -153,7 +152,7 @@ def server(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.faults, server.waits, server.out = [], {}, [], tmp_path / "out"
         server.tokens, server.sent = {}, 0
-        monkeypatch.setattr(sources, "MANIFEST", tmp_path / "sources.toml")
+        monkeypatch.setattr(download, "SOURCES", tmp_path / "sources.toml")
         point_at(server.server_port, monkeypatch)
         monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
         monkeypatch.setattr(time, "sleep", server.waits.append)
@@ -423,7 +422,7 @@ def test_the_order_in_which_a_data_folder_is_chosen(server, tmp_path, monkeypatc
 
 
 def test_the_manifest_is_pinned_and_names_each_file_once():
-    manifest = sources.read_manifest()
+    manifest = download.read_data_sets()
     assert list(manifest) == ["flores200", "sigmorphon2022", "unimorph", "wikipedia"]
     for data_set in manifest.values():
         assert len({file.path for file in data_set.files}) == len(data_set.files)
@@ -435,7 +434,7 @@ def test_the_manifest_is_pinned_and_names_each_file_once():
 
 
 def test_the_checksums_are_those_of_the_real_files(shared):
-    checked = [f for s in sources.read_manifest().values() for f in s.files if f.sha256]
+    checked = [f for s in download.read_data_sets().values() for f in s.files if f.sha256]
     assert len(checked) == 39 + 8 + 4
     for file in checked:
         content = lzma.decompress((shared / f"{file.path}.xz").read_bytes())

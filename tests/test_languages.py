@@ -186,6 +186,6 @@ def test_curation_suggests_the_romanised_code_when_many_lines_go():
 def test_a_corpus_shows_what_was_read(tmp_path):
     write(tmp_path, "hi/<b>.txt", "नाव\nक")
     page = mn.read_corpus(tmp_path)._repr_html_()
-    for cell in ("Hindi", "hin_Deva", "the folder &#x27;hi&#x27;", "2", "12"):
+    for cell in ("Hindi", "hin_Deva", "the folder &#39;hi&#39;", "2", "12"):
         assert f">{cell}</td>" in page
     assert "&lt;b&gt;.txt" in page and "<b>" not in page

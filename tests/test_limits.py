@@ -21,9 +21,8 @@ from test_reading import write
 from xopen import zstd
 
 import mutant_nb as mn
-from mutant_nb.corpus import read as assemble
+from mutant_nb.corpus import read as reader
 from mutant_nb.runtime import delimited
-from mutant_nb.runtime import text as decoding
 from mutant_nb.runtime import text as limits
 from mutant_nb.runtime.text import open_bytes
 from mutant_nb.tokenizer.formats import config as loading
@@ -156,7 +155,7 @@ def test_huge_files_and_documents_are_refused(tmp_path, monkeypatch):
         mn.load(STORED / "tokenizer")
     with pytest.raises(mn.InputError, match="over the limit of 1 MB"):
         read_recipe(write(tmp_path, "r.toml", "#" * 1_000_001))
-    monkeypatch.setattr(assemble, "MAX_READ_DOCUMENT_BYTES", 5)
+    monkeypatch.setattr(reader, "MAX_READ_DOCUMENT_BYTES", 5)
     files = {"a.txt": "कक", "a.csv": "text\nकक", "a.jsonl": '{"text": "कक"}\n' * 2}
     for name, content in files.items():
         with pytest.raises(mn.InputError, match=f"{name}: a document has 6 bytes"):
@@ -164,11 +163,11 @@ def test_huge_files_and_documents_are_refused(tmp_path, monkeypatch):
 
 
 def test_a_long_line_is_refused_before_it_is_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "PART_BYTES", 5)
+    monkeypatch.setattr(limits, "PART_BYTES", 5)
     monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 5)
     with pytest.raises(mn.InputError, match="a row is over the limit"):
         mn.read_corpus(write(tmp_path, "en.csv", "text\n123456"))
-    monkeypatch.setattr(decoding, "MAX_READ_DOCUMENT_BYTES", 5)
+    monkeypatch.setattr(limits, "MAX_READ_DOCUMENT_BYTES", 5)
     assert len(mn.read_corpus(write(tmp_path, "en.txt", "12345\r12345\n12345"))) == 3
     assert len(mn.read_corpus(write(tmp_path, "en.json", '["one", "two"]'))) == 2
     with pytest.raises(mn.InputError, match="line 2: over the limit"):

@@ -33,8 +33,7 @@ from mutant_nb.lm.model import new_model
 from mutant_nb.lm.presets import PROXIES, choose_preset
 from mutant_nb.reports import save_run
 from mutant_nb.reports.build import Request, build_report
-from mutant_nb.runtime import outputs as ownership
-from mutant_nb.runtime import outputs as swap
+from mutant_nb.runtime import outputs
 from mutant_nb.runtime.cache import keep
 
 LINES = [f"The number {n} comes after {n - 1}." for n in range(300)]
@@ -154,8 +153,8 @@ def writers(kinds):
 
     def sample(out, n):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("mutant_nb.corpus.starter._LONGEST", 20 + 80 * n)
-            patch.setattr("mutant_nb.corpus.starter._LANGUAGES", ["hi", "ta"])
+            patch.setattr("mutant_nb.corpus.starter._LONGEST_LINE", 20 + 80 * n)
+            patch.setattr("mutant_nb.corpus.starter._SAMPLE_LANGUAGES", ["hi", "ta"])
             mn.write_sample(out)
 
     def lab(out, n):
@@ -204,7 +203,7 @@ def test_autotokenizer_finds_no_half_of_a_first_save(writers, tmp_path):
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT", "SIGTERM"])
 def test_where_folders_cannot_trade_places(kinds, tmp_path, monkeypatch, name):
     """Ctrl-C and SIGTERM wait for the swap. After a kill, `load` finishes it."""
-    monkeypatch.setattr(swap, "_stand_in", lambda *_: False)
+    monkeypatch.setattr(outputs, "_place_stand_in", lambda *_: False)
     kinds["bpe"].save(out := tmp_path / "out")
     old, found = visible(out), []
     copies = killed_copies(lambda: kinds["other bpe"].save(out), out, tmp_path, name)
@@ -245,7 +244,7 @@ def test_the_folder_and_all_else_in_it_stay_where_they_are(kinds, tmp_path, monk
         assert mn.load(".").fingerprint == kinds[kind].fingerprint
     assert Path.cwd() == real and sorted(tmp_path.iterdir()) == [link, real] and link.is_symlink()
     assert {path: path.stat().st_ino for path in inodes} == inodes
-    assert [path.name for path in real.glob(".m*")] == [swap.MANIFEST]
+    assert [path.name for path in real.glob(".m*")] == [outputs.MANIFEST]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="reads permissions")
@@ -288,7 +287,7 @@ def test_a_rename_that_fails_puts_the_old_files_back(kinds, tmp_path, monkeypatc
         return replace(source, target)
 
     monkeypatch.setattr(Path, "replace", refuse)
-    stand_in or monkeypatch.setattr(swap, "_stand_in", lambda *_: False)
+    stand_in or monkeypatch.setattr(outputs, "_place_stand_in", lambda *_: False)
     with pytest.raises(PermissionError, match=r"In use.*out.tokenizer\.json"):
         kinds["other bpe"].save(out)
     assert contents(tmp_path) == before
@@ -300,12 +299,12 @@ def test_a_file_system_without_locks_and_a_hidden_name(kinds, tmp_path, monkeypa
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
     mn.save_recipe(kinds["bpe"], tmp_path / ".r.toml")
-    assert sorted(path.name for path in tmp_path.iterdir()) == [swap.MANIFEST, ".r.toml"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [outputs.MANIFEST, ".r.toml"]
 
 
 SAVER = """
 import sys, pathlib
-from mutant_nb.runtime.ownership import writing
+from mutant_nb.runtime.outputs import writing
 print(flush=True), input()
 for _ in range(40):
     with writing(pathlib.Path(sys.argv[1]), "tokenizer") as draft:
@@ -317,7 +316,7 @@ for _ in range(40):
 
 def test_a_folder_that_another_program_writes_in_is_not_traded(kinds, tmp_path, monkeypatch):
     traded = []
-    monkeypatch.setattr(swap, "_exchange", lambda *pair: traded.append(pair))
+    monkeypatch.setattr(outputs, "_exchange", lambda *pair: traded.append(pair))
     kinds["bpe"].save(out := with_others(tmp_path / "out"))
     assert len(traded) == (os.name == "posix")
     write(out, "logs/step.txt", "7")
@@ -347,27 +346,27 @@ def test_writers_in_one_folder_take_turns(kinds, tmp_path):
         list(pool.map(lambda kind: kinds[kind].save(tmp_path), KINDS * 10))
     assert [saver.returncode for saver in savers] == [0, 0] and all(e.result() for e in ended)
     assert identity(mn.load(tmp_path)) in map(identity, kinds.values())
-    assert sorted(ownership.intact(tmp_path, "tokenizer")) == sorted(visible(tmp_path))
+    assert sorted(outputs.intact(tmp_path, "tokenizer")) == sorted(visible(tmp_path))
 
 
 def test_a_manifest_that_is_damaged_newer_or_reaches_outside(kinds, tmp_path):
     kinds["bpe"].save(out := tmp_path / "out")
-    stored = json.loads((out / swap.MANIFEST).read_bytes())
+    stored = json.loads((out / outputs.MANIFEST).read_bytes())
     for damaged in ("{", "[]", '{"format_version": 1, "files": {"tokenizer.json": 3}}'):
-        write(out, swap.MANIFEST, damaged)
+        write(out, outputs.MANIFEST, damaged)
         assert identity(mn.load(out)) == identity(kinds["bpe"])
         refuses(out, "tokenizer.json", lambda: kinds["patches"].save(out))
-    write(out, swap.MANIFEST, json.dumps(stored | {"format_version": 2}))
-    refuses(out, swap.MANIFEST, lambda: kinds["patches"].save(out, overwrite=True), "Upgrade")
+    write(out, outputs.MANIFEST, json.dumps(stored | {"format_version": 2}))
+    refuses(out, outputs.MANIFEST, lambda: kinds["patches"].save(out, overwrite=True), "Upgrade")
 
     outside = Path(shutil.copy(out / "recipe.json", tmp_path / "precious.json"))
     (out / "link").symlink_to(tmp_path)
     names = ["../precious.json", str(outside), "link/precious.json"]
     stored["files"] |= dict.fromkeys(names, stored["files"]["recipe.json"])
-    write(out, swap.MANIFEST, json.dumps(stored))
-    assert not set(names) & set(ownership.intact(out, "tokenizer"))
+    write(out, outputs.MANIFEST, json.dumps(stored))
+    assert not set(names) & set(outputs.intact(out, "tokenizer"))
     for name in names:
-        plan = [[name, swap._stamp(outside), False]]
+        plan = [[name, outputs._stamp(outside), False]]
         write(out, ".mutant-nb.draft/.mutant-nb.plan", json.dumps(plan))
         mn.load(out)
     assert outside.exists()

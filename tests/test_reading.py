@@ -18,9 +18,8 @@ from xopen import zstd
 
 import mutant_nb as mn
 from mutant_nb.corpus.datasets import open_data
-from mutant_nb.corpus.formats import read_file
+from mutant_nb.corpus.formats import ReadOptions, read_file
 from mutant_nb.corpus.languages import label, language_name, scheduled_and_english
-from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.runtime import text
 
 LINES = ["हिन्दी भाषा", "NA", "007", 'वह बोला, "ठीक; है"']

@@ -11,8 +11,7 @@ import pytest
 from test_reading import rows, write
 
 import mutant_nb as mn
-from mutant_nb.corpus.formats import read_file
-from mutant_nb.corpus.read import ReadOptions
+from mutant_nb.corpus.formats import ReadOptions, read_file
 
 COLUMNS = {"id": ["a1", "a2", "a3"], "text": ["नाव", None, "boat"], "language": ["hi", "hi", "en"]}
 BOTH = [("eng_Latn", "boat"), ("hin_Deva", "नाव")]

@@ -12,7 +12,7 @@ from samples import PARTS, byte_tokenizer
 
 import mutant_nb as mn
 from mutant_nb.corpus.datasets import hold_out, open_data
-from mutant_nb.corpus.read import ReadOptions
+from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.scripts import passages
 
 AB, BYTES = byte_tokenizer("ab", ("a", "b")), byte_tokenizer()

@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from html import escape
 from itertools import islice
 from typing import Any, Self
 
@@ -23,15 +22,15 @@ from mutant_nb.errors import plural
 from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
+from mutant_nb.runtime.tables import html_table
 from mutant_nb.runtime.text import ROW_BYTES
-
-# Text in pieces of a few megabytes, which wait on disk once a corpus is large.
-
 
 BATCH_BYTES = 500_000  # small enough for native code to return, and see Ctrl-C, within a second
 SHARD_BYTES = 8_000_000
 IN_MEMORY_BYTES = 64_000_000  # of one corpus
 _WAITING_BYTES = 32_000_000  # in shards that are not yet full, however many languages there are
+
+Mask = NDArray[np.bool_]
 
 
 def byte_lengths(texts: pl.Series) -> pl.Series:
@@ -179,12 +178,6 @@ def _memory(texts: pl.Series) -> float:
     return texts.estimated_size() + ROW_BYTES * len(texts)
 
 
-# The Corpus type: documents, each with a language.
-
-
-Mask = NDArray[np.bool_]
-
-
 @public
 @dataclass(frozen=True, eq=False, repr=False)
 class Corpus:
@@ -203,9 +196,9 @@ class Corpus:
     name: str
     parallel: bool = False
     _files: Mapping[str, Collection[str]] = field(default_factory=dict)
-    #: What told each language.
-    _reasons: Mapping[str, Collection[str]] = field(default_factory=dict)
-    #: For held-out text, the `overlap.record` of the corpus that it was taken from.
+    #: The names and columns that gave each language.
+    told_by: Mapping[str, Collection[str]] = field(default_factory=dict)
+    #: For held-out text, the `datasets.record` of the corpus that it was taken from.
     cut_from: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -280,18 +273,21 @@ class Corpus:
             more = f", and {len(items) - 3:,} more" if len(items) > 3 else ""
             return ", ".join(islice(items, 3)) + more
 
-        def row(tag: str, *cells: str) -> str:
-            sides = ["left"] * (len(cells) - 2) + ["right"] * 2
-            pairs = zip(sides, map(escape, cells), strict=True)
-            return "<tr>" + "".join(f'<{tag} style="text-align:{s}">{c}</{tag}>' for s, c in pairs)
-
-        rows = [row("th", "Language", "Code", "Told by", "Files", "Documents", "Bytes")]
+        rows = []
         for code, size in self.sizes.items():
-            told = [some(facts.get(code, ())) for facts in (self._reasons, self._files)]
+            told = [some(facts.get(code, ())) for facts in (self.told_by, self._files)]
             amounts = f"{count_documents(self, code):,}", f"{size:,}"
-            rows.append(row("td", language_name(code), code, *told, *amounts))
+            rows.append([language_name(code), code, *told, *amounts])
+        header = ["Language", "Code", "Told by", "Files", "Documents", "Bytes"]
         title = f"{self.name}: {plural(len(self), 'document')}{', parallel' * self.parallel}"
-        return f"<table><caption>{escape(title)}</caption>{''.join(rows)}</table>"
+        return html_table(header, rows, [False] * 4 + [True] * 2, title)
+
+
+def with_shards(corpus: Corpus, new: Mapping[str, Sequence[Shard]], **changes: Any) -> Corpus:
+    """The same languages with this text. A language that is not in `new` stays, empty."""
+    return replace(
+        corpus, _shards={code: new.get(code, []) for code in corpus.languages}, **changes
+    )
 
 
 def corpus_of(documents: Mapping[str, pl.Series], name: str) -> Corpus:
@@ -306,6 +302,10 @@ def origin(corpus: Corpus, language: str) -> str:
 
 def shards(corpus: Corpus) -> list[tuple[str, Shard]]:
     return [(code, shard) for code in corpus.languages for shard in corpus._shards[code]]
+
+
+def shards_of(corpus: Corpus, language: str) -> Sequence[Shard]:
+    return corpus._shards[language]
 
 
 def streamed(corpus: Corpus, language: str | None = None) -> Iterator[pl.Series]:
@@ -326,7 +326,7 @@ def text_fingerprint(corpus: Corpus, language: str) -> str:
 def filtered(corpus: Corpus, keep: Callable[[Shard], Mask]) -> Corpus:
     """The documents that a mask keeps. A language that loses all of them stays, empty."""
     parts = ((code, compacted(shard.texts().filter(keep(shard)))) for code, shard in shards(corpus))
-    return replace(corpus, _shards={code: [] for code in corpus.languages} | gather(parts))
+    return with_shards(corpus, gather(parts))
 
 
 def sample_share(corpus: Corpus, share: float, seed: int) -> Corpus:

@@ -3,12 +3,11 @@
 import contextlib
 import hashlib
 import os
-import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import platformdirs
@@ -26,10 +25,12 @@ from mutant_nb.corpus.corpus import (
     filtered,
     gather,
     shards,
+    shards_of,
+    with_shards,
 )
 from mutant_nb.corpus.formats import ReadOptions
-from mutant_nb.corpus.gold import Gold, mine_identifiers, read_morphology
-from mutant_nb.corpus.languages import CODE, choose_languages, is_romanised, label
+from mutant_nb.corpus.gold import Gold, in_languages, mine_identifiers, read_morphology
+from mutant_nb.corpus.languages import CODE, choose_languages, is_romanised
 from mutant_nb.corpus.paths import find_files
 from mutant_nb.corpus.read import (
     Source,
@@ -44,205 +45,13 @@ from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import InputError, notify
 from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.calls import public
-from mutant_nb.runtime.files import PathLike, bundled, digest, staged, write_file
+from mutant_nb.runtime.files import PathLike, digest, staged, write_file
 from mutant_nb.runtime.parallel import in_order
-
-# The manifest of data that can be fetched, and the folder where it is kept.
-
-
-MANIFEST = bundled("data", "sources.toml")
-
-
-@dataclass(frozen=True)
-class RemoteFile:
-    url: str
-    path: Path  # within a data folder
-    size: int | None = None
-    sha256: str | None = None
-    by_default: bool = True
-
-    @property
-    def language(self) -> str:
-        return label(self.path.name.partition(".")[0])
-
-
-@dataclass(frozen=True)
-class DataSet:
-    name: str
-    what: str
-    licence: str
-    credit: str
-    url: str
-    #: Whether each "file" is a folder of Parquet shards on the hub, of which a part is taken.
-    sampled: bool
-    #: Languages that the others are of no use without.
-    always: list[str]
-    files: list[RemoteFile]
-
-
-def fetched_folder() -> Path:
-    """Where `fetch` stores data unless it is given a folder."""
-    folder = os.environ.get("MUTANT_NB_FETCHED") or platformdirs.user_data_dir("mutant-nb", False)
-    return Path(folder).expanduser()
-
-
-def read_manifest() -> dict[str, DataSet]:
-    manifest = tomllib.loads(MANIFEST.read_text(encoding="utf-8"))
-    return {name: _data_set(name, entry) for name, entry in manifest.items()}
-
-
-def _data_set(name: str, entry: dict[str, Any]) -> DataSet:
-    url, folder = entry["url"], Path(entry["folder"])
-    files = [
-        RemoteFile(url + file["from"], folder / file["to"], file.get("bytes"), file.get("sha256"))
-        for file in entry["files"]
-    ]
-    source, target = entry.get("on_request_from", "{}"), entry.get("on_request_to", "{}")
-    files += [
-        RemoteFile(url + source.format(code), folder / target.format(label(code)), by_default=False)
-        for code in entry.get("on_request", [])
-    ]
-    about = entry["what"], entry["licence"], entry["credit"]
-    return DataSet(name, *about, url, entry.get("sampled", False), entry.get("always", []), files)
-
-
-# Which test documents a tokenizer was trained on.
-#
-# Its recipe has one hash for each language's whole text, which any machine can check. The hashes of
-# single documents would tell what was trained on, so they stay in the cache of whoever trained.
-
-
-Hashes = NDArray[np.uint64]
-#: A tenth of fewer documents is too few to test on, so long ones are held out in passages.
-FEW_TO_SPLIT = 200
-
-
-def _stripped_hashes(shard: Shard) -> Hashes:
-    """Of each document without the whitespace around it."""
-    texts, hashes = shard.texts(), shard.hashes.copy()
-    padded = texts.str.strip_chars().str.len_bytes() != texts.str.len_bytes()
-    hashes[padded.to_numpy()] = document_hashes(texts.filter(padded).str.strip_chars())
-    return hashes
-
-
-def _lines(shard: Shard) -> pl.DataFrame:
-    """Those of the documents that have several."""
-    rows = shard.texts().to_frame().with_row_index("document")
-    rows = rows.filter(pl.col("text").str.contains("\n", literal=True))
-    lines = rows.with_columns(pl.col("text").str.split("\n")).explode("text")
-    return lines.with_columns(pl.col("text").str.strip_chars()).filter(pl.col("text") != "")
-
-
-def _part_hashes(job: tuple[Shard, bool]) -> Hashes:
-    shard, is_few = job
-    parts = [_lines(shard)["text"]]
-    parts += [passages(shard.texts()).explode().drop_nulls().str.strip_chars()] if is_few else []
-    return np.concatenate([_stripped_hashes(shard), *map(document_hashes, parts)])
-
-
-def _known(corpus: Corpus) -> Hashes:
-    """The sorted hashes of each document, of its lines, and of any passages that are held out."""
-    jobs = ((s, count_documents(corpus, code) < FEW_TO_SPLIT) for code, s in shards(corpus))
-    hashes = np.concatenate([np.zeros(0, np.uint64), *in_order(_part_hashes, jobs, local=True)])
-    hashes.sort()
-    return hashes
-
-
-def _among(hashes: Hashes, known: Hashes) -> Mask:
-    return np.searchsorted(known, hashes) < np.searchsorted(known, hashes, "right")
-
-
-def _seen(shard: Shard, known: Hashes) -> Mask:
-    """The documents that are known, or of which three quarters are in lines that are."""
-    lines = _lines(shard)
-    votes = np.where(_among(document_hashes(lines["text"]), known), 1, -3)
-    most = np.bincount(lines["document"], votes * byte_lengths(lines["text"]), shard.documents) > 0
-    return np.asarray(_among(_stripped_hashes(shard), known) | most)
-
-
-def unseen(test: Corpus, training: Corpus) -> Corpus:
-    """`test` without the documents that also occur in `training`, whole or nearly so."""
-    known = _known(training)
-    return filtered(test, lambda shard: ~_seen(shard, known))
-
-
-def text_hashes(corpus: Corpus) -> dict[str, str]:
-    """Each language's, in any order of its documents. One document alone gets none."""
-    found = {}
-    for code in corpus.languages:
-        parts = [shard.hashes for language, shard in shards(corpus) if language == code]
-        hashes = np.sort(np.concatenate([np.zeros(0, np.uint64), *parts]))
-        if len(hashes) and hashes[0] != hashes[-1]:
-            found[code] = digest(hashes.tobytes())
-    return found
-
-
-def record(corpus: Corpus, *earlier: Mapping[str, Any]) -> dict[str, Any]:
-    """What a recipe keeps of its text, and the `earlier` records of other text that shaped it."""
-    others = [found for recipe in earlier for found in records(recipe)]
-    own = {"corpus_hash": corpus.fingerprint, "text_hashes": text_hashes(corpus)}
-    return own | ({"other_texts": others} if others else {})
-
-
-def records(recipe: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Each text that shaped a tokenizer, or any that it was made from."""
-    earlier = [*recipe.get("other_texts", ()), *recipe.get("merged_from", ())]
-    own = {key: recipe[key] for key in ("corpus_hash", "text_hashes", "split") if key in recipe}
-    return [own] * ("corpus_hash" in own) + [found for r in earlier for found in records(r)]
-
-
-def _checksum(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
-
-
-def _is_whole(path: Path) -> bool:
-    with contextlib.suppress(OSError):
-        return path.with_suffix(".sha256").read_bytes() == _checksum(path)
-    return False
-
-
-def remember(corpus: Corpus) -> dict[str, Any]:
-    """Keep the hashes of its documents in the cache, and give its `record`."""
-    path = cached("trained-on", digest(corpus.fingerprint))
-    if not _is_whole(path):
-        # A read-only cache costs the check, not the training.
-        with contextlib.suppress(OSError), staged(path) as temporary:
-            _known(corpus).tofile(temporary)
-            write_file(path.with_suffix(".sha256"), _checksum(temporary))
-    return record(corpus)
-
-
-def seen_in(test: Corpus, trained_on: Iterable[Mapping[str, Any]]) -> dict[str, Mask]:
-    """For each language, the documents that are known to be in the text of these records."""
-    seen = {code: np.zeros(count_documents(test, code), np.bool_) for code in test.languages}
-    own: dict[str, Any] = {}
-    for found in trained_on:
-        own = own or record(test)
-        theirs = set(found.get("text_hashes", {}).values())
-        path, known = cached("trained-on", digest(found["corpus_hash"])), np.zeros(0, np.uint64)
-        wholes = [own]
-        if not found.get("split"):  # of text that was split, the held-out part is still new
-            wholes += records(test.cut_from)
-            if _is_whole(path) and path.stat().st_size:
-                known = np.memmap(path, np.uint64, "r")
-        for code, mask in seen.items():
-            if any(
-                whole["corpus_hash"] == found["corpus_hash"]
-                or whole["text_hashes"].get(code) in theirs
-                for whole in wholes
-            ):
-                mask[:] = True
-            elif len(known) and len(mask):
-                mask |= np.concatenate([_seen(s, known) for c, s in shards(test) if c == code])
-    return seen
-
-
-# A data folder, or the starter, as training text and test sets that share no source.
-
 
 # Stored recipes name the languages held out and rely on this, and on how passages are cut.
 HOLD_OUT_ONE_IN = 10
+#: A tenth of fewer documents is too few to test on, so long ones are held out in passages.
+FEW_TO_SPLIT = 200
 
 
 @dataclass(frozen=True)
@@ -296,12 +105,9 @@ def split_off(corpus: Corpus, languages: Sequence[str], in_passages: bool) -> tu
                 on_side = (shard.hashes % HOLD_OUT_ONE_IN == 0) == held
                 yield code, compacted(shard.texts().filter(on_side))
 
-    empty: dict[str, list[Shard]] = {code: [] for code in chosen.languages}
-    kept, test = (empty | gather(side(held)) for held in (False, True))
-    facts: dict[str, Any] = {"name": "held-out", "parallel": False, "cut_from": record(corpus)}
-    return replace(corpus, _shards={**corpus._shards, **kept}), replace(
-        chosen, _shards=test, **facts
-    )
+    rest = {c: shards_of(corpus, c) for c in corpus.languages if c not in chosen.languages}
+    test = with_shards(chosen, gather(side(True)), name="held-out", parallel=False)
+    return with_shards(corpus, rest | gather(side(False))), replace(test, cut_from=record(corpus))
 
 
 def _passages_on_side(shard: Shard, held: bool) -> pl.Series:
@@ -315,6 +121,12 @@ def _passages_on_side(shard: Shard, held: bool) -> pl.Series:
 
 def is_data_folder(path: Path) -> bool:
     return (path / "train").is_dir()
+
+
+def fetched_folder() -> Path:
+    """Where `fetch` stores data unless it is given a folder."""
+    folder = os.environ.get("MUTANT_NB_FETCHED") or platformdirs.user_data_dir("mutant-nb", False)
+    return Path(folder).expanduser()
 
 
 def data_folder(given: PathLike | None) -> Path | None:
@@ -379,64 +191,57 @@ def _starter() -> list[Corpus | None]:
     return [read_corpus(), read_corpus(starter_test_text(), name="starter", parallel=False)]
 
 
+class _Part(NamedTuple):
+    """The training text or one test set of a data folder."""
+
+    name: str
+    roots: list[Path]
+    #: None if only the text itself can tell.
+    parallel: bool | None
+
+
 def _read_folders(
     folders: list[Path], languages: list[str] | None, options: ReadOptions
 ) -> list[Corpus | None]:
     """All the training text as one corpus, then each test set."""
-    layouts = _layouts(folders)
-    trains = [train for train, _ in layouts if train]
-    sets = {root: parallel for _, tests in layouts for root, parallel in tests.items()}
-    groups = [find_files(roots) for roots in [trains] * bool(trains) + [[root] for root in sets]]
-    names = [root.absolute().name for root in [*trains[:1], *sets]]
-    if len(folders) > 1:  # several may have a test/
-        owners = [
-            f.absolute().name for f, (_, tests) in zip(folders, layouts, strict=True) for _ in tests
-        ]
-        for at, owner in enumerate(owners, len(names) - len(owners)):
-            while names[at] in names[:at]:
-                names[at] = f"{owner}/{names[at]}"
-    corpora: list[Corpus | None] = [] if trains else [None]
-    kinds = [False] * bool(trains) + list(sets.values())
-    for name, parallel, found in zip(
-        names, kinds, origins_of(groups, options, languages), strict=True
-    ):
-        corpora.append(build_corpus(read_files(found, options), name, parallel) if found else None)
-    return corpora
+    trains = training_folders(folders)
+    parts = [_Part(trains[0].absolute().name, trains, False)] if trains else []
+    for folder in folders:
+        for root, parallel in _layout(folder, len(folders) > 1)[1].items():
+            name = root.absolute().name
+            while len(folders) > 1 and name in (part.name for part in parts):  # two have a test/
+                name = f"{folder.absolute().name}/{name}"
+            parts.append(_Part(name, [root], parallel))
+    origins = origins_of([find_files(part.roots) for part in parts], options, languages)
+    corpora = [
+        build_corpus(read_files(found, options), part.name, part.parallel) if found else None
+        for part, found in zip(parts, origins, strict=True)
+    ]
+    return corpora if trains else [None, *corpora]
 
 
 def training_folders(folders: list[Path]) -> list[Path]:
-    return [train for train, _ in _layouts(folders) if train]
+    return [train for folder in folders if (train := _layout(folder, len(folders) > 1)[0])]
 
 
-def _layouts(folders: list[Path]) -> list[tuple[Path | None, dict[Path, bool | None]]]:
-    """Beside others, a folder that holds only `test/` is a test set, and no training text."""
-    return [
-        (None, {folder / "test": None})
-        if len(folders) > 1 and [path.name for path in folder.glob("[!.]*")] == ["test"]
-        else _layout(folder)
-        for folder in folders
-    ]
-
-
-def _layout(folder: Path) -> tuple[Path | None, dict[Path, bool | None]]:
+def _layout(folder: Path, beside_others: bool) -> tuple[Path | None, dict[Path, bool | None]]:
     """Where the training text is, and whether each test set is parallel, if that is known.
 
-    A plain folder of text is all training text.
+    A plain folder of text is all training text. Beside others, one that holds only `test/` is not.
     """
-    parallel = folder / "parallel"
+    names, parallel = {path.name for path in folder.glob("[!.]*")}, folder / "parallel"
+    if beside_others and names == {"test"}:
+        return None, {folder / "test": None}
+    if names == {"morph"}:
+        raise InputError(f"{folder}: holds gold lists only. Put text under train/.")
     sets = sorted(path for path in parallel.glob("[!.]*") if path.is_dir())
     if not sets and parallel.is_dir():
         sets = [parallel]
     train = folder / "train" if is_data_folder(folder) else None if sets else folder
-    if train == folder and {path.name for path in folder.glob("[!.]*")} == {"morph"}:
-        raise InputError(f"{folder}: holds gold lists only. Put text under train/.")
     tests: dict[Path, bool | None] = dict.fromkeys(sets, True)
     if train != folder and (folder / "test").is_dir():
         tests[folder / "test"] = None
     return train, tests
-
-
-# The gold lists that a report or a benchmark is scored on.
 
 
 def morph_test(folder: Path | None, languages: Collection[str] = (), narrow: bool = False) -> Gold:
@@ -452,8 +257,8 @@ def morph_test(folder: Path | None, languages: Collection[str] = (), narrow: boo
             notify(f"{error} Until then, morph F1 is measured on the model-labelled lists.")
     if narrow or len(lists) == 1:
         for gold in lists:
-            if (kept := gold.to_polars().filter(pl.col("language").is_in(languages))).height:
-                return replace(gold, _entries=kept)
+            if kept := in_languages(gold, languages):
+                return kept
     return lists[0]
 
 
@@ -469,3 +274,131 @@ def identifier_test(data: Data) -> Gold:
         with contextlib.suppress(InputError):
             return mine_identifiers(read_corpus(test, name=f"{test.name} code"))
     return mine_identifiers(read_corpus(starter_test_text(), [CODE], name="starter code"))
+
+
+# The rest tells which test documents a tokenizer was trained on. Its recipe has one hash for each
+# language's whole text, which any machine can check. The hashes of single documents would tell what
+# was trained on, so they stay in the cache of whoever trained.
+
+Hashes = NDArray[np.uint64]
+
+
+def _stripped_hashes(shard: Shard) -> Hashes:
+    """Of each document without the whitespace around it."""
+    texts, hashes = shard.texts(), shard.hashes.copy()
+    padded = texts.str.strip_chars().str.len_bytes() != texts.str.len_bytes()
+    hashes[padded.to_numpy()] = document_hashes(texts.filter(padded).str.strip_chars())
+    return hashes
+
+
+def _lines(shard: Shard) -> pl.DataFrame:
+    """Those of the documents that have several."""
+    rows = shard.texts().to_frame().with_row_index("document")
+    rows = rows.filter(pl.col("text").str.contains("\n", literal=True))
+    lines = rows.with_columns(pl.col("text").str.split("\n")).explode("text")
+    return lines.with_columns(pl.col("text").str.strip_chars()).filter(pl.col("text") != "")
+
+
+def _part_hashes(job: tuple[Shard, bool]) -> Hashes:
+    shard, is_few = job
+    parts = [_lines(shard)["text"]]
+    parts += [passages(shard.texts()).explode().drop_nulls().str.strip_chars()] if is_few else []
+    return np.concatenate([_stripped_hashes(shard), *map(document_hashes, parts)])
+
+
+def _known(corpus: Corpus) -> Hashes:
+    """The sorted hashes of each document, of its lines, and of any passages that are held out."""
+    jobs = ((s, count_documents(corpus, code) < FEW_TO_SPLIT) for code, s in shards(corpus))
+    hashes = np.concatenate([np.zeros(0, np.uint64), *in_order(_part_hashes, jobs, local=True)])
+    hashes.sort()
+    return hashes
+
+
+def _among(hashes: Hashes, known: Hashes) -> Mask:
+    return np.searchsorted(known, hashes) < np.searchsorted(known, hashes, "right")
+
+
+def _seen(shard: Shard, known: Hashes) -> Mask:
+    """The documents that are known, or of which three quarters are in lines that are."""
+    lines = _lines(shard)
+    votes = np.where(_among(document_hashes(lines["text"]), known), 1, -3)
+    most = np.bincount(lines["document"], votes * byte_lengths(lines["text"]), shard.documents) > 0
+    return np.asarray(_among(_stripped_hashes(shard), known) | most)
+
+
+def unseen(test: Corpus, training: Corpus) -> Corpus:
+    """`test` without the documents that also occur in `training`, whole or nearly so."""
+    known = _known(training)
+    return filtered(test, lambda shard: ~_seen(shard, known))
+
+
+def text_hashes(corpus: Corpus) -> dict[str, str]:
+    """Each language's, in any order of its documents. One document alone gets none."""
+    found = {}
+    for code in corpus.languages:
+        parts = [shard.hashes for shard in shards_of(corpus, code)]
+        hashes = np.sort(np.concatenate([np.zeros(0, np.uint64), *parts]))
+        if len(hashes) and hashes[0] != hashes[-1]:
+            found[code] = digest(hashes.tobytes())
+    return found
+
+
+def record(corpus: Corpus, *earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """What a recipe keeps of its text, and the `earlier` records of other text that shaped it."""
+    others = [found for recipe in earlier for found in records(recipe)]
+    own = {"corpus_hash": corpus.fingerprint, "text_hashes": text_hashes(corpus)}
+    return own | ({"other_texts": others} if others else {})
+
+
+def records(recipe: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Each text that shaped a tokenizer, or any that it was made from."""
+    earlier = [*recipe.get("other_texts", ()), *recipe.get("merged_from", ())]
+    own = {key: recipe[key] for key in ("corpus_hash", "text_hashes", "split") if key in recipe}
+    return [own] * ("corpus_hash" in own) + [found for r in earlier for found in records(r)]
+
+
+def _checksum(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _is_whole(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return path.with_suffix(".sha256").read_bytes() == _checksum(path)
+    return False
+
+
+def remember(corpus: Corpus) -> dict[str, Any]:
+    """Keep the hashes of its documents in the cache, and give its `record`."""
+    path = cached("trained-on", digest(corpus.fingerprint))
+    if not _is_whole(path):
+        # A read-only cache costs the check, not the training.
+        with contextlib.suppress(OSError), staged(path) as temporary:
+            _known(corpus).tofile(temporary)
+            write_file(path.with_suffix(".sha256"), _checksum(temporary))
+    return record(corpus)
+
+
+def seen_in(test: Corpus, trained_on: Iterable[Mapping[str, Any]]) -> dict[str, Mask]:
+    """For each language, the documents that are known to be in the text of these records."""
+    seen = {code: np.zeros(count_documents(test, code), np.bool_) for code in test.languages}
+    own: dict[str, Any] = {}
+    for found in trained_on:
+        own = own or record(test)
+        theirs = set(found.get("text_hashes", {}).values())
+        path, known = cached("trained-on", digest(found["corpus_hash"])), np.zeros(0, np.uint64)
+        wholes = [own]
+        if not found.get("split"):  # of text that was split, the held-out part is still new
+            wholes += records(test.cut_from)
+            if _is_whole(path) and path.stat().st_size:
+                known = np.memmap(path, np.uint64, "r")
+        for code, mask in seen.items():
+            if any(
+                whole["corpus_hash"] == found["corpus_hash"]
+                or whole["text_hashes"].get(code) in theirs
+                for whole in wholes
+            ):
+                mask[:] = True
+            elif len(known) and len(mask):
+                mask |= np.concatenate([_seen(shard, known) for shard in shards_of(test, code)])
+    return seen

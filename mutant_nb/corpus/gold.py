@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,17 +14,14 @@ from typing import Any, Literal, Self, TypeVar
 
 import polars as pl
 
-from mutant_nb.corpus.formats import ReadOptions
+from mutant_nb.corpus.formats import ReadOptions, stem_of
 from mutant_nb.corpus.languages import CODE, choose_languages, label
-from mutant_nb.corpus.paths import Found, as_paths, find_files, stem_of
-from mutant_nb.corpus.read import Doubts, Source, as_corpus, origins_of
+from mutant_nb.corpus.paths import Found, as_paths, find_files
+from mutant_nb.corpus.read import LanguageNotices, Source, as_corpus, origins_of
 from mutant_nb.errors import InputError, check_name, notify, plural
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, bundled, digest
 from mutant_nb.runtime.text import SURROGATE, BadLines, check_encoding, parse_json, read_text
-
-# The Gold type: words with their true boundaries.
-
 
 SCHEMA = pl.Schema(
     {
@@ -102,6 +99,10 @@ class Gold:
         return f"<Gold {self.name!r}: {words}{kept}>"
 
 
+def in_languages(gold: Gold, languages: Collection[str]) -> Gold:
+    return replace(gold, _entries=gold._entries.filter(pl.col("language").is_in(languages)))
+
+
 def share_kept(gold: Gold, entries: pl.DataFrame) -> str | None:
     """Of the lists that these entries are from, if any lost some. It is never rounded up."""
     counts = [gold._read.get(key, (0, 0)) for key in entries["dataset", "language"].unique().rows()]
@@ -109,11 +110,10 @@ def share_kept(gold: Gold, entries: pl.DataFrame) -> str | None:
     return f"{1000 * kept // listed / 10}%" if kept < listed else None
 
 
-# `mine_identifiers`: the names in code carry their own boundaries.
-
+# The names in code carry their own boundaries.
 
 DELIMITERS = "_-"
-MAX_LENGTH = 64
+_LONGEST_IDENTIFIER = 64
 
 # Whole Unicode words first, so that `0xFF` and `größeWert` yield no ASCII fragment.
 _CANDIDATE = r"\w+(?:-+[^\W\d]\w*)*"
@@ -145,7 +145,9 @@ def mine_identifiers(code: Source, count: int = 2000) -> Gold:
     corpus = as_corpus(code)
     texts = corpus.texts(CODE) if CODE in corpus.languages else corpus.to_polars()["text"]
     names = texts.str.extract_all(_CANDIDATE).explode().alias("word")
-    names = names.filter(names.str.contains(rf"^[A-Za-z_][A-Za-z0-9_-]{{0,{MAX_LENGTH - 1}}}$"))
+    names = names.filter(
+        names.str.contains(rf"^[A-Za-z_][A-Za-z0-9_-]{{0,{_LONGEST_IDENTIFIER - 1}}}$")
+    )
     ranked = names.value_counts().sort("count", "word", descending=[True, False])["word"]
     rows = [
         (corpus.name, CODE, word, parts) for word in ranked if len(parts := _CUT.split(word)) > 1
@@ -155,12 +157,9 @@ def mine_identifiers(code: Source, count: int = 2000) -> Gold:
     return Gold(pl.DataFrame(rows[:count], schema=SCHEMA, orient="row"), "identifier")
 
 
-# `read_morphology`: SIGMORPHON files, UniMorph tables, and a user's own list.
-#
-# A line holds a word and its morphs, and one layout holds for a whole file. An entry is kept only
-# if its morphs spell its word. Every other line, but for a header and its title, is counted as
-# dropped.
-
+# In a list of morphs, a line holds a word and its morphs, and one layout holds for the whole file.
+# An entry is kept only if its morphs spell its word. Every other line, but for a header and its
+# title, is counted as dropped.
 
 STARTER = "starter (model-labelled)"
 INFERRED = " (inferred)"
@@ -221,7 +220,7 @@ def read_morphology(
         raise InputError(f"{roots[0]}: no file of the {split} split. Pass the other split.")
     if languages is not None:
         languages = [languages] if isinstance(languages, str) else list(languages)
-    rows, doubts, losses = [], Doubts(), []
+    rows, doubts, losses = [], LanguageNotices(), []
     read: dict[tuple[str, str], tuple[int, int]] = {}
     for origin in origins_of([found], ReadOptions(as_language=as_language), languages)[0]:
         path = Path(origin.place)
@@ -400,14 +399,13 @@ def _stems(table: list[list[str]], language: str) -> list[list[str]]:
 
 # Multiple-choice questions, from JSON Lines.
 
-
 _FIELDS = {
     "question": ("question", "context", "prompt", "query"),
     "choices": ("choices", "options", "endings"),
     "answer": ("answer", "label", "gold"),
     "language": ("language", "lang"),
 }
-_SCHEMA = pl.Schema(
+_QUESTION_SCHEMA = pl.Schema(
     {
         "question": pl.String(),
         "choices": pl.List(pl.String),
@@ -436,7 +434,7 @@ def read_questions(source: PathLike | None) -> tuple[str, pl.DataFrame]:
             raise InputError(f"{path}, line {number}: {cause}. Write each as {_EXAMPLE}") from None
     if not rows:
         raise InputError(f"{path}: no questions. Write one on each line, as {_EXAMPLE}")
-    return stem_of(path), pl.DataFrame(rows, _SCHEMA, orient="row")
+    return stem_of(path), pl.DataFrame(rows, _QUESTION_SCHEMA, orient="row")
 
 
 def _question(record: Any, language: str) -> tuple[str, list[str], int, str]:

@@ -16,6 +16,13 @@ from mutant_nb.runtime.files import bundled
 CODE = "code"
 ENGLISH = "eng_Latn"
 
+SPLITS = {"train", "dev", "val", "valid", "validation", "test", "devtest"}
+#: Codes that are everyday words too. docs/reference/inputs.md lists them.
+WORD_CODES = set("an ca co cs et eu hr id io is it la ms mt no se so st to ts".split())
+WORD_CODES |= set("cat dan fin ind lit mar may per pol run sun ton".split())
+#: Codes that name no language in a file's name or a column's.
+NEVER_CODES = set("bak bin new old org out ref sms src tok txt".split())
+
 _TAG = re.compile(r"([a-z]+)(?:[_-]([a-z]{4}))?(?:[_-]([a-z]{2}))?")
 
 

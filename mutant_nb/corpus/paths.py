@@ -1,4 +1,8 @@
-"""Which files of a folder hold text, and which language their names give."""
+"""Which files of a folder hold text, and which language their names give.
+
+There is one rule for a text's language: it is the nearest name of a language whose script the text
+is in. The names are those in its language column, its key, its file's name and its folders.
+"""
 
 import glob
 import os
@@ -15,9 +19,13 @@ from pathlib import Path
 import polars as pl
 from babel.core import get_global
 
+from mutant_nb.corpus.formats import FORMATS, MARKUP, kind_of, stem_of
 from mutant_nb.corpus.languages import (
     CODE,
     ENGLISH,
+    NEVER_CODES,
+    SPLITS,
+    WORD_CODES,
     label,
     language_code,
     names_script,
@@ -26,19 +34,12 @@ from mutant_nb.corpus.languages import (
 from mutant_nb.corpus.scripts import main_scripts, script_code, written_in
 from mutant_nb.errors import InputError, notify, plural
 from mutant_nb.results import EVIDENCE, SCHEMA
-from mutant_nb.runtime.delimited import among, find_header, plain
+from mutant_nb.runtime.delimited import among, column_key, find_header
 from mutant_nb.runtime.files import PathLike
 from mutant_nb.runtime.outputs import TEXT, manifest
 
-# Finding a corpus's files among all else that lies in its folders.
-
-
 #: Each file to read, with the file or folder that was named for it.
 Found = dict[Path, Path]
-
-COMPRESSED = (".gz", ".gzip", ".xz", ".bz2", ".zst", ".zstd")
-TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow"}
-MARKUP = {".xml", ".tmx", ".xlf", ".xliff", ".sgm", ".html", ".htm"}
 
 _NOT_CORPUS = {
     *(".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".zip"),
@@ -47,7 +48,7 @@ _NOT_CORPUS = {
     *(".tmp", ".part", ".incomplete", ".crdownload", ".torrent"),
     *("readme", "license", "licence", "sources", "citation", "_success", "_metadata"),
     *("_common_metadata", "dataset_info", "dataset_infos"),
-}
+} - FORMATS.keys()
 _CHECKSUMS = re.compile(r"(?i)(^|[._-])(md5|sha\d+|checksum)(sum)?s?(\.txt|\.json|$)")
 _MODELS = {"tokenizer.json", "tokenizer.model", "patches.json"}
 _BESIDE_A_MODEL = {
@@ -58,7 +59,17 @@ _RESULTS = SCHEMA.keys() - EVIDENCE  # a table of results is no text, whoever sa
 _PAGES = {"training", "languages", "tokenizers", "more"}
 _OF_A_REPORT = {"assets", "details", "executed", "index.html", "reference.html"}
 _OF_A_REPORT |= {"mixes.csv", "averages.parquet", "leaderboard.csv"}
-_NAMES_A_FILE = re.compile(rf"(?!\w+://)\S+\.(txt|{'|'.join(t[1:] for t in TABLES)})(\.\w+)?", re.I)
+_NAMES_A_FILE = re.compile(
+    rf"(?!\w+://)\S+\.(txt|{'|'.join(t[1:] for t in FORMATS)})(\.\w+)?", re.I
+)
+
+
+_SCRIPTS = {"traditional": "Hant", "latin": "Latn", "rom": "Latn", "romanised": "Latn"}
+_COPY = re.compile(r"(?i)^copy of |( - | )copy( \(?\d+\)?)?$| ?\(\d+\)$")
+# Folders that only divide a data set, so that its language may be named above them.
+_DIVISION = re.compile(rf"(?i){'|'.join(SPLITS)}|data|text|raw|(part|shard|chunk)?[\d._-]+|\w+=.*")
+_NUMBER = re.compile(r"(?i)[\W_]*((part|shard|chunk|of)[\W_]*\d+|(?<!\d)0\d+)")
+_MOST_LABELS = 100
 
 
 def as_paths(source: Iterable[PathLike] | PathLike) -> list[Path]:
@@ -82,26 +93,6 @@ def is_path(item: object) -> bool:
     # A mistyped path still has an ending, or starts in a folder that exists.
     steps = re.fullmatch(r"([/~.]*[\w.-]+)/[\w./*?=-]+?(\.[a-z]+)?", item, re.ASCII)
     return bool(steps and (steps[2] or os.path.isdir(os.path.expanduser(steps[1]))))  # noqa: PTH111, PTH112
-
-
-@lru_cache(maxsize=64)
-def _bare(path: Path) -> Path:
-    """Without the endings that packing or a second download add."""
-    while path.suffix.lower() in COMPRESSED or (
-        re.fullmatch(r"\.(\d+|txt|bak)", path.suffix.lower())
-        and Path(path.stem).suffix.lower() in (".csv", ".tsv", ".parquet", *COMPRESSED)
-    ):
-        path = path.with_suffix("")
-    return path
-
-
-def kind_of(path: Path) -> str:
-    return _bare(path).suffix.lower()
-
-
-def stem_of(path: Path) -> str:
-    stem = path.name if path.is_dir() else _bare(path).stem
-    return stem.encode(errors="replace").decode()
 
 
 def find_files(roots: Iterable[Path]) -> Found:
@@ -158,7 +149,7 @@ def _has_columns(path: Path, names: Collection[str]) -> bool:
                 return set(names) <= set(pl.read_parquet_schema(file))
             head = file.read(4096).decode("ascii", errors="ignore").replace("\0", "")
             header = find_header(head.splitlines(), among(names))
-            return header is not None and set(names) <= set(map(plain, header.cells))
+            return header is not None and set(names) <= set(map(column_key, header.cells))
     return False
 
 
@@ -200,32 +191,19 @@ def _visible_files(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     return [file for name in shown for file in _visible_files(path / name, (*above, real))]
 
 
-# The one rule for a text's language: the nearest name of a language whose script it is in.
-#
-# The names are those in its language column, its key, its file's name and its folders.
-
-
-SPLITS = {"train", "dev", "val", "valid", "validation", "test", "devtest"}
-#: Codes that are everyday words too. docs/reference/inputs.md lists them.
-WORDS = set("an ca co cs et eu hr id io is it la ms mt no se so st to ts".split())
-WORDS |= set("cat dan fin ind lit mar may per pol run sun ton".split())
-NEVER = set("bak bin new old org out ref sms src tok txt".split())
-_SCRIPTS = {"traditional": "Hant", "latin": "Latn", "rom": "Latn", "romanised": "Latn"}
-_COPY = re.compile(r"(?i)^copy of |( - | )copy( \(?\d+\)?)?$| ?\(\d+\)$")
-# Folders that only divide a data set, so that its language may be named above them.
-_DIVISION = re.compile(rf"(?i){'|'.join(SPLITS)}|data|text|raw|(part|shard|chunk)?[\d._-]+|\w+=.*")
-_NUMBER = re.compile(r"(?i)[\W_]*((part|shard|chunk|of)[\W_]*\d+|(?<!\d)0\d+)")
-_MOST_LABELS = 100
-
-
 @dataclass(frozen=True)
 class Name:
+    """Something that names a language, and `where` it was found."""
+
     code: str
     where: str
     #: Whether it gives the script too, as `kas_Deva` does.
     scripted: bool = False
     #: Whether it stands even where the text is in another script, if nothing else names one.
     firm: bool = True
+    of_folder: bool = False
+    #: Whether it is only one word of a longer name.
+    partial: bool = False
 
 
 def given_language(name: object) -> Name:
@@ -249,7 +227,7 @@ def path_names(path: Path, root: Path) -> list[Name]:
     """Each part of the file's name between dots, from the last. Then its folders, up to `root`."""
     path, depth = Path(os.path.normpath(path.absolute())), len(path.parts) - len(root.parts)
     parts = _COPY.sub("", stem_of(path)).split(".")
-    parts += [] if kind_of(path) in TABLES else [kind_of(path)[1:]]
+    parts += [] if kind_of(path) in FORMATS else [kind_of(path)[1:]]
     found = [name for part in parts[::-1] for name in _names_in(part, path.parent, True)]
     # wikiextractor numbers its folders AA, AB and so on.
     numbered = bool(re.fullmatch(r"[A-Z]{2}/wiki_\d+", f"{path.parent.name}/{stem_of(path)}"))
@@ -261,15 +239,15 @@ def path_names(path: Path, root: Path) -> list[Name]:
             found += _names_in(part, folder.parent, False)
         if level >= depth and not _DIVISION.fullmatch(folder.name):
             break
-    return sorted(found, key=lambda name: "a word in" in name.where)
+    return sorted(found, key=lambda name: name.partial)
 
 
 def _names_in(part: str, folder: Path, is_file: bool) -> Iterator[Name]:
     where, words = f"the {'file name' if is_file else 'folder'} {part!r}", re.split(r"[\W_]+", part)
     if (code := _code_of(part)) and not (len(words) == 2 and _is_pair(*words)):
-        is_word = part.lower() in WORDS and code.endswith("_Latn")
+        is_word = part.lower() in WORD_CODES and code.endswith("_Latn")
         if not is_word or (is_file and len(part) == 2) or _has_languages(folder):
-            yield Name(code, where, names_script(part), is_file or len(part) > 3)
+            yield Name(code, where, names_script(part), is_file or len(part) > 3, not is_file)
         return
     # Within a longer name, only the script can show that a word is meant as a language.
     codes = [_code_of(word.removesuffix("wiki")) for word in words]
@@ -278,13 +256,13 @@ def _names_in(part: str, folder: Path, is_file: bool) -> Iterator[Name]:
         tag = f"{word}_{_SCRIPTS.get(after.lower(), after)}"
         is_sure = code not in latin or latin == {ENGLISH} or word.endswith("wiki")
         if len(tag) == len(word) + 5 and (full := language_code(tag)):
-            yield Name(full, f"a word in {where}", True, False)
-        elif code and code != CODE and word.lower() not in WORDS and is_sure:
-            yield Name(code, f"a word in {where}", firm=False)
+            yield Name(full, f"a word in {where}", True, False, not is_file, partial=True)
+        elif code and code != CODE and word.lower() not in WORD_CODES and is_sure:
+            yield Name(code, f"a word in {where}", False, False, not is_file, partial=True)
 
 
 def _code_of(name: str) -> str | None:
-    return None if name.lower() in NEVER else language_code(name)
+    return None if name.lower() in NEVER_CODES else language_code(name)
 
 
 def _has_languages(folder: Path) -> bool:
@@ -295,7 +273,7 @@ def _has_languages(folder: Path) -> bool:
 @lru_cache(maxsize=64)
 def _lists_languages(folder: Path, changed: int) -> bool:
     stems = (entry.name.partition(".")[0] for entry in folder.glob("*"))
-    return any(stem.lower() not in (*WORDS, CODE) and _code_of(stem) for stem in stems)
+    return any(stem.lower() not in (*WORD_CODES, CODE) and _code_of(stem) for stem in stems)
 
 
 def _is_pair(first: str, second: str) -> bool:
@@ -305,7 +283,7 @@ def _is_pair(first: str, second: str) -> bool:
     return len(second) == 2 and bool(language_code(second)) and not region and first != "zh"
 
 
-def choose(names: Sequence[Name], texts: pl.Series, fallback: str) -> tuple[Name, str | None]:
+def language_of(names: Sequence[Name], texts: pl.Series, fallback: str) -> tuple[Name, str | None]:
     """The language of these texts, and any doubt about it that the user should hear."""
     some = texts.gather_every(len(texts) // 40 + 1)
     sample = " ".join(filter(None, some.str.head(8_000 // (len(some) + 1))))
@@ -318,7 +296,7 @@ def choose(names: Sequence[Name], texts: pl.Series, fallback: str) -> tuple[Name
     name, start = next(same, found[0]), f"read as {found[0].code}, from {found[0].where}, but"
     if not language_code(name.code):
         return name, f"{start} that is no language."
-    if not fitting and not written_in(sample, name.code, doubt=True):
+    if not fitting and not written_in(sample, name.code, lenient=True):
         script = main_scripts(pl.Series([sample])).item() or "no"
         other = f"{name.code[:3]}_{script_code(script)}"
         return name, f"{start} its text is in {script} script (as {other} is)."

@@ -15,45 +15,45 @@ import polars as pl
 from mutant_nb.corpus.corpus import Corpus, gather, no_text, shards
 from mutant_nb.corpus.corpus import origin as file_of
 from mutant_nb.corpus.formats import (
-    BESIDE,
+    FORMATS,
+    LABEL_COLUMNS,
+    OTHER_COLUMNS,
     SOURCE_CODE,
-    TEXT,
-    USUAL,
+    TEXT_COLUMNS,
     Documents,
     Reading,
     ReadOptions,
-    find,
+    find_column,
     from_arrow,
     from_columns,
     from_frames,
     from_records,
     is_source_code,
+    kind_of,
     may_name_languages,
     read_file,
+    stem_of,
     without_ids,
 )
 from mutant_nb.corpus.languages import (
     CODE,
+    SPLITS,
     choose_languages,
     label,
     language_code,
     nearest_language,
 )
 from mutant_nb.corpus.paths import (
-    SPLITS,
-    TABLES,
     Found,
     Name,
     as_paths,
     cell_names,
-    choose,
     find_files,
     given_language,
     is_path,
-    kind_of,
+    language_of,
     path_names,
     plain_labels,
-    stem_of,
 )
 from mutant_nb.corpus.starter import starter_training_text
 from mutant_nb.errors import InputError, collected_notices, notify, plural
@@ -63,11 +63,87 @@ from mutant_nb.runtime.parallel import ahead, in_order
 from mutant_nb.runtime.progress import progress
 from mutant_nb.runtime.text import MAX_READ_DOCUMENT_BYTES, BadLines, check_encoding
 
-# From files and tables of documents to a Corpus, with each document in its language.
-
-
 _READ_AHEAD_BYTES = range(20_000, 4_000_000)  # worth a thread, and small enough to wait in memory
 _MOST_NOTICES = 10
+_MOST_SOURCES = 1_000  # more are the addresses of single documents
+_ROWS_AT_ONCE = 1_000
+
+Source = PathLike | Iterable[Any] | pl.DataFrame | Mapping[str, Any] | Corpus
+
+
+@public
+def read_corpus(
+    source: Source | None = None,
+    languages: Iterable[str] | None = None,
+    *,
+    name: str | None = None,
+    parallel: bool | None = None,
+    text_column: str | None = None,
+    encoding: str = "utf-8",
+    skip_bad_lines: bool = False,
+    as_language: str | None = None,
+) -> Corpus:
+    """Read documents by language.
+
+    Files may be plain text with a document on each line, JSON, JSON Lines, CSV, TSV, Parquet,
+    Arrow, CoNLL-U or source code, and may be compressed. A document's language comes from a column
+    such as `language`, from its file's name or from its folder, and is checked against its script.
+
+    Args:
+        source: A file, a folder, a glob or a list of those; a DataFrame or a Hugging Face
+            `Dataset`; or `{language: source}`. With none, it reads the starter's training text.
+        languages: Keep only these. Each is a name or a code, such as "Hindi", "hi" or "hin_Deva".
+        name: The `dataset` in results. The default is the name of the file or folder.
+        parallel: Whether document i is the same sentence in every language. By default it is
+            only for a table of translations, and for files in `parallel/` or `parallel/<set>/`.
+        text_column: The column of a table that holds the text, if it has no usual name.
+        encoding: The encoding of every file that has no byte order mark.
+        skip_bad_lines: Skip and count unreadable lines, instead of stopping at the first.
+        as_language: Put everything in this language, whatever its files and columns say. A plain
+            list of strings needs it.
+
+    Returns:
+        A `Corpus`. In a notebook it shows what was read, and how each language was recognised.
+
+    Example:
+        >>> mn.read_corpus("sample/train", ["hi", "ta"]).languages
+        ['hin_Deva', 'tam_Taml']
+        >>> mn.read_corpus({"hi": ["एक दो", "तीन"]})
+        <Corpus 'corpus': 2 documents in hin_Deva>
+    """
+    options = ReadOptions(text_column, encoding, skip_bad_lines, as_language)
+    given = None if as_language is None else given_language(as_language)
+    if languages is not None:
+        languages = [languages] if isinstance(languages, str) else list(languages)
+    if isinstance(source, tuple | list) and any(isinstance(part, Corpus) for part in source):
+        raise InputError(
+            "Give one Corpus, not several things. Unpack a pair, as in kept, dropped = curate(...)."
+        )
+    if source is None:
+        source, name = starter_training_text(), name or "starter"
+    if isinstance(source, Corpus):
+        if given:
+            own = {given.code: [shard for _, shard in shards(source)]}
+            source = Corpus(own, source.name, told_by={given.code: [given.where]})
+        parallel = source.parallel if parallel is None else parallel
+        corpus = replace(source, name=name or source.name, parallel=parallel)
+    elif isinstance(taken := _paths_or_parts(source, options), list):
+        found = find_files(taken)
+        name = name or "+".join(dict.fromkeys(stem_of(root.absolute()) for root in found.values()))
+        # The folder says so: `parallel/` or `parallel/<set>/`.
+        sets = all("parallel" in path.absolute().parts[-3:-1] for path in found)
+        parallel = True if parallel is None and sets else parallel
+        if parallel and len(found) > 1:  # a line that one file skips would shift all that follow
+            options = replace(options, skip_bad_lines=None)
+        parts = read_files(origins_of([found], options, languages)[0], options)
+        corpus = build_corpus(parts, name or "corpus", parallel)
+    else:
+        corpus = build_corpus(taken, name or "corpus", parallel)
+    return corpus if languages is None else corpus.select(languages)
+
+
+def as_corpus(source: Source) -> Corpus:
+    return source if isinstance(source, Corpus) else read_corpus(source)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,20 +162,20 @@ class Origin:
         language, names = (cells.get("language") or "").strip(), self.names
         if names and names[0].code == CODE:  # beside code, `lang` is Python or Go, and `cs` is C#
             natural = language_code(language) and f".{language}" not in SOURCE_CODE
-            if not natural or "folder" not in names[0].where:
+            if not natural or not names[0].of_folder:
                 return names[0], None
         if side := cells.get("side"):
-            return choose(cell_names(side, None, "the translation's key"), texts, side)
+            return language_of(cell_names(side, None, "the translation's key"), texts, side)
         if not language and names and cells.get("script"):
             language = names[0].code[:3]
         own = cell_names(language, cells.get("script"), "the language column")
-        return choose(own + names, texts, self.fallback)
+        return language_of(own + names, texts, self.fallback)
 
 
 Part = tuple[Origin, Iterable[Documents]]
 
 
-def column_names(options: ReadOptions) -> list[Name]:
+def _column_names(options: ReadOptions) -> list[Name]:
     """In a table of translations, the column that is asked for may be named for its language."""
     asked = options.text_column
     return cell_names(asked, None, "the column") if asked and language_code(asked) else []
@@ -117,7 +193,7 @@ def origins_of(
             [
                 Origin(
                     path,
-                    column_names(options) + path_names(path, root),
+                    _column_names(options) + path_names(path, root),
                     labels[path],
                     given or (code if is_source_code(path) else None),
                 )
@@ -135,7 +211,7 @@ def origins_of(
         is_unnamed = not any(name.firm for name in origin.names)
         path = Path(origin.place)
         return not origin.given and (
-            may_name_languages(path) or (is_unnamed and kind_of(path) in TABLES)
+            may_name_languages(path) or (is_unnamed and kind_of(path) in FORMATS)
         )
 
     wanted = {part.partition("_")[0] for name in languages for part in (name, label(name))}
@@ -166,7 +242,7 @@ def read_files(
             bar.update()
 
 
-class Doubts:
+class LanguageNotices:
     """Gathers doubts about languages, so that a thousand shards give one notice."""
 
     def __init__(self) -> None:
@@ -190,7 +266,7 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
     files: dict[str, dict[str, None]] = defaultdict(dict)
     reasons: dict[str, dict[str, None]] = defaultdict(dict)
     filled: dict[str, list[pl.Series]] = defaultdict(list)
-    doubts, translated = Doubts(), set[bool]()
+    doubts, translated = LanguageNotices(), set[bool]()
 
     def runs() -> Iterator[tuple[str, pl.Series]]:
         for origin, tables in parts:
@@ -212,7 +288,7 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
                 reasons[found.code][found.where] = None
                 files[found.code] |= file
 
-    corpus = Corpus(gather(runs()), name, _files=files, _reasons=reasons)
+    corpus = Corpus(gather(runs()), name, False, files, reasons)
     if not corpus:
         where = ", ".join(sorted({path for paths in files.values() for path in paths})[:3]) or name
         raise InputError(f"{where}: no text found. Give at least one line that is not blank.")
@@ -274,19 +350,13 @@ def _check_blanks(corpus: Corpus, masks: dict[str, pl.Series]) -> None:
             )
 
 
-# Sources that are Python objects: frames, data sets, dictionaries, and strings or records.
-
-
-_ROWS_AT_ONCE = 1000
-
-
-def take_apart(
+def _paths_or_parts(
     source: Any, options: ReadOptions, key: str | None = None
 ) -> list[Path] | Iterator[Part]:
     """The paths that a source names, or else its documents. `key` is its name in a dictionary."""
     place = f"The {type(source).__name__}" if key is None else f"The text of {key!r}"
     reading = Reading(BadLines(place, options.skip_bad_lines), options.text_column)
-    names = column_names(options)
+    names = _column_names(options)
     if _is_table(source):
         config = getattr(getattr(source, "_info", None), "config_name", None) or ""
         for part in filter(language_code, config.split(".")):
@@ -339,10 +409,12 @@ def _is_columns(source: Mapping[Any, Any], reading: Reading) -> bool:
     """Whether a dictionary is one table. Otherwise each key is a language or a label."""
     if len(source) < 2 or any(_is_table(v) or isinstance(v, os.PathLike) for v in source.values()):
         return False
-    if reading.asked or find(source, BESIDE["language"]):
+    if reading.asked or find_column(source, LABEL_COLUMNS["language"]):
         return True
-    text = find(source, TEXT)
-    return text is not None and all(key == text or find([key], USUAL) for key in source)
+    text = find_column(source, TEXT_COLUMNS)
+    return text is not None and all(
+        key == text or find_column([key], OTHER_COLUMNS) for key in source
+    )
 
 
 def _by_key(source: Mapping[Any, Any], options: ReadOptions) -> Iterator[Part]:
@@ -352,7 +424,7 @@ def _by_key(source: Mapping[Any, Any], options: ReadOptions) -> Iterator[Part]:
         source = dict.fromkeys([None], *source.values())
     for name, value in without_ids(source).items():
         key = None if name is None else str(name)
-        if isinstance(parts := take_apart(value, options, key), list):
+        if isinstance(parts := _paths_or_parts(value, options, key), list):
             origins = origins_of([find_files(parts)], options)[0]
             parts = read_files([_keyed(origin, key) for origin in origins], options)
         yield from parts
@@ -394,90 +466,6 @@ def _pandas_rows(frame: Any) -> Iterable[object]:
             yield {str(k): v.tolist() if hasattr(v, "tolist") else v for k, v in row.items()}
 
 
-Source = PathLike | Iterable[Any] | pl.DataFrame | Mapping[str, Any] | Corpus
-
-
-@public
-def read_corpus(
-    source: Source | None = None,
-    languages: Iterable[str] | None = None,
-    *,
-    name: str | None = None,
-    parallel: bool | None = None,
-    text_column: str | None = None,
-    encoding: str = "utf-8",
-    skip_bad_lines: bool = False,
-    as_language: str | None = None,
-) -> Corpus:
-    """Read documents by language.
-
-    Files may be plain text with a document on each line, JSON, JSON Lines, CSV, TSV, Parquet,
-    Arrow, CoNLL-U or source code, and may be compressed. A document's language comes from a column
-    such as `language`, from its file's name or from its folder, and is checked against its script.
-
-    Args:
-        source: A file, a folder, a glob or a list of those; a DataFrame or a Hugging Face
-            `Dataset`; or `{language: source}`. With none, it reads the starter's training text.
-        languages: Keep only these. Each is a name or a code, such as "Hindi", "hi" or "hin_Deva".
-        name: The `dataset` in results. The default is the name of the file or folder.
-        parallel: Whether document i is the same sentence in every language. By default it is
-            only for a table of translations, and for files in `parallel/` or `parallel/<set>/`.
-        text_column: The column of a table that holds the text, if it has no usual name.
-        encoding: The encoding of every file that has no byte order mark.
-        skip_bad_lines: Skip and count unreadable lines, instead of stopping at the first.
-        as_language: Put everything in this language, whatever its files and columns say. A plain
-            list of strings needs it.
-
-    Returns:
-        A `Corpus`. In a notebook it shows what was read, and how each language was recognised.
-
-    Example:
-        >>> mn.read_corpus("sample/train", ["hi", "ta"]).languages
-        ['hin_Deva', 'tam_Taml']
-        >>> mn.read_corpus({"hi": ["एक दो", "तीन"]})
-        <Corpus 'corpus': 2 documents in hin_Deva>
-    """
-    options = ReadOptions(text_column, encoding, skip_bad_lines, as_language)
-    given = None if as_language is None else given_language(as_language)
-    if languages is not None:
-        languages = [languages] if isinstance(languages, str) else list(languages)
-    if isinstance(source, tuple | list) and any(isinstance(part, Corpus) for part in source):
-        raise InputError(
-            "Give one Corpus, not several things. Unpack a pair, as in kept, dropped = curate(...)."
-        )
-    if source is None:
-        source, name = starter_training_text(), name or "starter"
-    if isinstance(source, Corpus):
-        if given:
-            own = {given.code: [shard for _, shard in shards(source)]}
-            source = Corpus(own, source.name, _reasons={given.code: [given.where]})
-        parallel = source.parallel if parallel is None else parallel
-        corpus = replace(source, name=name or source.name, parallel=parallel)
-    elif isinstance(taken := take_apart(source, options), list):
-        found = find_files(taken)
-        name = name or "+".join(dict.fromkeys(stem_of(root.absolute()) for root in found.values()))
-        # The folder says so: `parallel/` or `parallel/<set>/`.
-        sets = all("parallel" in path.absolute().parts[-3:-1] for path in found)
-        parallel = True if parallel is None and sets else parallel
-        if parallel and len(found) > 1:  # a line that one file skips would shift all that follow
-            options = replace(options, skip_bad_lines=None)
-        parts = read_files(origins_of([found], options, languages)[0], options)
-        corpus = build_corpus(parts, name or "corpus", parallel)
-    else:
-        corpus = build_corpus(taken, name or "corpus", parallel)
-    return corpus if languages is None else corpus.select(languages)
-
-
-def as_corpus(source: Source) -> Corpus:
-    return source if isinstance(source, Corpus) else read_corpus(source)
-
-
-# Documents by where they came from: their column `source`, or else their file.
-
-
-_MOST = 1_000  # more are the addresses of single documents, and no sources
-
-
 def as_sources(given: PathLike | Iterable[PathLike] | Mapping[str, Source]) -> dict[str, Corpus]:
     if isinstance(given, Mapping):
         return {name: as_corpus(text) for name, text in given.items()}
@@ -488,8 +476,11 @@ def as_sources(given: PathLike | Iterable[PathLike] | Mapping[str, Source]) -> d
 def read_sources(
     paths: list[Path], options: ReadOptions, languages: list[str] | None = None, one_in: int = 1
 ) -> dict[str, Corpus]:
-    """Files that cannot hold any of `languages` are passed over. With `one_in`, only every so
-    many documents are kept."""
+    """Documents by where they came from: their column `source`, or else their file.
+
+    Files that cannot hold any of `languages` are passed over. With `one_in`, only every so many
+    documents are kept.
+    """
     found = find_files(paths)
     above = Path(os.path.commonpath([root.absolute().parent for root in found.values()]))
     parts: dict[str, list[Part]] = defaultdict(list)
@@ -504,7 +495,9 @@ def read_sources(
                 table.with_columns(source=own.fill_null(name)).gather_every(one_in, -start % one_in)
             )
             start += table.height
-        is_few = len({source for table in kept for source in table["source"].unique()}) <= _MOST
+        is_few = (
+            len({source for table in kept for source in table["source"].unique()}) <= _MOST_SOURCES
+        )
         for table in kept:
             groups = table.partition_by("source", as_dict=True) if is_few else {(name,): table}
             for (source,), rows in groups.items():

@@ -11,9 +11,6 @@ from fontTools import unicodedata
 from mutant_nb.corpus.corpus import batches
 from mutant_nb.errors import InputError, suggestion
 
-# Writing systems, by their Unicode names: `Devanagari`, `Latin`, `Ol Chiki`.
-
-
 #: By bytes, which weighs an Indic or Han letter as about three Latin ones.
 MIN_SCRIPT_SHARE = 0.25
 
@@ -27,6 +24,13 @@ _MIXTURES = {
     "Hant": ("Hani",),
 }
 _SHARED = ("Zyyy", "Zinh", "Zzzz")
+
+# A line may break between these letters, which is how Unicode marks writing with no spaces.
+_BREAKS_ANYWHERE = r"[\p{lb=ID}\p{lb=CJ}\p{lb=SA}\p{lb=AK}\p{lb=AS}]"
+_ENDS = "TSHEG|WORDSPACE|WORD (SEPARATOR|DIVIDER)"  # in the names of marks that end a word
+LONG = 1_000  # characters; a document with no more is one passage
+# ISO 15924 has these codes for kinds and mixtures of Han, and Unicode has not.
+_HAN = dict.fromkeys(["Hans", "Hant", "Hanb", "Hrkt", "Jpan"], "Hani")
 
 
 def script_name(name: str) -> str:
@@ -49,15 +53,15 @@ def script_code(name: str) -> str:
     return str(unicodedata.script_code(name, name))
 
 
-def written_in(sample: str, language: str, doubt: bool = False) -> bool:
+def written_in(sample: str, language: str, lenient: bool = False) -> bool:
     """Whether enough of the letters' bytes are in the language's script, if it has one.
 
-    With `doubt`, a word or two of another script are too little to go by.
+    If `lenient`, a word or two of another script are too little to go by.
     """
     letters = _NOT_LETTERS.sub("", sample)
     own = scripts_of_language(language)
     foreign = len(_letters_of(*own).sub("", letters).encode()) if own else 0
-    return foreign <= (1 - MIN_SCRIPT_SHARE) * len(letters.encode()) or (doubt and foreign < 12)
+    return foreign <= (1 - MIN_SCRIPT_SHARE) * len(letters.encode()) or (lenient and foreign < 12)
 
 
 @cache
@@ -98,17 +102,6 @@ def main_scripts(texts: pl.Series) -> pl.Series:
         letters[:, 0] = 0  # wins only where there is no letter
         found.append(scripts[letters.argmax(axis=1)])
     return pl.Series("script", [*_names(), None]).gather(np.concatenate(found))
-
-
-# What counts as a word in each script, by Unicode's data, and passages that end between words.
-
-
-# A line may break between these letters, which is how Unicode marks writing with no spaces.
-_BREAKS_ANYWHERE = r"[\p{lb=ID}\p{lb=CJ}\p{lb=SA}\p{lb=AK}\p{lb=AS}]"
-_ENDS = "TSHEG|WORDSPACE|WORD (SEPARATOR|DIVIDER)"  # in the names of marks that end a word
-LONG = 1_000  # characters; a document with no more is one passage
-# ISO 15924 has these codes for kinds and mixtures of Han, and Unicode has not.
-_HAN = dict.fromkeys(["Hans", "Hant", "Hanb", "Hrkt", "Jpan"], "Hani")
 
 
 @cache

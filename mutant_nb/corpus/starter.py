@@ -21,9 +21,6 @@ from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, write_file
 from mutant_nb.runtime.outputs import TEXT, writing
 
-# The starter data, drawn from installed packages so that it needs no network.
-
-
 _TRAINING_MODULES = (
     "argparse base64 bdb dataclasses difflib enum filecmp functools gettext glob gzip ipaddress "
     "netrc pprint queue selectors shelve threading trace traceback"
@@ -36,6 +33,8 @@ _LOCALE_SECTIONS = (
 )
 _SENTENCE_GAP = re.compile(r"\n|(?<=[.।۔᱾꯫]) +")
 _PASSAGES = ("specimen_16", "specimen_21", "specimen_32", "specimen_36", "specimen_48", "tester")
+_SAMPLE_LANGUAGES = ("en", "hi", "or", "ta")
+_LONGEST_LINE = 500  # characters; training would cut a longer table of Python's help, with a notice
 
 
 def _locales() -> dict[str, str]:
@@ -100,13 +99,6 @@ def _library_source(modules: str) -> list[str]:
     return [path.read_text(encoding="utf-8") for path in paths if path.exists()]
 
 
-# A small data folder to follow the manual with.
-
-
-_LANGUAGES = ("en", "hi", "or", "ta")
-_LONGEST = 500  # characters; training would cut a longer table of Python's help, with a notice
-
-
 @public
 def write_sample(folder: PathLike = "sample", *, overwrite: bool = False) -> Path:
     """Write a small data folder in English, Hindi, Odia and Tamil, with no network.
@@ -129,14 +121,13 @@ def write_sample(folder: PathLike = "sample", *, overwrite: bool = False) -> Pat
     """
     parts = {"train": starter_training_text(), "test": starter_test_text()}
     with writing(root := Path(folder).expanduser(), TEXT, overwrite) as draft:
-        for (part, text), name in product(parts.items(), _LANGUAGES):
-            lines = (f"{line}\n" for line in text[label(name)] if 0 < len(line) <= _LONGEST)
+        for (part, text), name in product(parts.items(), _SAMPLE_LANGUAGES):
+            lines = (f"{line}\n" for line in text[label(name)] if 0 < len(line) <= _LONGEST_LINE)
             write_file(draft / part / f"{name}.txt", "".join(lines))
     return root
 
 
 # The usual letters, digits and signs of a language, from the data of Google Fonts and of CLDR.
-
 
 ZEROS = {
     **{"Latin": "0", "Devanagari": "०", "Bengali": "০", "Gurmukhi": "੦", "Gujarati": "૦"},
@@ -162,7 +153,7 @@ _CURRENCIES_OF = datetime.date(2025, 1, 1)  # so that an alphabet does not chang
 
 
 @cache
-def _listed(language: str) -> Any:
+def _font_data(language: str) -> Any:
     stem, _, script = language.partition("_")
     locales = [row["locale"] for row in language_table() if row["code"][:3] == stem]
     names = [*locales, get_global("language_aliases").get(stem, stem), stem] if script else []
@@ -174,7 +165,7 @@ def _listed(language: str) -> Any:
 def alphabet(language: str) -> str:
     """A language's usual letters and marks outside ASCII, with its script's digits and stops and,
     for a scheduled language, the rupee sign."""
-    listed = _listed(language)
+    listed = _font_data(language)
     found = "" if listed is None else listed.exemplar_chars.base + listed.exemplar_chars.marks
     for name in scripts_of_language(language):
         zeros = [ord(zero) for key, zero in ZEROS.items() if key.split(",")[0] == name]
@@ -188,7 +179,7 @@ def alphabet(language: str) -> str:
 
 def _letters(language: str) -> set[str]:
     """Its `alphabet` in both cases, with its rarer letters and those that its letters compose."""
-    found, listed = set(alphabet(language)), _listed(language)
+    found, listed = set(alphabet(language)), _font_data(language)
     if listed is not None and not language.endswith("_Latn"):  # there, they are others' letters
         found |= {c for c in listed.exemplar_chars.auxiliary if unicodedata.category(c)[0] in "LM"}
     found |= {char.upper() for char in found if len(char.upper()) == 1}
@@ -199,7 +190,7 @@ def _letters(language: str) -> set[str]:
 
 def _signs(language: str) -> set[str]:
     """Its numerals, punctuation and joiners, and the currency signs of where it is written."""
-    if (listed := _listed(language)) is None:
+    if (listed := _font_data(language)) is None:
         return set()
     chars = listed.exemplar_chars
     locales = {"en", *filter(localedata.exists, [listed.language])}
@@ -227,5 +218,5 @@ def sample_sentence(language: str) -> str:
     """Public text: a line of code, or some of the Universal Declaration of Human Rights."""
     if language == CODE:
         return "def count_tokens(fileName):\n    return len(HTTPServer.read(fileName, 4096))"
-    samples = getattr(_listed(language), "sample_text", None)
+    samples = getattr(_font_data(language), "sample_text", None)
     return (samples.specimen_32 or samples.tester) if samples else ""

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hin
 from polars.exceptions import PolarsError
 
 from mutant_nb.errors import ArgumentError, InputError
-from mutant_nb.runtime import parallel as fork
+from mutant_nb.runtime.parallel import USE_SPAWN, polars_would_hang
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WORDS: dict[type, str] = {
@@ -24,12 +24,12 @@ _WORDS: dict[type, str] = {
     Iterable: "a list",
     Mapping: "a dictionary",
 }
-_SURVIVORS: set[Callable[..., Any]] = set()
+_FORK_SAFE: set[Callable[..., Any]] = set()
 
 
 def survives_fork(function: F) -> F:
     """Marks a public function that gives Polars' threads no work. The rest refuse after a fork."""
-    _SURVIVORS.add(function)
+    _FORK_SAFE.add(function)
     return function
 
 
@@ -42,25 +42,25 @@ def public(thing: F) -> F:
         return cast(F, thing)
 
     # A class is only given its parts, which is safe anywhere.
-    is_safe = thing in _SURVIVORS or thing.__name__ == "__init__"
+    is_safe = thing in _FORK_SAFE or thing.__name__ == "__init__"
 
     @wraps(thing)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if not is_safe and fork.polars_would_hang():
+        if not is_safe and polars_would_hang():
             raise InputError(
-                f"{thing.__qualname__}() needs Polars, which hangs in a forked process. {fork.CURE}"
+                f"{thing.__qualname__}() needs Polars, which hangs in a forked process. {USE_SPAWN}"
             )
         try:
             return thing(*arguments, **keywords)
         except (TypeError, AttributeError, PolarsError, InputError) as error:
-            if message := _misfit(thing, arguments, keywords, error):
+            if message := _wrong_call(thing, arguments, keywords, error):
                 raise ArgumentError(message) from None
             raise
 
     return cast(F, call)
 
 
-def _misfit(function: Any, arguments: Any, keywords: dict[str, Any], error: Exception) -> str:
+def _wrong_call(function: Any, arguments: Any, keywords: dict[str, Any], error: Exception) -> str:
     """What is wrong with the call; nothing if the error has another cause."""
     signature, title = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
     parameters = [p for p in signature.parameters.values() if p.name != "self"]

@@ -1,28 +1,26 @@
-"""CSV and TSV: the one strict reader, and a writer whose text no spreadsheet runs."""
+"""The one reader of CSV and TSV, for corpora and results. It streams, and is strict.
+
+The header is the first line that names a known column. Every row under it has as many cells as it
+has, or is blank. Polars parses whatever surely keeps to that. The `csv` module reads the rest, and
+so finds the line of a fault.
+"""
 
 import csv
-import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, wraps
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
 from mutant_nb.errors import InputError, plural
+from mutant_nb.runtime.tables import GuardedTable as GuardedTable
+from mutant_nb.runtime.tables import guarded as guarded
+from mutant_nb.runtime.tables import unguarded as unguarded
 from mutant_nb.runtime.text import MAX_ROW_BYTES, BadLines, Lines, open_bytes, read_parts
-
-# The one reader of CSV and TSV, for corpora and results. It streams, and is strict.
-#
-# The header is the first line that names a known column. Every row under it has as many cells as it
-# has, or is blank. Polars parses whatever surely keeps to that. The `csv` module reads the rest,
-# and so finds the line of a fault.
-
 
 #: How many of a line's cells name columns that the caller knows.
 Known = Callable[[list[str]], int]
@@ -31,14 +29,14 @@ _TITLE_ROWS = 20  # how far down a header is looked for
 _QUOTE, _END = b'"\n'
 
 
-def plain(name: str) -> str:
+def column_key(name: str) -> str:
     """A column's name, however it was retyped."""
     return re.sub(r"[ -]", "_", name.strip().lower())
 
 
 def among(names: Iterable[str]) -> Known:
-    known = set(map(plain, names))
-    return lambda cells: len(known.intersection(map(plain, cells)))
+    known = set(map(column_key, names))
+    return lambda cells: len(known.intersection(map(column_key, cells)))
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ def _is_row(line: Header, below: Header, known: Known) -> bool:
     """Whether its one known name is rather a label in a row, as `article` can be."""
     spaced = [name for name, cell in zip(line.cells, below.cells, strict=False) if " " in cell]
     is_prose = any(" " in name for name in spaced) and not known(spaced)
-    return line.cells[0].isdecimal() or (is_prose and "text" not in map(plain, line.cells))
+    return line.cells[0].isdecimal() or (is_prose and "text" not in map(column_key, line.cells))
 
 
 class Table:
@@ -225,10 +223,8 @@ class Table:
         )
 
 
-# A CSV table of ours after a spreadsheet, R or pandas has saved it again.
-#
-# Errors are `ValueError`s that give only the cause: the caller knows the file.
-
+# The rest reads a table of ours after a spreadsheet, R or pandas has saved it again. Its errors are
+# `ValueError`s that give only the cause, since the caller knows the file.
 
 _EMPTY = ("", "na", "n/a", "#n/a", "null", "none")
 # A spreadsheet writes these in its own language.
@@ -239,7 +235,7 @@ _TRUTH = {
 _MAY_BE_THOUSANDS = r"^-?[1-9]\d{0,2},\d{3}$"
 
 
-class _Causes(BadLines):
+class _RaiseCause(BadLines):
     def report(self, number: int, cause: str, fix: str, unit: str = "line") -> None:
         raise ValueError(f"line {number}{' is' if cause.startswith('not') else ':'} {cause}")
 
@@ -247,14 +243,14 @@ class _Causes(BadLines):
 def read_cells(path: Path, known: Collection[str]) -> pl.DataFrame:
     """The rows under the header as text, without empty rows and unnamed columns."""
     with open_bytes(path) as stream:
-        table = Table(read_parts(stream, "utf-8", bad := _Causes(path)), bad, among(known))
+        table = Table(read_parts(stream, "utf-8", bad := _RaiseCause(path)), bad, among(known))
         if not table.has_header:
             raise ValueError(f"no line names its columns, which are {', '.join(known)}")
-        if doubled := [n for n in known if list(map(plain, table.names)).count(n) > 1]:
+        if doubled := [n for n in known if list(map(column_key, table.names)).count(n) > 1]:
             raise ValueError(f"it has two columns named {doubled[0]}")
         names = list(dict.fromkeys(filter(None, table.names)))
         cells = pl.concat(table.frames(names)).select(pl.all().replace("", None))
-    return cells.rename(lambda name: plain(name) if plain(name) in known else name)
+    return cells.rename(lambda name: column_key(name) if column_key(name) in known else name)
 
 
 def typed(
@@ -306,49 +302,3 @@ def _inferred(column: pl.Series, comma: bool) -> pl.Series:
             except ValueError:
                 continue
     return column
-
-
-# CSV in which text stays text. A spreadsheet runs a cell that starts like a formula.
-
-
-# A leading quote keeps such a cell text. A cell's own quote gets one too, so that it comes back.
-_START = "[-=+@\uff0d\uff1d\uff0b\uff20\t\r\n']"
-
-
-def guarded(table: pl.DataFrame) -> pl.DataFrame:
-    """With a quote before each cell and column name that a spreadsheet would run."""
-    text = (cs.string(include_categorical=True) | cs.enum()).cast(pl.String)
-    quoted = pl.DataFrame(table.get_columns()).with_columns(text.str.replace(f"^{_START}", "'$0"))
-    quoted.columns = [re.sub(f"^(?={_START})", "'", name) for name in table.columns]
-    return quoted
-
-
-def unguarded(table: pl.DataFrame) -> pl.DataFrame:
-    """A table of text as it was before `guarded`."""
-    plain = table.with_columns(pl.col(pl.String).str.replace(f"^'({_START})", "$1"))
-    return plain.rename(lambda name: re.sub(f"^'(?={_START})", "", name))
-
-
-def _still_guarded(method: Callable[..., pl.DataFrame]) -> Any:
-    @wraps(method)
-    def call(*arguments: Any, **keywords: Any) -> pl.DataFrame:
-        made = method(*arguments, **keywords)
-        # Some give a table that they changed in place, and `head` keeps the class by itself.
-        return made if isinstance(made, GuardedTable) else GuardedTable(made.get_columns())
-
-    return call
-
-
-class GuardedTable(pl.DataFrame):
-    """A DataFrame whose CSV holds no live formula, also after any method that gives a DataFrame."""
-
-    @wraps(pl.DataFrame.write_csv)
-    def write_csv(self, *arguments: Any, **keywords: Any) -> Any:
-        return guarded(self).write_csv(*arguments, **keywords)
-
-
-# Polars gives a plain DataFrame from most of these.
-for _name, _method in vars(pl.DataFrame).items():
-    returns = inspect.isfunction(_method) and _method.__annotations__.get("return")
-    if returns == "DataFrame" and not _name.startswith("_"):
-        setattr(GuardedTable, _name, _still_guarded(_method))

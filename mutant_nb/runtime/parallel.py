@@ -25,15 +25,22 @@ from mutant_nb.errors import InputError, require
 from mutant_nb.runtime.progress import POLL_SECONDS
 from mutant_nb.runtime.scratch import Scratch
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_THREADS = 16
+_AWAY_AT_ONCE = 64  # tasks handed to a user's executor; each holds up to a shard of text
+_executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+_ROOT = Path("/")
+
 # A forked child has none of its parent's threads, so a library that waits for them hangs.
-
-
-CURE = (
+USE_SPAWN = (
     "Start the workers with 'spawn', as in DataLoader(..., multiprocessing_context='spawn') or "
     "ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))."
 )
 
-_forked = _stranded = _had_threads = False
+_forked = _polars_hangs = _had_threads = False
 
 
 def is_forked() -> bool:
@@ -42,7 +49,7 @@ def is_forked() -> bool:
 
 def polars_would_hang() -> bool:
     """Whether this process was forked from one in which Polars had started its threads."""
-    return _stranded
+    return _polars_hangs
 
 
 def _polars_has_threads() -> bool:
@@ -55,27 +62,22 @@ def _polars_has_threads() -> bool:
     return any(name.startswith(os.fsencode(pool)) for name in names for pool in pools)
 
 
-def _before() -> None:
+def _before_fork() -> None:
     global _had_threads
     _had_threads = _had_threads or _polars_has_threads()
 
 
 def _in_child() -> None:
-    global _forked, _stranded
-    _forked, _stranded = True, _had_threads
+    global _forked, _polars_hangs
+    _forked, _polars_hangs = True, _had_threads
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_child=_in_child)
-
-
-# The cores and memory that this process may use, which a container or a batch job narrows.
-
-
-_ROOT = Path("/")
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
 
 
 def cores() -> int:
+    """Those that this process may use, which a container or a batch job narrows."""
     allowed = os.cpu_count() or 1
     with suppress(AttributeError):  # macOS has no affinity
         allowed = len(psutil.Process().cpu_affinity())
@@ -140,18 +142,6 @@ def run_measured(command: list[str], variables: dict[str, str] | None = None) ->
     return run
 
 
-# Where work runs: on this machine's threads, or on an executor that the user gives.
-
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-MAX_THREADS = 16
-_AWAY_AT_ONCE = 64  # tasks handed to a user's executor; each holds up to a shard of text
-_executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
-_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
-
-
 class _OnDask(Executor):
     def __init__(self, client: Any, executor: Executor) -> None:
         self._client, self._executor, self._lock = client, executor, threading.Lock()
@@ -181,7 +171,7 @@ def running_on(executor: Executor | None) -> Iterator[None]:
             f"executor must be a concurrent.futures.Executor; got {type(executor).__name__}."
         )
     if (context := getattr(executor, "_mp_context", None)) and context.get_start_method() == "fork":
-        raise InputError(f"executor forks its workers, in which Polars hangs. {CURE}")
+        raise InputError(f"executor forks its workers, in which Polars hangs. {USE_SPAWN}")
     if hasattr(executor, "get_executor"):  # a Dask client, which would merge equal calls
         executor = _OnDask(executor, executor.get_executor(pure=False))  # type: ignore[union-attr]
     elif executor and hasattr(client := getattr(executor, "_client", None), "get_executor"):

@@ -1,4 +1,8 @@
-"""Progress bars and notices, in a terminal, a notebook or a widget."""
+"""Progress bars and notices, in a terminal, a notebook or a widget.
+
+The bars in a notebook are plain HTML. Those of `tqdm.auto` are widgets, which a saved notebook
+loses.
+"""
 
 import os
 import sys
@@ -16,8 +20,14 @@ from tqdm.std import tqdm
 
 from mutant_nb.errors import Notice
 
-# What the package writes under a running cell. It uses no widget, so a saved notebook keeps it.
+# Polars' signal handler restarts a blocked call, so a wait with no timeout never sees Ctrl-C.
+POLL_SECONDS = 0.1
+DELAY_SECONDS = 1.0
 
+#: Takes the bars as HTML and as text.
+Screen = Callable[[str, str], None]
+_chosen: ContextVar[Screen | None] = ContextVar("screen", default=None)
+_open: dict[Screen, list["HtmlBar"]] = {}
 
 #: Names a file to draw bars in. A report's kernels have no screen, so its own bar repeats them.
 RELAY = "MUTANT_NB_PROGRESS_FILE"
@@ -72,19 +82,6 @@ def print_notices() -> None:
     warnings.showwarning = show
     # Python would show it once a process, and so not when its cell runs again.
     warnings.simplefilter("always", Notice, append=True)
-
-
-# Progress bars for a terminal, a notebook or a widget.
-
-
-# Polars' signal handler restarts a blocked call, so a wait with no timeout never sees Ctrl-C.
-POLL_SECONDS = 0.1
-DELAY_SECONDS = 1.0
-
-#: Takes the bars as HTML and as text.
-Screen = Callable[[str, str], None]
-_chosen: ContextVar[Screen | None] = ContextVar("screen", default=None)
-_open: dict[Screen, list["HtmlBar"]] = {}
 
 
 @contextmanager

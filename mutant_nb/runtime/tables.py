@@ -1,11 +1,14 @@
-"""Tables that are meant to be read. Polars would show ten rows, and cut off the verdict."""
+"""Tables for people: as HTML, as CSV that no spreadsheet runs, and with all their rows shown."""
 
-from collections.abc import Iterable, Sequence
+import inspect
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import Any
 
 import polars as pl
+import polars.selectors as cs
 from markupsafe import escape
-
-from mutant_nb.runtime.delimited import GuardedTable
 
 #: These say what a row is about, and come first.
 _NAMES = ("rank", "language", "tokenizer", "baseline", "dataset", "metric")
@@ -13,6 +16,11 @@ _NAMES = ("rank", "language", "tokenizer", "baseline", "dataset", "metric")
 _SHARED = ("tokenizer", "baseline", "dataset", "metric", "languages", "seeds", "tao_vocab_size")
 #: These come right after the names, where no window can cut them off.
 _VERDICTS = ("winner", "verdict", "resolved", "cheapest", "flagged", "note", "remark")
+
+
+# A spreadsheet runs a cell that starts like a formula, and a leading quote keeps it text. A cell's
+# own quote gets one too, so that it comes back.
+_FORMULA = "[-=+@\uff0d\uff1d\uff0b\uff20\t\r\n']"
 
 
 def cell_text(value: object) -> str:
@@ -54,8 +62,50 @@ def _brief(value: object) -> str:
     return f"{value:.2e}" if isinstance(value, float) and abs(value) >= 1e9 else cell_text(value)
 
 
+def guarded(table: pl.DataFrame) -> pl.DataFrame:
+    """With a quote before each cell and column name that a spreadsheet would run."""
+    text = (cs.string(include_categorical=True) | cs.enum()).cast(pl.String)
+    quoted = pl.DataFrame(table.get_columns()).with_columns(text.str.replace(f"^{_FORMULA}", "'$0"))
+    quoted.columns = [re.sub(f"^(?={_FORMULA})", "'", name) for name in table.columns]
+    return quoted
+
+
+def unguarded(table: pl.DataFrame) -> pl.DataFrame:
+    """A table of text as it was before `guarded`."""
+    plain = table.with_columns(pl.col(pl.String).str.replace(f"^'({_FORMULA})", "$1"))
+    return plain.rename(lambda name: re.sub(f"^'(?={_FORMULA})", "", name))
+
+
+def _still_guarded(method: Callable[..., pl.DataFrame]) -> Any:
+    @wraps(method)
+    def call(*arguments: Any, **keywords: Any) -> pl.DataFrame:
+        made = method(*arguments, **keywords)
+        # Some give a table that they changed in place, and `head` keeps the class by itself.
+        return made if isinstance(made, GuardedTable) else GuardedTable(made.get_columns())
+
+    return call
+
+
+class GuardedTable(pl.DataFrame):
+    """A DataFrame whose CSV holds no live formula, also after any method that gives a DataFrame."""
+
+    @wraps(pl.DataFrame.write_csv)
+    def write_csv(self, *arguments: Any, **keywords: Any) -> Any:
+        return guarded(self).write_csv(*arguments, **keywords)
+
+
+# Polars gives a plain DataFrame from most of these.
+for _name, _method in vars(pl.DataFrame).items():
+    returns = inspect.isfunction(_method) and _method.__annotations__.get("return")
+    if returns == "DataFrame" and not _name.startswith("_"):
+        setattr(GuardedTable, _name, _still_guarded(_method))
+
+
 class Summary(GuardedTable):
-    """A DataFrame like any other, except that it shows all its rows, with their verdicts."""
+    """A DataFrame like any other, except that it shows all its rows, with their verdicts.
+
+    Polars would show ten rows, and cut off the last columns.
+    """
 
     def _layout(self) -> tuple[str, list[list[str]], list[bool]]:
         """A caption, the header and the rows as text, and which columns hold numbers."""

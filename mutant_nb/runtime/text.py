@@ -17,28 +17,8 @@ from xopen import xopen
 
 from mutant_nb.errors import InputError, notify, plural
 
-# What a clone without Git LFS has in place of a large file.
-
-
-_POINTER = b"version https://git-lfs"
-
-
-def refuse_pointer(path: Path) -> None:
-    """A file that is absent or cannot be read is left to its reader."""
-    head = b""
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                head = file.read(len(_POINTER))
-    if head == _POINTER:
-        raise InputError(f"{path}: a Git LFS pointer, not the file. Run `git lfs pull`.")
-
-
 # Limits on what is read, so that a small hostile or damaged file cannot use up the machine.
-#
 # Each is far above what real data needs. docs/reference/limits.md states them.
-
-
 MAX_NESTING = 100
 MAX_READ_DOCUMENT_BYTES = 100_000_000  # reading one takes up to twenty times its size
 MAX_ROW_BYTES = 64_000_000  # of CSV, whose parser needs four bytes a character
@@ -53,6 +33,38 @@ FREE_EXPANSION_BYTES = 64_000_000
 #: What a line or row counts for beyond its text, since even an empty one takes memory.
 ROW_BYTES = 32
 _CELL_BYTES = 8
+
+SURROGATE = re.compile("[\ud800-\udfff]")
+PART_BYTES = 4_000_000
+
+_BLOCK = 1 << 16
+_POINTER = b"version https://git-lfs"
+_NOT_TEXT = {
+    rb"%PDF-": "a PDF",
+    rb"PK\x03\x04": "a ZIP archive, a workbook or another Office document",
+    rb"\xd0\xcf\x11\xe0": "an Office document",
+    rb"\{\\rtf": "an RTF document",
+    rb"\x89PNG|\xff\xd8\xff": "an image",
+    rb"PAR1\x15": "a Parquet table",
+    rb"7z\xbc\xaf|Rar!\x1a": "a 7-Zip or RAR archive",
+    rb"(?s).{257}ustar[\0 ]": "a tar archive",
+}
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKS = {
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+    (codecs.BOM_UTF8,): "utf-8",
+}
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+# In UTF-16, every other byte of Latin or Indic text is under 0x20, so it can be valid UTF-8.
+_UTF16 = re.compile(rb"(?:[^\0][\0-\x1f]){4}")
+
+# What does not decode becomes a lone surrogate, which is no UTF-8, so its line is found later.
+codecs.register_error("mutant_nb.mark", lambda error: ("\udc00", error.end))
+
+# TOML's parser needs memory quadratic in the parts of a dotted key, so they are counted first.
+_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_PART})[ \t]*+){{{MAX_NESTING}}}")
 
 
 class LimitError(ValueError):
@@ -109,37 +121,6 @@ def parse_parquet(data: bytes) -> pl.DataFrame:
     texts = [column for column in frame if column.dtype == pl.String]
     check_expansion(sum(int(t.str.len_bytes().cast(pl.Int64).sum()) for t in texts), len(data))
     return frame
-
-
-# From a file's bytes to its lines: decompress, decode, and refuse what is not text.
-
-
-SURROGATE = re.compile("[\ud800-\udfff]")
-PART_BYTES = 4_000_000
-
-_BLOCK = 1 << 16
-_NOT_TEXT = {
-    rb"%PDF-": "a PDF",
-    rb"PK\x03\x04": "a ZIP archive, a workbook or another Office document",
-    rb"\xd0\xcf\x11\xe0": "an Office document",
-    rb"\{\\rtf": "an RTF document",
-    rb"\x89PNG|\xff\xd8\xff": "an image",
-    rb"PAR1\x15": "a Parquet table",
-    rb"7z\xbc\xaf|Rar!\x1a": "a 7-Zip or RAR archive",
-    rb"(?s).{257}ustar[\0 ]": "a tar archive",
-}
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
-    (codecs.BOM_UTF8,): "utf-8",
-}
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
-# In UTF-16, every other byte of Latin or Indic text is under 0x20, so it can be valid UTF-8.
-_UTF16 = re.compile(rb"(?:[^\0][\0-\x1f]){4}")
-
-# What does not decode becomes a lone surrogate, which is no UTF-8, so its line is found later.
-codecs.register_error("mutant_nb.mark", lambda error: ("\udc00", error.end))
 
 
 class Lines(NamedTuple):
@@ -228,6 +209,17 @@ class _Expanded(io.RawIOBase):
             while len(good) < _BLOCK and (byte := self._archive.read1(1)):
                 good += byte
         return good
+
+
+def refuse_pointer(path: Path) -> None:
+    """What a clone without Git LFS has in place of a large file. Its reader finds other faults."""
+    head = b""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                head = file.read(len(_POINTER))
+    if head == _POINTER:
+        raise InputError(f"{path}: a Git LFS pointer, not the file. Run `git lfs pull`.")
 
 
 @contextmanager
@@ -378,14 +370,6 @@ def _refuse_binary(head: bytes, bad: BadLines) -> None:
         )
 
 
-# A TOML recipe's table, within the limits on its size and nesting.
-
-
-# The parser needs memory quadratic in the parts of a dotted key, so these are counted before it.
-_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
-_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_PART})[ \t]*+){{{MAX_NESTING}}}")
-
-
 def read_toml(path: Path) -> dict[str, Any]:
     text = toml_text(path)
     try:
@@ -396,7 +380,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except (LimitError, RecursionError):
         raise InputError(f"{path}: {LimitError.nesting()}. Give a flat recipe.") from None
     except ValueError as error:
-        raise InputError(f"{path}: not valid TOML ({error}). {_fix(text, error)}") from None
+        raise InputError(f"{path}: not valid TOML ({error}). {_toml_fix(text, error)}") from None
     return table
 
 
@@ -411,7 +395,7 @@ def toml_text(path: Path) -> str:
     return read_text(path)
 
 
-def _fix(text: str, error: ValueError) -> str:
+def _toml_fix(text: str, error: ValueError) -> str:
     if text.lstrip().startswith("{"):
         return "This is JSON: mn.save_recipe writes a tokenizer's recipe as TOML."
     place, lines = re.search(r"at line (\d+)", str(error)), text.split("\n")
