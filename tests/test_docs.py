@@ -7,6 +7,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 import tomllib
 import types
 from dataclasses import replace
@@ -82,12 +84,29 @@ def desk(downloads, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda p: p.name
+)
 def test_a_pages_examples_run_from_nothing(page, desk, capsys):
     scope = {}
     for source in blocks(page, "python"):
         exec(compile(smaller(source, SMALLER | STAND_INS), page.name, "exec"), scope)
-    assert "False" not in capsys.readouterr().out.splitlines()  # some print a check
+    checks = re.findall(r"^print\(.* == .*\)$", "".join(blocks(page, "python")), re.M)
+    verdicts = [line for line in capsys.readouterr().out.splitlines() if line in ("True", "False")]
+    assert verdicts == ["True"] * len(checks)
+
+
+@pytest.mark.slow
+def test_the_readmes_example_prints_what_the_readme_shows(outside, tmp_path):
+    """As printed, in a fresh Python. The starter's text changes a little with Python's version."""
+    outside("llama4")
+    [source], [shown] = blocks(PAGES[0], "python"), blocks(PAGES[0], "text")
+    command = [sys.executable, "-X", "utf8", "-c", source]
+    printed = subprocess.check_output(command, cwd=tmp_path, encoding="utf-8")
+    number = r"-?\d[\d.]*"
+    assert re.sub(number, "0", printed).split() == re.sub(number, "0", shown).split()
+    ours, theirs = (list(map(float, re.findall(number, text))) for text in (printed, shown))
+    assert ours == pytest.approx(theirs, rel=0.1, abs=0.01)
 
 
 @pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
