@@ -11,9 +11,13 @@ from lm_eval.models.huggingface import HFLM
 from samples import saved_model
 
 import mutant_nb as mn
+from mutant_nb.corpus.gold import read_questions
 from mutant_nb.lm.harness import HarnessModel
+from mutant_nb.lm.score import likeliest_choices
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
+
+pytestmark = pytest.mark.slow
 
 WORDS = [" of", " the", " a", " best", " of the", " of a", " the best", "s of", " cat", " cats"]
 
@@ -99,6 +103,6 @@ def test_the_command_runs_a_local_task_and_picks_what_multiple_choice_does(folde
     [samples] = (folder / "out").rglob("samples_local*.jsonl")
     answered = [json.loads(line)["filtered_resps"] for line in samples.read_text().splitlines()]
     picked = [max(range(5), key=lambda n: float(row[n][0])) for row in answered]
-    table = mn.corpus.questions.read_questions(data)[1]
-    expected = mn.lm.choices.pick(mn.lm.load_model(folder / "new"), table, " ")["likeliest"]
+    table = read_questions(data)[1]
+    expected = likeliest_choices(mn.lm.load_model(folder / "new"), table, " ")["likeliest"]
     assert picked == expected.to_list() and len(set(picked)) > 1

@@ -13,15 +13,12 @@ from hypothesis import strategies as st
 from samples import MICRO, RUNG, byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.lm import experiments as pretrain
-from mutant_nb.lm import fit, ladder, serving, windows
-from mutant_nb.lm import fit as checkpoints
-from mutant_nb.lm import presets as hardware
+from mutant_nb.lm import experiments, fit, ladder, serving, windows
 from mutant_nb.lm.ladder import Muon, orthogonalized
 from mutant_nb.lm.model import new_model
 from mutant_nb.lm.presets import PROXIES, choose_preset
-from mutant_nb.metrics.rank import t_test
-from mutant_nb.results import SCHEMA
+
+pytestmark = pytest.mark.slow
 
 TEXT = {"en": [f"The number {n} comes after {n - 1}." for n in range(900)]}
 TEST = {"en": ["The number 1900 comes after 1899.", "The end."]}
@@ -83,8 +80,9 @@ def test_making_a_model_leaves_every_seed_alone(monkeypatch):
 @given(st.lists(st.sampled_from(["a" * 350, "क", " ", "\n", "b" * 700]), min_size=1, max_size=9))
 def test_passages_hold_all_the_text_once(parts):
     text = "x" + "".join(parts) + "y"
-    found = windows._PASSAGE.findall(text)
-    assert "".join(found) == text and max(map(len, found)) <= 600
+    found = windows.passages(mn.read_corpus({"en": [text]}), seed=0)
+    in_order = found.gather(np.argsort(np.random.default_rng(0).permutation(len(found))))
+    assert "".join(in_order) == text and max(map(len, found)) <= 600
 
 
 def test_paired_runs_end_on_the_same_text_and_spend_the_same(trained, tmp_path, monkeypatch):
@@ -94,7 +92,7 @@ def test_paired_runs_end_on_the_same_text_and_spend_the_same(trained, tmp_path, 
         read.append(model.tokenizer.decode(ids[ids != model.boundary].tolist()))
         return fit.fit(model, ids, *rest)
 
-    monkeypatch.setattr(pretrain, "fit", spy)
+    monkeypatch.setattr(experiments, "fit", spy)
     pair = [byte_tokenizer(), trained["bpe_frequency"]]
     on_text = mn.lm.proxy_lm(pair, TEXT, TEST, RUNG, seeds=2, folder=tmp_path)
     assert read[0][-3000:] == read[1][-3000:] != read[2][-3000:]
@@ -119,21 +117,18 @@ def test_too_little_text_for_equal_flops_is_named(trained, tmp_path):
         mn.lm.proxy_lm(pair, text, TEST, RUNG, seeds=1, equal="flops", folder=tmp_path)
 
 
-def test_a_resumed_run_equals_an_unbroken_one_and_a_finished_one_encodes_nothing(
-    tmp_path, monkeypatch
-):
-    text = mn.read_corpus(TEXT)
-    runs = [pretrain.Run("", byte_tokenizer(), text, PRESET, 0, tmp_path / n) for n in "ab"]
-    whole, history = runs[0].train()
+def test_extra_text_is_drawn_once_for_all_the_seeds(tmp_path, monkeypatch):
+    sizes, draw = [], experiments.sample_evenly
+    monkeypatch.setattr(experiments, "sample_evenly", lambda c, n: sizes.append(n) or draw(c, n))
+    pair, preset = [byte_tokenizer(), byte_tokenizer("b", ("h", "e"))], RUNG | {"megabytes": 0.001}
+    mn.lm.proxy_lm(pair, TEXT, TEST, preset, seeds=3, equal="flops", folder=tmp_path)
+    assert len(sizes) == 2  # the preset's own text, and the second tokenizer's extra
+
+
+def test_a_model_starts_uniform_and_learns(tmp_path):
+    mn.lm.proxy_lm(byte_tokenizer(), TEXT, TEST, RUNG | {"layers": 2}, seeds=1, folder=tmp_path)
+    [history] = (torch.load(path)["history"] for path in tmp_path.glob("*.pt"))
     assert history[0] == pytest.approx(math.log2(320), rel=0.01) and history[-1] < 1.5
-    batch_at = fit.batch_at
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(fit, "CHECKPOINT_SECONDS", -1)
-        patch.setattr(fit, "batch_at", lambda *given: 1 / (given[2] - 5) and batch_at(*given))
-        runs[1].train()
-    assert runs[1].train()[0].fingerprint == whole.fingerprint
-    monkeypatch.setattr(pretrain, "stream", None)
-    assert runs[1].train()[1] == history
 
 
 def test_without_a_compiler_the_layers_run_as_they_are(monkeypatch):
@@ -141,20 +136,25 @@ def test_without_a_compiler_the_layers_run_as_they_are(monkeypatch):
         return lambda *_: os.execv("/no/such/compiler", ["c++"])
 
     monkeypatch.setattr(torch, "compile", refuse)
-    assert ladder._compiled.__wrapped__(torch.device("cpu")) is ladder._through
+    assert ladder._compiled_layer.__wrapped__(torch.device("cpu")) is ladder._run_layer
 
 
 def test_only_a_cache_loses_its_oldest_checkpoints(tmp_path, monkeypatch):
+    def save(path):
+        checkpoint = fit.Checkpoint(path, network)
+        checkpoint.history.append(1.0)
+        checkpoint.save(None)
+
     network = torch.nn.Linear(100, 100)
-    monkeypatch.setattr(checkpoints, "MAX_BYTES", 100_000)  # two of them
+    monkeypatch.setattr(fit, "MAX_CACHED_BYTES", 100_000)  # two of them
     for folder, left in {tmp_path / "mine": "abcd", tmp_path / ".cache" / "models": "acd"}.items():
         folder.mkdir(parents=True)
         (folder / "notes.pt").write_bytes(bytes(200_000))
         for age, name in enumerate("abc"):
-            checkpoints.store(path := folder / f"{name * 5}.pt", network, [1.0], None)
+            save(path := folder / f"{name * 5}.pt")
             os.utime(path, (age, age))
-        checkpoints.restore(folder / "aaaaa.pt", network)
-        checkpoints.store(folder / "ddddd.pt", network, [1.0], None)
+        assert fit.Checkpoint(folder / "aaaaa.pt", network).is_finished  # which counts as a use
+        save(folder / "ddddd.pt")
         assert sorted(path.name[0] for path in folder.iterdir()) == [*left, "n"]
 
 
@@ -165,38 +165,10 @@ def test_a_gpu_serves_in_16_bits_and_never_in_emulated_bfloat16(monkeypatch, nat
 
     with monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "is_bf16_supported", is_supported)
-        patch.setattr(hardware, "device", lambda: torch.device("cuda"))
-        assert hardware.serving_dtype() == expected
-    served, serve, model = set(), serving._serve, new_model(byte_tokenizer(), PRESET, 0)
+        patch.setattr(serving, "device", lambda: torch.device("cuda"))
+        assert serving.serving_dtype() == expected
+    served, model = set(), new_model(byte_tokenizer(), PRESET, 0)
+    model.network.lm_head.register_forward_hook(lambda _, __, logits: served.add(logits.dtype))
     monkeypatch.setattr(serving, "serving_dtype", lambda: expected)
-    monkeypatch.setattr(
-        serving, "_serve", lambda m, *t: served.add(m.network.dtype) or serve(m, *t)
-    )
     serving.time_models([model], mn.read_corpus({"en": list("abcde")}), 1, "micro")
     assert served == {expected} and model.network.dtype == torch.float32
-
-
-def test_t_quantiles_are_those_of_the_tables():
-    found = [t_test(0, freedom)[1] for freedom in (1, 2, 4, 9, 30)]
-    assert found == pytest.approx([12.706, 4.303, 2.776, 2.262, 2.042], abs=1e-3)
-    assert t_test(-3.169, 10)[0] == pytest.approx(0.01, abs=1e-5)
-
-
-def test_paired_differences_by_hand():
-    values = {"bpe_frequency": [1, 5, 9], "near": [2, 6.5, 11], "far": [3, 8, 13.5], "two": [2, 7]}
-    rows = [
-        {"tokenizer": name, "dataset": "d", "language": "overall", "metric": "bpb", "seed": seed}
-        | {"value": value, "flagged": False, "signature": "training:x|paired:yes"}
-        for name, listed in values.items()
-        for seed, value in enumerate(listed)
-    ]
-    table = mn.over_seeds(pl.DataFrame(rows[::-1], SCHEMA))
-    found = {row[0]: row[1:] for row in table["tokenizer", "difference", "low", "resolved"].rows()}
-    # The gaps are 1, 1.5 and 2, whose spread is 0.5; and 1 and 2, on the seeds that both have.
-    assert found["near"] == (1.5, pytest.approx(1.5 - 4.303 * 0.5 / 3**0.5, abs=1e-3), False)
-    # Their t is √27, so p is 0.035, and Holm's method triples the least of three.
-    assert table.filter(tokenizer="near")["p_value"].item() == pytest.approx(
-        3 - 3 * (27 / 29) ** 0.5
-    )
-    assert found["two"] == (1.5, pytest.approx(1.5 - 12.706 * 0.5, abs=1e-3), False)
-    assert found["bpe_frequency"] == (None, None, None)

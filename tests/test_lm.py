@@ -1,4 +1,4 @@
-"""Language models from scratch: scoring, training, resuming, and what is computed from runs."""
+"""Language models from scratch: scoring, training, resuming, and the experiments."""
 
 import math
 import subprocess
@@ -10,17 +10,18 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import MICRO, byte_tokenizer
+from samples import MICRO, RUNG, byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.lm import fit as fitting
-from mutant_nb.lm import serving
+from mutant_nb.lm import fit, serving
 from mutant_nb.lm.experiments import equivalent_steps, gpt2_of_size, nearest_to_dummies
 from mutant_nb.lm.model import new_model
 from mutant_nb.lm.presets import PROXIES, SWAPS, choose_preset
-from mutant_nb.lm.score import document_nats, sliding_windows
-from mutant_nb.lm.windows import UNSCORED, stream
+from mutant_nb.lm.score import document_nats
+from mutant_nb.lm.windows import UNSCORED, Schedule, batch_at, sliding_windows
 from mutant_nb.results import SCHEMA
+
+pytestmark = pytest.mark.slow
 
 TEXT = {"en": ["A short line.", "A much longer line, " * 9], "hi": ["भारत एक देश है। " * 6, "क"]}
 SENTENCES = {"en": [f"The number {n} comes after {n - 1}." for n in range(300)]}
@@ -73,22 +74,19 @@ def test_no_position_sees_the_future():
 
 @given(st.integers(2, 200), st.integers(2, 9), st.integers(1, 4))
 def test_one_pass_predicts_each_token_once_from_the_one_before(size, context, batch):
-    schedule, seen = fitting.Schedule(context, batch, 1e-3, seed=1), []
+    schedule, seen = Schedule(context, batch, 1e-3, seed=1), []
     for step in range(math.ceil((size - 1) / (context * batch))):
-        inputs, targets = fitting.batch_at(np.arange(size), schedule, step)
+        inputs, targets = batch_at(np.arange(size), schedule, step)
         assert (targets == inputs + 1)[targets != UNSCORED].all()
         seen += targets[targets != UNSCORED].tolist()
     assert sorted(seen) == list(range(1, size))
 
 
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
-    schedule = fitting.Schedule(16, 8, 1e-2, seed=3, steps=12)
-    whole, broken, resumed = (untrained(byte_tokenizer()) for _ in range(3))
-    ids = stream(whole.tokenizer, pl.Series(SENTENCES["en"]), whole.boundary)
-    history = fitting.fit(whole, ids, schedule, tmp_path / "whole.pt")
-    assert history[-1] < history[0] - 1
-
-    batch_at, asked = fitting.batch_at, []
+@pytest.mark.parametrize("preset", [MICRO | {"megabytes": 0.002}, RUNG], ids=["AdamW", "Muon"])
+def test_a_resumed_run_equals_an_unbroken_one(preset, tmp_path, monkeypatch):
+    def run(folder, test="The end."):
+        tokenizer, where = byte_tokenizer(), tmp_path / folder
+        return mn.lm.proxy_lm(tokenizer, SENTENCES, {"en": [test]}, preset, seeds=1, folder=where)
 
     def killed_once(ids, schedule, step):
         asked.append(step)
@@ -96,13 +94,38 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return batch_at(ids, schedule, step)
 
-    monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", -1)
-    monkeypatch.setattr(fitting, "batch_at", killed_once)
+    whole, asked, reads, load = run("whole"), [], [], torch.load
+    monkeypatch.setattr(fit, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(fit, "batch_at", killed_once)
+    monkeypatch.setattr(torch, "load", lambda *a, **k: reads.append(a) or load(*a, **k))
     with pytest.raises(KeyboardInterrupt):
-        fitting.fit(broken, ids, schedule, tmp_path / "broken.pt")
-    assert fitting.fit(resumed, ids, schedule, tmp_path / "broken.pt") == history
-    assert asked == [*range(6), *range(5, 12)]
-    assert resumed.fingerprint == whole.fingerprint != broken.fingerprint
+        run("broken")
+    assert run("broken").equals(whole) and len(reads) == 1
+    assert asked == [*range(6), *range(5, whole["step"][0])]
+    first, second = (load(path) for path in tmp_path.glob("*/*.pt"))
+    assert first["history"] == second["history"] and first["history"][-1] < first["history"][0] - 1
+    assert all(weight.equal(second["weights"][name]) for name, weight in first["weights"].items())
+    monkeypatch.setattr(
+        "mutant_nb.lm.experiments.id_stream", None
+    )  # a finished run encodes nothing
+    assert run("broken", "Other text.").equals(run("whole", "Other text."))
+
+
+def test_runs_are_stored_under_the_names_that_they_always_had(tmp_path):
+    """Under other names, the runs that users have finished would be trained again."""
+    pair, test = [byte_tokenizer(), byte_tokenizer("other", ("h", "e"))], {"en": ["The end."]}
+    mn.lm.proxy_lm(pair, SENTENCES, test, RUNG, seeds=1, equal="flops", folder=tmp_path)
+    swap = MICRO | {"steps": 2}
+    mn.lm.gpt2_swap(pair[0], SENTENCES, test, swap, reference=pair[0], folder=tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        ".mutant-nb.json",
+        "3986ddb9f0e31ff8.parquet",
+        "5afaf0e8b659f113.parquet",
+        "6e45e32297e33fd0.pt",
+        "8d50213237b29e20.pt",
+        "cbe9c1c85b9f1d2a.pt",
+        "eed5589970d5e66a.parquet",
+    ]
 
 
 def test_sampling_changes_the_training_text_only_and_runs_are_kept(trained, tmp_path):
@@ -162,55 +185,9 @@ def test_presets():
     swap = SWAPS["published"]
     assert (swap.steps, swap.batch * swap.context) == (600, 524_288)
     with pytest.raises(mn.InputError, match="Did you mean 'small'"):
-        choose_preset("smal", PROXIES)
+        mn.lm.proxy_lm(byte_tokenizer(), TEXT, TEXT, "smal")
     with pytest.raises(mn.InputError, match="Did you mean 'layers'"):
-        choose_preset({"layer": 1}, PROXIES)
-
-
-def runs(values, preset="a", training="x"):
-    rows = [
-        {"tokenizer": name, "dataset": preset, "language": "overall", "metric": "bpb"}
-        | {"value": value, "seed": seed, "flagged": False}
-        | {"signature": f"preset:{preset}|training:{training}"}
-        for name, three in values.items()
-        for seed, value in enumerate(three)
-    ]
-    return pl.DataFrame(rows, schema=SCHEMA)
-
-
-def test_differences_over_seeds_by_hand():
-    results = runs({"bpe_frequency": [1, 2, 3], "near": [2, 3, 4], "far": [5, 5, 5], "once": [9]})
-    results = pl.concat([results, runs({"elsewhere": [0, 0, 0]}, training="y")])
-    columns = ["difference", "standard_error", "resolved"]
-    table = {row[0]: row[1:] for row in mn.over_seeds(results).select("tokenizer", *columns).rows()}
-    assert table["near"] == (1, pytest.approx(math.sqrt(2 / 3)), False)
-    # With two degrees of freedom p is 1 - t / √(2 + t²), which is 0.035; but two were tested.
-    assert table["far"] == (3, pytest.approx(math.sqrt(1 / 3)), False)
-    alone = mn.over_seeds(results.remove(tokenizer="near")).filter(tokenizer="far")
-    assert alone["p_value", "resolved"].row(0) == (pytest.approx(1 - (27 / 29) ** 0.5), True)
-    assert table["once"] == (7, None, False) and table["elsewhere"] == (None, None, False)
-
-
-def test_nothing_is_resolved_against_a_baseline_that_loses_text():
-    results = runs({"bpe_frequency": [1, 1, 1], "far": [5, 5, 5]})
-    results = results.with_columns(flagged=pl.col("tokenizer") == "bpe_frequency")
-    assert mn.over_seeds(results)["resolved"].to_list() == [None, False]
-
-
-def test_seeds_from_two_machines_are_one_result():
-    results = runs({"moved": [1, 2, 6], "stayed": [4, 4, 4]})
-    machine = ((pl.col("seed") == 0) & (pl.col("tokenizer") == "moved")).cast(pl.String)
-    board = mn.leaderboard(results.with_columns(pl.col("signature") + "|hardware:" + machine))
-    assert board.select("rank", "languages", "macro_bpb").rows() == [(1, 1, 3), (2, 1, 4)]
-
-
-def test_rank_agreement_by_hand():
-    first, second = runs({"x": [1], "y": [2], "z": [3]}), runs({"x": [1], "y": [9], "z": [3]}, "b")
-    lossy = [runs({"lossy": [0]}, preset).with_columns(flagged=True) for preset in "ab"]
-    unlike = runs({"z": [0]}, training="y")
-    table, correlation = mn.rank_agreement(pl.concat([first, second, unlike, *lossy]), "a", "b")
-    assert table["b rank"].to_list() == [1, 3, 2]
-    assert correlation == pytest.approx(1 - 6 * 2 / (3 * 8))
+        mn.lm.proxy_lm(byte_tokenizer(), TEXT, TEXT, {"layer": 1})
 
 
 def test_glitch_tokens(trained, tmp_path):

@@ -1,7 +1,8 @@
 """Pretrained models: BPB and multiple choice against `transformers`, and new tokenizers."""
 
-import json
+import copy
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,10 +11,10 @@ from samples import saved_model
 
 import mutant_nb as mn
 from mutant_nb.corpus.gold import read_questions
-from mutant_nb.lm import fit as new_rows
-from mutant_nb.lm import transfer as continued
-from mutant_nb.lm.model import own_copy
-from mutant_nb.lm.score import pick
+from mutant_nb.lm import transfer
+from mutant_nb.lm.score import likeliest_choices
+
+pytestmark = pytest.mark.slow
 
 HINDI = ["भारत एक देश है।", "यह एक वाक्य है।"]
 
@@ -56,7 +57,7 @@ def test_multiple_choice_picks_what_conditional_likelihood_does(distilgpt2, thei
             scores.append(chances[range(len(ending)), ending].sum().item())
         per_byte = [s / len(c.encode()) for s, c in zip(scores, choices, strict=True)]
         expected.append((scores.index(max(scores)), per_byte.index(max(per_byte))))
-    assert pick(distilgpt2, questions, " ").drop("number").rows() == expected
+    assert likeliest_choices(distilgpt2, questions, " ").drop("number").rows() == expected
 
     questions[-4:].write_ndjson(tmp_path / "set.jsonl")
     results = mn.lm.multiple_choice(distilgpt2, tmp_path / "set.jsonl").filter(metric="accuracy")
@@ -131,32 +132,6 @@ def test_a_folder_that_is_no_model(tmp_path):
         mn.lm.load_model(tmp_path)
 
 
-@pytest.mark.parametrize("answer", [1, 1.0, "1", "B", "b", "no"])
-def test_ways_to_give_an_answer(answer, tmp_path):
-    line = json.dumps({"Prompt": "Is it?", "options": ["yes", "no"], "label": answer})
-    (tmp_path / "ta.jsonl").write_text(f"\ufeff{line}\r\n\r\n", encoding="utf-8")
-    assert read_questions(tmp_path / "ta.jsonl")[1].rows() == [
-        ("Is it?", ["yes", "no"], 1, "tam_Taml")
-    ]
-
-
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ("{", "not valid JSON"),
-        ("[]", "not a record"),
-        ('{"question": "q", "choices": ["a"], "answer": 0}', "two or more"),
-        ('{"question": "q", "choices": ["a", "b"], "answer": 2}', "from 0 to 1"),
-        ('{"question": "q", "choices": ["a", null], "answer": 0}', "not text"),
-        ('{"question": "\\ud800", "choices": ["a", "b"], "answer": 0}', "surrogate"),
-    ],
-)
-def test_bad_questions(line, cause, tmp_path):
-    (tmp_path / "q.jsonl").write_text(f"\n{line}", encoding="utf-8")
-    with pytest.raises(mn.InputError, match=f"q.jsonl, line 2: .*{cause}"):
-        read_questions(tmp_path / "q.jsonl")
-
-
 def _rows(model):
     layers = model.network.get_input_embeddings(), model.network.get_output_embeddings()
     return [weight for layer in layers for weight in layer.parameters()]
@@ -192,9 +167,9 @@ def test_a_model_follows_its_extension(kind, tied, tmp_path):
 
 
 def test_the_stand_in_has_the_gradients_of_the_whole_model(tmp_path, monkeypatch):
-    monkeypatch.setattr(new_rows, "has_bfloat16", lambda device: False)
+    monkeypatch.setattr(transfer, "has_bfloat16", lambda device: False)
     network, ids = saved_model(tmp_path, "gpt2", True).network, torch.tensor([[5, 9, 7, 9, 200]])
-    with new_rows.only_rows(network, [9, 200]) as stand_in:
+    with transfer.training_only_rows(network, [9, 200]) as stand_in:
         stand_in(ids, labels=ids).loss.backward()
     network(ids, labels=ids).loss.backward()
     own, *_ = (weight for weight in stand_in.parameters() if weight.requires_grad)
@@ -204,7 +179,7 @@ def test_the_stand_in_has_the_gradients_of_the_whole_model(tmp_path, monkeypatch
 
 def test_replay_takes_its_share_of_the_tokens(tmp_path, monkeypatch):
     seen, old = [], saved_model(tmp_path, "gpt2", True)
-    monkeypatch.setattr(continued, "fit", lambda model, ids, *_: seen.extend(ids))
+    monkeypatch.setattr(transfer, "fit", lambda model, ids, *_: seen.extend(ids))
     again = {"replay": {"en": ["b" * 999]}, "replay_share": 0.25, "folder": tmp_path}
     mn.lm.continue_pretraining(old, {"fr": ["a" * 299]}, 2, context=16, **again)
     assert [seen.count(*old.tokenizer.encode(letter)) for letter in "ab"] == [299, 99]
@@ -229,7 +204,7 @@ def test_a_pruned_model_gives_the_same_logits_for_what_stays(distilgpt2):
 def test_generation_rules_follow_their_tokens(distilgpt2):
     smaller = mn.prune(distilgpt2.tokenizer, {"en": ["The cat sat on the mat."]}, 400)
     [cat], [mat], [dog] = map(distilgpt2.tokenizer.encode, (" cat", " mat", " elephant"))
-    old = own_copy(distilgpt2)
+    old = replace(distilgpt2, network=copy.deepcopy(distilgpt2.network))
     old.network.generation_config.update(
         suppress_tokens=[cat, dog],
         begin_suppress_tokens=[dog],

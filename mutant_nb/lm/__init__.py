@@ -5,21 +5,11 @@ from mutant_nb.errors import require
 
 require("lm", "torch", "transformers")
 
-from mutant_nb.lm.experiments import (
-    glitch_tokens,
-    gpt2_swap,
-    proxy_lm,
-)
+from mutant_nb.lm.experiments import glitch_tokens, gpt2_swap, proxy_lm
 from mutant_nb.lm.model import LanguageModel, load_model
-from mutant_nb.lm.score import (
-    bits_per_byte,
-    multiple_choice,
-)
+from mutant_nb.lm.score import bits_per_byte, multiple_choice
 from mutant_nb.lm.serving import inference
-from mutant_nb.lm.transfer import (
-    continue_pretraining,
-    replace_tokenizer,
-)
+from mutant_nb.lm.transfer import continue_pretraining, replace_tokenizer
 
 __all__ = [
     "LanguageModel",

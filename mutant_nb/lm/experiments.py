@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,8 @@ import tokenizers
 from mutant_nb.corpus.corpus import Corpus, document_hashes, filtered, sample_evenly
 from mutant_nb.corpus.datasets import unseen
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import (
-    InputError,
-    check_name,
-    check_positive,
-    notify,
-    plural,
-)
-from mutant_nb.lm import fit as checkpoints
-from mutant_nb.lm.fit import Schedule, fit
+from mutant_nb.errors import InputError, check_name, check_positive, notify, plural
+from mutant_nb.lm.fit import TRAINING_VERSION, Checkpoint, fit, runs_folder, seed_list
 from mutant_nb.lm.ladder import MuonLearner
 from mutant_nb.lm.model import DUMMY_TOKENS, LanguageModel, new_model
 from mutant_nb.lm.presets import (
@@ -36,54 +30,27 @@ from mutant_nb.lm.presets import (
     hardware,
 )
 from mutant_nb.lm.score import as_results, bpb_rows
-from mutant_nb.lm.windows import MOST_BYTES_A_TOKEN, passages, shuffled, stream
+from mutant_nb.lm.windows import MOST_BYTES_A_TOKEN, Schedule, id_stream, passages, shuffled
 from mutant_nb.metrics.costs import body_parameters, training_flops
 from mutant_nb.metrics.intervals import Floats
 from mutant_nb.metrics.tally import contestants
 from mutant_nb.results import OVERALL, load_results, save_results
-from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.calls import public
-from mutant_nb.runtime.files import PathLike, check_folder, digest
+from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.load import distinct_names, load
 from mutant_nb.tokenizer.segmenter import Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-# One model trained from scratch, stored by what it was made from.
-
-
-# Raise it when the loop or the model changes, so that old runs are neither resumed nor ranked.
-TRAINING_VERSION = 1
-
-
-def runs_folder(given: PathLike | None) -> Path:
-    folder = Path(given).expanduser() if given else cached("models")
-    check_folder(folder)
-    return folder
-
-
-def held_out(validation: Corpus, text: Corpus) -> Corpus:
-    """`validation`, less what the model will be trained on."""
-    kept = unseen(validation, text)
-    if not kept:
-        raise InputError(f"{validation.name}: all of it is in the training text. Give other text.")
-    if seen := len(validation) - len(kept):
-        notify(f"Left out {plural(seen, 'document')} of {validation.name} found in training.")
-    return kept
-
-
-def _recalled(path: Path) -> pl.DataFrame | None:
-    """A finished run's results, unless they are damaged. The first release stored no checksum."""
-    with suppress(InputError):
-        stored = load_results(path)
-        rows = stored.drop("checksum", strict=False)
-        if "checksum" not in stored or set(stored["checksum"]) == {digest(rows.write_csv())}:
-            return rows
-    return None
+PROXY_EXPERIMENT, SWAP_EXPERIMENT = "proxy LM", "swap"
+SMOOTHING = 21  # steps of the swap's curve, in a centred mean
+NEAREST = (10, 50, 100, 200, 400)  # tokens next to the dummies, among which glitches are counted
 
 
 @dataclass(frozen=True)
 class Run:
+    """One model, trained from scratch and stored in `folder` under a hash of its `settings`."""
+
     experiment: str
     tokenizer: Tokenizer
     text: Corpus
@@ -97,9 +64,9 @@ class Run:
     steps: int | None = None
     extra: Corpus | None = None
 
-    @property
-    def settings(self) -> dict[str, object]:
-        """For the signature. Runs that share `training` may be ranked together."""
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """Runs that share `training` may be ranked together. A change here loses stored runs."""
         return {
             "model": self.tokenizer.fingerprint,
             "experiment": self.experiment,
@@ -121,24 +88,24 @@ class Run:
     def train(self) -> tuple[LanguageModel, list[float]]:
         """The model and its train BPB at each step. A finished run is only loaded."""
         preset, model = self.preset, new_model(self.tokenizer, self.preset, self.seed)
-        path = self.folder / f"{digest(self.settings)}.pt"
-        history, unfinished = checkpoints.restore(path, model.network)
-        if history and unfinished is None:
-            return model, history
+        checkpoint = Checkpoint(self.folder / f"{digest(self.settings)}.pt", model.network)
+        if checkpoint.is_finished:
+            return model, checkpoint.history
         rate = preset.learning_rate * self.rate_multiple
         if isinstance(preset, LadderPreset):
             ids = self._paired_ids(model.boundary)
             schedule = Schedule(preset.context, preset.batch, rate, None)
-            learner = MuonLearner(model.network, rate, len(ids))
-            return model, fit(model, ids, schedule, path, learner)
-        enough = preset.steps * preset.batch * preset.context or np.inf
-        ids = self._ids(shuffled(self.text), model.boundary, enough)
-        schedule = Schedule(preset.context, preset.batch, rate, self.seed, preset.steps)
-        return model, fit(model, ids, schedule, path)
+            fit(model, ids, schedule, checkpoint, MuonLearner(model.network, rate, len(ids)))
+        else:
+            enough = preset.steps * preset.batch * preset.context or np.inf
+            ids = self._ids(shuffled(self.text), model.boundary, enough)
+            schedule = Schedule(preset.context, preset.batch, rate, self.seed, preset.steps)
+            fit(model, ids, schedule, checkpoint)
+        return model, checkpoint.history
 
     def _ids(self, texts: pl.Series, boundary: int, enough: float = np.inf) -> Integers:
         sampling = self.sampling and self.sampling | {"seed": self.seed}
-        return stream(self.tokenizer, texts, boundary, sampling, enough)
+        return id_stream(self.tokenizer, texts, boundary, sampling, enough)
 
     def _paired_ids(self, boundary: int) -> Integers:
         """Whole steps. Text is cut or added at the start, so that paired runs end on the same."""
@@ -158,22 +125,8 @@ class Run:
     def results(self, name: str, validation: Corpus, curve: bool = False) -> pl.DataFrame:
         """Validation `bpb` at the last step and, with `curve`, `train_bpb` at every one."""
         path = self.folder / f"{digest(self.settings, validation.fingerprint, curve)}.parquet"
-        if (rows := _recalled(path)) is None:
-            model, history = self.train()
-            settings: dict[str, Any] = self.settings | {"hardware": hardware()}
-            rows = bpb_rows(replace(model, name=name), validation, self.preset.context, settings)
-            steps = [
-                {"metric": "train_bpb", "value": value, "step": step, "n": self.preset.batch}
-                | {"tokenizer": name, "dataset": validation.name}
-                for step, value in enumerate(history if curve else [], 1)
-            ]
-            if isinstance(self.preset, LadderPreset):
-                steps += [
-                    {"metric": "train_flops", "value": len(history) * self.step_flops, "n": 1}
-                    | {"tokenizer": name, "dataset": validation.name, "step": len(history)}
-                ]
-            rows = rows.with_columns(step=pl.lit(len(history), pl.Int64))
-            rows = pl.concat([rows, as_results(steps, **settings)])
+        if (rows := _stored_results(path)) is None:
+            rows = self._train_and_score(name, validation, curve)
             checked = rows.with_columns(checksum=pl.lit(digest(rows.write_csv())))
             save_results(checked, path, overwrite=True)  # a file of this name is ours, if damaged
         return rows.with_columns(
@@ -183,11 +136,30 @@ class Run:
             signature=pl.col("signature") + "|paired:yes" * isinstance(self.preset, LadderPreset),
         )
 
+    def _train_and_score(self, name: str, validation: Corpus, curve: bool) -> pl.DataFrame:
+        model, history = self.train()
+        settings, steps = self.settings | {"hardware": hardware()}, len(history)
+        scores = bpb_rows(replace(model, name=name), validation, self.preset.context, settings)
+        rows: list[dict[str, object]] = [
+            {"metric": "train_bpb", "value": value, "step": step, "n": self.preset.batch}
+            for step, value in enumerate(history if curve else [], 1)
+        ]
+        if isinstance(self.preset, LadderPreset):
+            flops = steps * self.step_flops
+            rows.append({"metric": "train_flops", "value": flops, "step": steps, "n": 1})
+        names = {"tokenizer": name, "dataset": validation.name}
+        training = as_results([row | names for row in rows], **settings)
+        return pl.concat([scores.with_columns(step=pl.lit(steps, pl.Int64)), training])
 
-# The proxy LM: every tokenizer's model reads the same bytes, or spends the same FLOPs.
 
-
-PROXY_EXPERIMENT = "proxy LM"
+def _stored_results(path: Path) -> pl.DataFrame | None:
+    """A finished run's results, unless they are damaged. The first release stored no checksum."""
+    with suppress(InputError):
+        stored = load_results(path)
+        rows = stored.drop("checksum", strict=False)
+        if "checksum" not in stored or set(stored["checksum"]) == {digest(rows.write_csv())}:
+            return rows
+    return None
 
 
 @public
@@ -242,13 +214,24 @@ def proxy_lm(
     suffix = "+dropout" if "dropout" in sampling else "+sampling" if sampling else ""
     text = budgeted(corpus := as_corpus(train), chosen)
     # At equal FLOPs, any of the corpus may be read.
-    test, tables = held_out(as_corpus(validation), text if equal == "text" else corpus), []
+    test, tables = (
+        _unseen_validation(as_corpus(validation), text if equal == "text" else corpus),
+        [],
+    )
+
+    @cache  # every seed asks for the same
+    def extra_text(steps: int) -> Corpus | None:
+        size = steps * chosen.batch * chosen.context * MOST_BYTES_A_TOKEN
+        return _without(sample_evenly(corpus, size), text) or None
+
     with progress(f"Proxy LM {chosen.name}", len(loaded) * len(seeds), "run") as bar:
         for seed in seeds:
             flops = None
             for tokenizer in loaded:
                 run = Run(PROXY_EXPERIMENT, tokenizer, text, chosen, seed, store, sampling)
-                run = _spending(flops, run, corpus) if flops else run
+                if flops:
+                    steps = max(1, round(flops / run.step_flops))
+                    run = replace(run, steps=steps, extra=extra_text(steps))
                 rows = run.results(tokenizer.name + suffix, test)
                 if equal == "flops":
                     flops = flops or rows.filter(metric="train_flops")["value"].item()
@@ -261,23 +244,9 @@ def proxy_lm(
     return pl.concat(tables)
 
 
-def _spending(flops: float, run: Run, corpus: Corpus) -> Run:
-    """The run with the steps that `flops` pay for, and with enough other text for them."""
-    steps = max(1, round(flops / run.step_flops))
-    size = steps * run.preset.batch * run.preset.context * MOST_BYTES_A_TOKEN
-    used = document_hashes(run.text.to_polars()["text"])
-    extra = filtered(sample_evenly(corpus, size), lambda shard: ~np.isin(shard.hashes, used))
-    return replace(run, steps=steps, extra=extra or None)
-
-
-def seed_list(seeds: int | Iterable[int]) -> list[int]:
-    if not isinstance(seeds, Iterable):
-        check_positive("seeds", seeds)
-        return list(range(seeds))
-    listed = list(dict.fromkeys(seeds))
-    if not listed or not all(isinstance(seed, int) and 0 <= seed < 2**31 for seed in listed):
-        raise InputError(f"seeds must be a count, or whole numbers from 0; got {listed!r}.")
-    return listed
+def _without(corpus: Corpus, other: Corpus) -> Corpus:
+    hashes = document_hashes(other.to_polars()["text"])
+    return filtered(corpus, lambda shard: ~np.isin(shard.hashes, hashes))
 
 
 def budgeted(corpus: Corpus, preset: Preset) -> Corpus:
@@ -291,11 +260,14 @@ def budgeted(corpus: Corpus, preset: Preset) -> Corpus:
     return sample_evenly(corpus, size)
 
 
-# The GPT-2 swap: the same model, tokens and steps, under other tokenizers than GPT-2's.
-
-
-SWAP_EXPERIMENT = "swap"
-SMOOTHING = 21  # steps, in a centred mean
+def _unseen_validation(validation: Corpus, text: Corpus) -> Corpus:
+    """`validation`, less what the model will be trained on."""
+    kept = unseen(validation, text)
+    if not kept:
+        raise InputError(f"{validation.name}: all of it is in the training text. Give other text.")
+    if seen := len(validation) - len(kept):
+        notify(f"Left out {plural(seen, 'document')} of {validation.name} found in training.")
+    return kept
 
 
 @public
@@ -338,7 +310,7 @@ def gpt2_swap(
     first = gpt2_of_size(chosen.vocab_size) if reference is None else load(reference)
     first, *loaded = distinct_names([first, *loaded])
     text = as_corpus(train)
-    test = held_out(as_corpus(validation), text)
+    test = _unseen_validation(as_corpus(validation), text)
     suffix = "" if rate_multiple == 1 else f", rate × {rate_multiple:g}"
     runs = {first.name: (first, 1.0)} | {t.name + suffix: (t, rate_multiple) for t in loaded}
     tables = []
@@ -380,12 +352,6 @@ def gpt2_of_size(size: int) -> Tokenizer:
     model["vocab"] = {token: index for token, index in model["vocab"].items() if index < size}
     model["merges"] = model["merges"][: max(0, size - 256)]
     return load(tokenizers.Tokenizer.from_str(json.dumps(stored)), name=f"gpt2-{size}")
-
-
-# Glitch tokens: those whose embeddings end up like those of tokens that never occur.
-
-
-NEAREST = (10, 50, 100, 200, 400)
 
 
 @public
@@ -436,12 +402,9 @@ def glitch_tokens(
             learned = tokenizer.vocab_size - len(tokenizer.special_tokens)
             order = nearest_to_dummies(embeddings[:learned], embeddings[-DUMMY_TOKENS:])
             rows = [
-                {
-                    "tokenizer": tokenizer.name,
-                    "dataset": f"{k} nearest, {PROXY_EXPERIMENT} {chosen.name}",
-                }
-                | {"metric": "glitch_tokens", "value": int((order[:k] >= transition).sum())}
-                | {"n": k, "seed": seed}
+                {"tokenizer": tokenizer.name, "metric": "glitch_tokens", "n": k, "seed": seed}
+                | {"dataset": f"{k} nearest, {PROXY_EXPERIMENT} {chosen.name}"}
+                | {"value": int((order[:k] >= transition).sum())}
                 for k in NEAREST
             ]
             settings = run.settings | {"experiment": "glitch", "transition": transition}

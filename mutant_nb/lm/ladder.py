@@ -1,4 +1,8 @@
-"""The ladder's network, its optimiser and its training step."""
+"""The ladder's network, its optimiser and its training step.
+
+The network is `transformers`' NanoChat: rotary positions, RMS norm, normalised queries and keys,
+a squared ReLU and an untied head. Muon trains the layers, and Adam the embeddings and the head.
+"""
 
 from collections.abc import Iterable
 from functools import cache
@@ -12,57 +16,13 @@ from mutant_nb.lm.presets import Preset, has_bfloat16
 from mutant_nb.lm.windows import UNSCORED
 from mutant_nb.tokenizer.segmenter import Integers
 
-# Muon (Jordan et al. 2024): momentum, with each matrix's update made nearly orthogonal.
-
-
 MOMENTUM = 0.9
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # the authors' coefficients, for five rounds
-
-
-def orthogonalized(matrices: Any, dtype: Any) -> Any:
-    """A stack of matrices with the same singular vectors, and singular values near 1."""
-    if matrices.shape[-2] > matrices.shape[-1]:
-        return orthogonalized(matrices.mT, dtype).mT
-    a, b, c = _QUINTIC
-    x = (matrices / (matrices.norm(dim=(-2, -1), keepdim=True) + 1e-12)).to(dtype).contiguous()
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
-
-
-class Muon(torch.optim.Optimizer):  # type: ignore[misc]
-    """torch's own always computes in bfloat16, which is very slow where it is emulated."""
-
-    def __init__(self, matrices: Iterable[Any], rate: float, dtype: Any) -> None:
-        alike = groupby(sorted(matrices, key=lambda m: m.shape), lambda m: m.shape)
-        super().__init__([{"params": list(group)} for _, group in alike], {"lr": rate})
-        self.dtype = dtype
-
-    def step(self) -> None:
-        for group in self.param_groups:
-            matrices = group["params"]
-            gradients, state = torch.stack([m.grad for m in matrices]), self.state[matrices[0]]
-            if not state:
-                state["momentum"] = torch.zeros_like(gradients)
-            ahead = gradients.lerp_(state["momentum"].lerp_(gradients, 1 - MOMENTUM), MOMENTUM)
-            rows, columns = matrices[0].shape
-            rate = group["lr"] * max(1, rows / columns) ** 0.5
-            for matrix, update in zip(matrices, orthogonalized(ahead, self.dtype), strict=True):
-                matrix.detach().sub_(update, alpha=rate)
-
-
-# The ladder's network, and its training step.
-#
-# The network is `transformers`' NanoChat: rotary positions, RMS norm, normalised queries and keys,
-# a squared ReLU and an untied head. Muon trains the layers, and Adam the embeddings and the head.
-
-
 # Adam's rates, as multiples of Muon's. The head's is for a width of 128, and falls with its root.
 EMBEDDING_RATE, HEAD_RATE = 25.0, 0.8
 BETAS = (0.5, 0.999)
 WARM_UP, DECAY = 0.02, 0.5  # of the steps
-_REPAYS_COMPILING = 3e12  # FLOPs in the layers
+_WORTH_COMPILING = 3e12  # FLOPs in the layers
 _LOGITS = {"cpu": 2**24}  # held at once, within a factor of two
 _ACCELERATOR_LOGITS = 2**28
 
@@ -94,26 +54,62 @@ def new_network(rows: int, boundary: int, preset: Preset) -> Any:
     return network
 
 
-def rate_factor(step: int, steps: int) -> float:
+def orthogonalized(matrices: Any, dtype: Any) -> Any:
+    """A stack of matrices with the same singular vectors, and singular values near 1."""
+    if matrices.shape[-2] > matrices.shape[-1]:
+        return orthogonalized(matrices.mT, dtype).mT
+    a, b, c = _QUINTIC
+    x = (matrices / (matrices.norm(dim=(-2, -1), keepdim=True) + 1e-12)).to(dtype).contiguous()
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class Muon(torch.optim.Optimizer):  # type: ignore[misc]
+    """Momentum, with each matrix's update made nearly orthogonal (Jordan et al. 2024).
+
+    torch's own always computes in bfloat16, which is very slow where it is emulated.
+    """
+
+    def __init__(self, matrices: Iterable[Any], rate: float, dtype: Any) -> None:
+        alike = groupby(sorted(matrices, key=lambda m: m.shape), lambda m: m.shape)
+        super().__init__([{"params": list(group)} for _, group in alike], {"lr": rate})
+        self.dtype = dtype
+
+    def step(self) -> None:
+        for group in self.param_groups:
+            matrices = group["params"]
+            gradients, state = torch.stack([m.grad for m in matrices]), self.state[matrices[0]]
+            if not state:
+                state["momentum"] = torch.zeros_like(gradients)
+            ahead = gradients.lerp_(state["momentum"].lerp_(gradients, 1 - MOMENTUM), MOMENTUM)
+            rows, columns = matrices[0].shape
+            rate = group["lr"] * max(1, rows / columns) ** 0.5
+            for matrix, update in zip(matrices, orthogonalized(ahead, self.dtype), strict=True):
+                matrix.detach().sub_(update, alpha=rate)
+
+
+def _trapezoid_rate(step: int, steps: int) -> float:
     return min((step + 1) / (WARM_UP * steps), 1, (steps - step) / (DECAY * steps))
 
 
-def _through(layer: Any, states: Any, mask: Any, rotation: Any) -> Any:
+def _run_layer(layer: Any, states: Any, mask: Any, rotation: Any) -> Any:
     return layer(states, attention_mask=mask, position_embeddings=rotation)
 
 
 @cache
-def _compiled(device: Any) -> Any:
-    """`_through`, compiled if this machine can: that takes a C++ compiler, or Triton on a GPU."""
+def _compiled_layer(device: Any) -> Any:
+    """`_run_layer`, compiled if this machine can: that takes a C++ compiler, or Triton on a GPU."""
     try:
         torch.compile(lambda x: x * x + 1)(torch.ones(2, device=device))
     except Exception:  # each missing tool raises its own
-        return _through
-    return torch.compile(_through, dynamic=False)
+        return _run_layer
+    return torch.compile(_run_layer, dynamic=False)
 
 
 class MuonLearner:
-    """See `fit.Learner`."""
+    """A `fit.Learner` for this network. The `tokens` to come decide whether it compiles."""
 
     def __init__(self, network: Any, rate: float, tokens: int) -> None:
         self.network, self.device, body = network, network.device, network.model
@@ -129,7 +125,7 @@ class MuonLearner:
         ]
         self.rates = [[group["lr"] for group in o.param_groups] for o in self.optimizers]
         work = 6 * tokens * sum(weight.numel() for weight in body.layers.parameters())
-        self.through = _compiled(self.device) if work > _REPAYS_COMPILING else _through
+        self.run_layer = _compiled_layer(self.device) if work > _WORTH_COMPILING else _run_layer
         rows = network.config.vocab_size
         at_once = 1 << (_LOGITS.get(self.device.type, _ACCELERATOR_LOGITS) // rows).bit_length()
         self.logits = torch.empty(at_once, rows, dtype=self.dtype, device=self.device)
@@ -147,7 +143,7 @@ class MuonLearner:
         nats = self.backward(inputs, targets)
         for optimizer, rates in zip(self.optimizers, self.rates, strict=True):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * rate_factor(step, steps)
+                group["lr"] = rate * _trapezoid_rate(step, steps)
             optimizer.step()
             optimizer.zero_grad()
         return nats
@@ -169,7 +165,7 @@ class MuonLearner:
             mask = torch.where(places > places[:, None], -1e9, 0.0)[None, None]
         with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
             for layer in body.layers:
-                states = self.through(layer, states, mask, rotation)
+                states = self.run_layer(layer, states, mask, rotation)
         return body.norm(states)
 
     def _head(self, states: Any, targets: Any) -> tuple[Any, Any]:

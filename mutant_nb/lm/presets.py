@@ -1,8 +1,7 @@
-"""Model sizes and training budgets, and the device and precision that they run in."""
+"""The settings of a run: the size of its model, its budget, its device and its precision."""
 
 import platform
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -10,11 +9,11 @@ import torch
 
 from mutant_nb.errors import InputError, check_name, check_positive
 
-# Model sizes and training budgets.
-
 
 @dataclass(frozen=True)
 class Preset:
+    """A model's size and budget. The names and values of these fields identify a stored run."""
+
     name: str
     layers: int
     width: int
@@ -75,20 +74,18 @@ def choose_preset(given: PresetLike, known: Mapping[str, Preset]) -> Preset:
     return preset
 
 
-# Where models run, and in which precision.
-
-
 def device() -> Any:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
 def hardware() -> str:
+    """What a model runs on, in words, for the signature of its results."""
     if device().type == "cuda":
         return str(torch.cuda.get_device_name())
     if device().type != "cpu":
         return str(device().type)
     threads = torch.get_num_threads()
-    name = _cpu().get("cpu_name") or platform.machine()
+    name = _cpu_capabilities().get("cpu_name") or platform.machine()
     return f"{name}, {threads} thread{'s' * (threads > 1)}"
 
 
@@ -96,23 +93,10 @@ def has_bfloat16(device: Any) -> bool:
     """In hardware: emulated, it is slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(_cpu().get("avx512_bf16") or _cpu().get("amx_bf16"))
+    return device.type == "cpu" and bool(
+        _cpu_capabilities().get("avx512_bf16") or _cpu_capabilities().get("amx_bf16")
+    )
 
 
-def serving_dtype() -> Any:
-    """A GPU serves in 16 bits."""
-    if device().type != "cuda":
-        return torch.float32
-    return torch.bfloat16 if has_bfloat16(device()) else torch.float16
-
-
-def _cpu() -> Any:
+def _cpu_capabilities() -> Any:
     return torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed the CPU's generator for a while. `torch.manual_seed` would reseed every GPU too."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield

@@ -12,7 +12,7 @@ from mutant_nb.corpus.gold import read_questions
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import check_positive
 from mutant_nb.lm.model import LanguageModel, ModelSource, load_model
-from mutant_nb.lm.windows import UNSCORED, losses, stream
+from mutant_nb.lm.windows import UNSCORED, id_stream, losses, sliding_windows
 from mutant_nb.metrics.catalogue import METRICS
 from mutant_nb.metrics.documents import check_sizes, lost_bytes
 from mutant_nb.metrics.intervals import Bootstrap, Floats, block_sums, written
@@ -21,50 +21,7 @@ from mutant_nb.results import OVERALL, SCHEMA, signature
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.segmenter import Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-
-# What models measure, as rows of the long results table.
-
-
-def as_results(rows: Iterable[Mapping[str, object]], **settings: object) -> pl.DataFrame:
-    signed = signature(version=1, **settings)
-    shared = {"language": OVERALL, "flagged": False, "signature": signed}
-    return pl.DataFrame([{**shared, **row} for row in rows], schema=SCHEMA)
-
-
-def measured(
-    name: str,
-    dataset: str,
-    metrics: Sequence[str],
-    tallies: Mapping[str, pl.DataFrame],
-    text_hashes: Mapping[str, str],
-    settings: Mapping[str, object],
-) -> pl.DataFrame:
-    """Additive metrics for each language's tallies, and for all of them pooled."""
-    flags = {language: loses_text(table) for language, table in tallies.items()}
-    flags[OVERALL] = any(flags.values())
-    hashes = {**text_hashes, OVERALL: digest(dict(text_hashes))}
-    chosen, parts = {metric: METRICS[metric] for metric in metrics}, []
-    for language, table in {**tallies, OVERALL: pl.concat(tallies.values())}.items():
-        shared = {"tokenizer": name, "dataset": dataset, "language": language, "n": table.height}
-        rows = [
-            shared
-            | {"metric": key, "value": table.select(metric.expression).item()}
-            | {"flagged": flags[language]}
-            for key, metric in chosen.items()
-        ]
-        scores = as_results(rows, text=hashes[language], **settings)
-        sums = [block_sums(table, m, np.ones(table.height, bool)) for m in chosen.values()]
-        blocks = written(pl.Series([hashes[language]] * len(rows)), sums)
-        # Two models differ by their seeds too, so the documents alone give them no verdict.
-        scores = Bootstrap().with_bounds(scores.with_columns(blocks))
-        parts.append(scores.with_columns(blocks=pl.lit(None, pl.String)))
-    return pl.concat(parts)
-
-
-# How likely a model finds each document, and so its bits per byte.
-
 
 MAX_CONTEXT = 2048  # unless more is asked for: some models claim a million positions
 _WINDOWS_AT_ONCE = 16
@@ -108,14 +65,14 @@ def bpb_rows(
     for language in corpus.languages:
         texts = corpus.texts(language)
         bits = document_nats(model, texts, context) / math.log(2)
-        tallies[language] = loss_of_text(model.tokenizer, texts).with_columns(bits=bits)
+        tallies[language] = byte_counts(model.tokenizer, texts).with_columns(bits=bits)
         hashes[language] = text_fingerprint(corpus, language)
-    return measured(
+    return tallies_as_results(
         model.name, corpus.name, ["bpb"], tallies, hashes, {**settings, "context": context}
     )
 
 
-def loss_of_text(tokenizer: Tokenizer, texts: pl.Series) -> pl.DataFrame:
+def byte_counts(tokenizer: Tokenizer, texts: pl.Series) -> pl.DataFrame:
     """Each document's bytes, and those that the tokenizer loses: a model pays nothing for them."""
     backend = tokenizer.segmenter
     lost = [lost_bytes(backend, b, backend.normalize(b), backend.cut(b)) for b in batches(texts)]
@@ -126,7 +83,7 @@ def document_nats(model: LanguageModel, texts: pl.Series, context: int) -> Float
     """−ln p of each document alone, by windows that advance half a context at a time."""
     if texts.is_empty():
         return np.zeros(0)
-    ids = stream(model.tokenizer, texts, UNSCORED)
+    ids = id_stream(model.tokenizer, texts, UNSCORED)
     starts = np.flatnonzero(ids == UNSCORED)
     ids[starts] = model.boundary
     document, first, size, skipped = sliding_windows(np.diff(starts, append=len(ids)) - 1, context)
@@ -144,21 +101,6 @@ def document_nats(model: LanguageModel, texts: pl.Series, context: int) -> Float
             np.add.at(nats, document[chosen], sums.cpu().numpy())
             bar.update(len(chosen))
     return nats
-
-
-def sliding_windows(
-    lengths: Integers, context: int
-) -> tuple[Integers, Integers, Integers, Integers]:
-    """Each window's document, first token and size, and its tokens that are scored already."""
-    stride = max(1, context // 2)
-    counts = 1 + np.maximum(0, -((context - lengths) // stride))
-    document = np.repeat(np.arange(len(lengths)), counts)
-    first = (np.arange(counts.sum()) - (np.cumsum(counts) - counts)[document]) * stride
-    size = np.minimum(context, lengths[document] - first)
-    return document, first, size, np.where(first > 0, context - stride, 0)
-
-
-# Zero-shot multiple choice: the answer is the choice that the model finds likeliest.
 
 
 @public
@@ -187,18 +129,22 @@ def multiple_choice(
     for (language,), asked in table.sort("language", maintain_order=True).group_by(
         "language", maintain_order=True
     ):
-        picked = pick(model, asked, separator)
+        picked = likeliest_choices(model, asked, separator)
         whole = asked["question"] + separator + asked["choices"].list.join(separator)
-        tallies[language] = loss_of_text(model.tokenizer, whole).with_columns(
+        tallies[language] = byte_counts(model.tokenizer, whole).with_columns(
             correct=picked["likeliest"] == asked["answer"],
             correct_norm=picked["likeliest_per_byte"] == asked["answer"],
         )
         hashes[language] = digest(asked.rows(), separator)
     settings = {"model": model.fingerprint, "experiment": "multiple choice"}
-    return measured(model.name, name, ["accuracy", "accuracy_norm"], tallies, hashes, settings)
+    return tallies_as_results(
+        model.name, name, ["accuracy", "accuracy_norm"], tallies, hashes, settings
+    )
 
 
-def pick(model: LanguageModel, questions: pl.DataFrame, separator: str) -> pl.DataFrame:
+def likeliest_choices(
+    model: LanguageModel, questions: pl.DataFrame, separator: str
+) -> pl.DataFrame:
     """Each question's likeliest choice, outright and for each byte.
 
     The question and a choice are encoded as one text: a multi-word token may span the two.
@@ -219,3 +165,40 @@ def pick(model: LanguageModel, questions: pl.DataFrame, separator: str) -> pl.Da
             likeliest_per_byte=(cost / pl.col("choices").str.len_bytes()).arg_min(),
         )
     )
+
+
+def as_results(rows: Iterable[Mapping[str, object]], **settings: object) -> pl.DataFrame:
+    """Rows of a results table, signed with `settings`. The default language is `overall`."""
+    signed = signature(version=1, **settings)
+    shared = {"language": OVERALL, "flagged": False, "signature": signed}
+    return pl.DataFrame([{**shared, **row} for row in rows], schema=SCHEMA)
+
+
+def tallies_as_results(
+    name: str,
+    dataset: str,
+    metrics: Sequence[str],
+    tallies: Mapping[str, pl.DataFrame],
+    text_hashes: Mapping[str, str],
+    settings: Mapping[str, object],
+) -> pl.DataFrame:
+    """Additive metrics for each language's tallies, and for all of them pooled."""
+    flags = {language: loses_text(table) for language, table in tallies.items()}
+    flags[OVERALL] = any(flags.values())
+    hashes = {**text_hashes, OVERALL: digest(dict(text_hashes))}
+    chosen, parts = {metric: METRICS[metric] for metric in metrics}, []
+    for language, table in {**tallies, OVERALL: pl.concat(tallies.values())}.items():
+        shared = {"tokenizer": name, "dataset": dataset, "language": language, "n": table.height}
+        rows = [
+            shared
+            | {"metric": key, "value": table.select(metric.expression).item()}
+            | {"flagged": flags[language]}
+            for key, metric in chosen.items()
+        ]
+        scores = as_results(rows, text=hashes[language], **settings)
+        sums = [block_sums(table, m, np.ones(table.height, bool)) for m in chosen.values()]
+        blocks = written(pl.Series([hashes[language]] * len(rows)), sums)
+        # Two models differ by their seeds too, so the documents alone give them no verdict.
+        scores = Bootstrap().with_bounds(scores.with_columns(blocks))
+        parts.append(scores.with_columns(blocks=pl.lit(None, pl.String)))
+    return pl.concat(parts)

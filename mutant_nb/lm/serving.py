@@ -5,7 +5,7 @@ import inspect
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import torch
@@ -14,8 +14,16 @@ from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import InputError, check_positive
 from mutant_nb.lm.model import LanguageModel, new_model
-from mutant_nb.lm.presets import PROXIES, SWAPS, PresetLike, choose_preset, hardware, serving_dtype
-from mutant_nb.lm.score import loss_of_text, measured
+from mutant_nb.lm.presets import (
+    PROXIES,
+    SWAPS,
+    PresetLike,
+    choose_preset,
+    device,
+    hardware,
+    has_bfloat16,
+)
+from mutant_nb.lm.score import byte_counts, tallies_as_results
 from mutant_nb.metrics.tally import contestants
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
@@ -48,57 +56,73 @@ def inference(
         >>> mn.lm.inference(["mutant-indic", "llama4"], hindi, "tiny", passages=1)
     """
     chosen = choose_preset(preset, {"big": PROXIES["big"]} | PROXIES | SWAPS)
-    loaded, corpus = contestants(tokenizers, None)[0], as_corpus(corpus)
-    jobs, _ = _passages(corpus, passages)
-    longest = max(len(t.encode(p)) + len(t.encode(r)) for t in loaded for _, p, r in jobs)
+    loaded, _ = contestants(tokenizers, None)
+    text = _choose_passages(as_corpus(corpus), passages)
+    longest = max(len(t.encode(p)) + len(t.encode(r)) for t in loaded for _, p, r in text.passages)
     models = [new_model(t, replace(chosen, context=longest + 1), seed=0) for t in loaded]
-    return time_models(models, corpus, passages, chosen.name)
-
-
-def _passages(corpus: Corpus, passages: int) -> tuple[list[tuple[str, str, str]], dict[str, str]]:
-    """Each one's language, prompt and reply; and a hash of each language's text."""
-    check_positive("passages", passages)
-    span, jobs, hashes = PROMPT_DOCUMENTS + 1, [], {}
-    for language in corpus.languages:
-        texts = corpus.texts(language).head(span * passages)
-        if len(texts) < span:
-            raise InputError(f"{corpus.name}: {language} has under {span} documents. Add some.")
-        hashes[language] = digest(texts.to_list())
-        for start in range(0, len(texts) - span + 1, span):
-            *opening, reply = texts.slice(start, span)
-            jobs.append((language, " ".join(opening), f" {reply}"))
-    return jobs, hashes
+    return _time(models, text, chosen.name)
 
 
 def time_models(
     models: Sequence[LanguageModel], corpus: Corpus, passages: int, preset: str
 ) -> pl.DataFrame:
     """As `inference`, for models that exist. `preset` names their architecture in the results."""
-    jobs, hashes = _passages(corpus, passages)
-    jobs = [(language, *_fitted(models, *texts)) for language, *texts in jobs]
+    return _time(models, _choose_passages(corpus, passages), preset)
+
+
+class _TimedText(NamedTuple):
+    name: str
+    passages: list[tuple[str, str, str]]  # each one's language, prompt and reply
+    hashes: dict[str, str]  # of each language's text
+
+
+def _choose_passages(corpus: Corpus, passages: int) -> _TimedText:
+    check_positive("passages", passages)
+    span, chosen = PROMPT_DOCUMENTS + 1, _TimedText(corpus.name, [], {})
+    for language in corpus.languages:
+        texts = corpus.texts(language).head(span * passages)
+        if len(texts) < span:
+            raise InputError(f"{corpus.name}: {language} has under {span} documents. Add some.")
+        chosen.hashes[language] = digest(texts.to_list())
+        for start in range(0, len(texts) - span + 1, span):
+            *opening, reply = texts.slice(start, span)
+            chosen.passages.append((language, " ".join(opening), f" {reply}"))
+    return chosen
+
+
+def _time(models: Sequence[LanguageModel], text: _TimedText, preset: str) -> pl.DataFrame:
+    jobs = [(language, *_shortened_to_fit(models, *texts)) for language, *texts in text.passages]
     dtype = serving_dtype()
     models = [_in_precision(model, dtype) for model in models]
     timings: dict[str, dict[str, list[pl.DataFrame]]] = {model.name: {} for model in models}
     with torch.inference_mode(), progress("Timing", len(jobs), "passage") as bar:
         for model in models:
-            _serve(model, *jobs[0][1:])  # the first call pays for allocations
+            _time_passage(model, *jobs[0][1:])  # the first call pays for allocations
         for language, prompt, reply in jobs:
             for model in models:  # in turns, so that a busy moment slows them alike
-                timings[model.name].setdefault(language, []).append(_serve(model, prompt, reply))
+                timing = _time_passage(model, prompt, reply)
+                timings[model.name].setdefault(language, []).append(timing)
             bar.update()
     settings = {"experiment": "inference", "preset": preset, "hardware": hardware()}
     settings |= {} if dtype == torch.float32 else {"precision": str(dtype).removeprefix("torch.")}
     return pl.concat(
-        measured(
+        tallies_as_results(
             model.name,
-            f"{corpus.name}, inference {preset}",
+            f"{text.name}, inference {preset}",
             METRICS,
             {language: pl.concat(rows) for language, rows in timings[model.name].items()},
-            hashes,
+            text.hashes,
             {"model": model.tokenizer.fingerprint, **settings},
         )
         for model in models
     )
+
+
+def serving_dtype() -> Any:
+    """A GPU serves in 16 bits."""
+    if device().type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if has_bfloat16(device()) else torch.float16
 
 
 def _in_precision(model: LanguageModel, dtype: Any) -> LanguageModel:
@@ -107,7 +131,7 @@ def _in_precision(model: LanguageModel, dtype: Any) -> LanguageModel:
     return replace(model, network=copy.deepcopy(model.network).to(dtype))
 
 
-def _fitted(models: Sequence[LanguageModel], prompt: str, reply: str) -> tuple[str, str]:
+def _shortened_to_fit(models: Sequence[LanguageModel], prompt: str, reply: str) -> tuple[str, str]:
     """The same passage for all, shortened until each has room for it."""
     while len(reply) > 2 and any(
         len(m.tokenizer.encode(prompt)) + len(m.tokenizer.encode(reply)) >= m.context
@@ -117,7 +141,7 @@ def _fitted(models: Sequence[LanguageModel], prompt: str, reply: str) -> tuple[s
     return prompt, reply
 
 
-def _serve(model: LanguageModel, prompt: str, reply: str) -> pl.DataFrame:
+def _time_passage(model: LanguageModel, prompt: str, reply: str) -> pl.DataFrame:
     # transformers is renaming this argument.
     known = inspect.signature(model.network.forward).parameters
     keyword = "cache" if "cache" in known else "past_key_values"
@@ -134,6 +158,6 @@ def _serve(model: LanguageModel, prompt: str, reply: str) -> pl.DataFrame:
     for token in wanted:
         cache = step([token], cache)
     seconds = time.perf_counter() - first
-    return loss_of_text(model.tokenizer, pl.Series([reply])).with_columns(
+    return byte_counts(model.tokenizer, pl.Series([reply])).with_columns(
         first_token_ms=1000 * (first - start), tokens=len(wanted), seconds=seconds
     )

@@ -1,7 +1,9 @@
 """Move a pretrained model to another tokenizer, and go on training it."""
 
+import copy
 import json
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,20 +11,16 @@ import numpy as np
 import tokenizers
 import torch
 from tokenizers import AddedToken
+from torch.nn.utils.parametrize import register_parametrization
 
-from mutant_nb.corpus import datasets as overlap
 from mutant_nb.corpus.corpus import Corpus, sample_evenly
+from mutant_nb.corpus.datasets import remember
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import (
-    InputError,
-    check_name,
-    check_positive,
-    notify,
-)
-from mutant_nb.lm.experiments import TRAINING_VERSION, runs_folder, seed_list
-from mutant_nb.lm.fit import Schedule, fit, only_rows, vocabulary_weights
-from mutant_nb.lm.model import LanguageModel, ModelSource, copy_library, own_copy
-from mutant_nb.lm.windows import MOST_BYTES_A_TOKEN, shuffled, stream
+from mutant_nb.errors import InputError, check_name, check_positive, notify
+from mutant_nb.lm.fit import TRAINING_VERSION, Checkpoint, fit, runs_folder, seed_list
+from mutant_nb.lm.model import LanguageModel, ModelSource, copy_library, load_model
+from mutant_nb.lm.presets import has_bfloat16
+from mutant_nb.lm.windows import MOST_BYTES_A_TOKEN, Schedule, id_stream, shuffled
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.tokenizer.assemble import gap_name
@@ -31,15 +29,14 @@ from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.segmenter import BYTE_PIECE, Integers, flatten
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-# Move a pretrained model to another tokenizer.
-
-
 INITS = ("bytes", "mean", "leading", "random")
-_RULES = (
+_ROLE_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
+_GENERATION_RULES = (
     *("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"),
     *("forced_bos_token_id", "forced_eos_token_id"),
 )
 _LEADING_DECAY = 0.5  # each old token counts this much of the one before it
+_NEW_ROWS_RATE = 5e-3
 
 
 @public
@@ -77,33 +74,34 @@ def replace_tokenizer(
     """
     check_name("init", init, INITS)
     generator = torch.Generator().manual_seed(seed_list([seed])[0])
-    given, old = load(tokenizer), own_copy(model)
+    given, old = load(tokenizer), _own_copy(model)
     init = "leading" if init == "bytes" and "first_new_id" in given.recipe else init
-    new, moved = _with_control(given, old)
+    new, moved = _with_old_control_tokens(given, old)
     network = old.network
-    before = [weight.detach().cpu().clone() for weight in vocabulary_weights(network)]
-    parts, shared = old_spellings(old.tokenizer, new, len(before[0]))
+    before = [weight.detach().cpu().clone() for weight in _vocabulary_weights(network)]
+    parts, shared = _old_spellings(old.tokenizer, new, len(before[0]))
     noisy = torch.as_tensor(~shared & (init == "random"))
     # Whatever was padding is now some token of text, which must be trained like any other.
     network.get_input_embeddings().padding_idx = None
     network.resize_token_embeddings(len(parts), mean_resizing=False)
     head = set(network.get_output_embeddings().parameters())
     with torch.no_grad():
-        for weight, earlier in zip(vocabulary_weights(network), before, strict=True):
+        for weight, earlier in zip(_vocabulary_weights(network), before, strict=True):
             # Where a new token is due, the model has learned to predict its first part.
             decay = _LEADING_DECAY if init == "leading" and weight in head else 1.0
-            rows = _means(earlier.reshape(len(earlier), -1), parts, decay).view(weight.shape)
+            rows = _weighted_means(earlier.reshape(len(earlier), -1), parts, decay).view(
+                weight.shape
+            )
             noise = torch.randn(rows[noisy].shape, generator=generator)
             rows[noisy] = earlier.mean(0) + earlier.std(0) * noise
             weight.copy_(rows)
     for config in (network.config, network.generation_config):
-        for key in ("bos_token_id", "eos_token_id", "pad_token_id"):
+        for key in _ROLE_IDS:
             ids = getattr(config, key, None)
-            setattr(
-                config, key, list(map(moved.get, ids)) if isinstance(ids, list) else moved.get(ids)
-            )
+            ids = list(map(moved.get, ids)) if isinstance(ids, list) else moved.get(ids)
+            setattr(config, key, ids)
     kept = {parts[index][0]: index for index in np.flatnonzero(shared).tolist()}
-    _move_rules(network.generation_config, kept)
+    _renumber_generation_rules(network.generation_config, kept)
     if earlier_rows := len(kept.keys() & set(old.new_rows)):
         notify(
             f"{earlier_rows:,} rows that were new in {old.name} now count as old, so new_rows_only "
@@ -113,7 +111,20 @@ def replace_tokenizer(
     return LanguageModel(network, new, name, tuple(np.flatnonzero(~shared).tolist()))
 
 
-def _move_rules(config: Any, kept: dict[int, int]) -> None:
+def _own_copy(source: ModelSource) -> LanguageModel:
+    """A model that may be changed: the caller's own never is."""
+    if isinstance(source, LanguageModel):
+        return replace(source, network=copy.deepcopy(source.network))
+    return load_model(source)
+
+
+def _vocabulary_weights(network: Any) -> list[Any]:
+    """The parameters that have a row for each token. Tied ones are listed once."""
+    modules = network.get_input_embeddings(), network.get_output_embeddings()
+    return list(dict.fromkeys(weight for module in modules for weight in module.parameters()))
+
+
+def _renumber_generation_rules(config: Any, kept: dict[int, int]) -> None:
     """Renumber the ids that generation bans, favours or forces. A rule on a lost id is dropped."""
 
     def moved(rule: Any) -> Any:
@@ -121,7 +132,7 @@ def _move_rules(config: Any, kept: dict[int, int]) -> None:
             return rule if isinstance(rule, float) else kept.get(rule)
         return None if None in (parts := list(map(moved, rule))) else parts
 
-    for key in _RULES:
+    for key in _GENERATION_RULES:
         if (given := getattr(config, key, None)) is None:
             continue
         if key == "sequence_bias":
@@ -134,14 +145,14 @@ def _move_rules(config: Any, kept: dict[int, int]) -> None:
         setattr(config, key, rules[0] if rules and isinstance(given, int) else rules or None)
 
 
-def _with_control(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[Any, int]]:
+def _with_old_control_tokens(
+    new: Tokenizer, old: LanguageModel
+) -> tuple[Tokenizer, dict[Any, int]]:
     """The new tokenizer with the old one's added tokens, roles, post-processor and chat template,
     which are what the model was trained with. Also the new id of each of those tokens."""
     before, library = copy_library(old.tokenizer), copy_library(new)
     configs = old.network.config, old.network.generation_config
-    given = (
-        getattr(c, f"{role}_token_id", None) for c in configs for role in ("bos", "eos", "pad")
-    )
+    given = (getattr(config, key, None) for config in configs for key in _ROLE_IDS)
     named = [n for ids in given for n in (ids if isinstance(ids, list) else [ids]) if n is not None]
     tokens = before.get_added_tokens_decoder()
     for index in (n for n in named if n not in tokens and n >= 0):
@@ -167,7 +178,7 @@ def _with_control(new: Tokenizer, old: LanguageModel) -> tuple[Tokenizer, dict[A
     return Tokenizer(backend, new.name, new.recipe, config), moved
 
 
-def old_spellings(old: Tokenizer, new: Tokenizer, rows: int) -> tuple[list[list[int]], np.ndarray]:
+def _old_spellings(old: Tokenizer, new: Tokenizer, rows: int) -> tuple[list[list[int]], np.ndarray]:
     """For each new id, the old rows that spell its bytes; and whether it is one shared token."""
     before, after = (tokenizer.vocabulary["bytes"].to_list() for tokenizer in (old, new))
     # Later ids win, so a piece of text is preferred to the fallback byte that spells the same.
@@ -198,7 +209,7 @@ def _longest_matches(token: bytes, known: dict[bytes, int]) -> list[int]:
     return ids
 
 
-def _means(table: Any, parts: list[list[int]], decay: float) -> Any:
+def _weighted_means(table: Any, parts: list[list[int]], decay: float) -> Any:
     """The mean of each list of rows, weighted 1, decay, decay²…; the table's for an empty list."""
     lengths = torch.tensor(list(map(len, parts)))
     starts, ids = lengths.cumsum(0) - lengths, torch.as_tensor(flatten(parts))
@@ -208,12 +219,6 @@ def _means(table: Any, parts: list[list[int]], decay: float) -> Any:
         for of in (table, table.new_ones(len(table), 1))
     )
     return torch.where(totals > 0, sums / totals, table.mean(0))
-
-
-# Go on training a pretrained model: its new rows, all its embeddings, or the whole of it.
-
-
-_NEW_ROWS_RATE = 5e-3
 
 
 @public
@@ -265,7 +270,7 @@ def continue_pretraining(
         check_positive(setting, value)
     if not isinstance(replay_share, int | float) or not 0 <= replay_share < 1:
         raise InputError(f"replay_share must be at least 0 and below 1; got {replay_share!r}.")
-    store, corpus, trained = runs_folder(folder), as_corpus(corpus), own_copy(model)
+    store, corpus, trained = runs_folder(folder), as_corpus(corpus), _own_copy(model)
     if new_rows_only and not trained.new_rows:
         raise InputError(
             f"{trained.name} has no new rows. Give what replace_tokenizer returned for a "
@@ -274,31 +279,89 @@ def continue_pretraining(
     trained = replace(trained, name=name or f"{trained.name}, trained")
     schedule = Schedule(min(context, trained.context), batch, rate, seed_list([seed])[0], steps)
     size = steps * batch * schedule.context * MOST_BYTES_A_TOKEN
-    text = sample_evenly(corpus, size)
-    ids = _ids(trained, text)
-    key = [TRAINING_VERSION, trained.fingerprint, text.fingerprint, asdict(schedule), unfreeze]
+    texts = [sample_evenly(corpus, size)]
+    ids = _training_ids(trained, texts[0])
+    key = [TRAINING_VERSION, trained.fingerprint, texts[0].fingerprint, asdict(schedule), unfreeze]
     if replay is not None and replay_share:
-        old = sample_evenly(as_corpus(replay), size)
-        key += [old.fingerprint, replay_share]
-        wanted = round(len(ids) * replay_share / (1 - replay_share))
-        if len(again := _ids(trained, old)) < replay_share * steps * batch * schedule.context:
+        texts.append(sample_evenly(as_corpus(replay), size))
+        key += [texts[1].fingerprint, replay_share]
+        again = _training_ids(trained, texts[1])
+        if len(again) < replay_share * steps * batch * schedule.context:
             notify(f"The text to replay has only {len(again):,} tokens, so it repeats. Add some.")
+        wanted = round(len(ids) * replay_share / (1 - replay_share))
         ids = np.concatenate([ids, np.resize(again, wanted)])  # `fit` shuffles the windows
-    trained.network.requires_grad_(unfreeze)
-    for weight in vocabulary_weights(trained.network):
+    whole, rows = trained.network, list(trained.new_rows) if new_rows_only else []
+    whole.requires_grad_(unfreeze)
+    for weight in _vocabulary_weights(whole):
         weight.requires_grad_(True)
-    rows = list(trained.new_rows) if new_rows_only else []
-    with only_rows(trained.network, rows) if rows else nullcontext(trained.network) as network:
-        fit(replace(trained, network=network), ids, schedule, store / f"{digest(*key, *rows)}.pt")
-    trained.network.requires_grad_(True)
+    with training_only_rows(whole, rows) if rows else nullcontext(whole) as network:
+        checkpoint = Checkpoint(store / f"{digest(*key, *rows)}.pt", network)
+        fit(replace(trained, network=network), ids, schedule, checkpoint)
+    whole.requires_grad_(True)
     # The recipe is where `bits_per_byte` looks for text that was trained on.
-    own, read = trained.tokenizer, [overlap.remember(text)]
-    read += [overlap.remember(old)] if replay is not None and replay_share else []
-    recipe = {**own.recipe, "other_texts": [*own.recipe.get("other_texts", ()), *read]}
+    own = trained.tokenizer
+    seen = [*own.recipe.get("other_texts", ()), *map(remember, texts)]
+    recipe = {**own.recipe, "other_texts": seen}
     return replace(trained, tokenizer=Tokenizer(own.segmenter, own.name, recipe, own.config))
 
 
-def _ids(model: LanguageModel, text: Corpus) -> Integers:
+def _training_ids(model: LanguageModel, text: Corpus) -> Integers:
     if not text.size:
         raise InputError(f"{text.name}: no text to train on. Add some.")
-    return stream(model.tokenizer, shuffled(text), model.boundary)
+    return id_stream(model.tokenizer, shuffled(text), model.boundary)
+
+
+class _RowUpdate(torch.nn.Module):  # type: ignore[misc]
+    """What training adds to the new rows: a step for each, one for all, and a linear map.
+
+    Most new tokens are rare, and what they share is learned from all of them at once. Steps are in
+    units of the old rows' spread, so that one learning rate suits any model.
+    """
+
+    def __init__(self, rows: Any, spread: float) -> None:
+        super().__init__()
+        width, self.spread = rows[0].numel(), spread or 1.0
+        self.own = torch.nn.Parameter(rows.new_zeros(len(rows), width))
+        self.shared = torch.nn.Parameter(rows.new_zeros(width))
+        self.map = torch.nn.Parameter(rows.new_zeros(width, width))
+
+    def forward(self, rows: Any) -> Any:
+        centred = (rows - rows.mean(0)).view_as(self.own)
+        mapped = centred @ self.map / (2 * len(self.map) ** 0.5)
+        return rows + (self.spread * (self.own + self.shared) + mapped).view_as(rows)
+
+
+@contextmanager
+def training_only_rows(network: Any, ids: list[int]) -> Iterator[Any]:
+    """A frozen stand-in in which only these rows learn. They are copied back at the end."""
+    chosen = torch.tensor(ids, device=network.device)
+    rows = {w: torch.nn.Parameter(w.detach()[chosen], False) for w in _vocabulary_weights(network)}
+    changes = {part: _RowUpdate(part, float(w.detach().std())) for w, part in rows.items()}
+    small = [
+        copy.deepcopy(module, {id(weight): part for weight, part in rows.items()})
+        for module in (network.get_input_embeddings(), network.get_output_embeddings())
+    ]
+    for module in small:
+        for name, part in list(module.named_parameters()):
+            register_parametrization(module, name, changes[part])
+    small[0].padding_idx = None
+    kind = torch.bfloat16 if has_bfloat16(network.device) else torch.float32
+    frozen = {id(w): torch.nn.Parameter(w.detach().to(kind), False) for w in network.parameters()}
+    stand_in = copy.deepcopy(network, frozen)
+    places = torch.full((small[0].num_embeddings,), -1, device=network.device)
+    places[chosen] = torch.arange(len(ids), device=network.device)
+
+    def embed(_: Any, given: tuple[Any], found: Any) -> Any:
+        place = places[given[0]]
+        return torch.where(place[..., None] < 0, found, small[0](place.clamp(min=0)).to(kind))
+
+    def score(_: Any, given: tuple[Any], found: Any) -> Any:
+        return found.float().index_copy_(-1, chosen, small[1](given[0].float()).float())
+
+    stand_in.get_input_embeddings().register_forward_hook(embed)
+    stand_in.get_output_embeddings().register_forward_hook(score)
+    stand_in.new_rows = torch.nn.ModuleList(small)
+    yield stand_in
+    with torch.no_grad():
+        for weight, part in rows.items():
+            weight[chosen] = changes[part](part)

@@ -1,7 +1,10 @@
-"""Text as ids, ids as windows, and the loss on those windows."""
+"""What a model reads: text as ids, ids as windows to train on or to score, and their loss."""
 
+import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,7 +40,7 @@ def passages(corpus: Corpus, seed: int) -> pl.Series:
     return texts.gather(np.random.default_rng(seed).permutation(len(texts)))
 
 
-def stream(
+def id_stream(
     tokenizer: Tokenizer,
     texts: pl.Series,
     boundary: int,
@@ -58,6 +61,49 @@ def stream(
         if (total := total + len(parts[-1])) > enough:
             break
     return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How training goes through its ids. These fields are part of a checkpoint's name."""
+
+    context: int
+    batch: int
+    learning_rate: float
+    #: With none, the windows are read in order.
+    seed: int | None
+    #: With none, the text is read exactly once.
+    steps: int = 0
+
+
+@lru_cache(maxsize=2)
+def _window_order(windows: int, seed: int | None, epoch: int) -> Integers:
+    if seed is None:
+        return np.arange(windows)
+    return np.random.default_rng([seed, epoch]).permutation(windows)
+
+
+def batch_at(ids: Integers, schedule: Schedule, step: int) -> tuple[Integers, Integers]:
+    """Inputs and targets. They depend on the step alone, so a resumed run sees the same."""
+    windows = math.ceil((len(ids) - 1) / schedule.context)
+    stop = (step + 1) * schedule.batch
+    numbers = range(step * schedule.batch, stop if schedule.steps else min(stop, windows))
+    chosen = [_window_order(windows, schedule.seed, n // windows)[n % windows] for n in numbers]
+    places = np.array(chosen)[:, None] * schedule.context + np.arange(schedule.context)
+    inside = np.minimum(places, len(ids) - 2)
+    return ids[inside], np.where(places == inside, ids[inside + 1], UNSCORED)
+
+
+def sliding_windows(
+    lengths: Integers, context: int
+) -> tuple[Integers, Integers, Integers, Integers]:
+    """Each window's document, first token and size, and its tokens that are scored already."""
+    stride = max(1, context // 2)
+    counts = 1 + np.maximum(0, -((context - lengths) // stride))
+    document = np.repeat(np.arange(len(lengths)), counts)
+    first = (np.arange(counts.sum()) - (np.cumsum(counts) - counts)[document]) * stride
+    size = np.minimum(context, lengths[document] - first)
+    return document, first, size, np.where(first > 0, context - stride, 0)
 
 
 def losses(network: Any, inputs: Integers, targets: Integers) -> Iterator[Any]:
