@@ -30,19 +30,21 @@ def installed():
     return set(re.split("[,\n]", listed.decode()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("line", "number"), NUMBERS)
 def test_digits_stand_in_reading_order(page, line, number):
     page.set_content(mn.charts.tokens(RAW, line).data)
-    assert number in page.locator("td div").evaluate(LEFT_TO_RIGHT)
+    assert number in page.locator("td div[dir]").evaluate(LEFT_TO_RIGHT)
     assert page.locator("span[style*='svg']").count() == sum(not c.isascii() for c in line)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(st.sampled_from([*"۱۲۵١٢٣12דהaéक₹٪٬.,/-", " د ", " ر "]), min_size=1, max_size=12))
 def test_any_line_is_in_the_order_of_the_plain_text(page, parts):
     line = "".join(parts).strip()
     page.set_content(f'{mn.charts.tokens(RAW, line).data}<pre dir="auto">{escape(line)}</pre>')
-    drawn, plain = (page.locator(part).evaluate(LEFT_TO_RIGHT) for part in ("td div", "pre"))
+    drawn, plain = (page.locator(part).evaluate(LEFT_TO_RIGHT) for part in ("td div[dir]", "pre"))
     assert drawn == plain
 
 
@@ -51,6 +53,7 @@ def test_only_lines_that_run_right_to_left_give_up_their_subscripts():
     assert html.count("<sub") == 2 and html.count("svg+xml") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "font"),
     [

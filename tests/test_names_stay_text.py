@@ -75,6 +75,7 @@ def test_a_charts_html_holds_the_same_chart_and_no_markup_of_a_name(chart):
     assert stored == chart.to_dict() and SCRIPTS[0] in json.dumps(stored)
 
 
+@pytest.mark.slow
 def test_a_saved_chart_draws_such_a_name(chart, browser, tmp_path):
     chart.save(path := tmp_path / "c.html", inline=True, embed_options={"renderer": "svg"})
     page = browser.new_context(offline=True).new_page()

@@ -16,7 +16,7 @@ from mutant_nb.tokenizer.replay import MergeList
 from mutant_nb.training.algorithms import ALGORITHMS
 from mutant_nb.training.recipe import default_recipe
 from mutant_nb.widgets.app import LANGUAGES, MERGES, TOKENS, usual_rivals
-from mutant_nb.widgets.views import choose_texts
+from mutant_nb.widgets.views import choose_sample
 
 HOSTILE = '<script>alert("x")</script>'
 
@@ -184,7 +184,7 @@ def test_any_corpus_gives_a_small_sample_and_unseen_test_text():
         "hi": ["".join(f"क{n}" for n in range(300_000))],
         "sat": ["ᱥᱟᱱᱛᱟᱲᱤ"],
     }
-    texts = choose_texts(corpus, None, None)
+    texts = choose_sample(corpus, None, None)
     train, test = (part.to_polars()["text"] for part in (texts.train, texts.test))
     assert 80_000 < train.str.len_bytes().sum() < 105_000 and "ᱥᱟᱱᱛᱟᱲᱤ" in train
     assert texts.test.languages == ["eng_Latn", "hin_Deva"]
@@ -201,7 +201,7 @@ def test_a_data_folder_brings_its_own_test_text(tmp_path):
     for name, text in {"train/hi.txt": "एक दो", "parallel/set/hi.txt": "तीन। चार।"}.items():
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text, encoding="utf-8")
-    texts = choose_texts(tmp_path, None, None)
+    texts = choose_sample(tmp_path, None, None)
     assert texts.train.texts("hi").to_list() == ["एक दो"]
     assert set(texts.test.texts("hi")) == {"तीन।", "चार।"}
 

@@ -5,7 +5,6 @@ import sys
 import altair as alt
 
 from mutant_nb.charts import style
-from mutant_nb.charts import style as html
 from mutant_nb.charts.comparisons import (
     by_language,
     by_tokenizer,
@@ -21,7 +20,7 @@ from mutant_nb.charts.models import curves, scaling, seed_differences, two_sizes
 __all__ = ["by_language", "by_tokenizer", "differences", "heatmap", "pieces", "shares", "tokens"]
 __all__ += ["curves", "profile", "scaling", "seed_differences", "trade_off", "two_sizes"]
 
-html.escape_specs()
+style.escape_specs()
 
 # A renderer that the user chose stays. Colab draws only the default one, and is never offline.
 if alt.renderers.active == "default" and "google.colab" not in sys.modules:

@@ -1,4 +1,4 @@
-"""Metrics across languages and tokenizers, and how a whole is shared among its parts."""
+"""Charts that compare tokenizers: on one metric by language, or on several macro averages."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -24,56 +24,12 @@ from mutant_nb.results import (
 from mutant_nb.tokenizer.load import one_or_many
 from mutant_nb.tokenizer.tokenizer import name_of
 
-# One metric across languages and tokenizers.
-
-
 _FIELDS = ("tokenizer", "label", "value", "low", "high", "flagged")
-_MOST_APART, _LANE = 4, 11  # so many tokenizers get a lane each, of so many pixels
+_MOST_LANES, _LANE_PIXELS = 4, 11  # within a language's row, one for each tokenizer
 _UNRANKED = "loses over 1% of the text or was trained on it, not ranked"
-
-
-def _rows(results: pl.DataFrame, metric: str) -> pl.DataFrame:
-    metric_of(results, metric)
-    rows = style.with_labels(final_values(select_metric(results, metric))).drop_nulls("value")
-    if "seen" in rows.columns:
-        return rows.with_columns(pl.col("flagged") | TRAINED_ON_IT)
-    return rows
-
-
-def _tooltip(*numbers: str) -> list[alt.Tooltip]:
-    names = [alt.Tooltip("tokenizer:N"), alt.Tooltip("label:N", title="language")]
-    return [*names, *(alt.Tooltip(f"{name}:Q", format=",.3f") for name in numbers)]
-
-
-def _scale(values: pl.Series) -> alt.Scale:
-    """Logarithmic where one tokenizer would otherwise crush the rest."""
-    low, high = (min(values, default=0), max(values, default=0))
-    if low > 0 and high / low > 8:
-        return alt.Scale(type="log", domain=[low / 1.15, high * 1.15], nice=False)
-    return alt.Scale(zero=True)
-
-
-def _digits(values: pl.Series) -> str:
-    high = max(values, default=0)
-    return ",.0f" if high >= 1000 else ".2f" if high > 1 else ".3f"
-
-
-def _title(rows: pl.DataFrame, text: str, flag_mark: str) -> alt.Title:
-    return alt.Title(
-        text,
-        subtitle=f"{flag_mark}: {_UNRANKED}" if rows["flagged"].any() else alt.Undefined,
-        anchor="start",
-    )
-
-
-def _layer(rows: pl.DataFrame, title: alt.Title, *layers: Any, **size: Any) -> alt.LayerChart:
-    chart = alt.LayerChart(data=style.inline(rows), layer=list(layers), title=title)
-    return chart.properties(**{"width": style.WIDTH, "height": alt.Step(style.ROW)} | size)
-
-
-def _intervals(rows: pl.DataFrame, base: alt.Chart, x: alt.X) -> list[alt.Chart]:
-    """A layer of lines from `low` to `high`, unless no row has an interval."""
-    return [base.mark_rule().encode(x, alt.X2("high"))] if rows["low"].count() else []
+PROFILE = ("bytes_per_token", "morph_f1", "premium", "bpb", "identifier_f1", "renyi_efficiency")
+_AXES = (*PROFILE, "fertility", "word_split_rate", "gini", "active_fraction")
+_COST = pl.when(better="lower").then("value").otherwise(-pl.col("value"))  # the least is the best
 
 
 @reads_table()
@@ -95,7 +51,7 @@ def by_language(
         >>> mn.charts.by_language(results, "fertility")
     """
     refuse_comparison(results)
-    rows = _rows(results, metric)
+    rows = _metric_rows(results, metric)
     present = results["tokenizer"].unique(maintain_order=True).to_list()
     asked = [] if tokenizers is None else one_or_many(tokenizers)
     shown = list(dict.fromkeys(map(name_of, asked))) or present
@@ -104,7 +60,7 @@ def by_language(
     rows = rows.filter(pl.col("tokenizer").is_in(shown)).select(_FIELDS)
     order = rows.group_by("label").agg(pl.col("value").mean()).sort("value", "label")["label"]
     colours, shapes = style.marks(results, shown)
-    few = len(shown) <= _MOST_APART
+    few = len(shown) <= _MOST_LANES
     apart = few and len(shown) > 1 and rows["low"].count() > 0
     legend = alt.Legend(orient="top" if few else "right", labelLimit=165 if few else 330)
     axis = alt.Axis(grid=True, tickBand="extent" if apart else "center")
@@ -115,8 +71,8 @@ def by_language(
     height = alt.Step(style.ROW)
     if apart:
         base = base.encode(yOffset=alt.YOffset("tokenizer:N", sort=shown))
-        height = alt.Step(_LANE * (len(shown) + 1), **{"for": "position"})
-    scale = _scale(rows["value"])
+        height = alt.Step(_LANE_PIXELS * (len(shown) + 1), **{"for": "position"})
+    scale = _value_scale(rows["value"])
     title = style.axis_title(metric, ", log scale" if "type" in scale.to_dict() else "", results)
     intervals = _intervals(rows, base, alt.X("low:Q", scale=scale, title=title))
     points = base.mark_point(filled=True, size=60).encode(
@@ -125,8 +81,8 @@ def by_language(
         opacity=alt.when("datum.flagged").then(alt.value(0.25)).otherwise(alt.value(0.9)),
         tooltip=_tooltip("value", "low", "high"),
     )
-    heading = _title(rows, f"{style.title_of(metric, results)}, by language", "Faint")
-    return _layer(rows, heading, *intervals, points, height=height)
+    heading = _heading(rows, f"{style.title_of(metric, results)}, by language", "Faint")
+    return _layered(rows, heading, *intervals, points, height=height)
 
 
 @reads_table()
@@ -147,7 +103,7 @@ def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerC
         >>> mn.charts.by_tokenizer(results, "bytes_per_token")
     """
     refuse_comparison(results)
-    rows = with_averaged(_rows(results, metric).with_columns(dataset=pl.lit("")))
+    rows = with_averaged(_metric_rows(results, metric).with_columns(dataset=pl.lit("")))
     several = rows["label"].n_unique() > 1
     title = style.axis_title(metric, f", {MACRO}" if several else "", rows.filter("averaged"))
     if several:
@@ -174,10 +130,10 @@ def by_tokenizer(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerC
     )
     intervals = _intervals(rows, base, alt.X("low:Q", title=title))
     numbers = base.mark_text(align="left", dx=4).encode(
-        alt.X("end:Q", title=title), text=alt.Text("value:Q", format=_digits(rows["value"]))
+        alt.X("end:Q", title=title), text=alt.Text("value:Q", format=_number_format(rows["value"]))
     )
-    heading = _title(rows, f"{style.title_of(metric, results)}, by tokenizer", "Faint")
-    return _layer(rows, heading, bars, *intervals, numbers)
+    heading = _heading(rows, f"{style.title_of(metric, results)}, by tokenizer", "Faint")
+    return _layered(rows, heading, bars, *intervals, numbers)
 
 
 @reads_table()
@@ -195,7 +151,7 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
         >>> mn.charts.heatmap(results, "fertility")
     """
-    rows = _rows(results, metric).select(_FIELDS)
+    rows = _metric_rows(results, metric).select(_FIELDS)
     fair = pl.col("value").filter(~pl.col("flagged"))
     lower = metric_of(results, metric).better == "lower"
     best = (fair.min() if lower else fair.max()).over("label")
@@ -218,10 +174,10 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
         color=alt.when("datum.flagged").then(alt.value("#d9d9d9")).otherwise(shade)
     )
     numbers = base.mark_text(fontWeight=alt.ExprRef("datum.best ? 'bold' : 'normal'")).encode(
-        text=alt.Text("value:Q", format=_digits(rows["value"]))
+        text=alt.Text("value:Q", format=_number_format(rows["value"]))
     )
-    heading = _title(rows, style.axis_title(metric, ", the best figure in bold", results), "Grey")
-    return _layer(rows, heading, cells, numbers, width=alt.Step(62 if len(shown) < 12 else 44))
+    heading = _heading(rows, style.axis_title(metric, ", the best figure in bold", results), "Grey")
+    return _layered(rows, heading, cells, numbers, width=alt.Step(62 if len(shown) < 12 else 44))
 
 
 @reads_table(COLUMNS, "compare")
@@ -239,7 +195,7 @@ def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart
         >>> comparison = mn.compare("mutant-indic", "llama4", "sample/test")
         >>> mn.charts.differences(comparison, "fertility")
     """
-    rows = _rows(comparison, metric)
+    rows = _metric_rows(comparison, metric)
     first, second = comparison["tokenizer"][0], comparison["baseline"][0]
     outcomes = [f"{first} is better", "no verdict", f"{second} is better"]
     rows = rows.select(
@@ -264,18 +220,51 @@ def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart
     )
     zero = alt.Chart().mark_rule().encode(x=alt.datum(0))
     heading = alt.Title(f"{first} less {second}, with 95% paired intervals", anchor="start")
-    return _layer(rows, heading, zero, *intervals, points)
+    return _layered(rows, heading, zero, *intervals, points)
 
 
-# Macro averages of several metrics at once.
-#
-# `trade_off` and `profile` average a results table. The dashboard has averages of its own, which a
-# user may have redefined, so it passes those to `draw_trade_off` and `draw_profile`.
+def _metric_rows(results: pl.DataFrame, metric: str) -> pl.DataFrame:
+    metric_of(results, metric)
+    rows = style.with_labels(final_values(select_metric(results, metric))).drop_nulls("value")
+    if "seen" in rows.columns:
+        return rows.with_columns(pl.col("flagged") | TRAINED_ON_IT)
+    return rows
 
 
-PROFILE = ("bytes_per_token", "morph_f1", "premium", "bpb", "identifier_f1", "renyi_efficiency")
-_AXES = (*PROFILE, "fertility", "word_split_rate", "gini", "active_fraction")
-_COST = pl.when(better="lower").then("value").otherwise(-pl.col("value"))  # the least is the best
+def _tooltip(*numbers: str) -> list[alt.Tooltip]:
+    names = [alt.Tooltip("tokenizer:N"), alt.Tooltip("label:N", title="language")]
+    return [*names, *(alt.Tooltip(f"{name}:Q", format=",.3f") for name in numbers)]
+
+
+def _value_scale(values: pl.Series) -> alt.Scale:
+    """Logarithmic where one tokenizer would otherwise crush the rest."""
+    low, high = (min(values, default=0), max(values, default=0))
+    if low > 0 and high / low > 8:
+        return alt.Scale(type="log", domain=[low / 1.15, high * 1.15], nice=False)
+    return alt.Scale(zero=True)
+
+
+def _number_format(values: pl.Series) -> str:
+    high = max(values, default=0)
+    return ",.0f" if high >= 1000 else ".2f" if high > 1 else ".3f"
+
+
+def _heading(rows: pl.DataFrame, text: str, flag_mark: str) -> alt.Title:
+    return alt.Title(
+        text,
+        subtitle=f"{flag_mark}: {_UNRANKED}" if rows["flagged"].any() else alt.Undefined,
+        anchor="start",
+    )
+
+
+def _layered(rows: pl.DataFrame, title: alt.Title, *layers: Any, **size: Any) -> alt.LayerChart:
+    chart = alt.LayerChart(data=style.inline(rows), layer=list(layers), title=title)
+    return chart.properties(**{"width": style.WIDTH, "height": alt.Step(style.ROW)} | size)
+
+
+def _intervals(rows: pl.DataFrame, base: alt.Chart, x: alt.X) -> list[alt.Chart]:
+    """A layer of lines from `low` to `high`, unless no row has an interval."""
+    return [base.mark_rule().encode(x, alt.X2("high"))] if rows["low"].count() else []
 
 
 @reads_table()
@@ -342,7 +331,10 @@ def _averages(results: pl.DataFrame, metrics: Iterable[str]) -> pl.DataFrame:
 def draw_trade_off(
     rows: pl.DataFrame, marks: style.Marks, starts: Sequence[str | None]
 ) -> alt.LayerChart:
-    """A point for each tokenizer. The axes start at the first two of `starts` that are there."""
+    """As `trade_off`, from averages such as the dashboard's, which a user may have redefined.
+
+    The axes start at the first two of `starts` that are there.
+    """
     lower = dict(rows.select("title", pl.col("better") == "lower").rows())
     starts = [title for title in dict.fromkeys([*starts, *lower]) if title in lower] * 2
     scales: dict[str, dict[str, Any]] = {}
@@ -361,7 +353,7 @@ def draw_trade_off(
         place=(pl.col("worse").rank("ordinal") / (pl.len() + 1)).over("across", "up"),
     )
     height = max(380, 16 * rows["tokenizer"].n_unique())
-    base = alt.Chart(pairs.drop("note", "unranked", "worse"), width=560, height=height)
+    base = alt.Chart(pairs.drop("note", "unranked", "worse"), width=style.WIDTH, height=height)
     base = base.transform_filter("datum.across == x_title && datum.up == y_title")
     colour = alt.Color("tokenizer", scale=marks[0], legend=None)
     placed = base.encode(alt.X("x", **scales["x"]), alt.Y("y", **scales["y"]), colour)
@@ -381,7 +373,7 @@ def draw_trade_off(
 
 
 def draw_profile(rows: pl.DataFrame) -> alt.LayerChart:
-    """Each metric is scaled so that the worst ranked tokenizer is 0 and the best is 1."""
+    """As `profile`, from averages. The worst ranked tokenizer is shaded 0, and the best 1."""
     grey = pl.col("note").is_not_null()
     fair = _COST.filter(~grey)
     gain = ((fair.max() - _COST) / (fair.max() - fair.min())).fill_nan(1).over("title")
@@ -413,9 +405,6 @@ def grid(
     size = alt.expr("bandwidth('x') < 22 ? 0 : min(11, bandwidth('x') / 3)")
     text = alt.expr("format(datum.value, abs(datum.value) < 1 ? '.3f' : '.3r')")
     return cast(alt.LayerChart, cells + base.mark_text(fontSize=size, text=text))
-
-
-# How a whole is divided: text among languages, or a vocabulary among scripts.
 
 
 @reads_table(["share"], "audit(...).scripts")

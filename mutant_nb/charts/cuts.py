@@ -10,9 +10,11 @@ from urllib.parse import quote
 import regex
 from fontTools import unicodedata
 from IPython.display import HTML
+from markupsafe import Markup
 
 from mutant_nb.errors import ArgumentError
 from mutant_nb.runtime.calls import public
+from mutant_nb.runtime.tables import html_table
 from mutant_nb.tokenizer.load import distinct_names, load_all, one_or_many
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -30,35 +32,71 @@ _TEXT = (
     "text-align:start;unicode-bidi:plaintext;white-space:pre-wrap;overflow-wrap:anywhere;"
     "line-height:2.2;font-size:1.1em;padding-bottom:.3em"
 )
+_LABEL = (
+    "font-weight:bold;width:max-content;min-width:min-content;max-width:13em;overflow-wrap:normal"
+)
+_UNKNOWN_MARK = "⁇"
+#: Where Noto's name for a script is not Unicode's.
+_NOTO_NAMES = {
+    "Arab": ("Naskh Arabic", "Sans Arabic"),
+    "Hang": ("Sans CJK KR", "Sans KR"),
+    "Hira": ("Sans CJK JP", "Sans JP"),
+    "Kana": ("Sans CJK JP", "Sans JP"),
+    "Hmnp": ("Serif NP Hmong", "Serif Hmong Nyiakeng"),
+    "Merc": ("Sans Meroitic",),
+    "Mero": ("Sans Meroitic",),
+    "Nkoo": ("Sans NKo",),
+    "Phag": ("Sans PhagsPa",),
+}
+# Every sans-serif font has the first three. Han has other shapes in each country that uses it.
+_UNNAMED = {"Latn", "Grek", "Cyrl", "Hani", "Bopo", "Brai", "Zyyy", "Zinh", "Zzzz"}
 
 
-def spelled(token: bytes) -> str:
-    r"""A token as text, with any part of a character as bytes: `क\xe0\xa4`."""
-    return token.decode(errors="backslashreplace").translate(_PICTURES | {9: "␉", 10: "↵"})
+@public
+def tokens(tokenizers: object, text: str) -> HTML:
+    """Draw one text under several tokenizers. Hovering shows each token's id and bytes.
+
+    A grapheme is never drawn in pieces. A dotted line marks cuts inside one, and a small figure
+    counts its tokens.
+
+    Args:
+        tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
+        text: A string.
+
+    Returns:
+        HTML, which a notebook shows.
+
+    Example:
+        >>> mn.charts.tokens(["mutant-indic", "llama4"], "भारत की नदियाँ")
+    """
+    loaded = distinct_names(load_all(one_or_many(tokenizers)))
+    cuts = {tokenizer.name: Segmentation.of(tokenizer, text) for tokenizer in loaded}
+    return HTML(side_by_side(cuts))  # type: ignore[no-untyped-call]
 
 
-def wrappable(label: str) -> str:
-    """HTML for a label that may also wrap after `=` and `/`, and so never inside a word."""
-    return escape(label).replace("=", "=<wbr>").replace("/", "/<wbr>")
+@public
+def pieces(rows: Mapping[str, Iterable[str | bytes]]) -> HTML:
+    """Draw any lists of pieces, such as pre-tokens, in the way that tokens are drawn.
 
+    Args:
+        rows: A dictionary from each label to a list of strings or bytes.
 
-@cache
-def _count_behind(count: int) -> str:
-    width = 6 * len(str(count))
-    picture = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} 10"><text y="8" '
-        f'font-size="10" font-family="sans-serif" fill="#C24E00">{count}</text></svg>'
-    )
-    return (
-        f";background-image:url('data:image/svg+xml,{quote(picture)}');background-repeat:no-repeat;"
-        f"background-position:center bottom;background-size:min(100%,{width * 0.065:.2f}em) .65em"
-    )
+    Returns:
+        HTML, which a notebook shows.
 
-
-# Tokens as a reader should see them: no grapheme is ever drawn in pieces.
-
-
-UNKNOWN_MARK = "⁇"
+    Example:
+        >>> mn.charts.pieces({"morphs": ["un", "kind"], "letters": list("unkind")})
+    """
+    parts = {
+        label: [piece.encode() if isinstance(piece, str) else piece for piece in row]
+        for label, row in rows.items()
+    }
+    if not all(isinstance(piece, bytes) for row in parts.values() for piece in row):
+        raise ArgumentError(
+            "pieces takes strings or bytes. For a tokenizer's, use its tokens(text)."
+        )
+    cuts = {label: Segmentation(clusters(row), row) for label, row in parts.items()}
+    return HTML(side_by_side(cuts))  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True)
@@ -71,7 +109,7 @@ class Cluster:
 
 def clusters(tokens: list[bytes]) -> list[Cluster]:
     """Join neighbouring tokens until they end where a grapheme does."""
-    tokens = [token or UNKNOWN_MARK.encode() for token in tokens]
+    tokens = [token or _UNKNOWN_MARK.encode() for token in tokens]
     data = b"".join(tokens)
     graphemes = regex.findall(r"\X", data.decode(errors="surrogateescape"))
     ends = set(accumulate(len(g.encode(errors="surrogateescape")) for g in graphemes))
@@ -123,7 +161,7 @@ class Segmentation:
             style = f"border-radius:3px;background-color:{shade};{_JOINED if joined else _APART}"
             text = escape(cluster.text.translate(_PICTURES))
             if (count := end - start) > 1:
-                style += _CUT_INSIDE + (_count_behind(count) if joined else "")
+                style += _CUT_INSIDE + (_count_as_background(count) if joined else "")
                 text += "" if joined else f'<sub style="font-size:.6em">{count}</sub>'
             if self.marked in self.tokens[start:end]:
                 style += _MARKED
@@ -138,88 +176,22 @@ class Segmentation:
 
 def side_by_side(rows: Mapping[str, Segmentation]) -> str:
     """A table with a row for each label: its number of tokens, and the text."""
-    cell = "padding:.3em .7em;border-bottom:1px solid #8884"
-    name = "width:max-content;min-width:min-content;max-width:13em;overflow-wrap:normal"
-    body = "".join(
-        f'<tr><th style="{cell};text-align:left;width:1%">'
-        f'<div style="{name}">{wrappable(label)}</div></th>'
-        f'<td style="{cell};text-align:right;width:1%" title="tokens">{len(row.tokens):,}</td>'
-        f'<td style="{cell};text-align:left">{row.html()}</td></tr>'
+    cells = (
+        (
+            Markup(f'<div style="{_LABEL}">{wrappable(label)}</div>'),
+            Markup(f'<div title="tokens" style="white-space:nowrap">{len(row.tokens):,}</div>'),
+            Markup(row.html()),
+        )
         for label, row in rows.items()
     )
-    return f'<table style="border-collapse:collapse;table-layout:auto;margin-left:0">{body}</table>'
-
-
-@public
-def tokens(tokenizers: object, text: str) -> HTML:
-    """Draw one text under several tokenizers. Hovering shows each token's id and bytes.
-
-    A grapheme is never drawn in pieces. A dotted line marks cuts inside one, and a small figure
-    counts its tokens.
-
-    Args:
-        tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
-        text: A string.
-
-    Returns:
-        HTML, which a notebook shows.
-
-    Example:
-        >>> mn.charts.tokens(["mutant-indic", "llama4"], "भारत की नदियाँ")
-    """
-    loaded = distinct_names(load_all(one_or_many(tokenizers)))
-    return _shown({tokenizer.name: Segmentation.of(tokenizer, text) for tokenizer in loaded})
-
-
-@public
-def pieces(rows: Mapping[str, Iterable[str | bytes]]) -> HTML:
-    """Draw any lists of pieces, such as pre-tokens, in the way that tokens are drawn.
-
-    Args:
-        rows: A dictionary from each label to a list of strings or bytes.
-
-    Returns:
-        HTML, which a notebook shows.
-
-    Example:
-        >>> mn.charts.pieces({"morphs": ["un", "kind"], "letters": list("unkind")})
-    """
-    parts = {
-        label: [piece.encode() if isinstance(piece, str) else piece for piece in row]
-        for label, row in rows.items()
-    }
-    if not all(isinstance(piece, bytes) for row in parts.values() for piece in row):
-        raise ArgumentError(
-            "pieces takes strings or bytes. For a tokenizer's, use its tokens(text)."
-        )
-    return _shown({label: Segmentation(clusters(row), row) for label, row in parts.items()})
-
-
-def _shown(rows: Mapping[str, Segmentation]) -> HTML:
-    return HTML(side_by_side(rows))  # type: ignore[no-untyped-call]
-
-
-# The fonts for a text. Left to choose, a browser draws some Indic letters as boxes.
-
-
-#: Where Noto's name for a script is not Unicode's.
-_NOTO_NAMES = {
-    "Arab": ("Naskh Arabic", "Sans Arabic"),
-    "Hang": ("Sans CJK KR", "Sans KR"),
-    "Hira": ("Sans CJK JP", "Sans JP"),
-    "Kana": ("Sans CJK JP", "Sans JP"),
-    "Hmnp": ("Serif NP Hmong", "Serif Hmong Nyiakeng"),
-    "Merc": ("Sans Meroitic",),
-    "Mero": ("Sans Meroitic",),
-    "Nkoo": ("Sans NKo",),
-    "Phag": ("Sans PhagsPa",),
-}
-# Every sans-serif font has the first three. Han has other shapes in each country that uses it.
-_UNNAMED = {"Latn", "Grek", "Cyrl", "Hani", "Bopo", "Brai", "Zyyy", "Zinh", "Zzzz"}
+    return html_table((), cells, (False, True, False))
 
 
 def font_family(text: str) -> str:
-    """CSS that names the Noto font of each script in `text`. Those not installed are skipped."""
+    """CSS that names the Noto font of each script in `text`. Those not installed are skipped.
+
+    Left to choose, a browser draws some Indic letters as boxes.
+    """
     scripts = sorted(set(map(unicodedata.script, set(text))) - _UNNAMED)
     names = [
         f"'Noto {name}'"
@@ -228,3 +200,26 @@ def font_family(text: str) -> str:
         or (f"{kind} {unicodedata.script_name(code)}" for kind in ("Sans", "Serif"))
     ]
     return f"font-family:{','.join([*names, 'sans-serif'])}"
+
+
+def spelled(token: bytes) -> str:
+    r"""A token as text, with any part of a character as bytes: `क\xe0\xa4`."""
+    return token.decode(errors="backslashreplace").translate(_PICTURES | {9: "␉", 10: "↵"})
+
+
+def wrappable(label: str) -> str:
+    """HTML for a label that may also wrap after `=` and `/`, and so never inside a word."""
+    return escape(label).replace("=", "=<wbr>").replace("/", "/<wbr>")
+
+
+@cache
+def _count_as_background(count: int) -> str:
+    width = 6 * len(str(count))
+    picture = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} 10"><text y="8" '
+        f'font-size="10" font-family="sans-serif" fill="#C24E00">{count}</text></svg>'
+    )
+    return (
+        f";background-image:url('data:image/svg+xml,{quote(picture)}');background-repeat:no-repeat;"
+        f"background-position:center bottom;background-size:min(100%,{width * 0.065:.2f}em) .65em"
+    )

@@ -10,6 +10,8 @@ from mutant_nb.metrics.rank import over_seeds, rank_agreement
 from mutant_nb.results import reads_table, select_metric
 from mutant_nb.tokenizer.tokenizer import Tokenizer, name_of
 
+_KEY = "Lines are 95% t intervals. Faint is unresolved."
+
 
 @reads_table(source="lm.proxy_lm")
 def seed_differences(
@@ -40,8 +42,7 @@ def seed_differences(
         ignore_nulls=True,
     )
     gaps = gaps.with_columns(pl.col("low", "high").fill_null(pl.col("difference")), label=label)
-    about = "Lines are 95% t intervals. Faint is unresolved."
-    base = alt.Chart(gaps, width=560)
+    base = alt.Chart(gaps, width=style.WIDTH)
     each = base.encode(
         alt.Y("label", sort=None, title=None, axis=alt.Axis(labelLimit=330)),
         alt.Color("tokenizer", scale=colours, legend=None),
@@ -51,7 +52,7 @@ def seed_differences(
         base.mark_rule().encode(x=alt.datum(0)),
         points.encode(alt.X("difference", title="Lower is better")),
         each.mark_rule().encode(x="low", x2="high"),
-        title=alt.Title(f"Bits per byte, less those of {baseline}", subtitle=about, anchor="start"),
+        title=alt.Title(f"Bits per byte, less those of {baseline}", subtitle=_KEY, anchor="start"),
     )
     return cast(alt.LayerChart, chart)
 
@@ -142,11 +143,7 @@ def scaling(results: pl.DataFrame, baseline: str | Tokenizer = "bpe_frequency") 
     panels = [base.mark_line(strokeWidth=1) + points]
     # The gaps are small beside what size gains, so they get panels of their own.
     for (equal,), gaps in rows.drop_nulls("difference").group_by("equal", maintain_order=True):
-        title = alt.Title(
-            f"Against {baseline}, at {equal}",
-            subtitle="Lines are 95% t intervals. Faint is unresolved.",
-            anchor="start",
-        )
+        title = alt.Title(f"Against {baseline}, at {equal}", subtitle=_KEY, anchor="start")
         each = alt.Chart(gaps, width=420, height=170).encode(
             alt.X("size", sort=None, title=None, axis=alt.Axis(labelAngle=0)),
             alt.XOffset("tokenizer"),

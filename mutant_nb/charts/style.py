@@ -1,4 +1,4 @@
-"""What the charts share: one colour and shape for a tokenizer, labels, and axis titles."""
+"""What the charts share: a tokenizer's colour and shape, labels, titles, and how they are shown."""
 
 import json
 import re
@@ -30,22 +30,28 @@ COLOURS = (
 _ALIKE = {0: 3, 3: 0, 1: 4, 4: 1}  # the two blues and the two oranges
 SHAPES = ("circle", "square", "diamond", "triangle-up", "cross")
 # The usual tokenizers look the same in every chart, whatever else is in it.
-_USUAL = (
+_USUAL_TOKENIZERS = (
     *("mutant-indic", "llama4", "mutant", "bpe_frequency", "unigram_lm"),
     *("llama3", "tekken", "xlm-r", "gpt2", "fewest_tokens"),
 )
 Marks = tuple[alt.Scale, alt.Scale]  # colours and shapes
-_fixed: ContextVar[Mapping[str, int] | None] = ContextVar("slots", default=None)
+_fixed_slots: ContextVar[Mapping[str, int] | None] = ContextVar("slots", default=None)
 
 
 def slots(tokenizers: Iterable[str]) -> Mapping[str, int]:
-    return _fixed.get() or shared_slots([tokenizers])
+    """Each name's place in `COLOURS` and `SHAPES`."""
+    return _fixed_slots.get() or shared_slots([tokenizers])
 
 
 def shared_slots(groups: Iterable[Iterable[str]]) -> dict[str, int]:
     """One slot for each name, such that no two that appear in a group together share one."""
     lists = [list(dict.fromkeys(group)) for group in groups]
-    taken = {name: _USUAL.index(name) for names in lists for name in names if name in _USUAL}
+    taken = {
+        name: _USUAL_TOKENIZERS.index(name)
+        for names in lists
+        for name in names
+        if name in _USUAL_TOKENIZERS
+    }
     for name in (name for names in lists for name in names if name not in taken):
         used = {taken.get(other) for names in lists if name in names for other in names}
         alike = {_ALIKE.get(slot) for slot in used if slot is not None}
@@ -57,11 +63,11 @@ def shared_slots(groups: Iterable[Iterable[str]]) -> dict[str, int]:
 @contextmanager
 def using_slots(fixed: Mapping[str, int]) -> Iterator[None]:
     """Charts made within this block take their colours from these slots."""
-    token = _fixed.set(fixed)
+    token = _fixed_slots.set(fixed)
     try:
         yield
     finally:
-        _fixed.reset(token)
+        _fixed_slots.reset(token)
 
 
 def marks(results: pl.DataFrame, shown: list[str] | None = None) -> Marks:
@@ -97,6 +103,11 @@ def with_labels(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(label=label + pl.lit(unit).str.replace(".+", ", per $0"))
 
 
+def inline(rows: pl.DataFrame) -> alt.InlineData:
+    """Rows as the chart's own data, which Altair's limit of 5,000 rows does not apply to."""
+    return alt.InlineData(values=rows.to_dicts())
+
+
 def draw_offline() -> None:
     """Altair's default renderer fetches its scripts from the web."""
 
@@ -108,16 +119,10 @@ def draw_offline() -> None:
     alt.renderers.enable("mutant-nb")
 
 
-def inline(rows: pl.DataFrame) -> alt.InlineData:
-    """Rows as the chart's own data, which Altair's limit of 5,000 rows does not apply to."""
-    return alt.InlineData(values=rows.to_dicts())
-
-
-# Altair puts a chart's JSON in a script as it is, where a name with `</script>` would end it.
-
-
 @dataclass(frozen=True)
-class _Escaping:
+class _EscapingTemplate:
+    """Altair puts a chart's JSON in a script as it is, where `</script>` in a name would end it."""
+
     template: Any
 
     def render(self, *, spec: str, embed_options: str, **values: Any) -> str:
@@ -132,4 +137,4 @@ class _Escaping:
 
 def escape_specs() -> None:
     """The JSON means the same. A subclass would not do: layering gives Altair's own classes."""
-    TEMPLATES.update({name: _Escaping(page) for name, page in TEMPLATES.items()})  # type: ignore[misc]
+    TEMPLATES.update({name: _EscapingTemplate(page) for name, page in TEMPLATES.items()})  # type: ignore[misc]

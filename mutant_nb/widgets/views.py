@@ -1,4 +1,4 @@
-"""The playground's views: each language's score, and a tokenizer's merges one at a time."""
+"""What the playground shows: its status line, its sample of text, scores on it, and merges."""
 
 import os
 import warnings
@@ -16,27 +16,30 @@ import ipywidgets as w  # type: ignore[import-untyped]
 import polars as pl
 
 from mutant_nb.charts.cuts import Segmentation, clusters, font_family, spelled, wrappable
-from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_evenly, total_bytes
+from mutant_nb.corpus.corpus import Corpus, corpus_of, sample_evenly
 from mutant_nb.corpus.datasets import HOLD_OUT_ONE_IN, hold_out, is_data_folder, open_data, unseen
 from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.languages import CODE, language_name
 from mutant_nb.corpus.read import Source, as_corpus, read_corpus
 from mutant_nb.corpus.scripts import word_pattern
 from mutant_nb.corpus.starter import starter_test_text
-from mutant_nb.errors import (
-    InputError,
-    Notice,
-    TrainingError,
-    collected_notices,
-    notify,
-    plural,
-)
+from mutant_nb.errors import InputError, Notice, TrainingError, collected_notices, notify, plural
 from mutant_nb.metrics.evaluate import evaluate
 from mutant_nb.runtime.progress import drawn_on
 from mutant_nb.tokenizer.replay import MergeList, Replay
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-# A line for progress, notices and errors, which Jupyter would otherwise hide in its log.
+SAMPLE_BYTES = 100_000  # little enough to train on and to score while the user waits
+# Shared among all of the starter's languages, the sample would be too thin to learn any.
+STARTER_LANGUAGES = ("eng_Latn", "hin_Deva", "tam_Taml", "urd_Arab")
+
+# Both end at whitespace where they can, and keep one huge document from filling the sample.
+_PASSAGE = r"(?s).{1,500}(?:\s|$)|.{1,500}"
+_SENTENCE = r"\S.{0,300}?(?:[.!?।॥۔؟᱾꯫](?:\s|$)|。|(?m:$))|\S.{0,300}\s|\S.{0,300}"
+
+SENTENCES = 5  # shown for a score
+# The scores and the sentences scroll side by side, so a click never opens anything out of sight.
+_PANE = {"max_height": "min(55vh, 36em)", "overflow": "auto"}
 
 
 def note(text: str, colour: str = "") -> str:
@@ -45,7 +48,9 @@ def note(text: str, colour: str = "") -> str:
     return f'<p style="margin:.3em 0;line-height:1.5;{bar}">{escape(text)}</p>'
 
 
-class Status:
+class StatusLine:
+    """A line for progress, notices and errors, which Jupyter would otherwise hide in its log."""
+
     def __init__(self) -> None:
         self.widget = w.HTML()
 
@@ -73,33 +78,21 @@ class Status:
         self.widget.value = "".join(shown)
 
 
-# The playground's text: little enough to train on and to score while the user waits.
-
-
-SAMPLE_BYTES = 100_000
-# Shared among all of the starter's languages, the sample would be too thin to learn any.
-STARTER_LANGUAGES = ("eng_Latn", "hin_Deva", "tam_Taml", "urd_Arab")
-
-# Both end at whitespace where they can, and keep one huge document from filling the sample.
-_PASSAGE = r"(?s).{1,500}(?:\s|$)|.{1,500}"
-_SENTENCE = r"\S.{0,300}?(?:[.!?।॥۔؟᱾꯫](?:\s|$)|。|(?m:$))|\S.{0,300}\s|\S.{0,300}"
-
-
 @dataclass(frozen=True)
-class Texts:
+class TextSample:
     train: Corpus
     test: Corpus  # sentences, none of them in `train`
 
     def describe(self) -> str:
-        size = total_bytes(self.train.to_polars()["text"])
+        size = self.train.size
         names = list(map(language_name, self.train.languages))
         languages = ", ".join(names) if len(names) <= 6 else f"{len(names)} languages"
         return f"{size / 1000:,.{0 if size > 9999 else 2}f} KB of {self.train.name} ({languages})"
 
 
-def choose_texts(
+def choose_sample(
     corpus: Source | None, languages: Iterable[str] | None, test: Source | None
-) -> Texts:
+) -> TextSample:
     """Sample a corpus, a data folder or the starter. Without `test`, hold some of it out."""
     if corpus is None:
         corpus, languages = read_corpus(name="starter text"), languages or STARTER_LANGUAGES
@@ -116,7 +109,8 @@ def choose_texts(
         ample = [code for code in train.languages if len(train.texts(code)) >= HOLD_OUT_ONE_IN]
         train, test = hold_out(train, ample)
     held = as_corpus(test)
-    return Texts(train, _filled(unseen(_sample(held, _SENTENCE), train) if held else held))
+    sentences = unseen(_sample(held, _SENTENCE), train) if held else held
+    return TextSample(train, _without_empty_languages(sentences))
 
 
 def _sample(corpus: Corpus, part: str) -> Corpus:
@@ -125,23 +119,15 @@ def _sample(corpus: Corpus, part: str) -> Corpus:
     cut = pl.col("text").str.head(SAMPLE_BYTES).str.extract_all(part).explode().drop_nulls()
     cut = cut.str.strip_chars() if part == _SENTENCE else cut
     parts = {code: chosen.texts(code).to_frame().select(cut)["text"] for code in chosen.languages}
-    return _filled(sample_evenly(corpus_of(parts, corpus.name), SAMPLE_BYTES))
+    return _without_empty_languages(sample_evenly(corpus_of(parts, corpus.name), SAMPLE_BYTES))
 
 
-def _filled(corpus: Corpus) -> Corpus:
+def _without_empty_languages(corpus: Corpus) -> Corpus:
     texts = {code: corpus.texts(code) for code in corpus.languages}
     return corpus_of({code: kept for code, kept in texts.items() if len(kept)}, corpus.name)
 
 
-# The view of each language's score, and of the sentences behind it.
-
-
-SENTENCES = 5
-# The scores and the sentences scroll side by side, so a click never opens anything out of sight.
-_PANE = {"max_height": "min(55vh, 36em)", "overflow": "auto"}
-
-
-def costliest(tokenizer: Tokenizer, test: Corpus, language: str) -> pl.DataFrame:
+def _costliest_sentences(tokenizer: Tokenizer, test: Corpus, language: str) -> pl.DataFrame:
     """Sentences by `excess`: their tokens, less what their words take at the language's average.
 
     Ranked by tokens alone, the longest would lead; by tokens per word, the shortest.
@@ -156,7 +142,7 @@ def costliest(tokenizer: Tokenizer, test: Corpus, language: str) -> pl.DataFrame
     return table.sort("excess", "text", descending=[True, False])
 
 
-def _cell(text: str, style: str = "") -> str:
+def _grid_cell(text: str, style: str = "") -> str:
     return f'<div style="line-height:1.5;overflow-wrap:normal;{style}">{wrappable(text)}</div>'
 
 
@@ -169,8 +155,10 @@ class _Scored(NamedTuple):
     notices: list[str]
 
 
-class Costs:
-    def __init__(self, texts: Texts, on_pick: Callable[[str], None]) -> None:
+class LanguageScores:
+    """Each language's fertility as a grid of buttons, and the sentences behind a score."""
+
+    def __init__(self, texts: TextSample, on_pick: Callable[[str], None]) -> None:
         self._test, self._on_pick = texts.test, on_pick
         self._languages = sorted(
             texts.test.languages,  # those trained on come first
@@ -180,7 +168,7 @@ class Costs:
         self._shown: dict[str, Tokenizer] = {}
         self._open: tuple[int, str] | None = None  # a column and a language
         self._names = [
-            w.HTML(_cell(language_name(code))).add_class("mutant-nb-name")
+            w.HTML(_grid_cell(language_name(code))).add_class("mutant-nb-name")
             for code in self._languages
         ]
         self._headings: list[Any] = [_heading().add_class("mutant-nb-name")]
@@ -219,7 +207,9 @@ class Costs:
             if column + 1 == len(self._headings):
                 self._add_column(column)
             title = f"{name} ⚠" if scored.notices else name
-            self._headings[column + 1].value = _cell(title, "text-align:center;font-weight:bold")
+            self._headings[column + 1].value = _grid_cell(
+                title, "text-align:center;font-weight:bold"
+            )
             for language, score in scored.by_language.items():
                 self.buttons[column, language].description = score
         self._shown, columns = dict(tokenizers), range(len(tokenizers))
@@ -265,7 +255,7 @@ class Costs:
         self._open = column, language
         self.buttons[self._open].button_style = "primary"
         name, tokenizer = list(self._shown.items())[column]
-        table = costliest(tokenizer, self._test, language)
+        table = _costliest_sentences(tokenizer, self._test, language)
         self._texts = table["text"].head(SENTENCES).to_list()
         self.heading.value = note(
             f"{language_name(language)} under {name}: the costliest {len(self._texts)} of "
@@ -282,16 +272,15 @@ class Costs:
         self._on_pick(self._texts[rank])
 
 
-# The view that steps through a tokenizer's merges.
-
-
 def _chip(token: bytes) -> str:
     text = escape(spelled(token).replace(" ", "␣"))
     style = f"background:#8882;border-radius:3px;padding:.15em .4em;{font_family(text)}"
     return f'<bdi style="{style}">{text}</bdi>'
 
 
-class Stepper:
+class MergeStepper:
+    """A text after each of a tokenizer's merges in turn."""
+
     def __init__(self) -> None:
         self._tokenizer: Tokenizer | None = None
         self._merges: MergeList | None = None
