@@ -65,6 +65,7 @@ def test_bad_input_gets_a_message_and_writes_nothing(
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_importing_the_package_is_light():
     heavy = "{'torch', 'numba', 'dask', 'altair', 'transformers'}"
     script = f"import sys, mutant_nb; print({heavy} & set(sys.modules))"

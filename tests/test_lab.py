@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import shlex
 import socket
 import subprocess
 import sys
@@ -14,14 +15,16 @@ import nbformat
 import pytest
 from samples import LEFT_TO_RIGHT, NUMBERS
 
-from mutant_nb.cli import commands, main
+from mutant_nb.cli import main
+from mutant_nb.cli.lab import copy_notebooks
 from mutant_nb.runtime.files import bundled
+from mutant_nb.runtime.outputs import writing
 
 
 @pytest.fixture
 def opened(monkeypatch):
     calls = []
-    monkeypatch.setattr(commands, "open_lab", lambda *arguments: calls.append(arguments) or 0)
+    monkeypatch.setattr("mutant_nb.cli.open_lab", lambda *arguments: calls.append(arguments) or 0)
     return calls
 
 
@@ -35,7 +38,88 @@ def test_edits_are_kept_and_missing_notebooks_come_back(tmp_path, monkeypatch, o
     assert main(["lab", str(folder)]) == 0
     assert (folder / "playground.ipynb").read_text() == "mine"
     assert len(list(folder.glob("learn/*.ipynb"))) == 10  # and the tutorial
-    assert capsys.readouterr().out.count("Kept your") == 1
+    assert main(["lab", "--refresh"]) == 0
+    assert (folder / "playground.ipynb").read_text() == "mine"
+    assert capsys.readouterr().out == "Opening JupyterLab in mutant-nb-lab\n" * 3
+
+
+def notebooks(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.ipynb")
+    }
+
+
+CURRENT = {
+    n: data for n, data in notebooks(bundled("notebooks")).items() if "_checkpoints" not in n
+}
+OLD = nbformat.writes(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("old")])).encode()
+
+
+def test_a_refresh_replaces_untouched_copies_and_keeps_all_others(tmp_path, opened, capsys):
+    with writing(tmp_path, "notebooks") as draft:  # as an earlier version did
+        for name in ("train.ipynb", "swap.ipynb"):
+            (draft / name).write_bytes(OLD)
+    (tmp_path / "learn").mkdir()
+    # One is edited, two have no record, and one was never ours.
+    mine = {"swap.ipynb": OLD + b" ", "learn/2-regex.ipynb": OLD, "speed.ipynb": b"\xff damaged"}
+    for name, content in (mine | {"own.ipynb": OLD}).items():
+        (tmp_path / name).write_bytes(content)
+    others = {"own.ipynb": OLD}
+
+    assert main(["lab", str(tmp_path)]) == 0
+    found, how, _ = capsys.readouterr().out.splitlines()
+    assert found.endswith(": learn/2-regex.ipynb, speed.ipynb, swap.ipynb and 1 more.")
+    assert how.endswith("--refresh")
+    assert notebooks(tmp_path) == CURRENT | others | mine | {"train.ipynb": OLD}
+
+    assert main(["lab", str(tmp_path), "--refresh"]) == 0
+    assert "Refreshed 4 notebooks. Kept 3 old copies" in capsys.readouterr().out
+    others |= {f"old-copies/{name}": content for name, content in mine.items()}
+    assert notebooks(tmp_path) == CURRENT | others
+
+    (tmp_path / ".mutant-nb.json").unlink()  # a second refresh spares what the first one kept
+    (tmp_path / "swap.ipynb").write_bytes(b"later")
+    assert main(["lab", str(tmp_path), "--refresh"]) == 0
+    assert notebooks(tmp_path) == CURRENT | others | {"old-copies-2/swap.ipynb": b"later"}
+
+
+def test_current_copies_with_no_record_are_not_called_old(tmp_path, opened, capsys):
+    ran = nbformat.reads(CURRENT["train.ipynb"], as_version=4)
+    ran.cells[-1]["execution_count"] = 1
+    ran.cells.append(nbformat.v4.new_code_cell(""))  # as Jupyter adds after the last one is run
+    nbformat.write(ran, tmp_path / "train.ipynb")
+    (tmp_path / "swap.ipynb").write_bytes(CURRENT["swap.ipynb"])
+    assert main(["lab", str(tmp_path)]) == 0
+    (tmp_path / "swap.ipynb").write_bytes(OLD)  # an edit, since it was seen to be current
+    before = notebooks(tmp_path)
+    assert main(["lab", str(tmp_path), "--refresh"]) == 0
+    assert notebooks(tmp_path) == before and len(capsys.readouterr().out.splitlines()) == 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="makes a link")
+def test_a_refresh_leaves_a_link_and_its_target_alone(tmp_path, opened):
+    (tmp_path / "own.ipynb").write_bytes(OLD)
+    (tmp_path / "train.ipynb").symlink_to("own.ipynb")
+    assert main(["lab", str(tmp_path), "--refresh"]) == 0
+    assert notebooks(tmp_path) == CURRENT | {"own.ipynb": OLD, "train.ipynb": OLD}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_at_a_terminal_it_asks(tmp_path):
+    def typed(answer, job="{}"):
+        lab = shlex.join(
+            [sys.executable, "-m", "mutant_nb", "lab", str(tmp_path), "--", "--version"]
+        )
+        terminal = [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
+        command = [*terminal, "sh", "-mc", job.format(lab)]
+        return subprocess.check_output(command, input=answer, text=True, timeout=120)
+
+    (tmp_path / "train.ipynb").write_bytes(OLD)
+    assert "[y/N]" not in (shown := typed("y\n", "{} & wait")) and "--refresh" in shown
+    assert "[y/N]" in typed("\n") and (tmp_path / "train.ipynb").read_bytes() == OLD
+    assert "Refreshed 1 notebook." in typed("y\n")
+    assert notebooks(tmp_path) == CURRENT | {"old-copies/train.ipynb": OLD}
 
 
 def test_bad_arguments_open_nothing(tmp_path, opened, capsys):
@@ -64,8 +148,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def address(folder):
     """A lab whose playground has been edited to start with no rivals, which are slow to load."""
-    notebook = bundled("notebooks", "playground.ipynb").read_bytes()
-    (folder / "playground.ipynb").write_bytes(notebook.replace(b"rivals = None", b"rivals = []"))
+    copy_notebooks(folder)
+    edited = CURRENT["playground.ipynb"].replace(b"rivals = None", b"rivals = []")
+    (folder / "playground.ipynb").write_bytes(edited)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port, token = free.getsockname()[1], secrets.token_hex()
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port", str(port)]
@@ -97,6 +182,7 @@ def run_all(browser, address, path="", size=(1200, 1400)):
     return page
 
 
+@pytest.mark.slow
 def test_typing_in_jupyterlab_changes_the_tokens(browser, address):
     page = run_all(browser, address)
     box, tokens = page.locator(".mutant-nb textarea"), page.locator(".mutant-nb td span")
@@ -121,7 +207,7 @@ def test_typing_in_jupyterlab_changes_the_tokens(browser, address):
     for line, number in NUMBERS:
         box.fill(line)
         wait_for(line)
-        assert number in page.locator(".mutant-nb td div").evaluate(LEFT_TO_RIGHT)
+        assert number in page.locator(".mutant-nb td div[dir]").evaluate(LEFT_TO_RIGHT)
 
     box.fill("செவ்வாய்")
     wait_for("செவ்வாய்")
@@ -143,6 +229,7 @@ def run_cells(browser, address, path, *cells, **options):
     return run_all(browser, address, f"lab/workspaces/{path.stem}/tree/{path.name}", **options)
 
 
+@pytest.mark.slow
 def test_the_readmes_example_runs_offline_and_is_still_there_after_a_reload(
     browser, address, folder
 ):
@@ -191,6 +278,7 @@ def test_the_readmes_example_runs_offline_and_is_still_there_after_a_reload(
     page.close()
 
 
+@pytest.mark.slow
 def test_with_six_tokenizers_the_sentences_open_in_view_and_names_stay_whole(
     browser, address, folder
 ):
@@ -199,7 +287,7 @@ raw = mn.train({'en': 'x'}, 'bpe_frequency', 256)
 names = ['mutant 2,000 pretokenizer=space_prefix transition=0.5 max_words=2', *'bcde']
 mn.widgets.playground([mn.load(raw, name=name) for name in names])"""
     page = run_cells(browser, address, folder / "six.ipynb", code, size=(1100, 768))
-    assert page.locator(".mutant-nb td div").first.bounding_box()["width"] > 300
+    assert page.locator(".mutant-nb td div[dir]").first.bounding_box()["width"] > 300
     page.set_viewport_size({"width": 1366, "height": 768})
     page.get_by_text("Languages", exact=True).click()
     scores = page.locator(".widget-gridbox button")
