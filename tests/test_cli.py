@@ -52,8 +52,16 @@ def test_training_on_a_data_folder_leaves_its_test_text_out(tmp_path):
         ("evaluate missing --tokenizer llama4 --out x.xlsx", ".csv or .parquet"),
         ("report --notebooks missing", "holds no notebook"),
         ("report --vocab-size 100", "minimum is 257"),
-        ("report --tokenizer mutant-indic --language hinid", "Did you mean 'hin"),
-        ("report --tokenizer mutant-indic --data missing", "missing: no such file"),
+        pytest.param(
+            "report --tokenizer mutant-indic --language hinid",
+            "Did you mean 'hin",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "report --tokenizer mutant-indic --data missing",
+            "missing: no such file",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_bad_input_gets_a_message_and_writes_nothing(

@@ -73,6 +73,7 @@ def test_every_letter_is_drawn_in_its_scripts_font(page, installed, text, font):
     assert {found["familyName"] for fonts in used for found in fonts} == {font}
 
 
+@pytest.mark.slow
 def test_every_script_that_has_a_noto_font_names_it(installed):
     starts, codes = unicodedata.Scripts.RANGES, unicodedata.Scripts.VALUES
     letters = {code: chr(start) for start, code in zip(starts, codes, strict=True)}

@@ -108,9 +108,8 @@ def test_a_refresh_leaves_a_link_and_its_target_alone(tmp_path, opened):
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_at_a_terminal_it_asks(tmp_path):
     def typed(answer, job="{}"):
-        lab = shlex.join(
-            [sys.executable, "-m", "mutant_nb", "lab", str(tmp_path), "--", "--version"]
-        )
+        script = "from mutant_nb import cli; cli.open_lab = lambda *_: 0; cli.main()"
+        lab = shlex.join([sys.executable, "-c", script, "lab", str(tmp_path)])
         terminal = [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
         command = [*terminal, "sh", "-mc", job.format(lab)]
         return subprocess.check_output(command, input=answer, text=True, timeout=120)

@@ -80,7 +80,7 @@ def test_making_a_model_leaves_every_seed_alone(monkeypatch):
 @given(st.lists(st.sampled_from(["a" * 350, "क", " ", "\n", "b" * 700]), min_size=1, max_size=9))
 def test_passages_hold_all_the_text_once(parts):
     text = "x" + "".join(parts) + "y"
-    found = windows.passages(mn.read_corpus({"en": [text]}), seed=0)
+    found = windows.passages(mn.read_corpus({"code": [text]}), seed=0)
     in_order = found.gather(np.argsort(np.random.default_rng(0).permutation(len(found))))
     assert "".join(in_order) == text and max(map(len, found)) <= 600
 

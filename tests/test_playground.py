@@ -1,4 +1,7 @@
-"""The playground's logic, driven through its controls with no browser."""
+"""The playground's logic, driven through its controls with no browser.
+
+A test that opens one is slow, since the algorithm that it starts with makes Numba compile.
+"""
 
 import json
 import re
@@ -46,6 +49,7 @@ def app():
     return app
 
 
+@pytest.mark.slow
 def test_typing_redraws_every_ticked_tokenizer(app, raw):
     app.shelf.add(raw)
     app.text.value = "aaabb"
@@ -64,6 +68,7 @@ def test_a_grapheme_stays_whole_and_lists_its_cuts(raw):
     assert re.findall(r"bytes (\w\w)", hint) == ["E0", "A4", "95", "E0", "A4", "BF"]
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(raw):
     app = mn.widgets.playground(
         [mn.load(raw, name=HOSTILE)], {HOSTILE: [HOSTILE]}, test={HOSTILE: ["<script>"]}
@@ -85,6 +90,7 @@ def test_users_text_stays_text(raw):
     assert "<script" not in page and page.count("&lt;script") > 5
 
 
+@pytest.mark.slow
 def test_every_algorithm_trains_with_a_slider_for_each_number(small_text):
     app = mn.widgets.playground([], {"hi": small_text.texts("hi").head(60)}, text="भारत")
     app.trainer.settings["vocab_size"].value = 300
@@ -101,6 +107,7 @@ def test_every_algorithm_trains_with_a_slider_for_each_number(small_text):
                 assert app.trainer.settings[name].value == used[name] == expected
 
 
+@pytest.mark.slow
 def test_a_slider_trains_again_and_keep_holds_the_old_one():
     app = mn.widgets.playground([], {"en": ["ab cd"] * 2}, text="ab cd")
     app.trainer.algorithm.value = "mutant"
@@ -111,6 +118,7 @@ def test_a_slider_trains_again_and_keep_holds_the_old_one():
     assert list(app.shelf.chosen) == ["mutant 260", "mutant 259 transition=1"]  # 4 and 3 merges
 
 
+@pytest.mark.slow
 def test_errors_and_notices_show_in_the_widget(app):
     assert "of the 2,000 tokens asked for" in app.trainer.status.widget.value
     app.shelf.source.value = "./llama44"
@@ -129,6 +137,7 @@ def test_errors_and_notices_show_in_the_widget(app):
     assert app.tokenizer and app.trainer.status.widget.value == ""
 
 
+@pytest.mark.slow
 def test_stepping_through_the_merges(app):
     app.tabs.selected_index = MERGES
     seen = [drawn(app.stepper.view.value)]
@@ -160,6 +169,7 @@ def test_a_replay_is_the_library_with_only_the_first_merges(two_stage, text, ste
     assert [merges.ids[token] for token in merges.replay(text).tokens(step)] == expected
 
 
+@pytest.mark.slow
 def test_a_score_leads_to_its_costliest_sentences(app, raw):
     app.shelf.add(raw)
     app.tabs.selected_index = LANGUAGES
@@ -172,6 +182,7 @@ def test_a_score_leads_to_its_costliest_sentences(app, raw):
     assert (app.text.value, app.tabs.selected_index) == ("aaab aaab", TOKENS)
 
 
+@pytest.mark.slow
 def test_a_tokenizer_that_loses_text_gets_no_score(app):
     app.shelf.add(mn.load(tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, "?"))))
     app.tabs.selected_index = LANGUAGES
@@ -191,6 +202,7 @@ def test_any_corpus_gives_a_small_sample_and_unseen_test_text():
     assert not train.str.contains_any(test.filter(test.str.contains("line")).to_list()).any()
 
 
+@pytest.mark.slow
 def test_one_line_of_text_is_too_little_to_score():
     app = mn.widgets.playground([], {"en": ["one line"]})
     app.tabs.selected_index = LANGUAGES
@@ -211,6 +223,7 @@ def test_without_the_extra_the_rival_is_the_bundled_one(monkeypatch):
     assert usual_rivals() == ["baseline:mutant-indic"]
 
 
+@pytest.mark.slow
 def test_an_overlap_stays_with_the_score(app):
     app.shelf.add(mn.train({"en": ["xyz"]}, "bpe_frequency", 257, name="cheat", min_count=1))
     for view in (LANGUAGES, TOKENS, LANGUAGES):
@@ -218,6 +231,7 @@ def test_an_overlap_stays_with_the_score(app):
         assert ("training text of cheat" in app.status.widget.value) == (view == LANGUAGES)
 
 
+@pytest.mark.slow
 def test_an_error_goes_with_the_name_that_caused_it(app):
     app.shelf.source.value = "./nothing"
     assert "Cannot load" in app.shelf.status.widget.value
@@ -225,6 +239,7 @@ def test_an_error_goes_with_the_name_that_caused_it(app):
     assert app.shelf.status.widget.value == ""
 
 
+@pytest.mark.slow
 def test_open_sentences_stay_when_another_tokenizer_is_unticked(app, raw):
     for name in "abc":
         app.shelf.add(mn.load(raw, name=name))
@@ -237,6 +252,7 @@ def test_open_sentences_stay_when_another_tokenizer_is_unticked(app, raw):
     assert "(yours)" in app.costs.heading.value
 
 
+@pytest.mark.slow
 def test_typed_text_comes_back_after_trying_sentences(app):
     app.tabs.selected_index = LANGUAGES
     for pick in app.costs.picks[:2]:
@@ -246,6 +262,7 @@ def test_typed_text_comes_back_after_trying_sentences(app):
     assert (app.text.value, app.back.layout.display) == ("aaabd", "none")
 
 
+@pytest.mark.slow
 def test_the_size_is_kept_through_an_algorithm_that_has_none(app):
     app.trainer.settings["vocab_size"].value = 300
     app.trainer.algorithm.value = "entropy_patches"
@@ -254,6 +271,7 @@ def test_the_size_is_kept_through_an_algorithm_that_has_none(app):
     assert app.trainer.settings["vocab_size"].value == 300
 
 
+@pytest.mark.slow
 def test_training_shows_its_progress_in_the_widget(app, monkeypatch, capsys):
     monkeypatch.setattr(progress, "DELAY_SECONDS", -1)
     seen = []

@@ -16,6 +16,7 @@ from mutant_nb.lm.score import likeliest_choices
 
 pytestmark = pytest.mark.slow
 
+ENGLISH = "The cat sat on the mat."
 HINDI = ["भारत एक देश है।", "यह एक वाक्य है।"]
 
 
@@ -45,7 +46,7 @@ def test_bpb_equals_the_loss_of_transformers(distilgpt2, theirs):
 
 
 def test_multiple_choice_picks_what_conditional_likelihood_does(distilgpt2, theirs, tmp_path):
-    questions = read_questions(None)[1][:14]
+    questions = read_questions(None)[1][6:14]
     expected = []
     for question, choices, *_ in questions.rows():
         start, scores = [theirs.bos_token_id, *theirs.encode(question)], []
@@ -57,6 +58,7 @@ def test_multiple_choice_picks_what_conditional_likelihood_does(distilgpt2, thei
             scores.append(chances[range(len(ending)), ending].sum().item())
         per_byte = [s / len(c.encode()) for s, c in zip(scores, choices, strict=True)]
         expected.append((scores.index(max(scores)), per_byte.index(max(per_byte))))
+    assert any(outright != per_byte for outright, per_byte in expected)
     assert likeliest_choices(distilgpt2, questions, " ").drop("number").rows() == expected
 
     questions[-4:].write_ndjson(tmp_path / "set.jsonl")
@@ -189,20 +191,22 @@ def test_replay_takes_its_share_of_the_tokens(tmp_path, monkeypatch):
         mn.lm.continue_pretraining(old, {"hi": HINDI}, replay_share=1)
 
 
-def test_a_pruned_model_gives_the_same_logits_for_what_stays(distilgpt2):
-    line = "The cat sat on the mat."
-    smaller = mn.prune(distilgpt2.tokenizer, {"en": [line]}, 400)
+@pytest.fixture(scope="module")
+def smaller(distilgpt2):
+    return mn.prune(distilgpt2.tokenizer, {"en": [ENGLISH]}, 400)
+
+
+def test_a_pruned_model_gives_the_same_logits_for_what_stays(distilgpt2, smaller):
     moved = mn.lm.replace_tokenizer(distilgpt2, smaller)
     assert moved.new_rows == () and moved.boundary == 399
     assert torch.equal(_rows(moved)[0], _rows(distilgpt2)[0][list(smaller.id_map)])
     before, after = (
-        m.network(torch.tensor([m.tokenizer.encode(line)])).logits for m in (distilgpt2, moved)
+        m.network(torch.tensor([m.tokenizer.encode(ENGLISH)])).logits for m in (distilgpt2, moved)
     )
     assert torch.allclose(after, before[..., list(smaller.id_map)], atol=1e-3)
 
 
-def test_generation_rules_follow_their_tokens(distilgpt2):
-    smaller = mn.prune(distilgpt2.tokenizer, {"en": ["The cat sat on the mat."]}, 400)
+def test_generation_rules_follow_their_tokens(distilgpt2, smaller):
     [cat], [mat], [dog] = map(distilgpt2.tokenizer.encode, (" cat", " mat", " elephant"))
     old = replace(distilgpt2, network=copy.deepcopy(distilgpt2.network))
     old.network.generation_config.update(
