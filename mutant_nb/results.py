@@ -1,22 +1,43 @@
-"""The long results table: its schema, and saving and loading it."""
+"""The long results table: its columns, reading it as an argument, and saving and loading it."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any, cast
+from urllib.parse import unquote
 
 import polars as pl
 
 from mutant_nb.errors import InputError, check_format
 from mutant_nb.runtime.calls import F, public
 from mutant_nb.runtime.delimited import GuardedTable, guarded, read_cells, typed, unguarded
-from mutant_nb.runtime.files import PathLike, to_parquet, update_file
+from mutant_nb.runtime.files import PathLike, digest, to_parquet, update_file
 from mutant_nb.runtime.outputs import writing
 from mutant_nb.runtime.text import parse_parquet, refuse_pointer
 
 FORMAT_VERSION = 2
 
+#: What was measured, and how. The `signature` names a figure, and programs read these columns.
+FACTS: dict[str, pl.DataType] = {
+    "text_hash": pl.String(),
+    "fingerprint": pl.String(),  # of the tokenizer, or of the language model
+    "conditions": pl.String(),  # a hash of the settings that rows must share to be ranked together
+    "vocab_size": pl.Int64(),
+    "has_vocabulary": pl.Boolean(),
+    "kept": pl.Float64(),  # the percentage of a gold list's entries, if some could not be scored
+    # Only a user's own metric has these.
+    "own_title": pl.String(),
+    "own_better": pl.String(),
+    "own_counts_words": pl.Boolean(),
+    # Only a figure from a language model has these.
+    "preset": pl.String(),
+    "hardware": pl.String(),
+    "flops_of": pl.String(),  # the fingerprint of the tokenizer whose FLOPs every run spent
+    "paired": pl.Boolean(),  # whether runs with one seed read the text in one order
+}
 SCHEMA = pl.Schema(
     {
         "tokenizer": pl.String(),
@@ -35,36 +56,80 @@ SCHEMA = pl.Schema(
         "changed": pl.Int64(),
         "seen": pl.Int64(),
         "blocks": pl.String(),
+        **FACTS,
     }
 )
-#: What verdicts rest on. Tables of format 1 lack these columns, and open with them empty.
-EVIDENCE = ("changed", "seen", "blocks")
+#: What verdicts and ranks rest on. Tables of format 1 lack these columns.
+EVIDENCE = ("changed", "seen", "blocks", *FACTS)
+KEY = ["tokenizer", "dataset", "language", "metric"]
+#: The language of a row that pools all languages. It never enters a macro average.
+OVERALL = "overall"
 #: A tokenizer that was trained on more of a text gets no verdict and no rank there.
 MOSTLY_SEEN = 0.9
 TRAINED_ON_IT = (pl.col("seen") > MOSTLY_SEEN * pl.col("n")).fill_null(False)
 
-KEY = ["tokenizer", "dataset", "language", "metric"]
-#: The language of a row that pools all languages. It never enters a macro average.
-OVERALL = "overall"
-_NEVER_EMPTY = (*KEY, "signature")
+_CONDITIONS = ("version", "english", "baseline", "order", "metric", "edited", "training", "context")
+#: Format 1 may hold Llama 4, Llama 3 and Tekken without control tokens, as none can be loaded now.
+_SIZES_OF_BARE_RANKS = {
+    "0bafa3b033f01146": 200_000,
+    "9158190b84d1e951": 128_000,
+    "1dd9843b3984ae54": 130_072,
+}
 
 
 def signature(**settings: object) -> str:
     """Everything that a figure depends on, as `key:value|key:value`."""
+    if title := settings.get("title"):
+        settings["title"] = str(title).replace("%", "%25").replace("|", "%7C")
     return "|".join(f"{key}:{value}" for key, value in settings.items() if value is not None)
 
 
-def read_signature(text: str) -> dict[str, str]:
-    return dict(part.split(":", 1) for part in text.split("|") if ":" in part)
+def signed_with(**settings: Any) -> dict[str, object]:
+    """The `signature` and the `FACTS` of a figure that was measured with these settings."""
+    given = {key: str(value) for key, value in settings.items() if value is not None}
+    return {
+        "signature": signature(**settings),
+        "text_hash": given.get("text"),
+        "fingerprint": given.get("model"),
+        "conditions": digest([given.get(key) for key in _CONDITIONS]),
+        "has_vocabulary": given.get("vocabulary") != "none",
+        "kept": float(given["kept"].removesuffix("%")) if "kept" in given else None,
+        "own_title": given.get("title"),
+        "own_better": given.get("better"),
+        "own_counts_words": "counts" in given,
+        "preset": given.get("preset"),
+        "hardware": given.get("hardware"),
+        "flops_of": given.get("flops of"),
+        "paired": "paired" in given,
+    }
 
 
 def signed(key: str) -> pl.Expr:
-    """One entry of each row's signature."""
+    """One entry of each row's signature, for what an older format stored nowhere else."""
     return pl.col("signature").str.extract(rf"(?:^|\|){key}:([^|]*)")
 
 
-#: The percentage of a gold list's entries that could be scored. It is null where all could.
-KEPT = signed("kept").str.strip_suffix("%").cast(pl.Float64, strict=False)
+def migrated(table: pl.DataFrame) -> pl.DataFrame:
+    """With all the columns of this format. Rows of format 1 get their facts from the signature."""
+    is_signed = "signature" in table.columns
+    absent = [n for n in EVIDENCE if n not in table.columns and (is_signed or n not in FACTS)]
+    table = table.with_columns(pl.lit(None, SCHEMA[name]).alias(name) for name in absent)
+    if not is_signed or not table["conditions"].has_nulls():
+        return table
+    older = table.filter(pl.col("conditions").is_null())["signature"].drop_nulls().unique()
+    facts = pl.DataFrame(list(map(_facts_in, older)), {"signature": pl.String(), **FACTS})
+    found = table.select("signature").join(facts, "signature", "left", maintain_order="left")
+    return table.with_columns(pl.coalesce(name, found[name]) for name in FACTS)
+
+
+def _facts_in(text: str) -> dict[str, object]:
+    settings = dict(part.split(":", 1) for part in text.split("|") if ":" in part)
+    if "title" in settings:
+        settings["title"] = unquote(settings["title"])
+    if not re.fullmatch(r"\d+(\.\d+)?%", settings.get("kept", "")):
+        settings.pop("kept", None)
+    size = _SIZES_OF_BARE_RANKS.get(settings.get("model", ""))
+    return signed_with(**settings) | {"signature": text, "vocab_size": size}
 
 
 def reads_table(
@@ -107,11 +172,6 @@ def refuse_comparison(table: pl.DataFrame) -> None:
         )
 
 
-def with_evidence(table: pl.DataFrame) -> pl.DataFrame:
-    absent = [name for name in EVIDENCE if name not in table.columns]
-    return table.with_columns(pl.lit(None, SCHEMA[name]).alias(name) for name in absent)
-
-
 def select_metric(results: pl.DataFrame, metric: str) -> pl.DataFrame:
     rows = results.filter(pl.col("metric") == metric)
     if rows.is_empty():
@@ -125,24 +185,25 @@ def final_values(results: pl.DataFrame) -> pl.DataFrame:
     if "seed" not in results.columns:  # a table from `compare`
         return results
     step = pl.col("step").fill_null(0)
-    rows = results.filter(
+    rows = migrated(results).filter(
         (pl.col("language") != OVERALL)
         | (pl.col("language") == OVERALL).all().over("dataset", "metric"),
         step == step.max().over(*KEY, "seed"),
     )
     if rows["seed"].is_null().all():
         return rows
+    # Rows are of one experiment if their signatures differ only in the seed and the machine.
     run = pl.col("signature").str.replace_all(r"\|(seed|hardware):[^|]*", "")
     single = pl.len() == 1
     return (
-        with_evidence(rows.unique(maintain_order=True))
+        rows.unique(maintain_order=True)
         .with_columns(run=pl.when(pl.col("seed").is_null()).then("signature").otherwise(run))
         .group_by(*KEY, "run", maintain_order=True)
         .agg(
             pl.col("value").mean(),
             pl.when(single).then(pl.col("low", "high", "seed", "blocks").first()),
             pl.col("flagged").any(),
-            pl.col("n", "baseline", "step", "signature", "changed", "seen").first(),
+            pl.col("n", "baseline", "step", "signature", "changed", "seen", *FACTS).first(),
         )
         .select(SCHEMA.names())
     )
@@ -203,11 +264,6 @@ def write_table(path: Path, table: pl.DataFrame, digits: int | None = None) -> N
     update_file(path, to_parquet(table) if is_parquet else to_csv(table, digits))
 
 
-def _check_filled(column: pl.Series) -> None:
-    if empty := column.is_null().arg_true().to_list():
-        raise ValueError(f"row {empty[0] + 1} has no {column.name}, so it is no whole result")
-
-
 @public
 def load_results(path: PathLike) -> pl.DataFrame:
     """Open a table that `save_results` wrote, even after a spreadsheet has saved it again.
@@ -225,36 +281,62 @@ def load_results(path: PathLike) -> pl.DataFrame:
         True
     """
     path = results_path(path)
-    is_csv = path.suffix.lower() == ".csv"
     refuse_pointer(path)
     try:
-        known = [*SCHEMA, "format_version"]
-        table = read_cells(path, known) if is_csv else parse_parquet(path.read_bytes())
-        # The version comes first: a newer table may have other columns.
-        newest = 1
-        if "format_version" in table.columns:
-            versions = typed(table.select("format_version"), {"format_version": pl.Int64()})
-            for version in versions.to_series().drop_nulls().unique().sort(descending=True):
-                check_format(path, version, FORMAT_VERSION)
-            _check_filled(versions["format_version"])
-            newest = max(versions["format_version"], default=FORMAT_VERSION)
-            table = table.drop("format_version")
-        table = unguarded(table) if is_csv else table
-        if newest == 1 and not set(EVIDENCE) <= set(table.columns):  # so any of them is the user's
-            table = table.rename({name: f"{name} (yours)" for name in EVIDENCE}, strict=False)
-        table = with_evidence(table)
-        if missing := [name for name in SCHEMA if name not in table.columns]:
-            raise ValueError(f"it lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}")
-        table = typed(table, SCHEMA, infer_others=is_csv)
-        for name in _NEVER_EMPTY:
-            _check_filled(table[name])
-        return GuardedTable(table.select(*SCHEMA, pl.exclude(*SCHEMA)))
-    except InputError as error:
-        raise InputError(str(error)) from None
+        return GuardedTable(_read_results(path))
+    except InputError:  # a ValueError too, but one that already gives its fix
+        raise
     except (OSError, ValueError, pl.exceptions.PolarsError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(
             f"{path}: cannot be opened as a results table: {cause}. "
-            "Mend that, or give the file as mutant-nb wrote it. To open a leaderboard, a "
+            "Fix that, or give the file as mutant-nb wrote it. To open a leaderboard, a "
             "comparison or a choice of columns, use Polars."
         ) from None
+
+
+def _read_results(path: Path) -> pl.DataFrame:
+    is_csv = path.suffix.lower() == ".csv"
+    known = [*SCHEMA, "format_version"]
+    table = read_cells(path, known) if is_csv else parse_parquet(path.read_bytes())
+    version = _checked_version(path, table)  # first, since a newer table may have other columns
+    table = table.drop("format_version", strict=False)
+    if is_csv:  # R writes NA for missing text too
+        table = unguarded(table)
+        table = table.with_columns(pl.col(FACTS.keys() & table.columns).replace("NA", None))
+    if version == 1 and not {"changed", "seen", "blocks"} <= set(table.columns):
+        table = table.rename({name: f"{name} (yours)" for name in _users_columns(table)})
+    absent = [name for name in SCHEMA if name not in table.columns]
+    if missing := [name for name in absent if name not in EVIDENCE]:
+        raise ValueError(f"it lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}")
+    table = table.with_columns(pl.lit(None, SCHEMA[name]).alias(name) for name in absent)
+    table = typed(table, SCHEMA, infer_others=is_csv)
+    for name in (*KEY, "signature"):
+        _check_filled(table[name])
+    return (migrated(table) if absent else table).select(*SCHEMA, pl.exclude(*SCHEMA))
+
+
+def _checked_version(path: Path, table: pl.DataFrame) -> int:
+    """The newest format of any row. A table with no version is of the first."""
+    if "format_version" not in table.columns:
+        return 1
+    [versions] = typed(table.select("format_version"), {"format_version": pl.Int64()})
+    for version in versions.drop_nulls().unique().sort(descending=True):
+        check_format(path, version, FORMAT_VERSION)
+    _check_filled(versions)
+    return max(versions, default=FORMAT_VERSION)
+
+
+def _users_columns(table: pl.DataFrame) -> list[str]:
+    """Those of a table of format 1 that have a later column's name. A sweep wrote `vocab_size`."""
+    names = [name for name in EVIDENCE if name in table.columns]
+    if "vocab_size" in names:
+        with suppress(ValueError, pl.exceptions.PolarsError):
+            typed(table.select("vocab_size"), {"vocab_size": pl.Int64()})
+            names.remove("vocab_size")
+    return names
+
+
+def _check_filled(column: pl.Series) -> None:
+    if empty := column.is_null().arg_true().to_list():
+        raise ValueError(f"row {empty[0] + 1} has no {column.name}, so it is no whole result")

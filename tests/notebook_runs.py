@@ -1,10 +1,12 @@
 """Run a bundled notebook, or an edited copy of one."""
 
+import ast
 import json
 from contextlib import closing
 from pathlib import Path
 
 import nbformat
+from IPython.core.formatters import DisplayFormatter
 
 from mutant_nb.reports.execute import Kernels
 from mutant_nb.runtime.files import bundled
@@ -13,7 +15,8 @@ RELEASE = Path(__file__).parent / "fixtures" / "release-1"
 
 
 def notebook(name):
-    return bundled("notebooks", f"{name}.ipynb")
+    """A bundled notebook by its name, or any other by its path."""
+    return name if isinstance(name, Path) else bundled("notebooks", f"{name}.ipynb")
 
 
 def code_cells(name):
@@ -21,13 +24,24 @@ def code_cells(name):
     return [cell for cell in cells if cell.cell_type == "code"]
 
 
-def run_here(name, **parameters):
+def run_here(name, display=lambda *_: None, **parameters):
     """A notebook's variables, after it has run in this process, where a test's patches hold."""
-    scope = {"display": lambda *_: None}
+    scope = {"display": display}
     for cell in code_cells(name):
-        exec(cell.source, scope)
+        tree = ast.parse(cell.source)
+        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        exec(compile(tree, name, "exec"), scope)
+        if last:
+            display(eval(ast.unparse(last), scope))
         scope |= parameters if "parameters" in cell.metadata.get("tags", ()) else {}
     return scope
+
+
+def shown_here(name, **parameters):
+    """All that a notebook shows, as JSON. It spares a test the seconds that a kernel takes."""
+    objects = []
+    run_here(name, lambda *shown: objects.extend(shown), **parameters)
+    return json.dumps([DisplayFormatter().format(shown)[0] for shown in objects])
 
 
 def on_one_kernel(jobs, folder):

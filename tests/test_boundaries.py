@@ -180,6 +180,7 @@ def test_cuts_at_delimiters_count_once(merges, f1):
     assert found["identifier_f1"] == pytest.approx(f1)
 
 
+@pytest.mark.slow
 def test_the_starter_lexicon_is_labelled_and_apart_from_its_test_words(small_text):
     test, lexicon = mn.read_morphology(), mn.read_morphology(split="train")
     assert len(lexicon.without(test)) == len(lexicon) > len(test) > 100
@@ -195,6 +196,7 @@ def test_metrics_need_their_kind_of_data():
         mn.evaluate(byte_tokenizer("t"), {"en": ["a"]}, metrics=["morph_f1"])
 
 
+@pytest.mark.slow
 def test_published_counts_and_gpt2(shared, outside):
     with pytest.warns(mn.Notice, match=" in spa.test"):
         lists = mn.read_morphology(shared / "morph")
@@ -207,6 +209,7 @@ def test_published_counts_and_gpt2(shared, outside):
     assert inferred == ["ben_Beng", "guj_Gujr", "hin_Deva", "kan_Knda"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Left out the entries")
 def test_morph_f1_equals_a_count_of_byte_offsets(shared, outside):
     path, scores = shared / "morph" / "sigmorphon2022" / "fra.test.tsv.xz", []

@@ -5,15 +5,15 @@ import pytest
 from samples import byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.metrics import costs
-from mutant_nb.results import SCHEMA
 
 
 def results(*rows):
     keys = ["tokenizer", "vocab_size", "language", "value", "flagged"]
-    shared = {"dataset": "d", "metric": "bytes_per_token", "flagged": False, "signature": ""}
-    table = [shared | dict(zip(keys, row, strict=False)) for row in rows]
-    return pl.DataFrame(table, {**SCHEMA, "vocab_size": pl.Int64})
+    shared = {"dataset": "d", "metric": "bytes_per_token", "flagged": False, "n": 1}
+    table = pl.DataFrame([shared | dict(zip(keys, row, strict=False)) for row in rows])
+    return table.with_columns(
+        signature=pl.lit(""), has_vocabulary=pl.col("vocab_size").is_not_null()
+    )
 
 
 def test_by_hand():
@@ -38,15 +38,15 @@ def test_tao_s_size_at_the_anchor_of_the_fit_and_at_ten_times_it():
     assert found == [6144, pytest.approx(6144 * 6.845, rel=1e-3)]
 
 
-def test_results_of_evaluate_now_and_in_a_later_session(monkeypatch):
-    tokenizer = byte_tokenizer()
-    table = mn.evaluate(tokenizer, {"en": ["ab cd"]})
-    expected = mn.cost(table, width=2, layers=1)
+def test_results_hold_the_size_and_older_ones_take_it_from_the_tokenizer(tmp_path):
+    tokenizer, path = byte_tokenizer(), tmp_path / "results.csv"
+    mn.save_results(table := mn.evaluate(tokenizer, {"en": ["ab cd"]}), path)
+    expected = mn.cost(mn.load_results(path), width=2, layers=1)
     assert expected["training_flops_per_mb"].item() == 6 * (48 + 2 * 256) * 1e6
-    monkeypatch.setattr(costs, "VOCAB_SIZES", {})
+    older = table[:, :"signature"]
     with pytest.raises(mn.InputError, match="tokenizers="):
-        mn.cost(table, width=2, layers=1)
-    assert mn.cost(table, width=2, layers=1, tokenizers=tokenizer).equals(expected)
+        mn.cost(older, width=2, layers=1)
+    assert mn.cost(older, width=2, layers=1, tokenizers=tokenizer).equals(expected)
 
 
 @pytest.mark.parametrize("given", [{"width": 0}, {"layers": 1.5}, {"parameters": "1B"}])

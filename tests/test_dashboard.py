@@ -1,6 +1,8 @@
 """Averages and the exports, on tables small enough to check by hand."""
 
 import io
+import re
+from urllib.parse import unquote
 
 import polars as pl
 import pytest
@@ -9,8 +11,7 @@ from samples import byte_tokenizer
 
 import mutant_nb as mn
 from mutant_nb.charts import style
-from mutant_nb.metrics import averaged
-from mutant_nb.reports import markup as export
+from mutant_nb.notebook import averaged, sortable
 from mutant_nb.results import SCHEMA
 
 BYTES, MERGED = byte_tokenizer(), byte_tokenizer("merged", ("a", "b"))
@@ -91,10 +92,12 @@ def test_a_tokenizer_keeps_its_colour_across_sets():
 
 def test_exports_keep_names_as_text():
     name = "=a_b|<i>&%\\x"
-    csv = export.whole(export.as_csv(pl.DataFrame({"=tokenizer": [name], "nsl": [0.5]})))
-    assert pl.read_csv(io.StringIO(csv)).to_dicts() == [{"'=tokenizer": f"'{name}", "nsl": 0.5}]
-    table = ["Rank", "Tokenizer"], [["1", name]]
-    html = MarkdownIt().enable("table").render(export.whole(export.as_markdown(*table)))
-    assert "<td>=a_b|&lt;i&gt;&amp;%\\x</td>" in html
+    row = {"rank": 1, "tokenizer": name, "note": None, "title": "=nsl", "basis": "all"}
+    board = sortable(pl.DataFrame([row | {"value": 0.5, "low": None, "high": None}]), "board").data
+    csv, markdown, latex = map(unquote, re.findall(r'href="data:[^,]*,([^"]*)"', board))
+    found = pl.read_csv(io.StringIO(csv))
+    assert found["Tokenizer", "'=nsl (all)"].rows() == [(f"'{name}", 0.5)]
+    html = MarkdownIt().enable("table").render(markdown)
+    assert "<td>=a_b|&lt;i&gt;&amp;%\\x</td>" in html and "<i>" not in board
     escaped = r"=a\_\allowbreak{}b\textbar{}\textless{}i\textgreater{}\&\%\textbackslash{}x"
-    assert escaped in export.whole(export.as_latex(*table))
+    assert escaped in latex

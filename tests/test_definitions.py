@@ -14,8 +14,8 @@ from polars.testing import assert_frame_equal
 from samples import ANY_TEXT, byte_tokenizer, values
 
 import mutant_nb as mn
-from mutant_nb.metrics import averages, definitions, described, with_intervals
-from mutant_nb.metrics.catalogue import METRICS
+from mutant_nb.metrics import averages, definitions
+from mutant_nb.notebook import described, with_intervals
 
 BYTES, MERGED = byte_tokenizer(), byte_tokenizer("merged", ("a", "b"))
 TEXT = {"en": ["ab ab", "abc", "c c c"], "fr": ["ab", "cc cc", "ab ab ab"]}
@@ -30,18 +30,26 @@ def cells(name):
 
 @pytest.mark.parametrize(("module", "name"), [(definitions, "language"), (averages, "tokenizer")])
 def test_the_cells_hold_the_packages_source(module, name):
-    head, *blocks = re.split(r"(?m)^# %% (.*)\n", Path(module.__file__).read_text("utf-8"))
-    assert blocks and "=" not in head and "def " not in head
-    for tag, code in zip(blocks[::2], blocks[1::2], strict=True):
+    source = Path(module.__file__).read_text("utf-8")
+    blocks = re.findall(r"(?ms)^# %% (\S+)\n(.*?)(?=^# %%|\Z)", source)
+    assert blocks
+    for tag, code in blocks:
         assert cells(name)[tag] == code.strip(), "Run .ci/sync-cells."
 
 
-def test_a_ratio_over_no_tokens_is_null_in_the_cell_too():
-    empty = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0}, []))
+@pytest.fixture(scope="module")
+def defined():
+    """What the cells of `language.ipynb` define."""
     scope = {"pl": pl, "Metric": mn.Metric}
     for tag in ("five-metrics", "other-metrics", "measure"):
         exec(cells("language")[tag], scope)
-    found = values(scope["measure"](mn.tally(empty, {"hi": ["भारत"]}).documents, scope["metrics"]))
+    return scope
+
+
+def test_a_ratio_over_no_tokens_is_null_in_the_cell_too(defined):
+    empty = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0}, []))
+    documents = mn.tally(empty, {"hi": ["भारत"]}).documents
+    found = values(defined["measure"](documents, defined["metrics"]))
     assert (found["tokens"], found["bytes_per_token"]) == (0, None)
 
 
@@ -78,6 +86,27 @@ def test_a_users_metric_gets_everything(tmp_path):
     compared = mn.compare(BYTES, MERGED, longer, metrics=OWN)
     assert compared["difference", "winner"].row(0) == (pytest.approx(6 / 13 - 6 / 10), "merged")
     assert "higher is better" in mn.charts.differences(compared, "words_per_token").to_json()
+
+
+def test_the_facts_of_an_older_table_come_from_its_signatures(tmp_path):
+    per_word = {"cost": mn.Metric("100% | cost", "higher", tokens, words)}
+    (tmp_path / "en.tsv").write_text("ab\ta+b\nran\trun+ed")
+    with pytest.warns(mn.Notice, match="1 of 2"):
+        tests = [mn.read_corpus(TEXT), mn.read_morphology(tmp_path / "en.tsv")]
+    results = mn.evaluate(MERGED, tests, metrics=["tokens", "morph_f1", per_word])
+    facts = results["metric", "kept", "own_title", "own_better", "own_counts_words"]
+    assert set(facts.rows()) == {
+        ("tokens", None, None, None, False),
+        ("morph_f1", 50, None, None, False),
+        ("cost", None, "100% | cost", "higher", True),
+    }
+    assert results["fingerprint", "vocab_size"].unique().rows() == [(MERGED.fingerprint, 257)]
+    older = results[:, :"signature"].with_columns(preset=pl.lit("mine"), vocab_size=pl.lit("big"))
+    older.write_csv(tmp_path / "older.csv")
+    opened = mn.load_results(tmp_path / "older.csv")
+    same = results.drop("changed", "seen", "blocks", "vocab_size")
+    assert_frame_equal(opened.select(same.columns), same)
+    assert opened["preset (yours)", "vocab_size (yours)"].row(0) == ("mine", "big")
 
 
 def test_each_definition_has_a_signature_of_its_own():
@@ -122,21 +151,34 @@ def test_a_faulty_metric_is_named(metrics, message):
         mn.evaluate(BYTES, TEXT, metrics=metrics)
 
 
-def test_a_value_that_the_counts_do_not_give_loses_its_interval():
+def test_a_value_that_the_counts_do_not_give_loses_its_interval(defined):
     counts = mn.tally(MERGED, TEXT)
-    found = definitions.measure(counts.documents.remove(language="eng_Latn", document=0), OWN)
+    found = defined["measure"](counts.documents.remove(language="eng_Latn", document=0), OWN)
     scores = with_intervals(found, counts, OWN)
     edited = pl.col("signature").str.ends_with("edited:yes")
     rows = scores.select("value", pl.col("blocks").is_null(), edited).rows()
     assert rows == [(4 / 7, True, True), (6 / 11, False, False)]
 
 
-def test_formulas_are_written_from_the_expressions():
-    assert METRICS["fertility"].formula == "Σ tokens / Σ words"
+def test_a_statistic_is_computed_once_and_an_edit_to_its_value_is_marked(defined):
+    calls, counts = [], mn.tally(MERGED, TEXT)
+    watched = tokens.map_batches(lambda column: calls.append(1) or column, pl.Int64)
+    own = {"longest": mn.Metric("Longest", "lower", statistic=watched.max())}
+    found = defined["measure"](counts.documents, own)
+    assert calls
+    calls.clear()
+    doubled = pl.when(language="fra_Latn").then(pl.col("value") * 2).otherwise("value")
+    scores = with_intervals(found.with_columns(doubled), counts, own)
+    edited = pl.col("signature").str.ends_with("edited:yes")
+    assert scores.select("value", edited).rows() == [(5, False), (10, True)] and not calls
+
+
+def test_formulas_are_written_from_the_expressions(defined):
+    assert defined["metrics"]["fertility"].formula == "Σ tokens / Σ words"
     assert (
         mn.Metric("X", "lower", (tokens - 1) * 2, words).formula == "Σ ((tokens - 1) * 2) / Σ words"
     )
-    assert ".pow(2.5)" in METRICS["renyi_efficiency"].formula
+    assert ".pow(2.5)" in defined["metrics"]["renyi_efficiency"].formula
 
 
 def test_several_tests_score_as_each_alone():
@@ -145,6 +187,7 @@ def test_several_tests_score_as_each_alone():
     assert_frame_equal(mn.evaluate(MERGED, tests), apart)
 
 
+@pytest.mark.slow
 @given(st.lists(ANY_TEXT, max_size=5))
 def test_encode_batch_gives_the_librarys_ids(trained, texts):
     for tokenizer in (trained["mutant"], trained["unigram_lm"]):
@@ -155,6 +198,7 @@ def test_encode_batch_gives_the_librarys_ids(trained, texts):
         assert ids.to_list() == [library.encode(text).ids for text in texts]
 
 
+@pytest.mark.slow
 def test_vocabulary(trained):
     assert MERGED.vocabulary.row(256) == (256, b"ab", False)
     for name, expected in {"mutant": [], "unigram_lm": [b""]}.items():

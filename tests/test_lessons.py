@@ -11,6 +11,8 @@ from notebook_runs import notebook, on_one_kernel, shown
 from mutant_nb.reports.execute import Job
 from mutant_nb.runtime.files import bundled, digest
 
+pytestmark = pytest.mark.slow
+
 TUTORIAL, *LESSONS = sorted(bundled("notebooks", "learn").glob("*.ipynb"))
 PLAYGROUND = bundled("notebooks", "playground.ipynb")
 # What each lesson's prose relies on, worked out by hand.

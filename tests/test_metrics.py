@@ -85,12 +85,14 @@ def test_words(language, text, words):
     assert found["fertility"] == pytest.approx(len(text.encode()) / words)
 
 
+@pytest.mark.slow
 def test_bytes_are_counted_before_the_normaliser(trained):
     found = values(mn.evaluate(trained["mutant"], {"hi": ["\u0958"]}))
     assert found["bytes_per_token"] * found["tokens"] == pytest.approx(3)
     assert (found["round_trip_rate"], found["unknown_rate"]) == (1, 0)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(TRICKY_TEXT, TRICKY_TEXT)
 def test_word_metrics_equal_their_twin(trained, first, second):
@@ -104,6 +106,7 @@ def test_word_metrics_equal_their_twin(trained, first, second):
         assert (found["unknown_rate"], found["round_trip_rate"]) == (0, np.mean(same))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1.0, 2.5, 3.0])
 def test_renyi_efficiency_agrees_with_tokenization_scorer(trained, order):
     tokenizer, lines = trained["mutant"], mn.read_corpus().texts("mr").head(300).to_list()
@@ -174,6 +177,7 @@ def test_a_tie_is_no_win():
     ]
 
 
+@pytest.mark.slow
 def test_a_round_trip_is_judged_against_the_text(trained):
     text = {"en": ["10⁶ m²"] * 9, "hi": ["\u0958"] * 9}  # NFKC changes both; only one's meaning
     found = mn.evaluate(trained["mutant"], text, metrics="round_trip_rate")
@@ -232,12 +236,14 @@ def test_unequal_parallel_files_are_both_named(tmp_path):
     assert mn.evaluate(BYTES, folder, metrics=["tokens"])["value"].to_list() == [2, 1]
 
 
+@pytest.mark.slow
 def test_huge_documents_are_counted_exactly_or_refused(trained):
     assert values(mn.evaluate(BYTES, {"en": [" " * 1_000_000 + "a"]}))["tokens"] == 1_000_001
     with pytest.raises(mn.InputError, match=r"document 2.*limit of 4,000,000"):
         mn.evaluate(trained["mutant"], {"en": ["a", "a" * 20_000_000]})
 
 
+@pytest.mark.slow
 def test_overlap_with_the_training_text_is_counted(tmp_path):
     mn.train({"en": ["seen once", "first line\nsecond line"]}, "bpe_frequency", 260).save(tmp_path)
     with pytest.warns(mn.Notice, match="2 of 3 test documents"):

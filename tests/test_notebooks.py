@@ -15,6 +15,8 @@ from mutant_nb.cli import main
 from mutant_nb.reports.execute import Job
 from mutant_nb.runtime.files import bundled
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
@@ -148,19 +150,18 @@ def test_benchmark(ran, outputs):
     assert "model-labelled" in stored["lexicon"]["name"]
 
 
+@pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
 def test_a_benchmark_of_a_users_score_and_its_premiums(tmp_path):
     files = {"train/en.txt": ["ab ab ab"], "train/fr.txt": ["cd cd"], "parallel/set/en.txt": ["ab"]}
     files |= {"parallel/set/fr.txt": ["cdcd"], "parallel/set/de.txt": ["xyz"]}
     data, out = write_lines(tmp_path / "data", files), tmp_path / "out"
     own = 'def mine(pair):\n    return pair.count\n\nvariants = {"mine": {"algorithm": mine}}'
-    more = "print(json.dumps([premiums.rows(), summary['bytes_per_token'].to_list()]))"
-    edited("benchmark", tmp_path, ("variants = {}", own), more=f"import json\n{more}")
     given = {"algorithms": "bpe_frequency", "vocab_size": 258, "pretokenizer": "whitespace"}
-    job = Job(tmp_path / "benchmark.ipynb", given | {"data": str(data), "out": str(out)})
-    *_, printed = shown(on_one_kernel([job], tmp_path)["benchmark"])
-    premiums, bytes_per_token = json.loads("".join(printed["text"]))
-    assert premiums == [["set", name, 2, 3, 1] for name in ("mine", "bpe_frequency")]
-    assert bytes_per_token == [2, 2]
+    mine = edited("benchmark", tmp_path, ("variants = {}", own)) / "benchmark.ipynb"
+    found = run_here(mine, data=data, out=out, **given)
+    premiums, bytes_per_token = found["premiums"].rows(), found["summary"]["bytes_per_token"]
+    assert premiums == [("set", name, 2, 3, 1) for name in ("mine", "bpe_frequency")]
+    assert bytes_per_token.to_list() == [2, 2]
     assert pl.read_csv(out / "costs.csv")["peak_megabytes"][1] > 20
 
 
@@ -178,6 +179,8 @@ def test_proxy_lm(ran):
 
 def test_ladder(ran, outputs):
     results = mn.load_results(ran / "ladder" / "results.parquet")
+    assert results["preset"].n_unique() == 2 and results["paired"].all()
+    assert results["flops_of"].is_not_null().equals(results["dataset"].str.contains("equal FLOPs"))
     spent = results.filter(metric="train_flops", seed=0).partition_by("dataset")
     assert len(spent) == 4 and all(rows["step"][0] < rows["step"][1] for rows in spent)
     for rows in spent[1::2]:  # at equal FLOPs, to the nearest step
@@ -231,7 +234,7 @@ def test_speed(ran):
 
 
 def test_the_dashboard_shows_these_runs(ran, outputs):
-    kinds = [run.kind for run in mn.reports.load_runs(ran)]
+    kinds = [run.kind for run in mn.reports.load_report(ran).runs]
     assert kinds == "report benchmark proxy-lm ladder swap replacement inference".split()
     assert (
         "not run" not in outputs["overview"].lower() and "has no vocabulary" in outputs["overview"]
@@ -239,9 +242,3 @@ def test_the_dashboard_shows_these_runs(ran, outputs):
     bits = mn.load_results(ran / "proxy-lm" / "results.parquet")
     bits = bits.filter(metric="bpb", language="overall", tokenizer="mutant")
     assert f">{bits['value'][:2].mean():.3f}<" in outputs["overview"]  # two seeds of the first size
-
-
-def test_only_the_tutorial_is_committed_with_outputs():
-    for path in bundled("notebooks").rglob("*.ipynb"):
-        kept = any(cell.get("outputs") for cell in json.loads(path.read_bytes())["cells"])
-        assert kept == (path.name == "0-tutorial.ipynb")

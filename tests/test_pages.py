@@ -19,6 +19,8 @@ import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.training.scores import SCORES
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<script>alert(1)</script>_&%#भारत"
 RIVAL = byte_tokenizer(HOSTILE, ("a", "b"), ("ab", "ab"), ("Ġ", "abab"), ("Ġ", "ab"))
 

@@ -1,4 +1,3 @@
-import json
 import math
 import os
 import re
@@ -10,6 +9,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from html import unescape
 from pathlib import Path
 
@@ -18,18 +18,20 @@ import papermill
 import polars as pl
 import pytest
 from kills import assert_old_or_new, needs_exchange
-from notebook_runs import edited, notebook, on_one_kernel, shown, write_lines
+from notebook_runs import edited, shown_here, write_lines
 from polars.testing import assert_frame_equal
 from samples import byte_tokenizer, values
 
 import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.reports import build
-from mutant_nb.reports.execute import Job, Mask
+from mutant_nb.reports.execute import Mask
 from mutant_nb.reports.pages import Page
-from mutant_nb.runtime import outputs as swap
+from mutant_nb.runtime import outputs
 from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.files import bundled
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = "../<script>alert(1)</script>{{x}}"
 
@@ -118,7 +120,8 @@ def test_a_rerun_does_only_what_changed(root):
     out = root / "out {a}"
     copy = shutil.copy(out / "executed/language-eng_Latn.ipynb", out / "executed/language-my.ipynb")
     (out / "languages" / "notes.html").write_text("mine")
-    changed_by(root, "--language", "hi")
+    changed_by(root, "--language", "hi", "--baseline", "bpe_frequency")  # an algorithm may be that
+    assert set(mn.load_results(out / "results.parquet")["baseline"]) == {None, "bpe_frequency"}
     assert copy.exists() and not (out / "executed/language-eng_Latn.ipynb").exists()
     assert sorted(p.name for p in (out / "languages").iterdir()) == [
         "code.html",
@@ -150,11 +153,8 @@ def test_what_is_missing_is_made_again_and_what_was_changed_needs_overwrite(root
 @needs_exchange
 def test_a_killed_report_is_the_old_one_or_the_new(root, tmp_path, monkeypatch):
     (out := root / "out {a}" / "notes.txt").write_text("mine")
-    for name in ("_score", "_save_results", "_average"):
-        monkeypatch.setattr(build, name, lambda *_: None)
-    for name in ("_languages", "_overviews"):
-        monkeypatch.setattr(build, name, lambda *_: [])
-    monkeypatch.setattr(build, "write_site", lambda steps: (steps.out / "index.html").unlink())
+    monkeypatch.setattr(build, "_score_and_draw", lambda *_: None)  # it is run once for each kill
+    monkeypatch.setattr(build, "write_pages", lambda draft, *_: (draft / "index.html").unlink())
     (root / "data/parallel/set/hi.txt").write_text("एक\nदो\nतीन", encoding="utf-8")
     assert_old_or_new(lambda: report(root), out.parent, tmp_path / "kills", "report")
 
@@ -162,7 +162,7 @@ def test_a_killed_report_is_the_old_one_or_the_new(root, tmp_path, monkeypatch):
 def assert_no_path(root):
     ours = (root.parents[1], sys.prefix, sys.base_prefix, bundled(), cached())
     folders = [*map(str, ours), f"{tempfile.gettempdir()}/", f"{Path.home()}/", "../data"]
-    for name in swap.files_in(out := root / "out {a}"):
+    for name in outputs.files_in(out := root / "out {a}"):
         content = (out / name).read_bytes()
         assert not [folder for folder in folders if folder.encode() in content], name
 
@@ -190,24 +190,18 @@ def test_a_report_waits_for_its_folder_and_holds_it_to_the_last_page(root, monke
         events.append(message)
         other.close()
 
-    def write_site(steps):
-        with (root / "out {a}" / swap.LOCK).open("ab") as lock:
-            events.append("free" if swap._lock(lock.fileno()) else "pages")
+    def write_pages(*_):
+        with (root / "out {a}" / outputs.LOCK).open("ab") as lock:
+            events.append("free" if outputs._lock(lock.fileno()) else "pages")
 
-    monkeypatch.setattr(swap, "notify", finish_the_other)
-    monkeypatch.setattr(swap, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(outputs, "notify", finish_the_other)
+    monkeypatch.setattr(outputs, "PATIENCE_SECONDS", 0)
     monkeypatch.setattr(build, "save_details", lambda *_, **__: events.append("details"))
-    monkeypatch.setattr(build, "write_site", write_site)
-    other.enter_context(swap.holding(root / "out {a}"))
+    monkeypatch.setattr(build, "write_pages", write_pages)
+    other.enter_context(outputs.holding(root / "out {a}"))
     assert report(root) == 0
     assert "Waiting" in events[0] and events[1:] == ["details", "pages"]
-    assert not (root / "out {a}" / swap.LOCK).exists()
-
-
-def test_an_algorithm_can_be_the_baseline(root):
-    assert report(root, "--language", "hi", "--baseline", "bpe_frequency") == 0
-    results = mn.load_results(root / "out {a}" / "results.parquet")
-    assert set(results["baseline"]) == {None, "bpe_frequency"}
+    assert not (root / "out {a}" / outputs.LOCK).exists()
 
 
 def with_cell(root, source):
@@ -305,27 +299,26 @@ def test_a_notebook_that_cannot_give_its_figures_is_refused_before_any_work(
     assert re.search(message, capsys.readouterr().err) and not (tmp_path / "out").exists()
 
 
-def test_a_notebook_that_imports_what_this_version_lacks_is_named_with_the_fix(root, capsys):
-    mine = edited("overview", root / "mine", ("    load_runs,\n", "    open_dashboard,\n"))
-    assert report(root, "--notebooks", mine) == 1
-    [error] = re.findall("error: .*", capsys.readouterr().err)
-    assert re.search(r"overview\.ipynb failed: .*'open_dashboard'.*`mutant-nb lab`", error)
-    assert 'class="sortable"' not in (root / "out {a}" / "index.html").read_text(encoding="utf-8")
-
-
-def test_one_failure_is_named_and_leaves_the_rest(root, capsys):
+def test_failures_and_notices_are_passed_on_and_the_rest_still_runs(root, capsys):
     leak = "assert 'earlier' not in globals()\nearlier = 1\n"
     leak += "import os, warnings\nwarnings.warn(os.getcwd())\nprint(__import__('mutant_nb'))\n"
+    leak += "warnings.warn(f'A \\\"notice\\\" from {os.getcwd()}', mn.Notice)\n"
     mine = with_cell(root, f"{leak}if language == 'hin_Deva':\n    raise KeyError(os.getcwd())")
+    edited("overview", root / "mine", ("    reference_runs,\n", "    open_dashboard,\n"))
     assert report(root, *mine) == 1
-    errors = re.findall("error: .*", capsys.readouterr().err)
-    assert len(errors) == 1 and "language-hin_Deva.ipynb failed: KeyError: '" in errors[0]
+    printed = capsys.readouterr().err
+    assert printed.count('A "notice" from ‹report›/executed') == 1
+    language, overview = re.findall("error: .*", printed)
+    assert "language-hin_Deva.ipynb failed: KeyError: '" in language
+    assert re.search(r"overview\.ipynb failed: .*'open_dashboard'.*`mutant-nb lab`", overview)
     out = root / "out {a}"
-    assert "‹report›/executed" in (out / "index.html").read_text(encoding="utf-8")
+    index = (out / "index.html").read_text(encoding="utf-8")
+    assert "‹report›/executed" in index and 'class="sortable"' not in index
     assert_no_path(root)
     assert "other metrics" in (out / "languages" / "eng_Latn.html").read_text(encoding="utf-8")
     assert report(root, *mine) == 1
-    assert "Ran 1 notebook;" in capsys.readouterr().out
+    again = capsys.readouterr()
+    assert "Ran 2 notebooks;" in again.out and 'A "notice"' in again.err
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
@@ -356,14 +349,14 @@ def test_a_misspelt_notebook_parameter(first):
 
 
 def test_notebooks_run_with_their_defaults(monkeypatch, tmp_path):
-    """With no folder, a notebook trains and counts for itself. The others then read that."""
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    found = on_one_kernel([Job(notebook("overview"), {})], tmp_path)
+    """With no folder, a notebook makes a report on the starter data. The others then read that."""
+    byte_tokenizer().save(tmp_path)
+    small = {"languages": ["hi"], "tokenizers": ["mutant", str(tmp_path)], "vocab_size": 400}
+    monkeypatch.setattr(build, "Request", partial(build.Request, **small))
+    found = [shown_here("overview")]
     [folder] = cached("reports").iterdir()
-    jobs = [Job(notebook(name), {"folder": str(folder)}) for name in ("language", "tokenizer")]
-    for outcome in (found | on_one_kernel(jobs, tmp_path)).values():
-        outputs = json.dumps(shown(outcome))
-        assert "uses the starter data" in outputs and "vnd.vegalite" in outputs
+    for shown in found + [shown_here(name, folder=folder) for name in ("language", "tokenizer")]:
+        assert "uses the starter data" in shown and "vnd.vegalite" in shown
 
 
 def test_page_names_stay_in_their_folder():

@@ -1,18 +1,15 @@
 """Reports that releases wrote, in today's code and notebooks. Never write them again."""
 
-import json
 import shutil
 
 import polars as pl
 import pytest
-from notebook_runs import RELEASE, notebook, on_one_kernel, shown
+from notebook_runs import RELEASE, notebook, shown_here
 from polars.testing import assert_frame_equal
 
 import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.metrics.compare import comparison
-from mutant_nb.reports.execute import Job
-from mutant_nb.results import EVIDENCE
 
 KEYS = ["tokenizer", "dataset", "language", "metric"]
 # Intervals, the version of a definition, and verdicts are today's wherever counts are scored again.
@@ -39,7 +36,7 @@ def test_a_stored_report_opens_whole(stored):
     assert_holds(report.counts().documents, pl.read_parquet(details / "tallies.parquet"))
     assert_holds(report.counts().tokens, pl.read_parquet(details / "token_counts.parquet"))
     assert_holds(report.scores.join(results, KEYS, "semi"), results.drop(RENEWED))
-    [run] = mn.reports.load_runs(stored)
+    [run] = report.runs
     assert run.results.equals(report.results)
     assert run.trained_on == ["eng_Latn", "hin_Deva", "tam_Taml"]
 
@@ -57,20 +54,20 @@ def test_the_stored_counts_give_the_stored_comparisons(stored):
         assert_holds(comparison(report.scores, *pair).join(expected, KEYS, "semi"), figures)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("release", "rival"), [("release-1", "bpe_frequency"), ("format-2", "portable-bpe")]
 )
 def test_notebooks_show_a_stored_report_and_leave_it_as_it_is(release, rival, tmp_path):
     stored = shutil.copytree(RELEASE.with_name(release) / "report", tmp_path / "report")
     before = {path: path.read_bytes() for path in stored.rglob("*.*")}
-    names = ("overview", "language", "tokenizer")
-    jobs = [Job(notebook(name), {"folder": str(stored)}) for name in names]
-    for outcome in on_one_kernel(jobs, stored.parent).values():
-        outputs = json.dumps(shown(outcome))
+    for name in ("overview", "language", "tokenizer"):
+        outputs = shown_here(name, folder=stored)
         assert "vnd.vegalite" in outputs and rival in outputs
     assert {path: path.read_bytes() for path in stored.rglob("*.*")} == before
 
 
+@pytest.mark.slow
 def test_a_report_over_the_stored_one_gives_the_stored_values(stored):
     tokenizers = ["--tokenizer", "mutant", "bpe_frequency", RELEASE / "rival", "--vocab-size", 340]
     # That release trained under NFKC, which a copy of the notebook can still ask for.
@@ -81,6 +78,6 @@ def test_a_report_over_the_stored_one_gives_the_stored_values(stored):
     assert main(["report", *map(str, tokenizers + folders)]) == 0
     then = mn.load_results(RELEASE / "report" / "results.parquet")
     now = mn.load_results(stored / "results.parquet")
-    columns = [name for name in then.columns if name not in (*RENEWED, *EVIDENCE)]
+    columns = [name for name in then[:, :"signature"].columns if name not in RENEWED]
     assert_frame_equal(now.join(then, KEYS, "semi", maintain_order="left")[columns], then[columns])
     assert not (stored / "details" / "comparisons.parquet").exists()

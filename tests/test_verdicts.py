@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from samples import byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.metrics import compare as verdicts
-from mutant_nb.metrics import described, macro_average
 from mutant_nb.metrics.intervals import holm, p_values
+from mutant_nb.notebook import described, macro_average, verdicts
 
 AB, CD = byte_tokenizer("ab", ("a", "b")), byte_tokenizer("cd", ("c", "d"))
 BYTES = byte_tokenizer()
@@ -28,6 +27,7 @@ def lines(count, chance, share=0.5, words=(5, 30)):
     return [" ".join(chance.choices(["ab", "cd"], [share, 1 - share], k=size)) for size in sizes]
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=9))
 def test_the_p_value_is_the_share_of_all_swaps(counts):
@@ -87,6 +87,7 @@ def many_runs(runs, languages, size, share=0.5):
     return described(scores).with_columns(name="metric", metric=pl.format("{} {}", "metric", run))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
 @pytest.mark.parametrize(("runs", "languages", "size"), [(20, 1, 2), (120, 1, 10), (10, 12, 12)])
 def test_mirror_images_have_no_winner(runs, languages, size):
@@ -97,6 +98,7 @@ def test_mirror_images_have_no_winner(runs, languages, size):
     assert max(won["count"], default=0) <= (0.05 * runs + 2 * (0.05 * runs) ** 0.5) * (size > 5)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
 def test_a_true_lead_is_found_and_intervals_hold_the_truth():
     scores = many_runs(100, 1, 30, share=0.6).filter(name="fertility")
@@ -172,6 +174,7 @@ def test_the_baseline_wins_nothing_by_being_the_baseline():
         assert found["value", "winner"].row(0) == (1.25, None) and "favours" in found["note"][0]
 
 
+@pytest.mark.slow
 def test_patches_lead_nothing(small_text):
     patches, text = mn.train(small_text, "entropy_patches"), {"fr": ["ab cd"] * 20}
     found = mn.compare(patches, BYTES, text, metrics="fertility")

@@ -1,4 +1,4 @@
-"""Verdicts between tokenizers, for `compare`, `leaderboard` and every page."""
+"""`compare`, and the verdicts between tokenizers that it, `leaderboard` and every page show."""
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
@@ -10,7 +10,7 @@ import polars as pl
 
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.metrics.averages import averaged
-from mutant_nb.metrics.catalogue import Chosen, choose
+from mutant_nb.metrics.definitions import Chosen, choose
 from mutant_nb.metrics.evaluate import score_tests
 from mutant_nb.metrics.intervals import (
     LEVEL,
@@ -27,22 +27,114 @@ from mutant_nb.metrics.intervals import (
     ratio,
 )
 from mutant_nb.metrics.tally import Tests, as_tests
-from mutant_nb.results import KEPT, TRAINED_ON_IT, signed
+from mutant_nb.results import TRAINED_ON_IT
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.runtime.tables import Summary
 from mutant_nb.tokenizer.load import distinct_names, load
 
-# Verdicts between tokenizers. `compare`, `leaderboard` and every page take theirs from here.
-
-
+DEFAULT_METRICS = ("fertility", "bytes_per_token", "nsl")
+COLUMNS = """tokenizer baseline dataset language metric value baseline_value difference low high n
+flagged p_value note winner signature""".split()
 MACRO = "macro average"
 BEST, MAY_BE_BEST, BEHIND = "best", "may be best", "behind"
-NO_VOCABULARY = signed("vocabulary").eq_missing("none")
+NO_VOCABULARY = pl.col("has_vocabulary").eq_missing(False)
 _AT_ONCE = 50_000  # tests, which take a few kilobytes each
 _SUBJECT = ["dataset", "language", "metric", "unit"]
 _EACH_SIDE = ["value", "flagged", "changed", "seen", "trained", "patches"]
+
+
+@public
+def compare(
+    tokenizer: object,
+    baseline: object,
+    corpus: Tests,
+    *,
+    metrics: Chosen | None = None,
+    resamples: int = 1000,
+    seed: int = 0,
+    executor: Executor | None = None,
+) -> pl.DataFrame:
+    """Say which of two tokenizers is better in each language, and whether that is more than noise.
+
+    The test is a paired permutation test, which holds at any number of documents. Holm's method
+    corrects each metric for all its rows, so that the chance of any false winner is at most 5%.
+    A few long documents are tested in passages, and `note` then says that it holds for them only.
+
+    Args:
+        tokenizer: A `Tokenizer`, or anything that `load` takes.
+        baseline: The tokenizer to compare it with.
+        corpus: The test text, as `read_corpus` takes it; or a `Gold` list of words; or a list of
+            those.
+        metrics: The names of the metrics, such as "fertility"; `{name: Metric}` for your own; or a
+            list of both. The default is `fertility`, `bytes_per_token` and `nsl`.
+        resamples: How often the documents are resampled for the intervals. With 0 there are none.
+        seed: The seed of that resampling.
+        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
+            machine's threads.
+
+    Returns:
+        A table with a row for each metric and language, and for their macro average. `difference`
+        is `value` less `baseline_value`, and `low` and `high` bound its 95% interval. There is a
+        `winner` if the corrected `p_value` is at most 0.05, unless it loses text. `note` says why
+        there is none and how much text would do, and names a tokenizer that changes text.
+
+    Example:
+        >>> mn.compare("mutant-indic-plus", "llama4", "sample/test")
+    """
+    asked, bootstrap = choose(metrics), Bootstrap(resamples, seed)
+    first, second = distinct_names([load(tokenizer), load(baseline)])
+    tests = as_tests(corpus)
+    usual = ([f"{t.kind}_f1"] if isinstance(t, Gold) else DEFAULT_METRICS for t in tests)
+    asked = asked or choose([name for names in usual for name in names])
+    with running_on(executor):
+        scores = score_tests([first, second], tests, second, asked, bootstrap, warn=False)
+    return Summary(comparison(scores, first.name, second.name, bootstrap))
+
+
+def comparison(
+    scores: pl.DataFrame,
+    first: str,
+    second: str,
+    bootstrap: Bootstrap = USUAL,
+) -> pl.DataFrame:
+    """The table of `compare`, from scores: each dataset's languages, and then their average."""
+    scores = scores.filter(pl.col("tokenizer").is_in([first, second]))
+    text, unit = ["dataset", "metric"], pl.col("unit")
+    defined = scores.filter(pl.col("value").is_not_null().all().over(*text, "language"))
+    several = defined.filter(pl.col("language").n_unique().over(text) > 1)
+    counted = pl.concat([scores.clear(), *(averaged(t, []) for t in several.partition_by(text))])
+    found = verdicts(scores, counted, [(first, second)], bootstrap)
+
+    # A row is signed as the first tokenizer's, but against the second and on all that it averages.
+    hashed = (
+        pl.col("text_hash").implode().map_elements(lambda texts: digest(list(texts)), pl.String)
+    )
+    groups = counted.filter(tokenizer=first).sort("language").group_by(*text, "unit")
+    means = groups.agg(pl.first("signature"), text=hashed, language=pl.lit(MACRO))
+    means = means.with_columns(
+        pl.col("signature").str.replace(r"text:[^|]*(\|kept:[^|]*)?", "text:" + pl.col("text"))
+    )
+    keys = [*text, "unit", "language"]
+    signatures = pl.concat(
+        t.select(*keys, "signature") for t in (scores.filter(tokenizer=first), means)
+    )
+    model = scores.filter(tokenizer=second)["fingerprint"][0]
+    plain = pl.col("signature").str.replace(r"\|baseline:[^|]*", "")
+    is_macro = pl.col("language") == MACRO
+    # Where words and characters are both there, each has an average of its own.
+    apart = is_macro & (unit != "") & (unit.filter(is_macro).n_unique().over(text) > 1)
+    order = [pl.col(key).cast(pl.Enum(scores[key].unique(maintain_order=True))) for key in text]
+    return (
+        found.join(signatures, keys)
+        .sort(*order, is_macro, "language", "unit")
+        .with_columns(
+            plain.str.replace("|order:", f"|baseline:{model}|order:", literal=True),
+            language=pl.when(apart).then(f"{MACRO}, per " + unit).otherwise("language"),
+        )
+        .select(COLUMNS)
+    )
 
 
 def verdicts(
@@ -111,6 +203,19 @@ def standings(found: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def lead(standing: pl.DataFrame) -> str:
+    """What the test says of a tokenizer with the best figure, from its row of `standings`."""
+    if not standing["verdict"].count():
+        return "The lead is not tested."
+    row = standing.row(0, named=True)
+    p = "p < 0.001" if row["p_value"] < 0.001 else f"p = {row['p_value']:.3f}"
+    changes = f"{row['tokenizer']} changes text"
+    about = "; ".join(filter(None, [p, row["remark"], changes * (changes in (row["note"] or ""))]))
+    if row["verdict"] == BEST:
+        return f"The lead is real ({about})."
+    return f"No lead over {row['baseline']} is shown ({about})."
+
+
 def _either(name: str) -> pl.Expr:
     return pl.col(name) | pl.col(f"baseline_{name}")
 
@@ -126,7 +231,7 @@ def _tested(
     )
     rows = (
         sides.select(
-            "tokenizer", *_SUBJECT, "better", "n", "at", *_EACH_SIDE, kept=KEPT.fill_null(100)
+            "tokenizer", *_SUBJECT, "better", "n", "at", *_EACH_SIDE, pl.col("kept").fill_null(100)
         )
         .join(pairs, "tokenizer", maintain_order="left_right")
         .join(theirs, ["baseline", *_SUBJECT], maintain_order="left")
@@ -180,25 +285,16 @@ def _flaw(ahead: pl.Expr) -> pl.Expr:
 
 
 def _judged(rows: pl.DataFrame) -> pl.DataFrame:
-    p, tests = pl.col("p_value"), pl.col("tests")
+    """With the corrected `p_value`, the `winner`, and a `note` on why there is none."""
+    p = pl.col("p_value")
     rows = rows.with_columns(holm(p).over("metric"), tests=p.count().over("metric").clip(1))
     is_real, ahead = p <= LEVEL, (pl.col("z") < 0) == (pl.col("better") == "lower")
     flaw = pl.when(is_real).then(_flaw(ahead))
     won = pl.when(is_real, flaw.is_null(), ahead, ~pl.col("flagged")).then("tokenizer")
     winner = won.when(is_real, flaw.is_null(), ~ahead, ~pl.col("baseline_flagged")).then("baseline")
 
-    # A lead of this many standard errors passes four times in five. Errors shrink as √n.
-    normal = NormalDist().inv_cdf
-    clear = {n: normal(1 - LEVEL / 2 / n) + normal(0.8) for n in rows["tests"].unique()}
-    times = (tests.replace_strict(clear, return_dtype=pl.Float64) / pl.col("z")) ** 2
-    fewest = (2 * tests / LEVEL).log(2).ceil()
+    needs, fewest = _text_needed(rows["tests"].unique())
     is_tie = pl.col("z") == 0
-    needed = pl.max_horizontal(fewest, pl.when(~is_tie).then(pl.col("n") * times).ceil())
-    is_gold = pl.col("metric").str.contains("^(morph|identifier)_")
-    noun = pl.when(is_gold).then(pl.lit("words")).otherwise(pl.lit("documents"))
-    digits = needed.round_sig_figs(2).cast(pl.Int64, strict=False).cast(pl.String).str.reverse()
-    grouped = digits.str.replace_all(r"(\d{3})\B", "$1,").str.reverse()
-    needs = pl.format("needs about {} {}", grouped, noun)
     state = (
         pl.when(is_real)
         .then(flaw)
@@ -241,102 +337,21 @@ def _judged(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _text_needed(numbers_of_tests: pl.Series) -> tuple[pl.Expr, pl.Expr]:
+    """How much text would settle a lead, in words; and the fewest blocks that can settle any."""
+    tests = pl.col("tests")
+    # A lead of this many standard errors passes four times in five. Errors shrink as √n.
+    normal = NormalDist().inv_cdf
+    clear = {n: normal(1 - LEVEL / 2 / n) + normal(0.8) for n in numbers_of_tests}
+    times = (tests.replace_strict(clear, return_dtype=pl.Float64) / pl.col("z")) ** 2
+    fewest = (2 * tests / LEVEL).log(2).ceil()
+    needed = pl.max_horizontal(fewest, pl.when(pl.col("z") != 0).then(pl.col("n") * times).ceil())
+    is_gold = pl.col("metric").str.contains("^(morph|identifier)_")
+    noun = pl.when(is_gold).then(pl.lit("words")).otherwise(pl.lit("documents"))
+    digits = needed.round_sig_figs(2).cast(pl.Int64, strict=False).cast(pl.String).str.reverse()
+    grouped = digits.str.replace_all(r"(\d{3})\B", "$1,").str.reverse()
+    return pl.format("needs about {} {}", grouped, noun), fewest
+
+
 def phrases(*parts: pl.Expr | str) -> pl.Expr:
     return pl.concat_str(parts, separator="; ", ignore_nulls=True).replace("", None)
-
-
-# `compare`: two tokenizers on the same documents, with a verdict for each language.
-
-
-DEFAULT_METRICS = ("fertility", "bytes_per_token", "nsl")
-COLUMNS = """tokenizer baseline dataset language metric value baseline_value difference low high n
-flagged p_value note winner signature""".split()
-
-
-@public
-def compare(
-    tokenizer: object,
-    baseline: object,
-    corpus: Tests,
-    *,
-    metrics: Chosen | None = None,
-    resamples: int = 1000,
-    seed: int = 0,
-    executor: Executor | None = None,
-) -> pl.DataFrame:
-    """Say which of two tokenizers is better in each language, and whether that is more than noise.
-
-    The test is a paired permutation test, which holds at any number of documents. Holm's method
-    corrects each metric for all its rows, so that the chance of any false winner is at most 5%.
-    A few long documents are tested in passages, and `note` then says that it holds for them only.
-
-    Args:
-        tokenizer: A `Tokenizer`, or anything that `load` takes.
-        baseline: The tokenizer to compare it with.
-        corpus: The test text, as `read_corpus` takes it; or a `Gold` list of words; or a list of
-            those.
-        metrics: The names of the metrics, such as "fertility"; `{name: Metric}` for your own; or a
-            list of both. The default is `fertility`, `bytes_per_token` and `nsl`.
-        resamples: How often the documents are resampled for the intervals. With 0 there are none.
-        seed: The seed of that resampling.
-        executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
-            machine's threads.
-
-    Returns:
-        A table with a row for each metric and language, and for their macro average. `difference`
-        is `value` less `baseline_value`, and `low` and `high` bound its 95% interval. There is a
-        `winner` if the corrected `p_value` is at most 0.05, unless it loses text. `note` says why
-        there is none and how much text would do, and names a tokenizer that changes text.
-
-    Example:
-        >>> mn.compare("mutant-indic-plus", "llama4", "sample/test")
-    """
-    asked, bootstrap = choose(metrics), Bootstrap(resamples, seed)
-    first, second = distinct_names([load(tokenizer), load(baseline)])
-    tests = as_tests(corpus)
-    usual = ([f"{t.kind}_f1"] if isinstance(t, Gold) else DEFAULT_METRICS for t in tests)
-    asked = asked or choose([name for names in usual for name in names])
-    with running_on(executor):
-        scores = score_tests([first, second], tests, second, asked, bootstrap, warn=False)
-    return Summary(comparison(scores, first.name, second.name, bootstrap))
-
-
-def comparison(
-    scores: pl.DataFrame,
-    first: str,
-    second: str,
-    bootstrap: Bootstrap = USUAL,
-) -> pl.DataFrame:
-    """The table of `compare`, from scores: each dataset's languages, and then their average."""
-    scores = scores.filter(pl.col("tokenizer").is_in([first, second]))
-    text, unit = ["dataset", "metric"], pl.col("unit")
-    defined = scores.filter(pl.col("value").is_not_null().all().over(*text, "language"))
-    several = defined.filter(pl.col("language").n_unique().over(text) > 1)
-    counted = pl.concat([scores.clear(), *(averaged(t, []) for t in several.partition_by(text))])
-    found = verdicts(scores, counted, [(first, second)], bootstrap)
-
-    hashed = signed("text").implode().map_elements(lambda texts: digest(list(texts)), pl.String)
-    groups = counted.filter(tokenizer=first).sort("language").group_by(*text, "unit")
-    means = groups.agg(pl.first("signature"), text=hashed, language=pl.lit(MACRO))
-    means = means.with_columns(
-        pl.col("signature").str.replace(r"text:[^|]*(\|kept:[^|]*)?", "text:" + pl.col("text"))
-    )
-    keys = [*text, "unit", "language"]
-    signatures = pl.concat(
-        t.select(*keys, "signature") for t in (scores.filter(tokenizer=first), means)
-    )
-    model = scores.filter(tokenizer=second).select(signed("model").first()).item()
-    plain = pl.col("signature").str.replace(r"\|baseline:[^|]*", "")
-    is_macro = pl.col("language") == MACRO
-    # Where words and characters are both there, each has an average of its own.
-    apart = is_macro & (unit != "") & (unit.filter(is_macro).n_unique().over(text) > 1)
-    order = [pl.col(key).cast(pl.Enum(scores[key].unique(maintain_order=True))) for key in text]
-    return (
-        found.join(signatures, keys)
-        .sort(*order, is_macro, "language", "unit")
-        .with_columns(
-            plain.str.replace("|order:", f"|baseline:{model}|order:", literal=True),
-            language=pl.when(apart).then(f"{MACRO}, per " + unit).otherwise("language"),
-        )
-        .select(COLUMNS)
-    )

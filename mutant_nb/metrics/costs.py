@@ -5,26 +5,12 @@ from typing import TypeVar
 import polars as pl
 
 from mutant_nb.errors import InputError, check_positive
+from mutant_nb.metrics.rank import without_vocabulary
 from mutant_nb.metrics.tally import contestants
-from mutant_nb.results import (
-    OVERALL,
-    TRAINED_ON_IT,
-    reads_table,
-    select_metric,
-    signed,
-    with_evidence,
-)
+from mutant_nb.results import OVERALL, TRAINED_ON_IT, migrated, reads_table, select_metric
 from mutant_nb.runtime.tables import Summary
 
 Size = TypeVar("Size", int, pl.Expr)
-
-#: By fingerprint, of the tokenizers that this process has evaluated. Their results do not hold it.
-#: Stored results may have Llama 4, Llama 3 and Tekken without control tokens, as none can load now.
-VOCAB_SIZES = {
-    "0bafa3b033f01146": 200_000,
-    "9158190b84d1e951": 128_000,
-    "1dd9843b3984ae54": 130_072,
-}
 
 
 def body_parameters(width: int, layers: int) -> int:
@@ -60,7 +46,7 @@ def cost(
         layers: Its number of layers.
         parameters: Its parameters outside the embeddings. The default is 12 × layers × width².
         tied: Whether the head shares its weights with the embeddings.
-        tokenizers: The tokenizers themselves, if `evaluate` made the table in another process.
+        tokenizers: The tokenizers themselves, if the table is too old to hold their `vocab_size`.
 
     Returns:
         A table with a row for each dataset and tokenizer, the cheapest first. It has the
@@ -79,11 +65,12 @@ def cost(
     body = body_parameters(width, layers) if parameters is None else parameters
     check_positive("parameters", body)
     rows = select_metric(results, "bytes_per_token").remove(language=OVERALL).drop_nulls("value")
-    rows = _with_sizes(with_evidence(rows), tokenizers).filter(pl.col("vocab_size") > 0)
+    rows = rows.remove(pl.col("tokenizer").is_in(without_vocabulary(results)))
+    rows = _with_sizes(migrated(rows), tokenizers).filter(pl.col("vocab_size") > 0)
     # A tokenizer that was not tested on a costly text must not look the cheaper for it.
     entrants = pl.col("tokenizer").n_unique()
     rows = rows.filter(
-        entrants.over("dataset", "language", signed("text")) == entrants.over("dataset")
+        entrants.over("dataset", "language", "text_hash") == entrants.over("dataset")
     )
     if rows.is_empty():
         raise InputError(
@@ -119,13 +106,10 @@ def cost(
 
 
 def _with_sizes(rows: pl.DataFrame, tokenizers: object) -> pl.DataFrame:
-    """An algorithm with no vocabulary has the size 0."""
     given = [] if tokenizers is None else contestants(tokenizers, None)[0]
-    known = VOCAB_SIZES | {tokenizer.fingerprint: tokenizer.vocab_size for tokenizer in given}
-    size = signed("model").replace_strict(known, default=None, return_dtype=pl.Int64)
-    if "vocab_size" in rows.columns:
-        size = pl.coalesce(pl.col("vocab_size").cast(pl.Int64), size, 0)
-    rows = rows.with_columns(vocab_size=size)
+    known = {tokenizer.fingerprint: tokenizer.vocab_size for tokenizer in given}
+    size = pl.col("fingerprint").replace_strict(known, default=None, return_dtype=pl.Int64)
+    rows = rows.with_columns(pl.col("vocab_size").cast(pl.Int64).fill_null(size))
     if unknown := sorted(set(rows.filter(pl.col("vocab_size").is_null())["tokenizer"])):
         raise InputError(
             f"These results do not hold the vocabulary size of {', '.join(unknown)}. "

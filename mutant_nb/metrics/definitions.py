@@ -1,12 +1,108 @@
-"""Every metric of text and of gold lists.
+"""What a metric is, every metric that we ship, and how one is found by its name.
 
-The cells of `language.ipynb` with these tags hold the same source. After a change here, run
-`.ci/sync-cells`.
+To add a metric, add its line to a block that starts with `# %% tag`, and run `.ci/sync-cells`. That
+copies each block into the cell of `language.ipynb` that has the tag.
 """
+
+import ast
+import contextlib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from math import inf
+from typing import Literal
 
 import polars as pl
 
-from mutant_nb.metrics.metric import Metric
+from mutant_nb.corpus.languages import language_name
+from mutant_nb.corpus.scripts import unit_of
+from mutant_nb.errors import InputError, check_name
+from mutant_nb.results import migrated
+from mutant_nb.runtime.calls import public
+from mutant_nb.runtime.files import digest
+
+_WORD_COLUMNS = {"words", "placed_words", "split_words", "word_tokens"}
+# What Polars adds when it prints an expression, and a person would leave out.
+_NOISE = re.compile(r'col\("(\w+)"\)|dyn \w+: |\.strict_cast\(\w+\)|\.first\(\)|\.(?=when)')
+
+
+def _written(expression: pl.Expr, summed: bool) -> str:
+    text = _NOISE.sub(r"\1", str(expression)).replace("[", "(").replace("]", ")")
+    with contextlib.suppress(SyntaxError):  # unparsing drops the needless brackets
+        text = ast.unparse(ast.parse(text))
+    return text if not summed else f"Σ ({text})" if " " in text else f"Σ {text}"
+
+
+@public
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """A metric of your own: a sum over documents, or a ratio of two such sums.
+
+    It gets intervals and paired tests, and is measured wherever a table of `tally` has the columns
+    that it reads.
+
+    Args:
+        title: Its name in charts.
+        better: "lower" or "higher".
+        numerator: A Polars expression over the counts, which is summed.
+        denominator: Another, whose sum divides the first.
+        needs: A column that the counts must have, besides those that it reads.
+        statistic: In place of sums, any expression that gives one number for a table. It gets no
+            interval.
+
+    Example:
+        >>> words = mn.Metric("Words per token", "higher", pl.col("words"), pl.col("tokens"))
+        >>> words.formula
+        'Σ words / Σ tokens'
+        >>> results = mn.evaluate("mutant-indic", "sample/test", metrics={"words": words})
+    """
+
+    title: str
+    better: Literal["lower", "higher"]
+    numerator: pl.Expr | None = None
+    denominator: pl.Expr | None = None
+    needs: str | None = None
+    _: KW_ONLY
+    statistic: pl.Expr | None = None
+
+    def __post_init__(self) -> None:
+        check_name("direction", self.better, ["lower", "higher"])
+        above = [self.numerator] * (self.denominator is not None)
+        if not all(isinstance(part, pl.Expr) for part in [*above, *self.parts]):
+            raise InputError(f'{self.title}: give Polars expressions, such as pl.col("tokens").')
+
+    @property
+    def parts(self) -> list[pl.Expr]:
+        return [p for p in (self.numerator, self.denominator, self.statistic) if p is not None]
+
+    @cached_property
+    def columns(self) -> set[str]:
+        read = {name for part in self.parts for name in part.meta.root_names()}
+        return read | {self.needs} if self.needs else read
+
+    @property
+    def counts_words(self) -> bool:
+        return bool(self.columns & _WORD_COLUMNS)
+
+    @property
+    def terms(self) -> list[pl.Expr]:
+        """What is summed, as a number for each document. A constant counts once for each."""
+        given = [pl.lit(1) if part.meta.eq(pl.len()) else part for part in self.parts]
+        return [pl.repeat(term, pl.len()) if term.meta.is_literal() else term for term in given]
+
+    @property
+    def expression(self) -> pl.Expr:
+        """The metric over a table of counts. A ratio whose denominator is zero is null."""
+        if self.statistic is not None:
+            return self.statistic
+        above, *below = (term.sum() for term in self.terms)
+        return pl.when(below[0] > 0).then(above / below[0]) if below else above
+
+    @cached_property
+    def formula(self) -> str:
+        return " / ".join(_written(part, self.statistic is None) for part in self.parts)
+
 
 # %% five-metrics
 tokens, words = pl.col("tokens"), pl.col("words")
@@ -81,4 +177,131 @@ def measure(counted: pl.DataFrame, metrics: dict[str, Metric]) -> pl.DataFrame:
     keys, columns = ["tokenizer", "dataset", "language"], set(counted.columns)
     formulas = {name: m.expression for name, m in metrics.items() if m.columns <= columns}
     wide = counted.group_by(keys, maintain_order=True).agg(**formulas)
-    return wide.unpivot(index=keys, variable_name="metric").cast({"value": pl.Float64})
+    values = wide.unpivot(index=keys, variable_name="metric").cast({"value": pl.Float64})
+    return values.with_columns(measured="value")  # a copy, by which a later edit is noticed
+
+
+# %%
+RENYI_ORDER = renyi_order
+
+Chosen = Iterable[str | Mapping[str, Metric]] | Mapping[str, Metric]
+
+# Programs rely on the order of the rows of a results table. Any other metric comes after these.
+_ORDER = """tokens fertility bytes_per_token nsl nsl_per_line premium word_split_rate
+continued_word_rate renyi_efficiency gini active_fraction morph_f1 morph_precision morph_recall
+identifier_f1 identifier_precision identifier_recall unknown_rate round_trip_rate
+exact_round_trip_rate""".split()
+_bytes, _seconds, _each = pl.col("bytes"), pl.col("seconds"), pl.lit(1)
+
+#: Those that `mn.lm` measures.
+MODEL_METRICS = {
+    "bpb": Metric("Bits per byte", "lower", pl.col("bits"), _bytes),
+    "train_bpb": Metric("Bits per byte in training", "lower"),
+    "train_flops": Metric("FLOPs in training", "lower"),
+    "equivalent_steps": Metric("GPT-2-equivalent steps", "higher"),
+    "accuracy": Metric("Accuracy", "higher", pl.col("correct"), _each),
+    "accuracy_norm": Metric(
+        "Accuracy, by likelihood per byte", "higher", pl.col("correct_norm"), _each
+    ),
+    "first_token_ms": Metric(
+        "Milliseconds to the first token", "lower", pl.col("first_token_ms"), _each
+    ),
+    "tokens_per_second": Metric("Output tokens a second", "higher", pl.col("tokens"), _seconds),
+    "bytes_per_second": Metric("Output bytes a second", "higher", _bytes, _seconds),
+    "glitch_tokens": Metric("Glitch tokens in the tail", "lower"),
+}
+
+
+def built_in(renyi_order: float = RENYI_ORDER) -> dict[str, Metric]:
+    """The metrics of text and of gold lists."""
+    if not isinstance(renyi_order, int | float) or not 0 <= renyi_order < inf:
+        raise InputError(f"renyi_order must be 0 or more; got {renyi_order!r}.")
+    renyi = replace(metrics["renyi_efficiency"], statistic=renyi_efficiency(renyi_order))
+    return {name: metrics[name] for name in _ORDER} | metrics | {"renyi_efficiency": renyi}
+
+
+METRICS = built_in() | MODEL_METRICS
+
+
+def choose(metrics: Chosen | None, renyi_order: float = RENYI_ORDER) -> dict[str, Metric]:
+    """From names, `{name: Metric}`, or a list of both. Empty if nothing was asked for."""
+    known, chosen = built_in(renyi_order) | MODEL_METRICS, {}
+    for item in [metrics] if isinstance(metrics, str | Mapping | Metric) else metrics or ():
+        for name, own in item.items() if isinstance(item, Mapping) else [(item, None)]:
+            if not isinstance(name, str) or (own is not None and not isinstance(own, Metric)):
+                raise InputError(
+                    "Give a metric of your own with its name, as in {name: mn.Metric(...)}."
+                )
+            if own is None:
+                check_name("metric", name, known)
+            chosen[name] = own or known[name]
+    return chosen
+
+
+def version_of(name: str, metric: Metric, language: str) -> int:
+    """Raise it where a figure's meaning changes, so that old and new ones are told apart."""
+    has_own_words = unit_of(language) or language.endswith("_Ethi")
+    return 2 if name == "round_trip_rate" or (metric.counts_words and has_own_words) else 1
+
+
+def own_settings(metric: Metric, usual: Metric | None) -> dict[str, str | None]:
+    """What a signature must add if this is not the usual metric of its name."""
+    if metric is usual or (usual and _identity(metric) == _identity(usual)):
+        return {}
+    return {
+        "metric": digest(_identity(metric)),
+        "title": metric.title,
+        "better": metric.better,
+        "counts": "words" if metric.counts_words else None,
+    }
+
+
+def _identity(metric: Metric) -> list[str]:
+    parts = [metric.title, metric.better, metric.formula]
+    with contextlib.suppress(Exception):  # a Python function in an expression has no JSON
+        parts += [part.meta.serialize(format="json") for part in metric.parts]
+    return parts
+
+
+def metric_of(results: pl.DataFrame, name: str) -> Metric:
+    """The metric that this name stands for in these results."""
+    found = migrated(results.filter(metric=name).head(1)).to_dicts()
+    if found and found[0].get("own_title") is not None:
+        needs = "words" if found[0]["own_counts_words"] else None
+        return Metric(found[0]["own_title"], found[0]["own_better"], needs=needs)
+    check_name("metric", name, dict.fromkeys([*METRICS, *results["metric"].unique()]))
+    return METRICS.get(name) or Metric(name, "lower")
+
+
+def described(results: pl.DataFrame, metrics: Mapping[str, Metric] | None = None) -> pl.DataFrame:
+    """Add each row's `title`, `better`, `formula`, `unit` and `language_name`.
+
+    In a script without spaces, a metric of words counts characters or syllables, and says so.
+    """
+    results = migrated(results)
+    known = {n: (metrics or {}).get(n) or metric_of(results, n) for n in results["metric"].unique()}
+    codes, metric = results["language"].unique().to_list(), pl.col("metric")
+
+    def looked_up(field: str) -> pl.Expr:
+        found = {name: getattr(entry, field) for name, entry in known.items()}
+        return metric.replace_strict(found, return_dtype=pl.String)
+
+    of_words = metric.is_in([name for name in known if known[name].counts_words])
+    units = pl.col("language").replace_strict(
+        {c: unit_of(c) for c in codes}, return_dtype=pl.String
+    )
+    unit = pl.when(of_words).then(units).otherwise(pl.lit(""))
+    title = looked_up("title")  # Charts tell metrics apart by it.
+    title = pl.when(metric.n_unique().over(title) > 1).then(title + ", " + metric).otherwise(title)
+    titles = pl.when(unit == "").then(title)
+    for name in ("character", "syllable"):
+        reworded = title.str.replace_many(["word", "Word"], [name, name.title()])
+        reworded = pl.when(reworded == title).then(title + f", by {name}").otherwise(reworded)
+        titles = titles.when(unit == name).then(reworded)  # type: ignore[assignment]
+    return results.with_columns(
+        title=titles,
+        better=looked_up("better"),
+        formula=looked_up("formula"),
+        unit=unit,
+        language_name=pl.col("language").replace({code: language_name(code) for code in codes}),
+    )

@@ -1,4 +1,7 @@
-"""One row of additive counts for each document. Every metric is computed from these."""
+"""What one tokenizer makes of each document, passage or gold word, as additive counts.
+
+Places in a text are counted in non-blank bytes, since tokenizers mark, move and drop whitespace.
+"""
 
 from collections.abc import Callable, Set
 from functools import partial
@@ -86,8 +89,8 @@ def tally_documents(
     in_passages = _are_few_and_long(corpus, language)
     job = partial(_tally_batch, word_pattern(language), schema, bulk, in_passages)
     parts, cut, counts = [schema.to_frame()], [], np.zeros(0, np.int64)
-    batches = streamed(corpus, language)
-    for part, pieces, found in in_order(job, batches, shared=[tokenizer.segmenter]):
+    texts = streamed(corpus, language)
+    for part, pieces, found in in_order(job, texts, shared=[tokenizer.segmenter]):
         if pieces is not None:
             cut.append(pieces.with_columns(pl.col("document") + sum(map(len, parts))))
         parts.append(part)
@@ -137,12 +140,12 @@ def _per_document(document: Integers, values: np.ndarray, documents: int) -> Int
 
 class _Words(NamedTuple):
     document: Integers
-    widths: Integers  # the ink from the start of each word to that of the next
+    widths: Integers  # the non-blank bytes from the start of each word to that of the next
     tokens: Integers  # how many overlap it
 
 
 def _placed_words(normalized: pl.Series, word: str, cuts: Cuts) -> _Words:
-    """Lay tokens and words on one line of ink, and count the tokens over each word."""
+    """Place tokens and words among the non-blank bytes, and count the tokens over each word."""
     widths, document = cuts.widths, cuts.document
     # Where a tokenizer silently drops characters, no one can say where its tokens lie.
     placed = (
@@ -183,7 +186,7 @@ def _tally_passages(
     document, text = rows["document"].to_numpy().astype(np.int64), rows["text"].fill_null("")
 
     def places(document: Integers, widths: Integers) -> Integers:
-        """In one ascending number, the document and the ink before each within it."""
+        """In one ascending number, the document and the non-blank bytes before each within it."""
         before = np.cumsum(widths) - widths
         return np.asarray((document << 32) + before - before[np.searchsorted(document, document)])
 
@@ -211,10 +214,10 @@ def lost_bytes(
         total = whole.to_numpy()
         return np.where(part < total, part / np.maximum(total, 1), 1.0)
 
-    token_ink, token_blanks = (
+    token_bytes, token_blanks = (
         _per_document(cuts.document, sizes, len(texts)) for sizes in (cuts.spelled, cuts.blanks)
     )
-    kept = share(token_ink, nonblank_bytes(normalized))
+    kept = share(token_bytes, nonblank_bytes(normalized))
     if not normalized.equals(texts):
         # Under NFKC both sides have one spelling, so a shortfall is text that was deleted.
         before, after = (nonblank_bytes(side.str.normalize("NFKC")) for side in (texts, normalized))
@@ -226,7 +229,7 @@ def lost_bytes(
     return np.asarray(nonblank_bytes(texts).to_numpy() * (1 - kept) + lost_blanks)
 
 
-def differ(first: pl.Series, second: pl.Series) -> pl.Series:
+def _differ(first: pl.Series, second: pl.Series) -> pl.Series:
     """Whether two texts are other than spellings that Unicode holds to be the same."""
     if first.equals(second):
         return first != second
@@ -242,20 +245,17 @@ def _round_trips(
     # Patches are slices of the text, so they hold it exactly when they cover it.
     if cuts.ids is None or not isinstance(backend, Backend):
         return is_whole, is_whole
-    doubted = (~is_whole | decode_all).arg_true()
+    to_decode = (~is_whole | decode_all).arg_true()
     ids, bounds = cuts.ids, np.searchsorted(cuts.document, np.arange(len(texts) + 1))
-    found = backend.decode([ids[bounds[n] : bounds[n + 1]].tolist() for n in doubted])
-    decoded = texts.clone().scatter(doubted, pl.Series(found, dtype=pl.String))
-    return ~differ(decoded, texts), decoded == texts
-
-
-# Morph F1 and identifier F1: a tokenizer's cuts in a bare word, against the gold ones.
+    found = backend.decode([ids[bounds[n] : bounds[n + 1]].tolist() for n in to_decode])
+    decoded = texts.clone().scatter(to_decode, pl.Series(found, dtype=pl.String))
+    return ~_differ(decoded, texts), decoded == texts
 
 
 def tally_boundaries(
     tokenizer: Tokenizer, entries: pl.DataFrame, identifiers: bool
 ) -> dict[str, pl.DataFrame]:
-    """For each word: the cuts made, the gold cuts, and those in both."""
+    """For each bare word of a gold list: the cuts made, the gold cuts, and those in both."""
     parts, start = [], 0
     for words in batches(entries["word"]):
         morphs = entries["morphs"].slice(start, len(words))
@@ -271,7 +271,7 @@ def _tally_words(
     table = pl.DataFrame({"word": words, "size": nonblank_bytes(normalized)}).with_row_index(
         "entry"
     )
-    # Offsets count ink, so markers are no part of the word. A space token adds a cut of its own.
+    # A marker has no width, so it is no part of the word. A space token adds a cut of its own.
     made = pl.DataFrame(
         {"entry": cuts.document.astype(np.uint32), "width": cuts.widths, "blank": cuts.widths == 0}
     ).select("entry", "blank", offset=pl.col("width").cum_sum().over("entry"))
@@ -301,6 +301,6 @@ def _tally_words(
         name: np.bincount(rows["entry"], minlength=len(words)) for name, rows in found.items()
     }
     lost = lost_bytes(backend, words, normalized, cuts)
-    changed = (differ(normalized, words) | pl.Series(lost > 0)).cast(pl.Int64)
+    changed = (_differ(normalized, words) | pl.Series(lost > 0)).cast(pl.Int64)
     facts = {"bytes": byte_lengths(words), "lost_bytes": lost, "changed": changed}
     return pl.DataFrame(counts | facts)

@@ -1,5 +1,6 @@
-"""`evaluate`: tokenizers and text in, the long results table out."""
+"""`evaluate`: from counts to the rows of the results table, each with its sums by block."""
 
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from itertools import groupby
@@ -8,24 +9,30 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mutant_nb import results
 from mutant_nb.corpus.corpus import Corpus, Mask
 from mutant_nb.errors import InputError, check_name
-from mutant_nb.metrics.catalogue import (
+from mutant_nb.metrics.definitions import (
     MODEL_METRICS,
     RENYI_ORDER,
     Chosen,
+    Metric,
     built_in,
     choose,
     described,
-    own_signature,
+    measure,
+    own_settings,
     version_of,
 )
-from mutant_nb.metrics.costs import VOCAB_SIZES
-from mutant_nb.metrics.definitions import measure
 from mutant_nb.metrics.documents import TALLIES
-from mutant_nb.metrics.intervals import PASSAGES, USUAL, Bootstrap, Floats, block_sums, written
-from mutant_nb.metrics.metric import Metric
+from mutant_nb.metrics.intervals import (
+    PASSAGES,
+    USUAL,
+    Bootstrap,
+    Floats,
+    sums_of_terms,
+    terms_of,
+    written,
+)
 from mutant_nb.metrics.tally import (
     BOUNDARY_COLUMNS,
     ENTRIES,
@@ -41,189 +48,22 @@ from mutant_nb.metrics.tally import (
     joined,
     warn_of_baseline,
 )
-from mutant_nb.results import MOSTLY_SEEN
+from mutant_nb.results import KEY, MOSTLY_SEEN, SCHEMA, signed_with
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.delimited import GuardedTable
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-# Which rows of the counts may decide a verdict: passages or documents, and none trained on.
+#: A row of `Counts.sources`: one tokenizer on one language of one test set.
+Source = Mapping[str, Any]
 
-
-Source = Mapping[str, Any]  # a row of `Counts.sources`
-
-
-class Evidence:
-    def __init__(self, counts: Counts) -> None:
-        self._counts = counts
-        self._parts = {
-            name: getattr(counts, name).partition_by(KEYS, as_dict=True)
-            for name in ("documents", "boundaries", "passages")
-        }
-        self._seen: dict[object, dict[str, Mask]] = {}
-
-    def table(self, source: Source) -> pl.DataFrame:
-        key = tuple(source[key] for key in KEYS)
-        name = "documents" if source["kind"] == "text" else "boundaries"
-        found: pl.DataFrame | None = self._parts[name].get(key)
-        return getattr(self._counts, name).clear() if found is None else found
-
-    def seen(self, source: Source, metric: Metric) -> Mask:
-        """The rows in which this metric reads text that the tokenizer was trained on."""
-        return self._masks(source, "english_tokens" in metric.columns)[source["tokenizer"]]
-
-    def sums(
-        self, source: Source, metric: Metric, figure: object
-    ) -> tuple[str | None, Floats | None]:
-        """The key of this `figure` on these rows, and `block_sums`, unless they decide nothing."""
-        rows, masks = self.table(source), self._masks(source, "english_tokens" in metric.columns)
-        if rows.is_empty() or _is_trained_on(masks[source["tokenizer"]]):
-            return None, None
-        # What one tokenizer saw is left out for all, so that every two can be paired.
-        tested = [m for m in masks.values() if len(m) == rows.height and not _is_trained_on(m)]
-        kept = ~np.any(tested, 0)
-        passages, kind = self._parts["passages"].get(tuple(source[key] for key in KEYS)), ""
-        if source["kind"] == "text" and passages is not None and _adds_up(metric, rows, passages):
-            rows, kept, kind = passages, kept[passages["document"]], PASSAGES
-        return kind + digest(figure, kept.tobytes())[:8], block_sums(rows, metric, kept)
-
-    def _masks(self, source: Source, with_english: bool) -> dict[str, Mask]:
-        """What each tokenizer saw of this source's text."""
-        text = {key: source[key] for key in ("dataset", "language", "kind")}
-        if (key := (*text.values(), with_english)) not in self._seen:
-            self._seen[key] = {}
-            for other in self._counts.sources.filter(**text).rows(named=True):
-                table = self.table(other)
-                names = {"seen", "english_seen" if with_english else "seen"} & set(table.columns)
-                marks = [np.zeros(table.height), *(table[name].to_numpy() for name in names)]
-                self._seen[key][other["tokenizer"]] = np.nansum(marks, 0) > 0
-        return self._seen[key]
-
-
-def _is_trained_on(seen: Mask) -> bool:
-    return bool(seen.sum() > MOSTLY_SEEN * len(seen))
-
-
-def _adds_up(metric: Metric, documents: pl.DataFrame, passages: pl.DataFrame) -> bool:
-    """A count of tokens is the same over passages, and a mean over documents is not."""
-    is_cut = passages["document"].max() == documents.height - 1
-    if not is_cut or not metric.columns <= set(passages.columns):
-        return False
-    sums = [term.sum().alias(str(n)) for n, term in enumerate(metric.terms)]
-    return np.allclose(passages.select(sums).to_numpy(), documents.select(sums).to_numpy(), 1e-3)
-
-
-# From counts to scores: rows of the results table, each with its sums by block.
-
-
+#: The columns that `documents`, `tokens` and `boundaries` can have.
 _TABLES = [
     {"document", "seen", *TALLIES, "baseline_tokens", "english_tokens", "english_seen"},
     TOKEN_COLUMNS,
     {*BOUNDARY_COLUMNS, *ENTRIES.values()},
 ]
-
-
-def check_metrics(metrics: Mapping[str, Metric], counts: Counts | None = None) -> None:
-    """Refuse a metric that no table of counts could ever give."""
-    present = vars(counts or joined([])).values()
-    tables = [{*usual, *table.columns} for usual, table in zip(_TABLES, present, strict=False)]
-    for name, metric in metrics.items():
-        if not isinstance(metric, Metric) or not metric.columns or not metric.parts:
-            raise InputError(f"{name} must be a Metric that reads a column of the counts.")
-        if name in (*KEYS, "metric", "value"):
-            raise InputError(f"{name} is a column of the results. Give the metric another name.")
-        for column in metric.columns:
-            check_name(f"column for {name}", column, sorted(set().union(*tables)))
-        if not any(metric.columns <= table for table in tables):
-            read = " and ".join(sorted(metric.columns))
-            raise InputError(f"{name} reads {read}, which are in two tables. Keep it to one.")
-
-
-def with_intervals(
-    values: pl.DataFrame,
-    counts: Counts,
-    metrics: Mapping[str, Metric],
-    renyi_order: float = RENYI_ORDER,
-) -> pl.DataFrame:
-    """The `values` of these metrics as results: with intervals, flags and signatures.
-
-    The rows are `described` too. A value that is not what its metric gives on these counts is kept
-    and signed as edited, but has no interval and is not tested.
-    """
-    scores, keys = score(counts, dict(metrics), renyi_order), [*KEYS, "metric"]
-    given = values.unique(keys, keep="first").select(*keys, given=pl.col("value").fill_nan(None))
-    new, old = pl.col("given"), pl.col("value")
-    edited = ~new.is_close(old).fill_null(new.eq_missing(old))
-    scores = scores.join(given, keys, "left", maintain_order="left").with_columns(
-        pl.when(~edited).then(pl.col("low", "high", "blocks")),
-        signature=pl.when(edited).then(pl.col("signature") + "|edited:yes").otherwise("signature"),
-        value="given",
-    )
-    return scores.drop("given")
-
-
-def score(
-    counts: Counts,
-    metrics: dict[str, Metric] | None = None,
-    renyi_order: float = RENYI_ORDER,
-    bootstrap: Bootstrap = USUAL,
-) -> pl.DataFrame:
-    """What `language.ipynb` does with these counts, in one call."""
-    check_metrics(metrics := metrics or built_in(renyi_order), counts)
-    counted = (counts.documents, counts.tokens, counts.boundaries)
-    try:
-        values = pl.concat(measure(table, metrics) for table in counted)
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"A metric does not give one number for a table: {error}") from None
-    usual = built_in(renyi_order)
-    own = {name: own_signature(metric, usual.get(name)) for name, metric in metrics.items()}
-    settings = {"order": float(renyi_order), **vars(bootstrap)}
-    evidence, rows, sums = Evidence(counts), [], []
-    for source in counts.sources.rows(named=True):
-        table = evidence.table(source)
-        columns = {column.name for column in table if column.count() or column.is_empty()}
-        columns -= set() if source["english"] else {"english_tokens"}
-        of_tokens = set(counts.tokens.columns if source["kind"] == "text" else ())
-        facts = {key: source[key] for key in (*KEYS, "flagged")} | {"n": table.height}
-        facts["changed"] = table["changed"].sum() if "changed" in columns else None
-        for name, metric in metrics.items():
-            if not metric.columns <= columns and not metric.columns <= of_tokens:
-                continue
-            against = "baseline_tokens" in metric.columns
-            figure = {
-                "version": version_of(name, metric, source["language"]),
-                "text": source["text"],
-                "kept": source.get("kept"),
-                "english": source["english"] if "english_tokens" in metric.columns else None,
-                "model": source["model"],
-                "vocabulary": "none" if source.get("has_vocabulary") is False else None,
-                "baseline": source["baseline_model"] if against else None,
-            }
-            shared = [
-                *(figure[key] for key in ("version", "text", "english", "baseline")),
-                own[name],
-            ]
-            is_summed = metric.columns <= columns and metric.statistic is None
-            key, found = evidence.sums(source, metric, shared) if is_summed else (None, None)
-            row = {
-                "metric": name,
-                "baseline": source["baseline"] if against else None,
-                "signature": results.signature(**figure, **settings | own[name]),
-                "seen": evidence.seen(source, metric).sum(),
-                "blocks": key,
-            }
-            rows.append(facts | row)
-            sums.append(found)
-    # Lost bytes on a list of identifiers may share their key with those on the code itself.
-    first = pl.struct(*KEYS, "metric").is_first_distinct()
-    scores = pl.DataFrame(rows, results.SCHEMA)
-    scores = (
-        scores.with_columns(written(scores["blocks"], sums))
-        .filter(first)
-        .update(values.filter(first).fill_nan(None), on=[*KEYS, "metric"])
-    )
-    return described(bootstrap.with_bounds(scores), metrics)
 
 
 @public
@@ -259,21 +99,50 @@ def evaluate(
         `flagged` marks a tokenizer that loses over 1% of that text.
 
     Example:
-        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "evidence/test")
         >>> results.filter(metric="fertility").select("tokenizer", "language", "value")
     """
     asked, bootstrap = choose(metrics, renyi_order), Bootstrap(resamples, seed)
     loaded, reference = contestants(tokenizers, baseline)
     with running_on(executor):
         scores = score_tests(loaded, as_tests(corpus), reference, asked, bootstrap, renyi_order)
-    return GuardedTable(scores.select(results.SCHEMA.names()))
+    return GuardedTable(scores.select(SCHEMA.names()))
+
+
+def score_tests(
+    tokenizers: Sequence[Tokenizer],
+    tests: Sequence[Test],
+    baseline: Tokenizer | None,
+    asked: dict[str, Metric],
+    bootstrap: Bootstrap,
+    order: float = RENYI_ORDER,
+    cached: bool = False,
+    warn: bool = True,
+) -> pl.DataFrame:
+    """Scores, a language at a time, so that only one language's counts are in memory."""
+    names = pl.col("tokenizer").cast(pl.Enum(list(dict.fromkeys(t.name for t in tokenizers))))
+    tables = []
+    for test, metrics in zip(tests, metrics_for(tests, baseline, asked, order), strict=True):
+        if not metrics:
+            continue
+        columns = set().union(*(metric.columns for metric in metrics.values()))
+        parts = count_each(tokenizers, test, baseline, columns, cached)
+        scores, sources = [], []
+        for _, group in groupby(parts, lambda part: part["sources"]["language"][0]):
+            counts = joined(group)
+            scores.append(score(counts, metrics, order, bootstrap))
+            sources.append(counts.sources)
+        if warn and "baseline_tokens" in columns:
+            warn_of_baseline(pl.concat(sources))
+        tables.append(pl.concat(scores).sort(names, "language", maintain_order=True))
+    return pl.concat(tables).unique(KEY, keep="first", maintain_order=True)
 
 
 def metrics_for(
     tests: Sequence[Test], baseline: object, asked: dict[str, Metric], order: float = RENYI_ORDER
 ) -> list[dict[str, Metric]]:
     """For each test, those asked for that it can give; or else all that it can."""
-    check_metrics({name: m for name, m in asked.items() if m is not MODEL_METRICS.get(name)})
+    _check_metrics({name: m for name, m in asked.items() if m is not MODEL_METRICS.get(name)})
     chosen = []
     for test in tests:
         columns = columns_of(test, baseline)
@@ -295,31 +164,190 @@ def metrics_for(
     return chosen
 
 
-def score_tests(
-    tokenizers: Sequence[Tokenizer],
-    tests: Sequence[Test],
-    baseline: Tokenizer | None,
-    asked: dict[str, Metric],
-    bootstrap: Bootstrap,
-    order: float = RENYI_ORDER,
-    cached: bool = False,
-    warn: bool = True,
+def _check_metrics(metrics: Mapping[str, Metric], counts: Counts | None = None) -> None:
+    """Refuse a metric that no table of counts could ever give."""
+    present = vars(counts or joined([])).values()
+    tables = [{*usual, *table.columns} for usual, table in zip(_TABLES, present, strict=False)]
+    for name, metric in metrics.items():
+        if not isinstance(metric, Metric) or not metric.columns or not metric.parts:
+            raise InputError(f"{name} must be a Metric that reads a column of the counts.")
+        if name in (*KEYS, "metric", "value"):
+            raise InputError(f"{name} is a column of the results. Give the metric another name.")
+        for column in metric.columns:
+            check_name(f"column for {name}", column, sorted(set().union(*tables)))
+        if not any(metric.columns <= table for table in tables):
+            read = " and ".join(sorted(metric.columns))
+            raise InputError(f"{name} reads {read}, which are in two tables. Keep it to one.")
+
+
+def score(
+    counts: Counts,
+    metrics: dict[str, Metric] | None = None,
+    renyi_order: float = RENYI_ORDER,
+    bootstrap: Bootstrap = USUAL,
 ) -> pl.DataFrame:
-    """Scores, a language at a time, so that only one language's counts are in memory."""
-    names = pl.col("tokenizer").cast(pl.Enum(list(dict.fromkeys(t.name for t in tokenizers))))
-    tables = []
-    VOCAB_SIZES.update((t.fingerprint, t.vocab_size) for t in tokenizers)
-    for test, metrics in zip(tests, metrics_for(tests, baseline, asked, order), strict=True):
-        if not metrics:
-            continue
-        columns = set().union(*(metric.columns for metric in metrics.values()))
-        parts = count_each(tokenizers, test, baseline, columns, cached)
-        scores, sources = [], []
-        for _, group in groupby(parts, lambda part: part["sources"]["language"][0]):
-            counts = joined(group)
-            scores.append(score(counts, metrics, order, bootstrap))
-            sources.append(counts.sources)
-        if warn and "baseline_tokens" in columns:
-            warn_of_baseline(pl.concat(sources))
-        tables.append(pl.concat(scores).sort(names, "language", maintain_order=True))
-    return pl.concat(tables).unique(results.KEY, keep="first", maintain_order=True)
+    """What `language.ipynb` does with these counts, in one call."""
+    metrics = metrics or built_in(renyi_order)
+    counted = (counts.documents, counts.tokens, counts.boundaries)
+    try:
+        values = pl.concat(measure(table, metrics) for table in counted)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"A metric does not give one number for a table: {error}") from None
+    return with_intervals(values, counts, metrics, renyi_order, bootstrap)
+
+
+def with_intervals(
+    values: pl.DataFrame,
+    counts: Counts,
+    metrics: Mapping[str, Metric],
+    renyi_order: float = RENYI_ORDER,
+    bootstrap: Bootstrap = USUAL,
+) -> pl.DataFrame:
+    """The `values` from `measure` as `described` results, with intervals, flags and signatures.
+
+    A value that was changed since, or that these counts do not add up to, is kept and signed as
+    edited, but has no interval and is not tested.
+    """
+    _check_metrics(metrics, counts)
+    measured = "measured" if "measured" in values.columns else "value"
+    figures = values.select(*KEY, "value", measured=measured).fill_nan(None)
+    given = figures.rows_by_key(KEY)
+    usual = built_in(renyi_order)
+    own = {name: own_settings(metric, usual.get(name)) for name, metric in metrics.items()}
+    options = {"order": float(renyi_order), **vars(bootstrap)}
+    rows, sums = [], []
+    for evidence in _evidence_in(counts):
+        source = evidence.source
+        for name, metric in metrics.items():
+            if not evidence.gives(metric):
+                continue
+            value, first_value = given.get((*(source[k] for k in KEYS), name), [(None, None)])[0]
+            settings = _settings(source, name, metric)
+            terms = evidence.terms(metric)
+            is_edited = value != first_value or not _adds_up_to(terms, value)
+            key, by_block = None, None
+            if terms is not None and not is_edited:
+                figure = [settings[k] for k in ("version", "text", "english", "baseline")]
+                key, by_block = evidence.sums(metric, terms, [*figure, own[name]])
+            row = {
+                "metric": name,
+                "value": value,
+                "baseline": settings["baseline"] and source["baseline"],
+                "seen": evidence.seen(metric).sum(),
+                "blocks": key,
+            }
+            edited = "yes" if is_edited else None
+            facts = signed_with(**settings, **options, **own[name], edited=edited)
+            rows.append(evidence.facts | row | facts)
+            sums.append(by_block)
+    scores = pl.DataFrame(rows, SCHEMA)
+    # Lost bytes on a list of identifiers may share their key with those on the code itself.
+    first = pl.struct(KEY).is_first_distinct()
+    scores = scores.with_columns(written(scores["blocks"], sums)).filter(first)
+    return described(bootstrap.with_bounds(scores), metrics)
+
+
+def _settings(source: Source, name: str, metric: Metric) -> dict[str, object]:
+    """What this metric's figure on this source depends on."""
+    return {
+        "version": version_of(name, metric, source["language"]),
+        "text": source["text"],
+        "kept": source.get("kept"),
+        "english": source["english"] if "english_tokens" in metric.columns else None,
+        "model": source["model"],
+        "vocabulary": "none" if source.get("has_vocabulary") is False else None,
+        "baseline": source["baseline_model"] if "baseline_tokens" in metric.columns else None,
+    }
+
+
+def _adds_up_to(terms: Floats | None, value: float | None) -> bool:
+    """Whether an interval from these terms would be that of this value."""
+    if terms is None:
+        return True
+    above, below = [*terms.sum(1).tolist(), 1][:2]
+    total = above / below if below > 0 else math.nan
+    if value is None:
+        return math.isnan(total)
+    return math.isclose(value, total, rel_tol=1e-4, abs_tol=1e-6)  # Polars may sum in 32 bits
+
+
+class _Evidence:
+    """One source's rows of the counts, and which of them may decide a verdict."""
+
+    def __init__(
+        self,
+        source: Source,
+        rows: pl.DataFrame,
+        passages: pl.DataFrame | None,
+        token_columns: list[str],
+        rivals: list["_Evidence"],
+    ) -> None:
+        """`rivals` holds every tokenizer's evidence on this text, with this one."""
+        self.source, self._rows, self._passages, self._rivals = source, rows, passages, rivals
+        self._token_columns = set(token_columns)
+        self._columns = {column.name for column in rows if column.count() or column.is_empty()}
+        if not source["english"]:
+            self._columns.discard("english_tokens")
+        self._seen, english_seen = (
+            rows[name].fill_null(0).to_numpy() > 0 if name in rows else np.zeros(len(rows), bool)
+            for name in ("seen", "english_seen")
+        )
+        self._either_seen = self._seen | english_seen
+        self.facts = {key: source.get(key) for key in (*KEYS, "flagged", "vocab_size")}
+        self.facts["n"] = rows.height
+        self.facts["changed"] = rows["changed"].sum() if "changed" in self._columns else None
+
+    def gives(self, metric: Metric) -> bool:
+        return metric.columns <= self._columns or metric.columns <= self._token_columns
+
+    def seen(self, metric: Metric) -> Mask:
+        """The rows in which this metric reads text that the tokenizer was trained on."""
+        return self._either_seen if "english_tokens" in metric.columns else self._seen
+
+    def terms(self, metric: Metric) -> Floats | None:
+        """None unless the metric is a sum over these rows."""
+        is_summed = metric.columns <= self._columns and metric.statistic is None
+        return terms_of(self._rows, metric) if is_summed and self._rows.height else None
+
+    def sums(
+        self, metric: Metric, terms: Floats, figure: object
+    ) -> tuple[str | None, Floats | None]:
+        """The key of this `figure` on these rows, and its sums by block, if they can decide."""
+        if _is_trained_on(self.seen(metric)):
+            return None, None
+        # What one tokenizer saw is left out for all, so that every two can be paired.
+        masks = (rival.seen(metric) for rival in self._rivals)
+        tested = [m for m in masks if len(m) == self._rows.height and not _is_trained_on(m)]
+        kept, kind, passages = ~np.any(tested, 0), "", self._passages
+        if passages is not None and metric.columns <= set(passages.columns):
+            is_cut = passages["document"].max() == self._rows.height - 1
+            by_passage = terms_of(passages, metric)
+            # A count of tokens is the same over passages, and a mean over documents is not.
+            if is_cut and np.allclose(by_passage.sum(1), terms.sum(1), 1e-3):
+                terms, kept, kind = by_passage, kept[passages["document"]], PASSAGES
+        return kind + digest(figure, kept.tobytes())[:8], sums_of_terms(terms, kept)
+
+
+def _evidence_in(counts: Counts) -> list[_Evidence]:
+    documents, boundaries, passages = (
+        table.partition_by(KEYS, as_dict=True)
+        for table in (counts.documents, counts.boundaries, counts.passages)
+    )
+    found: list[_Evidence] = []
+    of_text: dict[tuple[str, ...], list[_Evidence]] = {}
+    for source in counts.sources.rows(named=True):
+        key = tuple(source[name] for name in KEYS)
+        rivals = of_text.setdefault((source["dataset"], source["language"], source["kind"]), [])
+        if source["kind"] == "text":
+            rows = documents.get(key, counts.documents.clear())
+            evidence = _Evidence(source, rows, passages.get(key), counts.tokens.columns, rivals)
+        else:
+            rows = boundaries.get(key, counts.boundaries.clear())
+            evidence = _Evidence(source, rows, None, [], rivals)
+        rivals.append(evidence)
+        found.append(evidence)
+    return found
+
+
+def _is_trained_on(seen: Mask) -> bool:
+    return bool(seen.sum() > MOSTLY_SEEN * len(seen))

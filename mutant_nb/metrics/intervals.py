@@ -1,4 +1,9 @@
-"""Sums over blocks of documents, and the intervals and the paired test that rest on them."""
+"""A figure's sums over blocks of neighbouring documents, and the statistics that rest on them.
+
+A row of results keeps its sums as text, `key|numerators|denominators`, so that rows can be paired
+and averaged after they were filtered, joined or saved. Rows with one key summed the same documents.
+Intervals come from a bootstrap over the blocks, and p-values from swapping two tokenizers on them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +15,20 @@ from numpy.typing import NDArray
 
 from mutant_nb.corpus.corpus import Mask
 from mutant_nb.errors import InputError
-from mutant_nb.metrics.metric import Metric
-
-# A figure's sums over blocks of neighbouring documents, which every interval and test rests on.
-#
-# A row of results keeps them as text, `key|numerators|denominators`, so that rows can be paired and
-# averaged after they were filtered, joined or saved. Rows with one key summed the same documents.
-
+from mutant_nb.metrics.definitions import Metric
 
 # More would make a test only 2% sharper. Neighbours, which may share a source, stay together.
 BLOCKS = 64
 PASSAGES = "passages "  # the start of the key, where they were summed in place of documents
+LEVEL = 0.05
+
+MIN_BLOCKS = 10  # of each language; on fewer, intervals miss too often
+MIN_VARIED = 8  # blocks that differ from the usual one; fewer say little of how rare they are
+MAX_ERRORS = 6  # an interval that reaches more standard errors rests on one or two documents
+_KEPT = 0.96  # of the resamples; with 0.95, intervals on files of very uneven size cover only 93%
+_EXACT = 13  # up to this many blocks, every way to swap them is tried
+_RESAMPLES_AT_ONCE = 1_000
+_SWAPS_AT_ONCE = 250
 
 Floats = NDArray[np.float64]
 
@@ -30,21 +38,32 @@ def block_numbers(rows: int) -> NDArray[np.int64]:
     return np.arange(rows) * min(rows, BLOCKS) // max(rows, 1)
 
 
-def block_sums(counted: pl.DataFrame, metric: Metric, kept: Mask) -> Floats:
-    """The numerator and the denominator of each block, over the rows that are `kept`."""
-    rows, block = counted.height, block_numbers(counted.height)
-    sums: list[NDArray[np.number]] = []
+def terms_of(counted: pl.DataFrame, metric: Metric) -> Floats:
+    """What each row adds to the numerator, and to the denominator if there is one."""
+    terms = []
     for term in metric.terms:
-        values = np.nan_to_num(counted.select(term).to_series().to_numpy().astype(np.float64))
-        if len(values) != rows:
+        terms.append(counted.select(term).to_series().cast(pl.Float64).fill_null(0).to_numpy())
+        if len(terms[-1]) != counted.height:
             raise InputError(
                 f"A metric's parts must give a number for each document, but {term} does not. "
                 "Leave out .sum(), or pass the whole expression as statistic=."
             )
-        sums.append(np.bincount(block[kept], values[kept], BLOCKS))
+    return np.array(terms)
+
+
+def sums_of_terms(terms: Floats, kept: Mask) -> Floats:
+    """The numerator and the denominator of each block, over the rows that are `kept`."""
+    block = block_numbers(len(kept))[kept]
+    sums: list[NDArray[np.number]] = [
+        np.bincount(block, np.nan_to_num(term[kept]), BLOCKS) for term in terms
+    ]
     if len(sums) == 1:  # a total is a ratio too, over each block's share of the rows
-        sums.append(np.bincount(block[kept], minlength=BLOCKS) / max(rows, 1))
+        sums.append(np.bincount(block, minlength=BLOCKS) / max(len(kept), 1))
     return np.array(sums, np.float64)
+
+
+def block_sums(counted: pl.DataFrame, metric: Metric, kept: Mask) -> Floats:
+    return sums_of_terms(terms_of(counted, metric), kept)
 
 
 def written(keys: pl.Series, sums: Sequence[Floats | None]) -> pl.Series:
@@ -126,16 +145,6 @@ def by_group(values: NDArray[np.generic], group: pl.Series) -> Floats:
     return np.asarray((sums.T / sizes).T)
 
 
-# 95% intervals, by the symmetric bootstrap-t over blocks of documents (Hall 1988).
-
-
-MIN_BLOCKS = 10  # of each language; on fewer, intervals miss too often
-MIN_VARIED = 8  # blocks that differ from the usual one; fewer say little of how rare they are
-MAX_ERRORS = 6  # an interval that reaches more standard errors rests on one or two documents
-_KEPT = 0.96  # of the resamples; with 0.95, intervals on files of very uneven size cover only 93%
-_RESAMPLES_AT_ONCE = 1_000
-
-
 @dataclass(frozen=True)
 class Spread:
     """What the intervals of some figures are made from."""
@@ -166,6 +175,8 @@ class Spread:
 
 @dataclass(frozen=True)
 class Bootstrap:
+    """95% intervals, by the symmetric bootstrap-t over blocks of documents (Hall 1988)."""
+
     resamples: int = 1000
     seed: int = 0
 
@@ -214,14 +225,6 @@ def bounds_of_means(rows: pl.DataFrame, keys: list[str], means: pl.Series) -> di
 def group_numbers(rows: pl.DataFrame, keys: list[str]) -> pl.Series:
     first = pl.first("row").over(keys).rank("dense").cast(pl.Int64) - 1
     return rows.with_row_index("row").select(first).to_series()
-
-
-# The paired permutation test, and Holm's correction for making many.
-
-
-LEVEL = 0.05
-_EXACT = 13  # up to this many blocks, every way to swap them is tried
-_SWAPS_AT_ONCE = 250
 
 
 def p_values(gaps: Floats) -> Floats:

@@ -1,32 +1,38 @@
-"""Rankings: `leaderboard` over languages, and differences over several training runs."""
+"""Rankings from a results table: over languages, and over the seeds of language models."""
+
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.errors import InputError, check_name
-from mutant_nb.metrics.catalogue import described, metric_of
+from mutant_nb.metrics.averages import averaged
 from mutant_nb.metrics.compare import NO_VOCABULARY, phrases, standings, verdicts
+from mutant_nb.metrics.definitions import described, metric_of
 from mutant_nb.metrics.intervals import LEVEL, holm
 from mutant_nb.results import (
+    KEY,
     OVERALL,
+    SCHEMA,
     TRAINED_ON_IT,
     final_values,
+    migrated,
     reads_table,
     refuse_comparison,
     select_metric,
-    signed,
 )
+from mutant_nb.runtime import cache
+from mutant_nb.runtime.files import digest, to_parquet
 from mutant_nb.runtime.tables import Summary
 from mutant_nb.tokenizer.tokenizer import Tokenizer, name_of
 
-# `leaderboard`: macro averages over languages, ranked where that is fair.
-
-
 _KEYS = ["dataset", "tokenizer"]
-#: The entries of a signature that two tokenizers must share to be ranked together.
-SHARED = "version text english baseline order metric edited training preset context".split()
 _AVERAGED = pl.when("averaged").then("value")
+#: What two tokenizers' rows must share to be ranked together.
+_BASIS = pl.concat_str(pl.col("text_hash", "preset", "conditions").fill_null(""))
+_BASIS_OF_RUNS = _BASIS + pl.col("flops_of").fill_null("")
 
 
 def with_averaged(results: pl.DataFrame) -> pl.DataFrame:
@@ -44,6 +50,7 @@ def with_averaged(results: pl.DataFrame) -> pl.DataFrame:
 
 def without_vocabulary(results: pl.DataFrame) -> list[str]:
     """Entropy patches are as long as their threshold makes them, so they lead nothing."""
+    results = migrated(results)
     rows = results.filter(pl.col("n") > 0, ~pl.col("flagged"), metric="active_fraction")
     counted = rows.group_by("tokenizer").agg(pl.col("value").count())
     # Results of format 1 show it only by having no share of a vocabulary.
@@ -87,7 +94,7 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
     results = results.unique([*_KEYS, "language", "metric", "signature"], maintain_order=True)
     _check_names(results)
 
-    basis = pl.concat_str("language", *(signed(key).fill_null("") for key in SHARED))
+    basis = pl.col("language") + _BASIS
     ranked = select_metric(results, metric).group_by(_KEYS, maintain_order=True)
     board = ranked.agg(
         languages=_AVERAGED.count().cast(pl.Int64),
@@ -155,7 +162,7 @@ def _with_verdicts(board: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _check_names(results: pl.DataFrame) -> None:
-    models = results.group_by("tokenizer").agg(models=signed("model").drop_nulls().n_unique())
+    models = results.group_by("tokenizer").agg(models=pl.col("fingerprint").drop_nulls().n_unique())
     if shared := models.filter(pl.col("models") > 1)["tokenizer"].to_list():
         raise InputError(
             f"Different tokenizers share the name {shared[0]!r} in these results. "
@@ -163,10 +170,26 @@ def _check_names(results: pl.DataFrame) -> None:
         )
 
 
-# Results that come from several training runs: differences, their errors, and rankings.
+def verdicts_among(
+    results: pl.DataFrame, trained_on: list[str], metrics: Iterable[str]
+) -> pl.DataFrame:
+    """A report's verdicts: every two tokenizers, in every language and on average.
 
+    Every page asks for the same ones, so they are kept in the cache. Averages have no `dataset`.
+    """
+    rows = results.remove(pl.col("tokenizer").is_in(without_vocabulary(results))).select(*SCHEMA)
 
-_BASIS = pl.concat_str(signed(key).fill_null("") for key in ("text", "training", "flops of"))
+    def judged(scores: pl.DataFrame, counted: pl.DataFrame) -> dict[str, bytes]:
+        return {"verdicts": to_parquet(verdicts(described(scores), described(counted)))}
+
+    found = []
+    for metric in dict.fromkeys(metrics) or [""]:
+        scores = rows.filter(metric=metric)
+        counted = averaged(scores, trained_on).with_columns(dataset=pl.lit(""))
+        scores, counted = scores.sort(KEY), counted.sort(KEY)
+        key = digest(cache.code_hash("metrics"), scores.write_csv(), counted.write_csv())
+        found.append(pl.read_parquet(cache.once(key, partial(judged, scores, counted))["verdicts"]))
+    return pl.concat(found)
 
 
 def t_test(t: float, freedom: float) -> tuple[float, float]:
@@ -205,7 +228,8 @@ def over_seeds(
         >>> runs = mn.lm.proxy_lm([plain, ours], "sample/train", "sample/test", "cpu-1")
         >>> mn.over_seeds(runs, baseline=plain)
     """
-    rows = select_metric(results, metric).unique(maintain_order=True).with_columns(basis=_BASIS)
+    rows = migrated(select_metric(results, metric)).unique(maintain_order=True)
+    rows = rows.with_columns(basis=_BASIS_OF_RUNS)
     baseline = name_of(baseline)
     check_name("baseline", baseline, rows["tokenizer"].unique(maintain_order=True))
     keys, value = ["dataset", "language", "basis"], pl.col("value")
@@ -219,7 +243,7 @@ def over_seeds(
             value.mean(),
             seeds=value.count().cast(pl.Int64),
             variance=value.var() / value.count(),
-            paired=signed("paired").is_not_null().all(),
+            paired=pl.col("paired").fill_null(False).all(),
             gap=gap.mean(),
             gap_variance=gap.var() / gap.count(),
             pairs=gap.count(),
@@ -287,16 +311,14 @@ def rank_agreement(
         >>> second = mn.lm.proxy_lm([plain, ours], *text, "cpu-1", seeds=1)
         >>> mn.rank_agreement(pl.concat([first, second]), "tiny", "cpu-1")
     """
-    rows = select_metric(results, metric).filter(language=OVERALL)
+    rows = migrated(select_metric(results, metric)).filter(language=OVERALL)
     sides = []
     for preset in (first, second):
-        check_name(
-            "preset", preset, rows.select(signed("preset")).to_series().drop_nulls().unique()
-        )
-        fair = rows.filter(signed("preset") == preset, ~pl.col("flagged"))
-        on_text = fair.filter(signed("flops of").is_null())
+        check_name("preset", preset, rows["preset"].drop_nulls().unique())
+        fair = rows.filter(~pl.col("flagged"), preset=preset)
+        on_text = fair.filter(pl.col("flops_of").is_null())
         fair = on_text if on_text.height else fair
-        usual = fair.filter(_BASIS.eq(_BASIS.mode().min()))
+        usual = fair.filter(_BASIS_OF_RUNS.eq(_BASIS_OF_RUNS.mode().min()))
         runs = usual.group_by("tokenizer", maintain_order=True)
         sides.append(runs.agg(pl.col("value").mean().alias(preset)))
     higher = metric_of(results, metric).better == "higher"

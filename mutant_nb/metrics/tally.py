@@ -21,7 +21,6 @@ from mutant_nb.corpus.gold import Gold, share_kept
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.corpus.read import Source, as_corpus, read_corpus
 from mutant_nb.errors import InputError, notify, plural
-from mutant_nb.metrics.catalogue import MAX_UNKNOWN_RATE
 from mutant_nb.metrics.documents import TALLIES, check_sizes, tally_boundaries, tally_documents
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.calls import public
@@ -31,60 +30,7 @@ from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.load import distinct_names, load, load_all, one_or_many
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-# What must hold, or be said, before tokenizers are scored on a text.
-
-
-def has_premium(corpus: Corpus) -> bool:
-    return corpus.parallel and ENGLISH in corpus.languages
-
-
-def check_aligned(corpus: Corpus) -> None:
-    if ENGLISH not in corpus.languages:
-        raise InputError(
-            f"{corpus.name}: premium needs English. Include it in the files and the languages."
-        )
-    expected = count_documents(corpus, ENGLISH)
-    for language in corpus.languages:
-        if (found := count_documents(corpus, language)) != expected:
-            raise InputError(
-                f"{origin(corpus, language)} has {plural(found, 'document')} and "
-                f"{origin(corpus, ENGLISH)} has {expected:,}, but premium needs them aligned. "
-                "Mend the files, or leave premium out of the metrics."
-            )
-
-
-def seen_documents(tokenizers: Sequence[Tokenizer], corpus: Corpus) -> dict[str, dict[str, Mask]]:
-    """For each tokenizer and language, the documents that it is known to have been trained on."""
-    sharing: dict[str, list[Tokenizer]] = {}
-    for tokenizer in tokenizers:
-        sharing.setdefault(digest(records(tokenizer.recipe)), []).append(tokenizer)
-    seen: dict[str, dict[str, Mask]] = {}
-    for group in sharing.values():
-        masks, names = seen_in(corpus, records(group[0].recipe)), [t.name for t in group]
-        seen |= dict.fromkeys(names, masks)
-        if count := sum(int(mask.sum()) for mask in masks.values()):
-            notify(
-                f"{count:,} of {len(corpus):,} test documents in {corpus.name} also occur in the "
-                f"training text of {', '.join(names)}. They flatter the figures, so they decide "
-                "no verdict."
-            )
-    return seen
-
-
-def seen_words(tokenizers: Sequence[Tokenizer], gold: Gold) -> dict[str, Mask]:
-    """For each tokenizer, the words that are known to be in the lexicon that it learned from."""
-    words, seen = corpus_of({"words": gold.to_polars()["word"]}, gold.name), {}
-    for tokenizer in tokenizers:
-        lexicon = tokenizer.recipe.get("lexicon", {}).get("words_hash")
-        seen[tokenizer.name] = seen_in(words, [{"corpus_hash": lexicon}] * bool(lexicon))["words"]
-        if count := int(seen[tokenizer.name].sum()):
-            notify(
-                f"{count:,} of {len(gold):,} test words are in the lexicon of {tokenizer.name}, "
-                "so they decide no verdict. Train with lexicon.without(test)."
-            )
-    return seen
-
-
+MAX_UNKNOWN_RATE = 0.01  # above it, a result is flagged and not ranked
 KEYS = ["tokenizer", "dataset", "language"]
 #: For each kind of gold list, the column that is 1 on its rows.
 ENTRIES = {"morph": "gold_words", "identifier": "identifiers"}
@@ -94,6 +40,7 @@ SOURCES = pl.Schema(
     dict.fromkeys([*KEYS, "kind", "text", "english", "model"], pl.String())
     | dict.fromkeys(["baseline", "baseline_model"], pl.String())
     | dict.fromkeys(["flagged", "baseline_flagged", "has_vocabulary"], pl.Boolean())
+    | {"vocab_size": pl.Int64()}
     | {"seen": pl.String()}  # a hash of which documents were trained on
     | {"kept": pl.String()}  # the share of a gold list's entries, if some were dropped
 )
@@ -172,6 +119,7 @@ def count_all(
     baseline: Tokenizer | None,
     cached: bool = False,
 ) -> Counts:
+    """`tally`, for tokenizers and tests that are loaded already."""
     counts = joined(
         part
         for test in tests
@@ -238,6 +186,7 @@ def count_each(
             lossy = loses_text(rows := part["documents" if "documents" in part else "boundaries"])
             facts = {"tokenizer": name, "model": tokenizer.fingerprint, "flagged": lossy}
             facts["has_vocabulary"] = tokenizer.vocab_size > 0
+            facts["vocab_size"] = tokenizer.vocab_size or None
             facts["seen"] = digest(rows["seen"].to_numpy().tobytes())
             for other in compared.values():
                 theirs = by_name[other.name]["documents"]
@@ -315,7 +264,7 @@ def _of_text(
 def _of_gold(
     tokenizers: list[Tokenizer], gold: Gold, cached: bool
 ) -> Iterator[tuple[dict[str, Any], dict[str, Tables]]]:
-    seen = seen_words(tokenizers, gold)
+    seen = _seen_words(tokenizers, gold)
     lists = gold.to_polars().with_row_index().partition_by("dataset", "language", as_dict=True)
     one = pl.lit(1, pl.Int64).alias(ENTRIES[gold.kind])
     with progress("Scoring boundaries", len(gold) * len(tokenizers), "word") as bar:
@@ -329,3 +278,54 @@ def _of_gold(
                 bar.update(entries.height)
             names = {"dataset": dataset, "language": language, "kept": share_kept(gold, entries)}
             yield names | {"kind": gold.kind, "text": text}, found
+
+
+def has_premium(corpus: Corpus) -> bool:
+    return corpus.parallel and ENGLISH in corpus.languages
+
+
+def check_aligned(corpus: Corpus) -> None:
+    if ENGLISH not in corpus.languages:
+        raise InputError(
+            f"{corpus.name}: premium needs English. Include it in the files and the languages."
+        )
+    expected = count_documents(corpus, ENGLISH)
+    for language in corpus.languages:
+        if (found := count_documents(corpus, language)) != expected:
+            raise InputError(
+                f"{origin(corpus, language)} has {plural(found, 'document')} and "
+                f"{origin(corpus, ENGLISH)} has {expected:,}, but premium needs them aligned. "
+                "Fix the files, or leave premium out of the metrics."
+            )
+
+
+def seen_documents(tokenizers: Sequence[Tokenizer], corpus: Corpus) -> dict[str, dict[str, Mask]]:
+    """For each tokenizer and language, the documents that it is known to have been trained on."""
+    sharing: dict[str, list[Tokenizer]] = {}
+    for tokenizer in tokenizers:
+        sharing.setdefault(digest(records(tokenizer.recipe)), []).append(tokenizer)
+    seen: dict[str, dict[str, Mask]] = {}
+    for group in sharing.values():
+        masks, names = seen_in(corpus, records(group[0].recipe)), [t.name for t in group]
+        seen |= dict.fromkeys(names, masks)
+        if count := sum(int(mask.sum()) for mask in masks.values()):
+            notify(
+                f"{count:,} of {len(corpus):,} test documents in {corpus.name} also occur in the "
+                f"training text of {', '.join(names)}. They flatter the figures, so they decide "
+                "no verdict."
+            )
+    return seen
+
+
+def _seen_words(tokenizers: Sequence[Tokenizer], gold: Gold) -> dict[str, Mask]:
+    """For each tokenizer, the words that are known to be in the lexicon that it learned from."""
+    words, seen = corpus_of({"words": gold.to_polars()["word"]}, gold.name), {}
+    for tokenizer in tokenizers:
+        lexicon = tokenizer.recipe.get("lexicon", {}).get("words_hash")
+        seen[tokenizer.name] = seen_in(words, [{"corpus_hash": lexicon}] * bool(lexicon))["words"]
+        if count := int(seen[tokenizer.name].sum()):
+            notify(
+                f"{count:,} of {len(gold):,} test words are in the lexicon of {tokenizer.name}, "
+                "so they decide no verdict. Train with lexicon.without(test)."
+            )
+    return seen

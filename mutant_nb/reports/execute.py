@@ -1,42 +1,61 @@
-"""Run notebooks through papermill, several at once, and leave no path of this machine in them."""
+"""Run the notebooks whose inputs changed, several at once, and keep what they make."""
 
+import ast
 import contextlib
 import json
 import logging
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import altair as alt
 import nbformat
-import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
 from mutant_nb.corpus.datasets import fetched_folder
-from mutant_nb.runtime.cache import cached
+from mutant_nb.errors import Notice, notify
+from mutant_nb.reports.pages import Page, read_notebook
+from mutant_nb.runtime import cache
+from mutant_nb.runtime.files import digest, update_file, write_file
 from mutant_nb.runtime.parallel import cores, given_executor, in_order
 from mutant_nb.runtime.progress import POLL_SECONDS, RELAY, progress
 from mutant_nb.runtime.scratch import Scratch
 
-# Take this machine's paths out of what a report stores, since reports are shared.
-
-
+MAX_KERNELS = 8  # each takes about 300 MB
+RENEW = (
+    "If the notebook is a copy from another version, move it away and run `mutant-nb lab` to get "
+    "a new one."
+)
+_KERNEL_OPTIONS = [
+    "--HistoryManager.enabled=False",
+    f"--IPKernelApp.exec_lines=__import__('importlib').import_module('{__name__}').prepare_kernel()",
+]
+#: The variable that names the file to which a kernel adds each notice, as a line of JSON.
+_NOTICES = "MUTANT_NB_NOTICES_FILE"
+#: Entries of an executed notebook's metadata: a hash of all that it was made from, and its notices.
+_STAMP, _STORED_NOTICES = "mutant_nb", "mutant_nb_notices"
 #: Below these, the names of folders are private too, so only a path's last part stays.
 _PRIVATE = ("‹home›", "‹temporary›", "‹folder›")
 
 
 class Mask:
-    """Puts a label such as `‹data›` in place of each of these folders, and of the machine's own."""
+    """Puts a label such as `‹data›` in place of each of these folders, and of the machine's own.
+
+    Reports are shared, so nothing that they store may hold a path of this machine.
+    """
 
     def __init__(self, folders: Mapping[Path, str]) -> None:
         home = os.path.expanduser("~")  # noqa: PTH111 - never raises
@@ -45,7 +64,7 @@ class Mask:
             **dict.fromkeys(map(Path, installed), "‹python›"),
             **dict(zip(map(Path, (home, tempfile.gettempdir(), ".")), _PRIVATE, strict=True)),
             Path(__file__).parents[1]: "mutant_nb",
-            cached(): "‹cache›",
+            cache.cached(): "‹cache›",
             fetched_folder(): "‹data›",
         }
         self._labels: dict[str, str] = {}
@@ -76,22 +95,6 @@ class Mask:
         return label + found[2] * (label not in _PRIVATE)
 
 
-# Run notebooks through papermill, several at once, and stop them at once on Ctrl-C.
-
-
-MAX_KERNELS = 8  # each takes about 300 MB
-RENEW = (
-    "If the notebook is a copy from another version, move it away and run `mutant-nb lab` to get "
-    "a new one."
-)
-_KERNEL_OPTIONS = [
-    "--HistoryManager.enabled=False",
-    # Any notebook's charts must draw offline. They are checked once, when they are shown.
-    "--IPKernelApp.exec_lines=__import__('mutant_nb.charts')",
-    "--IPKernelApp.exec_lines=__import__('altair').utils.schemapi.disable_debug_mode()",
-]
-
-
 @dataclass(frozen=True)
 class Job:
     source: Path
@@ -104,14 +107,7 @@ class Job:
 class Outcome:
     notebook: bytes  # as far as it ran
     failure: str | None
-
-
-def _run_alone(folder: Path, job: tuple[bytes, Mapping[str, object], str | None]) -> Outcome:
-    with contextlib.closing(Kernels(folder, 1)) as kernels:
-        outcome = kernels._run(*job)
-    masked = Mask({})  # a worker's paths are known only there
-    notebook = outcome.notebook and json.dumps(masked(json.loads(outcome.notebook))).encode()
-    return Outcome(notebook, masked(outcome.failure))
+    notices: list[str]
 
 
 class Kernels:
@@ -153,10 +149,13 @@ class Kernels:
                 bar.update(len(done))
 
     def _run(self, notebook: bytes, parameters: Mapping[str, object], until: str | None) -> Outcome:
+        import papermill  # which takes a kernel half a second, when it imports `prepare_kernel`
+
         thread = threading.get_ident()
         # papermill takes braces in a path for a template, so it never sees the user's paths.
         output, failure = self._scratch.folder / f"{thread}.ipynb", None
         output.unlink(missing_ok=True)
+        self._notices(thread).write_bytes(b"")
         try:
             read = nbformat.reads(notebook.decode(), as_version=4)  # type: ignore[no-untyped-call]
             while until and read.cells and until not in read.cells[-1].source:
@@ -178,7 +177,11 @@ class Kernels:
             failure = f"{type(error).__name__}: {error}"
         if failure:
             self._end(thread)
-        return Outcome(output.read_bytes() if output.exists() else b"", failure)
+        notices = list(map(json.loads, self._notices(thread).read_bytes().splitlines()))
+        return Outcome(output.read_bytes() if output.exists() else b"", failure, notices)
+
+    def _notices(self, thread: int) -> Path:
+        return self._scratch.folder / f"{thread}.notices"
 
     def _kernel(self, thread: int) -> KernelManager:
         with self._starting:
@@ -191,10 +194,11 @@ class Kernels:
                     connection_file=str(self._scratch.folder / f"{thread}.json"),
                     client_class="jupyter_client.asynchronous.AsyncKernelClient",
                 )
+                files = {RELAY: str(self._relay), _NOTICES: str(self._notices(thread))}
                 kernel.start_kernel(
                     cwd=str(self._folder),
                     extra_arguments=_KERNEL_OPTIONS,
-                    env=os.environ | {"PYTHONSAFEPATH": "1", RELAY: str(self._relay)},
+                    env=os.environ | {"PYTHONSAFEPATH": "1"} | files,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                 )
@@ -231,3 +235,136 @@ class Kernels:
         for thread in list(self._kernels):
             self._end(thread)
         self._scratch.close()
+
+
+def _run_alone(folder: Path, job: tuple[bytes, Mapping[str, object], str | None]) -> Outcome:
+    with contextlib.closing(Kernels(folder, 1)) as kernels:
+        outcome = kernels._run(*job)
+    masked = Mask({})  # a worker's paths are known only there
+    notebook = outcome.notebook and json.dumps(masked(json.loads(outcome.notebook))).encode()
+    return Outcome(notebook, masked(outcome.failure), masked(outcome.notices))
+
+
+def prepare_kernel() -> None:
+    """What each kernel runs first. Importing this module has made its charts draw offline."""
+    alt.utils.schemapi.disable_debug_mode()  # a chart is still checked, once, when it is shown
+    show, path = warnings.showwarning, Path(os.environ[_NOTICES])
+
+    def record(message: Warning | str, *details: Any, **more: Any) -> None:
+        if isinstance(message, Notice):
+            with path.open("a") as file:
+                print(json.dumps(str(message)), file=file)
+        show(message, *details, **more)
+
+    warnings.showwarning = record
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run of a notebook in a report."""
+
+    page: Page
+    source: Path
+    parameters: Mapping[str, object]
+    #: All else that decides what the notebook shows and makes, as JSON values.
+    inputs: object
+    #: The file or folder that it makes.
+    product: Path | None = None
+    #: The parameter that says where to write a file, which becomes the product once it is whole.
+    writes_to: str | None = None
+
+
+@dataclass
+class Steps:
+    """Runs a report's steps in its draft, and keeps count of their pages and failures."""
+
+    out: Path
+    masked: Mask
+    pages: list[Page] = field(default_factory=list)
+    failures: dict[Page, str] = field(default_factory=dict)
+    ran: int = 0
+
+    def run(self, steps: Sequence[Step], kernels: Kernels, doing: str, local: bool = False) -> None:
+        """Run those that are out of date, and repeat the notices of them all."""
+        self.pages += [step.page for step in steps]
+        notices = {step.page: self._notices_if_current(step) for step in steps}
+        stale = [step for step in steps if notices[step.page] is None]
+        for index, outcome in kernels.run(list(map(self._job, stale)), doing, local):
+            notices[stale[index].page] = self._keep(stale[index], outcome)
+        for message in dict.fromkeys(m for found in notices.values() for m in found or ()):
+            notify(message)
+
+    def compute(self, steps: Sequence[Step], kernels: Kernels, doing: str) -> None:
+        """Make these steps' products, and no pages. Each notebook stops once it has written."""
+        keys = [digest(s.source.read_bytes(), s.inputs, s.parameters) for s in steps]
+        made = dict(zip(keys, map(cache.recall, keys), strict=True))
+        stale = [(step, key) for step, key in zip(steps, keys, strict=True) if not made[key]]
+        jobs = [replace(self._job(step), until=step.writes_to) for step, _ in stale]
+        for index, outcome in kernels.run(jobs, doing):
+            step, key = stale[index]
+            if self._draft(step).exists():
+                made[key] = files = {"product": self._draft(step).read_bytes()}
+                cache.keep(key, files)
+                self._draft(step).unlink()
+            else:
+                self.pages.append(step.page)
+                self._keep(step, outcome)
+        for step, found in zip(steps, made.values(), strict=True):
+            if step.product and found:
+                update_file(step.product, found["product"])
+
+    def _job(self, step: Step) -> Job:
+        self._draft(step).unlink(missing_ok=True)
+        if step.product and step.product.is_dir():
+            shutil.rmtree(step.product)
+        # Paths are relative to the executed notebook, so a report can be moved and shared.
+        target = {step.writes_to: self._draft(step).name} if step.writes_to else {}
+        return Job(step.source, {**step.parameters, **target})
+
+    def _keep(self, step: Step, outcome: Outcome) -> list[str]:
+        """Store the executed notebook and its product. Returns its notices."""
+        failure = outcome.failure
+        if step.product and step.writes_to:
+            step.product.parent.mkdir(parents=True, exist_ok=True)
+            step.product.unlink(missing_ok=True)
+            if self._draft(step).exists():
+                self._draft(step).replace(step.product)
+            elif not failure:
+                failure = f"It wrote nothing to {step.writes_to}. Restore the cell that does."
+        if failure:
+            self.failures[step.page] = failure
+        notebook = self.masked(json.loads(outcome.notebook or '{"cells": [], "metadata": {}}'))
+        notices: list[str] = self.masked(outcome.notices)
+        notebook["metadata"][_STORED_NOTICES] = notices
+        notebook["metadata"][_STAMP] = "failed" if failure else self._stamp(step, notebook)
+        write_file(self.out / step.page.executed, json.dumps(notebook, indent=1))
+        self.ran += 1
+        return notices
+
+    def _draft(self, step: Step) -> Path:
+        executed = self.out / step.page.executed
+        return executed.with_name(f".{executed.stem}.parquet")
+
+    def _notices_if_current(self, step: Step) -> list[str] | None:
+        notebook = read_notebook(self.out / step.page.executed)
+        is_current = notebook["metadata"].get(_STAMP) == self._stamp(step, notebook)
+        return list(notebook["metadata"][_STORED_NOTICES]) if is_current else None
+
+    def _stamp(self, step: Step, notebook: dict[str, Any]) -> str:
+        made = [step.product, *sorted(step.product.glob("[!.]*.json"))] if step.product else []
+        products = [digest(path.read_bytes()) for path in made if path.is_file()]
+        shown = notebook["cells"], notebook["metadata"].get(_STORED_NOTICES)
+        return digest(step.source.read_bytes(), step.inputs, shown, products)
+
+
+def declared_parameters(path: Path) -> set[str]:
+    cells = read_notebook(path)["cells"]
+    sources = ("".join(c["source"]) for c in cells if "parameters" in c["metadata"].get("tags", ()))
+    with contextlib.suppress(SyntaxError):  # running the notebook will say where
+        return set(assigned("\n".join(sources)))
+    return set()
+
+
+def assigned(cell: str) -> list[str]:
+    nodes = ast.walk(ast.parse(cell))
+    return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]

@@ -1,4 +1,4 @@
-"""HTML and exported tables for notebooks and pages. Users' text always stays text."""
+"""HTML for notebooks and pages, and the leaderboard's exports. Users' text always stays text."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,12 +9,8 @@ import jinja2
 import polars as pl
 from IPython.display import HTML
 
-from mutant_nb.metrics.compare import BEST
 from mutant_nb.results import to_csv
-from mutant_nb.runtime.tables import cell_text as cell_text
-
-# HTML for notebooks and pages. Users' text is always escaped.
-
+from mutant_nb.runtime.tables import cell_text, html_table
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mutant_nb.reports"),
@@ -24,57 +20,8 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 
-
-def fragment(macro: str, *arguments: object) -> HTML:
-    module: Any = TEMPLATES.get_template("fragments.html").module
-    return HTML(str(getattr(module, macro)(*arguments)))  # type: ignore[no-untyped-call]
-
-
-def table(frame: pl.DataFrame, as_named: bool = False) -> HTML:
-    """A whole DataFrame, with rounded numbers and none of Polars' quotes or types."""
-    numeric = [dtype.is_numeric() for dtype in frame.dtypes]
-    rows = [list(map(cell_text, row)) for row in frame.iter_rows()]
-    names = [name if as_named else name.replace("_", " ") for name in frame.columns]
-    return fragment("table", names, numeric, rows)
-
-
-def heading(title: str, *lines: str, starter: bool = False) -> HTML:
-    """A page's title, with a warning if its figures come from the starter data."""
-    return fragment("heading", title, lines, starter)
-
-
-def say(*sentences: str, label: str = "") -> HTML:
-    """A paragraph for each sentence that is not empty, under a small label."""
-    return fragment("say", label, list(filter(None, sentences)))
-
-
-def not_run(what: str, command: str) -> HTML:
-    return fragment("not_run", what, command)
-
-
-def cards(entries: Iterable[Mapping[str, str]]) -> HTML:
-    """Each has a `title`, a `leader`, a `value`, a `next`, a `verdict` and a `basis`."""
-    return fragment("cards", entries)
-
-
-def lead(standing: pl.DataFrame) -> str:
-    """What the test says of a tokenizer with the best figure, from its row of `standings`."""
-    if not standing["verdict"].count():
-        return "The lead is not tested."
-    row = standing.row(0, named=True)
-    p = "p < 0.001" if row["p_value"] < 0.001 else f"p = {row['p_value']:.3f}"
-    changes = f"{row['tokenizer']} changes text"
-    about = "; ".join(filter(None, [p, row["remark"], changes * (changes in (row["note"] or ""))]))
-    if row["verdict"] == BEST:
-        return f"The lead is real ({about})."
-    return f"No lead over {row['baseline']} is shown ({about})."
-
-
-# A table as CSV, Markdown or LaTeX, in which users' names stay text.
-
-
 #: A file as its parts in order: a head, a line for each row, and a foot. Lines may be reordered.
-Blocks = list[tuple[str, list[str], str]]
+Parts = list[tuple[str, list[str], str]]
 Rows = Sequence[Sequence[str]]
 
 _LATEX = {
@@ -87,48 +34,36 @@ _NOT_IN_PDFLATEX = re.compile(r"[^\n -~–À-ÏÑ-ÖÙ-Ýà-ïñ-öù-ý]")
 _FIGURES_ACROSS = 4  # columns, which fit any page beside the rank and the name
 
 
-def as_csv(table: pl.DataFrame) -> Blocks:
-    head = to_csv(pl.DataFrame([table.columns], orient="row"), header=False)
-    return [(head, [to_csv(table[n], header=False) for n in range(table.height)], "")]
+def _fragment(macro: str, *arguments: object) -> HTML:
+    module: Any = TEMPLATES.get_template("fragments.html").module
+    return HTML(str(getattr(module, macro)(*arguments)))  # type: ignore[no-untyped-call]
 
 
-def as_markdown(heads: Sequence[str], rows: Rows) -> Blocks:
-    def line(cells: Sequence[str]) -> str:
-        texts = (re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(c.split())) for c in cells)
-        return f"| {' | '.join(texts)} |\n"
-
-    rule = "| ---: | --- |" + " ---: |" * (len(heads) - 2) + "\n"
-    return [(line(heads) + rule, list(map(line, rows)), "")]
-
-
-def as_latex(heads: Sequence[str], rows: Rows) -> Blocks:
-    """Needs no package. A wide table becomes several, which each repeat its first two columns."""
-
-    def line(cells: Sequence[str], start: int) -> str:
-        kept = [*cells[:2], *cells[start : start + _FIGURES_ACROSS]]
-        texts = (_NOT_IN_PDFLATEX.sub(lambda c: f" U+{ord(c[0]):04X}", cell) for cell in kept)
-        # An unbroken run of letters would run out of its column.
-        escaped = (text.translate(str.maketrans(_LATEX)) for text in texts)
-        broken = (re.sub(r"(?<![\\\w])(\w{14})(?=\w)", r"\1\\allowbreak{}", t) for t in escaped)
-        return " & ".join(rf"\raggedright {text}" for text in broken) + " \\tabularnewline\n"
-
-    blocks = []
-    for start in range(2, max(3, len(heads)), _FIGURES_ACROSS):
-        widths = [0.06, 0.2, *[0.165] * len(heads[start : start + _FIGURES_ACROSS])]
-        columns = "".join(rf"p{{{width}\linewidth}}" for width in widths)
-        head = rf"\noindent{{\scriptsize\tabcolsep=2pt\begin{{tabular}}{{{columns}}}" + "\n"
-        lines = [line(row, start) for row in rows]
-        blocks.append(
-            (f"{head}{line(heads, start)}\\hline\n", lines, "\\end{tabular}}\\medskip\n\n")
-        )
-    return blocks
+def table(frame: pl.DataFrame, as_named: bool = False) -> HTML:
+    """A whole DataFrame, with rounded numbers and none of Polars' quotes or types."""
+    numeric = [dtype.is_numeric() for dtype in frame.dtypes]
+    rows = [list(map(cell_text, row)) for row in frame.iter_rows()]
+    names = [name if as_named else name.replace("_", " ") for name in frame.columns]
+    return HTML(html_table(names, rows, numeric))  # type: ignore[no-untyped-call]
 
 
-def whole(blocks: Blocks) -> str:
-    return "".join(head + "".join(lines) + foot for head, lines, foot in blocks)
+def heading(title: str, *lines: str, starter: bool = False) -> HTML:
+    """A page's title, with a warning if its figures come from the starter data."""
+    return _fragment("heading", title, lines, starter)
 
 
-# The leaderboard as HTML that sorts, and that exports what it shows.
+def say(*sentences: str, label: str = "") -> HTML:
+    """A paragraph for each sentence that is not empty, under a small label."""
+    return _fragment("say", label, list(filter(None, sentences)))
+
+
+def not_run(what: str, command: str) -> HTML:
+    return _fragment("not_run", what, command)
+
+
+def cards(entries: Iterable[Mapping[str, str]]) -> HTML:
+    """Each has a `title`, a `leader`, a `value`, a `next`, a `verdict` and a `basis`."""
+    return _fragment("cards", entries)
 
 
 def sortable(rows: pl.DataFrame, name: str) -> HTML:
@@ -158,12 +93,53 @@ def sortable(rows: pl.DataFrame, name: str) -> HTML:
     names = [head.replace("\n", " ") for head in heads] + ["Note"]
     names += [f"{title}, {end}" for title, _ in columns for end in ("low", "high")]
     files = {
-        ("CSV", "csv"): as_csv(pl.DataFrame(numbers, names, orient="row")),
-        ("Markdown", "md"): as_markdown(heads, printed),
-        ("LaTeX", "tex"): as_latex(heads, printed),
+        ("CSV", "csv"): _as_csv(pl.DataFrame(numbers, names, orient="row")),
+        ("Markdown", "md"): _as_markdown(heads, printed),
+        ("LaTeX", "tex"): _as_latex(heads, printed),
     }
     links = [
-        (title, f"{name}.{end}", quote(whole(blocks)), blocks)
-        for (title, end), blocks in files.items()
+        (title, f"{name}.{end}", quote(_whole(parts)), parts)
+        for (title, end), parts in files.items()
     ]
-    return fragment("leaderboard", [("Rank", ""), ("Tokenizer", ""), *columns], shown, links)
+    return _fragment("leaderboard", [("Rank", ""), ("Tokenizer", ""), *columns], shown, links)
+
+
+def _as_csv(table: pl.DataFrame) -> Parts:
+    head = to_csv(pl.DataFrame([table.columns], orient="row"), header=False)
+    return [(head, [to_csv(table[n], header=False) for n in range(table.height)], "")]
+
+
+def _as_markdown(heads: Sequence[str], rows: Rows) -> Parts:
+    def line(cells: Sequence[str]) -> str:
+        texts = (re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(c.split())) for c in cells)
+        return f"| {' | '.join(texts)} |\n"
+
+    rule = "| ---: | --- |" + " ---: |" * (len(heads) - 2) + "\n"
+    return [(line(heads) + rule, list(map(line, rows)), "")]
+
+
+def _as_latex(heads: Sequence[str], rows: Rows) -> Parts:
+    """Needs no package. A wide table becomes several, which each repeat its first two columns."""
+
+    def line(cells: Sequence[str], start: int) -> str:
+        kept = [*cells[:2], *cells[start : start + _FIGURES_ACROSS]]
+        texts = (_NOT_IN_PDFLATEX.sub(lambda c: f" U+{ord(c[0]):04X}", cell) for cell in kept)
+        # An unbroken run of letters would run out of its column.
+        escaped = (text.translate(str.maketrans(_LATEX)) for text in texts)
+        broken = (re.sub(r"(?<![\\\w])(\w{14})(?=\w)", r"\1\\allowbreak{}", t) for t in escaped)
+        return " & ".join(rf"\raggedright {text}" for text in broken) + " \\tabularnewline\n"
+
+    parts = []
+    for start in range(2, max(3, len(heads)), _FIGURES_ACROSS):
+        widths = [0.06, 0.2, *[0.165] * len(heads[start : start + _FIGURES_ACROSS])]
+        columns = "".join(rf"p{{{width}\linewidth}}" for width in widths)
+        head = rf"\noindent{{\scriptsize\tabcolsep=2pt\begin{{tabular}}{{{columns}}}" + "\n"
+        lines = [line(row, start) for row in rows]
+        parts.append(
+            (f"{head}{line(heads, start)}\\hline\n", lines, "\\end{tabular}}\\medskip\n\n")
+        )
+    return parts
+
+
+def _whole(parts: Parts) -> str:
+    return "".join(head + "".join(lines) + foot for head, lines, foot in parts)

@@ -1,4 +1,4 @@
-"""Reports of format 1, which kept what was counted only in the signatures of their results."""
+"""Reports of format 1, which kept some of what was counted only in their results."""
 
 import polars as pl
 
@@ -14,15 +14,23 @@ def counts_of_format_1(
     tokenizers: pl.DataFrame,
     baseline: str,
 ) -> Counts:
+    """Today's counts, from that format's tables."""
+    sizes = tokenizers.select("tokenizer", "vocab_size")
     english = results.filter(metric="premium").select(*KEYS, english=signed("english"))
     theirs = results.filter(tokenizer=baseline, metric="tokens").select(
-        *KEYS[1:], baseline="tokenizer", baseline_model=signed("model"), baseline_flagged="flagged"
+        *KEYS[1:], baseline="tokenizer", baseline_model="fingerprint", baseline_flagged="flagged"
     )
     sources = (
         results.filter(metric="tokens")
-        .select(*KEYS, "flagged", kind=pl.lit("text"), text=signed("text"), model=signed("model"))
+        .select(*KEYS, "flagged", kind=pl.lit("text"), text="text_hash", model="fingerprint")
         .join(english, KEYS, "left", maintain_order="left")
         .join(theirs, KEYS[1:], maintain_order="left")
+        .join(
+            sizes.with_columns(pl.col("vocab_size").replace(0, None)),
+            "tokenizer",
+            "left",
+            maintain_order="left",
+        )
         .with_columns(
             seen=pl.lit(""),
             kept=pl.lit(None, pl.String),
@@ -37,5 +45,5 @@ def counts_of_format_1(
     ]:
         other = rows.select(*keys, pl.col("tokens").alias(name))
         documents = documents.join(other, keys, "left", maintain_order="left")
-    sized = tokens.join(tokenizers.drop("trained_here"), "tokenizer", maintain_order="left")
+    sized = tokens.join(sizes, "tokenizer", maintain_order="left")
     return joined([{"documents": documents, "tokens": sized, "sources": sources.select(*SOURCES)}])

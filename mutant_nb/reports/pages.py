@@ -1,10 +1,16 @@
-"""An executed notebook as a page that opens with no network."""
+"""A report's executed notebooks as linked pages that open with no network."""
 
+import contextlib
+import json
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
+import polars as pl
+import vl_convert
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 from pygments import highlight
@@ -13,7 +19,10 @@ from pygments.lexers import PythonLexer
 
 from mutant_nb.charts.style import CHART_MIME
 from mutant_nb.reports.markup import TEMPLATES
-from mutant_nb.runtime.files import file_name
+from mutant_nb.reports.store import KIND, reference_runs
+from mutant_nb.results import write_table
+from mutant_nb.runtime.files import file_name, update_file
+from mutant_nb.runtime.outputs import carry_over, intact
 
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
 _CODE_STYLE = HtmlFormatter(nobackground=True).get_style_defs(".highlight")  # type: ignore[no-untyped-call]
@@ -56,7 +65,50 @@ DASHBOARD = Page("overview", "", "Dashboard")
 REFERENCE_PAGE = Page("overview", REFERENCE, "Reference results")
 
 
-def render(
+def write_pages(draft: Path, shown: Sequence[Page], failures: Mapping[Page, str]) -> None:
+    """Write these pages from their executed notebooks, and take away those of an earlier run."""
+    if DASHBOARD not in shown:
+        failures = {**failures, DASHBOARD: "No language was scored, so it has nothing to show."}
+    pages = list(dict.fromkeys([DASHBOARD, *shown]))
+    pages.sort(key=lambda page: page.title.lower() if page.kind == "language" else "")
+    update_file(draft / SCRIPT, vl_convert.javascript_bundle())  # type: ignore[call-arg]
+    tables = [run.results.with_columns(run=pl.lit(run.name)) for run in reference_runs()]
+    write_table(draft / f"{REFERENCE}.csv", pl.concat(tables, how="diagonal"))
+    for page in pages:
+        cells = read_notebook(draft / page.executed)["cells"] if page in shown else []
+        update_file(draft / page.html, _render(page, cells, pages, failures))
+    _remove_stale(draft, pages)
+
+
+def read_notebook(path: Path) -> dict[str, Any]:
+    """Its cells and metadata, which are empty if it is absent or damaged."""
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
+        notebook = json.loads(path.read_bytes())
+        cells = [{**cell, "source": cell["source"]} for cell in notebook["cells"]]
+        return {"cells": cells, "metadata": {**notebook["metadata"]}}
+    return {"cells": [], "metadata": {}}
+
+
+def _remove_stale(draft: Path, pages: list[Page]) -> None:
+    """What an earlier run made would show other results, or text, than this report's."""
+    for path in set(draft.glob("executed/*-*.ipynb")) - {draft / page.executed for page in pages}:
+        kind, name = path.stem.split("-", 1)
+        if GROUPS.get(kind):
+            path.unlink()
+            (draft / GROUPS[kind] / f"{name}.html").unlink(missing_ok=True)
+    used = {f"{page.kind}s/{file_name(page.subject)}" for page in pages}
+    for path in list(draft.glob("details/*/*.parquet")):
+        if f"{path.parent.name}/{path.stem}" not in used:
+            path.unlink()
+    trained = {page.subject for page in pages if page.kind == "train"}
+    for folder in list(draft.glob("trained/*")):
+        if folder.name not in trained:  # what was published stays, and an abandoned run's goes
+            shutil.rmtree(folder)
+            within = f"trained/{folder.name}/"
+            carry_over(draft, (n for n in intact(draft.parent, KIND) if n.startswith(within)))
+
+
+def _render(
     page: Page, cells: list[dict[str, Any]], pages: Sequence[Page], failures: Mapping[Page, str]
 ) -> str:
     """Neighbouring cells that are tagged `method` fold into one block."""

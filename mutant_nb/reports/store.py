@@ -1,98 +1,83 @@
-"""What a report stores: the counts that its notebooks read, their scores, and its experiments."""
+"""What a report stores, read and written: its counts, its scores, and the runs in its folder."""
 
-import ast
-import os
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import altair as alt
 import polars as pl
 import regex
-from IPython.core.getipython import get_ipython
 from IPython.display import HTML
 
 from mutant_nb.charts import style
 from mutant_nb.charts.cuts import Cluster, Segmentation, clusters, side_by_side
-from mutant_nb.charts.style import draw_offline
 from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.datasets import Data, training_folders
+from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.languages import choose_languages, language_name
+from mutant_nb.corpus.read import read_sources
 from mutant_nb.corpus.starter import sample_sentence
 from mutant_nb.errors import InputError, check_format, check_name
+from mutant_nb.metrics.audit import audit
 from mutant_nb.metrics.averages import averaged, macro_average
-from mutant_nb.metrics.catalogue import described
-from mutant_nb.metrics.compare import verdicts
+from mutant_nb.metrics.definitions import METRICS, described
 from mutant_nb.metrics.evaluate import score
-from mutant_nb.metrics.rank import without_vocabulary
-from mutant_nb.metrics.tally import Counts, joined
+from mutant_nb.metrics.rank import verdicts_among
+from mutant_nb.metrics.tally import KEYS, Counts, joined
 from mutant_nb.reports.markup import say
 from mutant_nb.reports.older import counts_of_format_1
-from mutant_nb.results import FORMAT_VERSION, KEY, SCHEMA, load_results, save_tables, with_evidence
-from mutant_nb.runtime import cache
-from mutant_nb.runtime.cache import cached
-from mutant_nb.runtime.delimited import unguarded
-from mutant_nb.runtime.files import (
-    PathLike,
-    bundled,
-    digest,
-    file_name,
-    to_json,
-    to_parquet,
-    update_file,
+from mutant_nb.results import (
+    FORMAT_VERSION,
+    SCHEMA,
+    load_results,
+    migrated,
+    save_tables,
+    write_table,
 )
+from mutant_nb.runtime.cache import code_hash, once
+from mutant_nb.runtime.delimited import unguarded
+from mutant_nb.runtime.files import bundled, digest, file_name, to_json, to_parquet, update_file
 from mutant_nb.runtime.outputs import destination, settle
 from mutant_nb.runtime.text import refuse_pointer
 from mutant_nb.tokenizer.save import json_table
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-# A report's `details/`: the counts that its notebooks read, and the scores that they write.
-
-
+KIND = "report"  # of output, in the folder's manifest
 REPORT_FORMAT = 3
 EXAMPLE_GRAPHEMES = 110
 #: The files of `Counts`, in order.
 _COUNTS = ("tallies", "token_counts", "boundaries", "sources", "passages")
 DETAILS = (*(f"details/{name}.parquet" for name in _COUNTS), "details/report.json")
+RESULTS = ("results.csv", "results.parquet")
+REFERENCE_FOLDER = bundled("reports", "reference")
+_AUDITED_BYTES = 20_000_000  # of the training text, to see which sources use a token
+_AUDIT_EXAMPLES = 8
 
-
-def save_details(
-    folder: Path,
-    counts: Counts,
-    tokenizers: Sequence[Tokenizer],
-    trained: int,
-    examples: Mapping[str, str],
-    **facts: object,
-) -> None:
-    """The first `trained` of the tokenizers were made for this report."""
-    for name, table in zip(DETAILS[:-1], vars(counts).values(), strict=True):
-        update_file(folder / name, to_parquet(table))
-    entries = [
-        {"name": t.name, "vocab_size": t.vocab_size, "trained": n < trained, "recipe": t.recipe}
-        for n, t in enumerate(tokenizers)
-    ]
-    summary = {"format_version": REPORT_FORMAT, **facts, "tokenizers": entries}
-    summary["examples"] = {
-        language: {t.name: list(map(asdict, clusters(t.tokens(text)))) for t in tokenizers}
-        for language, text in examples.items()
-    }
-    update_file(folder / DETAILS[-1], to_json(summary))
-
-
-def example_texts(tests: Sequence[Corpus], quote: bool) -> dict[str, str]:
-    """For each language, the start of a public passage, or of the user's own median document."""
-    found: dict[str, str] = {}
-    for test in tests:
-        for language in test.languages:
-            if language in found or (texts := test.texts(language)).is_empty():
-                continue
-            median = texts[texts.str.len_bytes().arg_sort()[len(texts) // 2]]
-            if text := median if quote else sample_sentence(language):
-                found[language] = "".join(regex.findall(r"\X", text[:2000])[:EXAMPLE_GRAPHEMES])
-    return found
+_PAPERMILL = "papermill {notebook}.ipynb run.ipynb -p data DATA -p out OUT/{kind}"
+#: Each kind's title and command. Its results lie in a folder whose name starts with the kind.
+RUN_KINDS = {
+    "report": ("Report", "mutant-nb report --data DATA --out OUT"),
+    **{
+        kind: (title, _PAPERMILL.format(notebook=kind.replace("-", "_"), kind=kind))
+        for kind, title in {
+            "benchmark": "Algorithm benchmark",
+            "proxy-lm": "Proxy LM",
+            "ladder": "Ladder of proxy models",
+            "swap": "GPT-2 swap",
+            "replacement": "Tokenizer replacement",
+        }.items()
+    },
+    "inference": ("Serving speed", _PAPERMILL.format(notebook="replacement", kind="replacement")),
+}
+AVERAGES, MIXES = "averages.parquet", "mixes.csv"
+_MIX_SCHEMA = pl.Schema(
+    {"tokenizer": pl.String(), "language": pl.String(), "trained_here": pl.Boolean()}
+)
 
 
 def scores_path(folder: Path, language: str) -> Path:
@@ -101,28 +86,6 @@ def scores_path(folder: Path, language: str) -> Path:
 
 def averages_path(folder: Path, tokenizer: str) -> Path:
     return folder / "details" / "tokenizers" / f"{file_name(tokenizer)}.parquet"
-
-
-def verdicts_among(
-    results: pl.DataFrame, trained_on: list[str], metrics: Iterable[str]
-) -> pl.DataFrame:
-    """A report's verdicts: every two tokenizers, in every language and on average.
-
-    Every page asks for the same ones, so they are kept in the cache. Averages have no `dataset`.
-    """
-    rows = results.remove(pl.col("tokenizer").is_in(without_vocabulary(results))).select(*SCHEMA)
-
-    def judged(scores: pl.DataFrame, counted: pl.DataFrame) -> dict[str, bytes]:
-        return {"verdicts": to_parquet(verdicts(described(scores), described(counted)))}
-
-    found = []
-    for metric in dict.fromkeys(metrics) or [""]:
-        scores = rows.filter(metric=metric)
-        counted = averaged(scores, trained_on).with_columns(dataset=pl.lit(""))
-        scores, counted = scores.sort(KEY), counted.sort(KEY)
-        key = digest(cache.code_hash("metrics"), scores.write_csv(), counted.write_csv())
-        found.append(pl.read_parquet(cache.once(key, partial(judged, scores, counted))["verdicts"]))
-    return pl.concat(found)
 
 
 class StoredReport:
@@ -143,6 +106,16 @@ class StoredReport:
             raise InputError(
                 f"{folder}: holds no report. Write one with `mutant-nb report --out {folder}`."
             ) from None
+
+    @property
+    def notices(self) -> list[str]:
+        """What was pointed out while the text was read, trained on and counted."""
+        return list(self.summary["notices"])
+
+    @property
+    def runs(self) -> list["Run"]:
+        """The report itself, and the experiments that wrote into its folder."""
+        return _load_runs(self.folder)
 
     @property
     def tokenizers(self) -> pl.DataFrame:
@@ -215,7 +188,7 @@ class StoredReport:
             for path in paths:
                 refuse_pointer(path)
             parts = [pl.read_parquet(path.read_bytes()) for path in paths if path.is_file()]
-            found = with_evidence(pl.concat(parts, how="diagonal_relaxed"))
+            found = migrated(pl.concat(parts, how="diagonal_relaxed"))
         order = [
             pl.col(key).cast(pl.Enum(self.sources[key].unique(maintain_order=True)))
             for key in ("dataset", "tokenizer")
@@ -246,33 +219,10 @@ class StoredReport:
         return HTML(side_by_side(cuts))  # type: ignore[no-untyped-call]
 
 
-# The runs that a dashboard draws on: a report, and the experiments in its folder.
-
-
-_PAPERMILL = "papermill {notebook}.ipynb run.ipynb -p data DATA -p out OUT/{kind}"
-#: Each kind's title and command. Its results lie in a folder whose name starts with the kind.
-KINDS = {
-    "report": ("Report", "mutant-nb report --data DATA --out OUT"),
-    **{
-        kind: (title, _PAPERMILL.format(notebook=kind.replace("-", "_"), kind=kind))
-        for kind, title in {
-            "benchmark": "Algorithm benchmark",
-            "proxy-lm": "Proxy LM",
-            "ladder": "Ladder of proxy models",
-            "swap": "GPT-2 swap",
-            "replacement": "Tokenizer replacement",
-        }.items()
-    },
-    "inference": ("Serving speed", _PAPERMILL.format(notebook="replacement", kind="replacement")),
-}
-AVERAGES, MIXES = "averages.parquet", "mixes.csv"
-_MIX_SCHEMA = pl.Schema(
-    {"tokenizer": pl.String(), "language": pl.String(), "trained_here": pl.Boolean()}
-)
-
-
 @dataclass(frozen=True, eq=False)
 class Run:
+    """One table of results that a dashboard draws on: a report, or an experiment."""
+
     kind: str
     name: str
     results: pl.DataFrame
@@ -283,8 +233,8 @@ class Run:
 
     @property
     def title(self) -> str:
-        usual = KINDS[self.kind][0]
-        return usual if self.name.partition("/")[0] in KINDS else f"{usual} ({self.name})"
+        usual = RUN_KINDS[self.kind][0]
+        return usual if self.name.partition("/")[0] in RUN_KINDS else f"{usual} ({self.name})"
 
     @property
     def trained_on(self) -> list[str]:
@@ -318,18 +268,30 @@ class Run:
         return style.using_slots(self._slots)
 
 
-def run_files(folder: Path) -> dict[Path, tuple[str, str]]:
+def hashes_of_runs(folder: Path) -> list[object]:
+    """They change with anything that a dashboard reads from this folder."""
+    runs = _run_files(folder)
+    paths = [path.with_name(name) for path in runs for name in (path.name, AVERAGES, MIXES)]
+    return [*runs.values(), *(digest(path.read_bytes()) for path in paths if path.is_file())]
+
+
+def _run_files(folder: Path) -> dict[Path, tuple[str, str]]:
     """Each results file under a report's folder, with its kind and name."""
     found = {folder / f"{stem}.parquet": ("report", "report") for stem in ("results", "report")}
-    for kind in list(KINDS)[1:]:
+    for kind in list(RUN_KINDS)[1:]:
         for inner in sorted(destination(folder).glob(f"{kind}*")):
             found[inner / "results.parquet"] = kind, inner.name
             found[inner / "inference.parquet"] = "inference", f"{inner.name}/inference"
     return {path: names for path, names in found.items() if path.is_file()}
 
 
-def load_runs(folder: Path) -> list[Run]:
-    files = run_files(folder)
+def reference_runs() -> list[Run]:
+    """The results that come with the package."""
+    return _load_runs(REFERENCE_FOLDER)
+
+
+def _load_runs(folder: Path) -> list[Run]:
+    files = _run_files(folder)
     tables = {path: load_results(path) for path in files}
     slots = style.shared_slots(table["tokenizer"] for table in tables.values())
     return [
@@ -349,7 +311,7 @@ def _read_mixes(path: Path) -> pl.DataFrame:
     return unguarded(mixes)
 
 
-def mix_table(rows: Iterable[tuple[str, str, bool]]) -> pl.DataFrame:
+def _mix_table(rows: Iterable[tuple[str, str, bool]]) -> pl.DataFrame:
     return pl.DataFrame(list(rows), _MIX_SCHEMA, orient="row")
 
 
@@ -358,45 +320,114 @@ def save_run(
 ) -> None:
     """Write what a dashboard needs of tokenizers that were all trained on these languages."""
     names = scores["tokenizer"].unique(maintain_order=True)
-    mixes = mix_table((name, code, True) for code in trained_on for name in names)
-    results = scores.select(*SCHEMA, pl.col("^vocab_size$"))
+    mixes = _mix_table((name, code, True) for code in trained_on for name in names)
+    results = scores.select(*SCHEMA)
     save_tables(folder, {"results.parquet": results, AVERAGES: averages, MIXES: mixes})
 
 
-# The first steps of every report notebook.
+def save_details(
+    folder: Path,
+    counts: Counts,
+    tokenizers: Sequence[Tokenizer],
+    trained: int,
+    examples: Mapping[str, str],
+    **facts: object,
+) -> None:
+    """The first `trained` of the tokenizers were made for this report."""
+    for name, table in zip(DETAILS[:-1], vars(counts).values(), strict=True):
+        update_file(folder / name, to_parquet(table))
+    entries = [
+        {"name": t.name, "vocab_size": t.vocab_size, "trained": n < trained, "recipe": t.recipe}
+        for n, t in enumerate(tokenizers)
+    ]
+    summary = {"format_version": REPORT_FORMAT, **facts, "tokenizers": entries}
+    summary["examples"] = {
+        language: {t.name: list(map(asdict, clusters(t.tokens(text)))) for t in tokenizers}
+        for language, text in examples.items()
+    }
+    update_file(folder / DETAILS[-1], to_json(summary))
 
 
-REFERENCE_FOLDER = bundled("reports", "reference")
+def example_texts(tests: Sequence[Corpus], quote: bool) -> dict[str, str]:
+    """For each language, the start of a public passage, or of the user's own median document."""
+    found: dict[str, str] = {}
+    for test in tests:
+        for language in test.languages:
+            if language in found or (texts := test.texts(language)).is_empty():
+                continue
+            median = texts[texts.str.len_bytes().arg_sort()[len(texts) // 2]]
+            if text := median if quote else sample_sentence(language):
+                found[language] = "".join(regex.findall(r"\X", text[:2000])[:EXAMPLE_GRAPHEMES])
+    return found
 
 
-def check_parameters() -> None:
-    """Refuse a parameter that papermill injected and the notebook lacks; papermill only warns.
+def audit_tables(
+    tokenizers: Sequence[Tokenizer], data: Data, options: ReadOptions
+) -> dict[str, Any]:
+    """Each tokenizer's audit, as the small tables that its page shows."""
+    languages = sorted({code for test in data.tests for code in test.languages})
+    sources = cache(partial(_sources, data, options))
+    # The names of the files say which source a document is from.
+    files = [str(path) for folder in training_folders(data.folders) for path in folder.rglob("*")]
+    text = data.train and [data.train.fingerprint, sorted(files)]
+    shared = [code_hash("metrics", "reports"), languages, text]
 
-    The valid names are those of the parameters cell, which comes just before papermill's own.
-    """
-    shell = get_ipython()
-    for declared, injected in pairwise(shell.user_ns["In"] if shell else []):
-        if injected.startswith("# Parameters\n") and declared:
-            for name in assigned(injected):
-                check_name("notebook parameter", name, assigned(declared))
+    def tables(tokenizer: Tokenizer) -> Any:
+        key = digest("audit", tokenizer.fingerprint, shared)
+        return json.loads(
+            once(key, partial(_audit_as_json, tokenizer, languages, sources))["tables"]
+        )
+
+    return {tokenizer.name: tables(tokenizer) for tokenizer in tokenizers if tokenizer.vocab_size}
 
 
-def assigned(cell: str) -> list[str]:
-    nodes = ast.walk(ast.parse(cell))
-    return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+def _sources(data: Data, options: ReadOptions) -> dict[str, Corpus] | None:
+    """None unless some language has several."""
+    if not data.train or not data.folders:
+        return None
+    one_in = 1 + data.train.size // _AUDITED_BYTES
+    found = read_sources(training_folders(data.folders), options, data.train.languages, one_in)
+    kept = {name: set(text.languages) & set(data.train.languages) for name, text in found.items()}
+    found = {name: found[name].select(codes) for name, codes in kept.items() if codes}
+    counts = Counter(code for corpus in found.values() for code in corpus.languages)
+    return found if max(counts.values(), default=0) > 1 else None
 
 
-def load_report(folder: PathLike = "") -> StoredReport:
-    """Open what `mutant-nb report` wrote. With no folder, measure the default data now."""
-    draw_offline()
-    alt.data_transformers.disable_max_rows()  # a report may have hundreds of languages
-    if folder != "":
-        return StoredReport(Path(str(folder)).expanduser())
-    from mutant_nb.reports.build import (
-        Request,
-        build_report,  # loads papermill
+def _audit_as_json(
+    tokenizer: Tokenizer, languages: list[str], sources: Callable[[], dict[str, Corpus] | None]
+) -> dict[str, bytes]:
+    try:
+        found = audit(tokenizer, languages=languages, sources=sources())
+    except InputError:  # it cannot encode some of the training text
+        found = audit(tokenizer, languages=languages)
+    examples = {}
+    for kind in found.summary["kind"]:
+        tokens = found.tokens.filter(kind)["token"].str.replace_many({" ": "␣", "\n": "↵"})
+        spread = tokens.gather_every(max(1, len(tokens) // _AUDIT_EXAMPLES)).head(_AUDIT_EXAMPLES)
+        examples[kind.replace("_", " ")] = "  ".join(spread.str.head(30))
+    tables = {name: getattr(found, name) for name in ("summary", "digits", "spellings", "letters")}
+    tables["examples"] = pl.DataFrame({"kind": list(examples), "examples": list(examples.values())})
+    return {"tables": to_json({n: t.to_dict(as_series=False) for n, t in tables.items()}).encode()}
+
+
+def save_scores(report: StoredReport) -> None:
+    """Join every language's scores as the results table, and list what each was trained on."""
+    place = pl.col("metric").replace_strict(list(METRICS), range(len(METRICS)), default=999)
+    rows = report.scores.sort(pl.struct(KEYS).rle_id(), place, maintain_order=True)
+    for name in RESULTS:
+        write_table(report.folder / name, rows.select(*SCHEMA))
+    mixes = (
+        (name, code, trained)
+        for name, _, trained in report.tokenizers.rows()
+        for code in report.settings(name).get("languages", ())
     )
+    write_table(report.folder / MIXES, _mix_table(mixes))
 
-    out = cached("reports", digest(os.environ.get("MUTANT_NB_DATA", "")))
-    build_report(Request(out, overwrite=True), pages=False)
-    return StoredReport(out)
+
+def save_averages(report: StoredReport) -> None:
+    """Join every tokenizer's averages. One whose notebook failed gets the package's own."""
+    paths = [averages_path(report.folder, name) for name in report.tokenizers["tokenizer"]]
+    parts = [pl.read_parquet(path.read_bytes()) for path in paths if path.exists()]
+    rest = report.scores.remove(pl.col("tokenizer").is_in([part["tokenizer"][0] for part in parts]))
+    parts.append(macro_average(averaged(rest, report.trained_on)))
+    write_table(report.folder / AVERAGES, pl.concat(parts, how="diagonal_relaxed"))

@@ -10,14 +10,12 @@ import polars as pl
 import regex
 
 import mutant_nb as mn
-from mutant_nb.corpus.datasets import open_data
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
-from mutant_nb.corpus.read import ReadOptions
-from mutant_nb.notebook import papers_languages
+from mutant_nb.notebook import DataFolder
 
 warnings.simplefilter("ignore", mn.Notice)
-data = open_data(sys.argv[1], None, ReadOptions())
-train, flores = papers_languages(data.train, data.tests)
+data = DataFolder(sys.argv[1])
+train, flores = data.papers_languages()
 flores = flores.select(set(flores.languages) & set(scheduled_and_english()))
 code = next(test for test in data.tests if CODE in test.languages).select([CODE])
 

@@ -11,10 +11,10 @@ import tokenizers
 import transformers
 
 import mutant_nb as mn
-from mutant_nb.corpus.datasets import hold_out, open_data
+from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
-from mutant_nb.corpus.read import ReadOptions, read_corpus
-from mutant_nb.notebook import papers_languages
+from mutant_nb.corpus.read import read_corpus
+from mutant_nb.notebook import DataFolder
 from mutant_nb.tokenizer.export import FORMATS
 
 RECIPES = {
@@ -30,8 +30,8 @@ RECIPES = {
 LOADED = ["mutant-indic", "gpt2", "llama3", "llama4", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 warnings.simplefilter("ignore", mn.Notice)
-data, out = open_data(sys.argv[1], None, ReadOptions()), Path(sys.argv[2])
-train, flores = papers_languages(data.train, data.tests)
+data, out = DataFolder(sys.argv[1]), Path(sys.argv[2])
+train, flores = data.papers_languages()
 flores = flores.select(set(flores.languages) & set(scheduled_and_english()))
 code = hold_out(read_corpus(Path(sys.argv[1], "train"), CODE), [CODE])[1].texts(CODE).to_list()
 sentences = flores.to_polars()["text"].to_list()

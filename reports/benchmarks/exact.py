@@ -14,7 +14,7 @@ import tokenizers
 import mutant_nb as mn
 from mutant_nb.corpus.corpus import batches, sample_share
 from mutant_nb.corpus.datasets import open_data
-from mutant_nb.corpus.read import ReadOptions
+from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.tokenizer.segmenter import BULK_BYTES
 
 warnings.simplefilter("ignore", mn.Notice)

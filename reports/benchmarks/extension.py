@@ -11,8 +11,8 @@ from pathlib import Path
 
 import mutant_nb as mn
 from mutant_nb.corpus.datasets import open_data
+from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
-from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.runtime.parallel import run_measured
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.base import open_base

@@ -17,7 +17,7 @@ from mutant_nb.lm import ladder
 from mutant_nb.lm.model import new_model
 from mutant_nb.lm.presets import LADDER, device, hardware, has_bfloat16
 from mutant_nb.metrics.costs import body_parameters, training_flops
-from mutant_nb.notebook_models import set_up
+from mutant_nb.notebook import ModelExperiment
 
 
 def rate(work: Callable[[], object], flops: float, repeats: int) -> float:
@@ -42,13 +42,13 @@ def step_rates(tokenizer: mn.Tokenizer, dtype: torch.dtype) -> tuple[float, floa
 
 
 with tempfile.TemporaryDirectory() as out:
-    setup = set_up("proxy-lm", sys.argv[1], "en,hi,bn,ta,or", 200, out)
-    plain = setup.tokenizer("bpe_frequency", 8192, 25, normalizer="nfkc")
+    experiment = ModelExperiment("proxy-lm", sys.argv[1], "en,hi,bn,ta,or", 200, out)
+    plain = experiment.tokenizer("bpe_frequency", 8192, 25, normalizer="nfkc")
     print(hardware())
     for preset in ("cpu-1", "tiny"):  # the first also pays for what is done once
         start = time.process_time()
         results = mn.lm.proxy_lm(
-            plain, setup.train, setup.validation, preset, seeds=1, folder=Path(out)
+            plain, experiment.train, experiment.validation, preset, seeds=1, folder=Path(out)
         )
         bits = results.filter(metric="bpb")["language", "value"].rows()
         seconds = time.process_time() - start

@@ -12,8 +12,8 @@ import polars as pl
 
 import mutant_nb as mn
 from mutant_nb.corpus.datasets import open_data
+from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.languages import scheduled_and_english
-from mutant_nb.corpus.read import ReadOptions
 from mutant_nb.tokenizer.baselines import BUNDLED
 from mutant_nb.tokenizer.load import load_all
 

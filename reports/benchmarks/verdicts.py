@@ -15,10 +15,17 @@ from tqdm import tqdm
 import mutant_nb as mn
 from mutant_nb.corpus.datasets import hold_out
 from mutant_nb.corpus.languages import ENGLISH, scheduled_and_english
-from mutant_nb.metrics import SCHEMA, bounds_of_means
-from mutant_nb.metrics import compare as verdicts
-from mutant_nb.metrics.catalogue import built_in
-from mutant_nb.metrics.intervals import BLOCKS, USUAL, Bootstrap, block_numbers, written
+from mutant_nb.metrics.compare import verdicts
+from mutant_nb.metrics.definitions import built_in
+from mutant_nb.metrics.intervals import (
+    BLOCKS,
+    USUAL,
+    Bootstrap,
+    block_numbers,
+    bounds_of_means,
+    written,
+)
+from mutant_nb.results import SCHEMA
 
 SIZES, PAIR = (2, 3, 5, 10, 30, 300), ("first", "second")
 METRICS = {name: metric for name, metric in built_in().items() if metric.statistic is None}
