@@ -271,7 +271,9 @@ def test_pages_fit_a_phone(root, visit):
         const seen = inner.width && getComputedStyle(text).opacity != 0;
         return seen && (inner.left < outer.left - 2 || inner.right > outer.right + 2);
     }).map(text => text.textContent))"""
-    for name in every_page(root):
+    # One page of each kind, since the others of that kind have the same charts.
+    kinds = {name.parent.name or name: name for name in reversed(every_page(root))}
+    for name in [*kinds.values(), "languages/fra_Latn.html"]:
         page = visit(name, 390)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, name
         widths = page.locator("svg.marks").evaluate_all(

@@ -85,13 +85,13 @@ class Metric:
     def counts_words(self) -> bool:
         return bool(self.columns & _WORD_COLUMNS)
 
-    @property
+    @cached_property
     def terms(self) -> list[pl.Expr]:
         """What is summed, as a number for each document. A constant counts once for each."""
         given = [pl.lit(1) if part.meta.eq(pl.len()) else part for part in self.parts]
         return [pl.repeat(term, pl.len()) if term.meta.is_literal() else term for term in given]
 
-    @property
+    @cached_property
     def expression(self) -> pl.Expr:
         """The metric over a table of counts. A ratio whose denominator is zero is null."""
         if self.statistic is not None:

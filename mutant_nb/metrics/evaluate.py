@@ -289,7 +289,7 @@ class _Evidence:
         if not source["english"]:
             self._columns.discard("english_tokens")
         self._seen, english_seen = (
-            rows[name].fill_null(0).to_numpy() > 0 if name in rows else np.zeros(len(rows), bool)
+            rows[name].to_numpy() > 0 if name in rows else np.zeros(len(rows), bool)
             for name in ("seen", "english_seen")
         )
         self._either_seen = self._seen | english_seen

@@ -42,7 +42,7 @@ def terms_of(counted: pl.DataFrame, metric: Metric) -> Floats:
     """What each row adds to the numerator, and to the denominator if there is one."""
     terms = []
     for term in metric.terms:
-        terms.append(counted.select(term).to_series().cast(pl.Float64).fill_null(0).to_numpy())
+        terms.append(counted.select(term.cast(pl.Float64).fill_null(0)).to_series().to_numpy())
         if len(terms[-1]) != counted.height:
             raise InputError(
                 f"A metric's parts must give a number for each document, but {term} does not. "

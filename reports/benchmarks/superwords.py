@@ -1,4 +1,4 @@
-"""Why do multi-word tokens make a worse model, and what mends it? On held-out training text only.
+"""Why do multi-word tokens make a worse model, and what fixes it? On held-out training text only.
 
 python reports/benchmarks/superwords.py DATA OUT
 """
