@@ -18,8 +18,8 @@ import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.lm.model import LanguageModel
 from mutant_nb.runtime.files import bundled
-from mutant_nb.tokenizer import assemble as shortest
-from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.tokenizer.assemble import is_block
+from mutant_nb.training.recipe import ALGORITHMS
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*tokens asked for", "ignore:Cut", "ignore:.*model-labelled"
@@ -195,7 +195,7 @@ def in_gguf(ruled, tmp_path_factory):
 def test_llama_cpp_gives_our_ids(in_gguf, texts):
     text = END.join(["\ufeffa", *AWKWARD, "<s>>>> a <<<<<<s>", *texts])
     for path, ours in in_gguf.items():
-        assert any(map(shortest.is_block, spelled(ours)))
+        assert any(map(is_block, spelled(ours)))
         assert in_llama_cpp(path, text) == ours.encode(text, allowed_special="all")
 
 

@@ -14,12 +14,11 @@ from hypothesis import strategies as st
 from samples import ANY_TEXT, AWKWARD, TRICKY_TEXT
 
 import mutant_nb as mn
-from mutant_nb.corpus import corpus as shards
+from mutant_nb.corpus.corpus import cut_at, utf8
 from mutant_nb.metrics import documents
 from mutant_nb.tokenizer import assemble, fast, patterns
-from mutant_nb.tokenizer.fast import merging as bpe
-from mutant_nb.tokenizer.fast.scanner import scanner_for
 from mutant_nb.tokenizer.patterns import pretokenize
+from mutant_nb.tokenizer.scanner import scanner_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
 
@@ -36,8 +35,8 @@ LETTERS = "aAǅकि\u0301\u200d'''sSſrvELl1112½   \t\n\r\xa0/.।,$😀\0"
 
 def scanned(texts, pattern):
     """With no other engine to fall back on."""
-    data, ends = shards.utf8(pl.Series(texts, dtype=pl.String))
-    return shards.cut_at(data, scanner_for(pattern).scan(data, ends)).to_list()
+    data, ends = utf8(pl.Series(texts, dtype=pl.String))
+    return cut_at(data, scanner_for(pattern).scan(data, ends)).to_list()
 
 
 def expected(texts, pattern):
@@ -93,7 +92,7 @@ def test_the_scanner_on_random_regexes():
 def test_other_regexes_go_to_the_library(pattern, texts):
     assert scanner_for(pattern) is None
     data, ends, _ = pretokenize(pl.Series(texts, dtype=pl.String), pattern)
-    assert shards.cut_at(data, ends).to_list() == expected(texts, pattern)
+    assert cut_at(data, ends).to_list() == expected(texts, pattern)
 
 
 def test_the_scanner_gives_up_on_endless_backtracking():
@@ -113,7 +112,7 @@ def test_every_trained_kind_on_any_text(trained, texts):
 
 
 def test_every_trained_kind_with_a_memo_that_overflows(trained, small_text, monkeypatch):
-    monkeypatch.setattr(bpe, "_MEMO", (50, 400))
+    monkeypatch.setattr(fast, "_MEMO", (50, 400))
     texts = [*small_text.to_polars()["text"], "a" * 30_000, "कि" * 9000, " " * 5000]
     for name, tokenizer in trained.items():
         again = mn.load(tokenizer.segmenter.library)

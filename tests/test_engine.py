@@ -13,7 +13,7 @@ import mutant_nb as mn
 from mutant_nb.corpus.corpus import sample_evenly
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import engine
-from mutant_nb.training.merges import Merges
+from mutant_nb.training.bpe import Merges
 from mutant_nb.training.scores import SCORES, wp_bpe_pig
 
 pytestmark = pytest.mark.filterwarnings(

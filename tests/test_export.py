@@ -20,9 +20,9 @@ from samples import ANY_TEXT, AWKWARD, byte_tokenizer, in_llama_cpp, program
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.corpus import corpus as shards
+from mutant_nb.corpus import corpus
 from mutant_nb.lm.model import LanguageModel
-from mutant_nb.tokenizer import shards as pretraining
+from mutant_nb.tokenizer import shards
 
 END = "<|end_of_text|>"
 DIGITS = st.text("0123456789१२²½ ,.", max_size=12)
@@ -184,14 +184,14 @@ def documents(folder, tokenizer):
 
 KILLED = """
 import os, sys, signal, mutant_nb as mn
-from mutant_nb.corpus import shards
-from mutant_nb.tokenizer import pretraining
-shards.SHARD_BYTES, pretraining.SHARD_BYTES, write = 8000, 9000, pretraining.write_file
+from mutant_nb.corpus import corpus
+from mutant_nb.tokenizer import shards
+corpus.SHARD_BYTES, shards.SHARD_BYTES, write = 8000, 9000, shards.write_file
 def kill(path, content):
     write(path, content)
     if path.name == "tokens-00003.npy":
         os.kill(os.getpid(), signal.SIGKILL)
-pretraining.write_file = kill
+shards.write_file = kill
 mn.tokenize(*sys.argv[1:])
 """
 
@@ -203,8 +203,8 @@ def test_shards_decode_to_the_corpus_and_a_killed_run_resumes(
     ours, text, whole, cut = trained["portable"], *(tmp_path / n for n in ("a.parquet", "1", "2"))
     small_text.to_polars().write_parquet(text)
     ours.save(tmp_path / "ours")
-    monkeypatch.setattr(shards, "SHARD_BYTES", 8000)
-    monkeypatch.setattr(pretraining, "SHARD_BYTES", 9000)
+    monkeypatch.setattr(corpus, "SHARD_BYTES", 8000)
+    monkeypatch.setattr(shards, "SHARD_BYTES", 9000)
     table = mn.tokenize(tmp_path / "ours", text, whole)
     assert table.height > 5 and np.load(whole / table["tokens"][0]).dtype == np.uint16
     assert list(documents(whole, ours)) == small_text.to_polars().rows()
@@ -228,7 +228,7 @@ def test_shards_decode_to_the_corpus_and_a_killed_run_resumes(
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match=f"No space.*{cut}"):
-        patch.setattr(pretraining, "write_file", fill_up)
+        patch.setattr(shards, "write_file", fill_up)
         mn.tokenize(ours, {"en": ["a boat"]}, cut, overwrite=True)
     assert visible(cut) == visible(whole)
     mn.tokenize(ours, {"en": ["a boat"]}, cut, overwrite=True)

@@ -14,10 +14,10 @@ from samples import TRICKY_TEXT, byte_tokenizer, merges
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.tokenizer.fast.lookup import build_trie, code_points
-from mutant_nb.training import counts
-from mutant_nb.training import savings as paths
-from mutant_nb.training.merges import Merges
+from mutant_nb.tokenizer.assemble import code_points
+from mutant_nb.tokenizer.lookup import build_trie
+from mutant_nb.training import counts, fewest_tokens
+from mutant_nb.training.bpe import Merges
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cut")
 
@@ -218,8 +218,8 @@ def test_savings_are_what_dropping_a_piece_adds(pieces, data):
     rows = data.draw(st.lists(st.text("abक", min_size=1, max_size=7), min_size=1, max_size=4))
     alive = np.ones(len(pieces), bool)
     for row in rows:
-        lattice = paths.lattice(*code_points(pl.Series([row])), build_trie(pieces))
-        _, used, amounts = paths.savings(lattice, alive)
+        lattice = fewest_tokens.lattice(*code_points(pl.Series([row])), build_trie(pieces))
+        _, used, amounts = fewest_tokens.savings(lattice, alive)
         for piece, saved in zip(pieces, np.bincount(used, amounts, len(pieces)), strict=True):
             added = fewest(row, set(pieces) - {piece}) - fewest(row, pieces)
             # With one place for the piece, losing that use is losing the piece.
@@ -231,7 +231,7 @@ def test_savings_within_one_document_are_discounted():
     # Each of two words has a piece that saves one token. One is four times in the first document.
     rows = np.array([(0, 0, 4), *((document, 1, 1) for document in range(1, 5))], np.int32)
     uses = np.arange(3), np.arange(2, dtype=np.int32), np.ones(2, np.int32)
-    whole, kept = paths.by_document(rows, *uses, np.full(2, 3.0), 2, 0.5)
+    whole, kept = fewest_tokens.by_document(rows, *uses, np.full(2, 3.0), 2, 0.5)
     assert (whole.tolist(), kept.tolist()) == ([3 * 4, 3 * 4], [3 * 4**0.5, 3 * 4])
 
 

@@ -25,9 +25,9 @@ from mutant_nb.runtime.parallel import on_scheduler
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS, normalized
 from mutant_nb.training import counts, engine
-from mutant_nb.training import mix as memory
-from mutant_nb.training import mix as weights
-from mutant_nb.training.merges import Merges
+from mutant_nb.training.bpe import Merges
+from mutant_nb.training.mix import Mix
+from mutant_nb.training.recipe import make_recipe
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*'odd'", "ignore:.*also occur in the training", "ignore:Cut"
@@ -70,7 +70,7 @@ def small_shards(monkeypatch, tmp_path):
     monkeypatch.setattr(shards, "IN_MEMORY_BYTES", 10_000)
     monkeypatch.setattr(shards, "BATCH_BYTES", 1500)
     monkeypatch.setattr(counts, "_STORED_FROM_BYTES", 0)
-    monkeypatch.setattr(weights, "_FOLD_ROWS", 500)
+    monkeypatch.setattr(counts, "_FOLD_ROWS", 500)
 
 
 def everything(text, **executor):
@@ -123,10 +123,10 @@ def test_a_sample_does_not_hold_on_to_its_source():
     """Run apart, where nothing else has freed memory for the sample to hide in."""
     script = """
 import polars as pl, psutil
-from mutant_nb.corpus import corpus, shards
-shards.IN_MEMORY_BYTES = 0
+from mutant_nb.corpus import corpus
+corpus.IN_MEMORY_BYTES = 0
 lines = pl.select(pl.int_range(20_000).cast(pl.String).str.pad_end(400)).to_series()
-text = corpus.Corpus(shards.gather(("text", lines + str(n)) for n in range(40)), "320 MB")
+text = corpus.Corpus(corpus.gather(("text", lines + str(n)) for n in range(40)), "320 MB")
 before = psutil.Process().memory_info().rss
 samples = corpus.sample_share(text, 0.01, 0), corpus.sample_evenly(text, 3_000_000)
 print(psutil.Process().memory_info().rss - before)
@@ -143,25 +143,28 @@ def test_a_total_has_the_interval_of_as_many_documents():
     assert high - low == pytest.approx(2 * 1.96 * lengths.std() * 1500**0.5, rel=0.25)
 
 
-def test_counts_equal_a_counter(text, small_shards):
+@pytest.mark.parametrize("trainer", ["tokenizers", "numba"])
+def test_counts_equal_a_counter(text, small_shards, trainer):
     pattern = PRETOKENIZERS["llama4"].pattern
     expected = Counter(part for line in text["text"] for part in split(pattern, line))
-    assert dict(weights.Mix(mn.read_corpus(text), "none", True).counts(pattern).rows()) == expected
+    recipe = make_recipe({"algorithm": "bpe_frequency", "engine": trainer})
+    table, sampled = counts.count_pretokens(Mix(mn.read_corpus(text)), pattern, recipe)
+    assert dict(table.rows()) == expected and not sampled
 
 
 def test_thinning_keeps_the_common_and_the_expected_counts():
     table = pl.DataFrame({"pretoken": [f"{n:05}" for n in range(20_000)]})
     table = table.with_columns(count=1 + 2000 // pl.int_range(1, 20_001))
-    kept = memory.thinned(table, 25_000, np.random.default_rng(0))
+    kept = counts.thinned(table, 25_000, np.random.default_rng(0))
     assert kept.height == 5000 and kept.head(100).equals(table.head(100))
     rare = [t.filter(pl.col("pretoken") > "02000")["count"].sum() for t in (table, kept)]
     assert rare[1] == pytest.approx(rare[0], rel=0.05)
-    assert kept.equals(memory.thinned(table.reverse(), 25_000, np.random.default_rng(0)))
+    assert kept.equals(counts.thinned(table.reverse(), 25_000, np.random.default_rng(0)))
 
 
 @pytest.mark.parametrize("algorithm", ["mutant", "mutant_plus", "unigram_lm", "boundless_bpe"])
 def test_past_the_limit_the_recipe_repeats_the_sample(small_text, algorithm, monkeypatch, tmp_path):
-    monkeypatch.setattr(memory, "BASE_BYTES", 1e9 - 600_000)
+    monkeypatch.setattr("mutant_nb.training.mix.BASE_BYTES", 1e9 - 600_000)
     with pytest.warns(mn.Notice) as caught:
         tokenizer = mn.train(small_text, algorithm, 700, memory_gb=1)
     assert "the limit is 1.0" in str(caught[0].message) and tokenizer.recipe["sampled"]

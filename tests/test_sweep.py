@@ -9,7 +9,7 @@ from samples import byte_tokenizer
 
 import mutant_nb as mn
 from mutant_nb.runtime import cache
-from mutant_nb.training.bpe import Grower
+from mutant_nb.training import bpe
 
 TEST = {"en": ["The class of the object.", "An attribute is set."]}
 VARIANTS = {
@@ -26,9 +26,9 @@ VARIANTS = {
 def stages(monkeypatch, tmp_path):
     """The stages that were trained, with an empty cache."""
     monkeypatch.setenv("MUTANT_NB_CACHE", str(tmp_path / "cache"))
-    grown, grow = [], Grower.grow
-    monkeypatch.setattr(Grower, "grow", lambda *given: grown.append(given[-1]) or grow(*given))
-    return grown
+    begun, add = [], bpe.add_merges
+    monkeypatch.setattr(bpe, "add_merges", lambda *given: begun.append(given[-1]) or add(*given))
+    return begun
 
 
 def test_a_sweep_gives_what_training_each_alone_does(small_text, stages, tmp_path):

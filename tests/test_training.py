@@ -12,7 +12,7 @@ import mutant_nb as mn
 from mutant_nb.errors import TrainingError
 from mutant_nb.runtime import parallel
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
-from mutant_nb.training import unigram
+from mutant_nb.training import libraries
 from mutant_nb.training.counts import cut_at_graphemes
 from mutant_nb.training.libraries import run_trainer
 
@@ -81,7 +81,7 @@ def test_sentencepiece_is_held_to_the_one_thread_on_which_it_repeats(small_text,
         learned["ours"] = run_trainer(job, *rest)
         return learned["ours"]
 
-    monkeypatch.setattr(unigram, "run_trainer", on_each_count)
+    monkeypatch.setattr(libraries, "run_trainer", on_each_count)
     mn.train(small_text, "unigram_lm", 900)
     assert learned["ours"] == learned[1] != learned[7]
 
@@ -202,7 +202,7 @@ _PHRASES = st.lists(st.sampled_from([" a", " b", " ab", " कि", "b"]), min_si
     st.dictionaries(_PHRASES.map("".join), st.integers(1, 5), min_size=1),
 )
 def test_cohesion_equals_its_slow_twin(pieces, sentences):
-    from mutant_nb.training.savings import cohesion
+    from mutant_nb.training.fewest_tokens import cohesion
 
     counts = pl.DataFrame({"pretoken": list(sentences), "count": list(sentences.values())})
     found = cohesion(pl.Series(pieces), counts, r" ?[\p{L}\p{M}]+| ")

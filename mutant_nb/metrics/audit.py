@@ -29,9 +29,6 @@ from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.segmenter import BYTE_PIECE, Backend, Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
-# Short texts that show how a tokenizer treats digits, joiners, spellings and letters.
-
-
 _NUMBER = "1234567890"
 #: The same word, written in the two ways that its kind names.
 _SPELLINGS = [
@@ -46,67 +43,6 @@ _SPELLINGS = [
     ("Nukta letter as one character, and as two", "Punjabi", "\u0a36ਹਿਰ", "\u0a38\u0a3cਹਿਰ"),
     ("Nukta letter as one character, and as two", "Odia", "ବ\u0b5c", "ବ\u0b21\u0b3c"),
 ]
-
-
-def _digits(zero: str) -> str:
-    return "".join(chr(ord(zero) + int(digit)) for digit in _NUMBER)
-
-
-def _ids(tokenizer: Tokenizer, text: str) -> list[int] | None:
-    """None if the tokenizer refuses the text, drops it, or has only its unknown token for it."""
-    with suppress(InputError):
-        ids, unknown = tokenizer.encode(text), cast(Backend, tokenizer.segmenter).unknown_id
-        return ids if unknown not in ids and b"".join(tokenizer.tokens(text)).strip() else None
-    return None
-
-
-def digits(tokenizer: Tokenizer) -> pl.DataFrame:
-    """`groups` has the digits in each token of the number, and ½ for a part of one."""
-    rows = []
-    for script, zero in ZEROS.items():
-        number = _digits(zero)
-        found = tokenizer.tokens(number) if _ids(tokenizer, number) else []
-        tokens = list(filter(None, map(bytes.strip, found)))
-        groups = [str(len(token.decode())) if _is_whole(token) else "½" for token in tokens]
-        rows.append((script, number, len(tokens) or None, " ".join(groups) or "unknown"))
-    return pl.DataFrame(rows, ["script", "number", "tokens", "groups"], orient="row")
-
-
-def spellings(tokenizer: Tokenizer) -> pl.DataFrame:
-    """`same_ids` is right for a nukta letter. For a joiner, it means that the joiner is lost."""
-    rows = []
-    for kind, language, *words in _SPELLINGS:
-        first, second = (_ids(tokenizer, f" {word}") for word in words)
-        sizes = first and len(first), second and len(second)
-        rows.append((kind, language, words[0], *sizes, first and second and first == second))
-    texts = dict.fromkeys(["kind", "language", "word"], pl.String)
-    figures = {"first_tokens": pl.Int64, "second_tokens": pl.Int64, "same_ids": pl.Boolean}
-    return pl.DataFrame(rows, {**texts, **figures}, orient="row")
-
-
-def letters(tokenizer: Tokenizer, languages: list[str]) -> pl.DataFrame:
-    """The characters of each language's `alphabet` that, alone, become bytes or are lost."""
-
-    @cache
-    def falls(char: str) -> bool:
-        return not _ids(tokenizer, char) or not all(map(_is_whole, tokenizer.tokens(char)))
-
-    rows = [
-        (code, char, unicodedata.name(char, "").capitalize())
-        for code in languages
-        for char in filter(falls, alphabet(code))
-    ]
-    columns = dict.fromkeys(["language", "character", "name"], pl.String)
-    return pl.DataFrame(rows, columns, orient="row")
-
-
-def _is_whole(token: bytes) -> bool:
-    return token.decode(errors="ignore").encode() == token
-
-
-# `audit`: what a tokenizer's vocabulary is spent on.
-
-
 _NEVER_IN_UTF8 = re.compile(rb"[\xc0\xc1\xf5-\xff]")
 _CHANCE = 1e-9  # far below 1 / vocabulary, since a word's uses come in bursts
 # Parts of what the interface messages of LibreOffice, Firefox and MediaWiki leave to be filled in.
@@ -213,7 +149,7 @@ def audit(
     if languages is None:
         languages = corpus.languages if corpus else scheduled_and_english()
     codes = [label(name) for name in ([languages] if isinstance(languages, str) else languages)]
-    return Audit(table, digits(loaded), spellings(loaded), letters(loaded, codes))
+    return Audit(table, _digits(loaded), _spellings(loaded), _letters(loaded, codes))
 
 
 def _uses(tokenizer: Tokenizer, corpus: Corpus) -> Integers:
@@ -280,9 +216,8 @@ def _reachable_in(backend: HuggingFaceBackend) -> Callable[[int], bool]:
             return piece is not None and not added[index].special
         if BYTE_PIECE.fullmatch(piece) and len(token) == 1:  # unless the character has its own
             return token[0] >= 0x80 or library.token_to_id(token.decode()) is None
-        if not (greedy or inner or last) and [t.id for t in library.model.tokenize(piece)] != [
-            index
-        ]:
+        can_stand_alone = not (greedy or inner or last)
+        if can_stand_alone and [part.id for part in library.model.tokenize(piece)] != [index]:
             return False
         if (text := token.decode(errors="ignore")).encode() != token:
             return True
@@ -291,3 +226,55 @@ def _reachable_in(backend: HuggingFaceBackend) -> Callable[[int], bool]:
         return any(piece in pretoken for pretokens in cuts for pretoken in pretokens)
 
     return reachable
+
+
+def _ids(tokenizer: Tokenizer, text: str) -> list[int] | None:
+    """None if the tokenizer refuses the text, drops it, or has only its unknown token for it."""
+    with suppress(InputError):
+        ids, unknown = tokenizer.encode(text), cast(Backend, tokenizer.segmenter).unknown_id
+        return ids if unknown not in ids and b"".join(tokenizer.tokens(text)).strip() else None
+    return None
+
+
+def _digits(tokenizer: Tokenizer) -> pl.DataFrame:
+    """`groups` has the digits in each token of the number, and ½ for a part of one."""
+    rows = []
+    for script, zero in ZEROS.items():
+        number = "".join(chr(ord(zero) + int(digit)) for digit in _NUMBER)
+        found = tokenizer.tokens(number) if _ids(tokenizer, number) else []
+        tokens = list(filter(None, map(bytes.strip, found)))
+        groups = [str(len(token.decode())) if _is_whole(token) else "½" for token in tokens]
+        rows.append((script, number, len(tokens) or None, " ".join(groups) or "unknown"))
+    return pl.DataFrame(rows, ["script", "number", "tokens", "groups"], orient="row")
+
+
+def _spellings(tokenizer: Tokenizer) -> pl.DataFrame:
+    """`same_ids` is right for a nukta letter. For a joiner, it means that the joiner is lost."""
+    rows = []
+    for kind, language, *words in _SPELLINGS:
+        first, second = (_ids(tokenizer, f" {word}") for word in words)
+        sizes = first and len(first), second and len(second)
+        rows.append((kind, language, words[0], *sizes, first and second and first == second))
+    texts = dict.fromkeys(["kind", "language", "word"], pl.String)
+    figures = {"first_tokens": pl.Int64, "second_tokens": pl.Int64, "same_ids": pl.Boolean}
+    return pl.DataFrame(rows, {**texts, **figures}, orient="row")
+
+
+def _letters(tokenizer: Tokenizer, languages: list[str]) -> pl.DataFrame:
+    """The characters of each language's `alphabet` that, alone, become bytes or are lost."""
+
+    @cache
+    def falls(char: str) -> bool:
+        return not _ids(tokenizer, char) or not all(map(_is_whole, tokenizer.tokens(char)))
+
+    rows = [
+        (code, char, unicodedata.name(char, "").capitalize())
+        for code in languages
+        for char in filter(falls, alphabet(code))
+    ]
+    columns = dict.fromkeys(["language", "character", "name"], pl.String)
+    return pl.DataFrame(rows, columns, orient="row")
+
+
+def _is_whole(token: bytes) -> bool:
+    return token.decode(errors="ignore").encode() == token

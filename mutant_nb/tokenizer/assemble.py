@@ -1,18 +1,32 @@
-"""Assemble plain `tokenizers` objects, which need no code of ours to run."""
+"""Assemble plain `tokenizers` objects, which need no code of ours to run.
+
+There are three kinds: a byte-level BPE, a Unigram model over characters, and a *shortest-path*
+vocabulary. The last is a Unigram model whose scores are nearly equal, and which has the same best
+path in every engine. Of two paths with one score, `tokenizers` takes that with the longest token
+last, and llama.cpp that with the longest first. So no two paths may score alike:
+
+- Each token's score is a little different from every other's.
+- Tokens that repeat one string could swap places, as in `==`, `====`. So a long run of a character
+  is cut into *blocks* before the search, a shorter run is one token, and no token repeats a longer
+  string.
+- The engines price a character with no token differently, so each character of a token has one too.
+"""
 
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 import tokenizers
 from numpy.typing import NDArray
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 NORMALIZERS = ("none", "nfc", "nfd", "nfkc")
 UNKNOWN = "<unk>"
+UNKNOWN_PENALTY = 10  # how far a character with no piece scores below any piece, in both libraries
 MAX_GAP = 100_000  # ids in a row that have no token
 BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 
@@ -23,6 +37,28 @@ _OTHERS = sorted(set(range(256)) - set(_PRINTABLE))
 BYTE_ORDER = _PRINTABLE + _OTHERS
 _TO_SYMBOL = {byte: 0x100 + index for index, byte in enumerate(_OTHERS)}
 _FROM_SYMBOL = {symbol: byte for byte, symbol in _TO_SYMBOL.items()}
+
+
+#: A score is a whole number of these parts of 1, as many as llama.cpp can tell apart.
+UNITS = 10_000_000
+#: llama.cpp drops this at the start of a text, unless it is a token that is cut out first.
+BYTE_ORDER_MARK = "\ufeff"
+#: `<unk>` and the bytes come before the pieces, since llama.cpp takes no byte at id 0.
+FIRST_PIECE = 257
+
+_A_TOKEN = 7_500_000
+_A_NAT = _A_TOKEN // 64  # so little that likelihood only settles ties
+_MOST_NATS = 20
+_LOWEST = (1 - UNITS) / UNITS
+_BLOCKS = {" ": 32, "\t": 8}  # indentation is shorter than this, and joins its line break
+_OTHER_BLOCKS = 4
+_WORDS = r"\s*\S+|\s+"
+_WORD_END = re.compile(r"[\S\x1c-\x1f][^\S\x1c-\x1f]")  # only Python takes these four for spaces
+_REPEATED = re.compile(r"(.+?)\1+", re.DOTALL)
+_LONG_RUN = re.compile(
+    "|".join(f"{char}{{{length}}}" for char, length in _BLOCKS.items())
+    + rf"|([^{''.join(_BLOCKS)}])\1{{{_OTHER_BLOCKS - 1}}}"
+)
 
 
 def to_symbols(token: bytes) -> str:
@@ -52,19 +88,28 @@ def unpack_ids(packed: str) -> list[int]:
     return np.flatnonzero(bits).tolist()
 
 
+def code_points(texts: pl.Series | Sequence[str]) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
+    """All characters in a row, and the position at which each text ends."""
+    if isinstance(texts, pl.Series):
+        joined, lengths = texts.str.join("").item(), texts.str.len_chars().to_numpy()
+    else:
+        joined, lengths = "".join(texts), np.fromiter(map(len, texts), np.int64)
+    return np.frombuffer(joined.encode("utf-32-le"), "<u4"), np.cumsum(lengths, dtype=np.int64)
+
+
 def utf8_lengths(points: NDArray[np.integer]) -> NDArray[np.int64]:
     return np.searchsorted([0x80, 0x800, 0x10000], points, side="right") + 1
 
 
 def steps_of(component: Any) -> list[dict[str, Any]]:
-    """The settings of a normaliser or pre-tokenizer, with sequences opened out."""
-
-    def walk(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        yield step
-        for inner in step.get("normalizers") or step.get("pretokenizers") or ():
-            yield from walk(inner)
-
-    return [] if component is None else list(walk(json.loads(component.__getstate__())))
+    """The settings of each step of a normaliser or pre-tokenizer, given itself or its JSON."""
+    if component is None:
+        return []
+    step = component if isinstance(component, dict) else json.loads(component.__getstate__())
+    if step["type"] != "Sequence":
+        return [step]
+    inner = step.get("normalizers") or step.get("pretokenizers") or ()
+    return [found for part in inner for found in steps_of(part)]
 
 
 def make_normalizer(name: str) -> normalizers.Normalizer | None:
@@ -122,10 +167,10 @@ def character_unigram(
     steps = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
     # With no pattern it is to equal SentencePiece, which cuts nowhere.
     steps.append(reserved_split(special_tokens if pattern else ()))
-    return with_byte_fallback(vocabulary, unknown, normalizer, pre_tokenizers.Sequence(steps))
+    return _with_byte_fallback(vocabulary, unknown, normalizer, pre_tokenizers.Sequence(steps))
 
 
-def with_byte_fallback(
+def _with_byte_fallback(
     vocabulary: Sequence[tuple[str, float]],
     unknown: int,
     normalizer: str,
@@ -135,39 +180,6 @@ def with_byte_fallback(
     tokenizer.normalizer, tokenizer.pre_tokenizer = make_normalizer(normalizer), cuts
     tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     return tokenizer
-
-
-# A vocabulary whose shortest path through a text is the same in every engine.
-#
-# Of two paths with one score, `tokenizers` takes that with the longest token last, and llama.cpp
-# that with the longest first. So no two paths may score alike:
-#
-# - Each token's score is a little different from every other's. - Tokens that repeat one string
-# could swap places, as in `==`, `====`. So a long run of a character   is cut into *blocks* before
-# the search, a shorter run is one token, and no token repeats a longer   string. - The engines
-# price a character with no token differently, so each character of a token has one too.
-
-
-#: A score is a whole number of these parts of 1, as many as llama.cpp can tell apart.
-UNITS = 10_000_000
-#: llama.cpp drops this at the start of a text, unless it is a token that is cut out first.
-BYTE_ORDER_MARK = "\ufeff"
-#: `<unk>` and the bytes come before the pieces, since llama.cpp takes no byte at id 0.
-FIRST_PIECE = 257
-
-_A_TOKEN = 7_500_000
-_A_NAT = _A_TOKEN // 64  # so little that likelihood only settles ties
-_MOST_NATS = 20
-_LOWEST = (1 - UNITS) / UNITS
-_BLOCKS = {" ": 32, "\t": 8}  # indentation is shorter than this, and joins its line break
-_OTHER_BLOCKS = 4
-_WORDS = r"\s*\S+|\s+"
-_WORD_END = re.compile(r"[\S\x1c-\x1f][^\S\x1c-\x1f]")  # only Python takes these four for spaces
-_REPEATED = re.compile(r"(.+?)\1+", re.DOTALL)
-_LONG_RUN = re.compile(
-    "|".join(f"{char}{{{length}}}" for char, length in _BLOCKS.items())
-    + rf"|([^{''.join(_BLOCKS)}])\1{{{_OTHER_BLOCKS - 1}}}"
-)
 
 
 def is_run(piece: str) -> bool:
@@ -196,7 +208,7 @@ def may_be_token(piece: str, special_tokens: Collection[str] = ()) -> bool:
     return not (hides_mark or _REPEATED.fullmatch(piece) or _LONG_RUN.search(piece))
 
 
-def scores(pieces: Sequence[str], shares: NDArray[np.float64] | None) -> list[float]:
+def shortest_path_scores(pieces: Sequence[str], shares: NDArray[np.float64] | None) -> list[float]:
     """Each token costs about the same: a little more if its share of the text is small."""
     hashes = np.array([zlib.crc32(piece.encode()) for piece in pieces], np.int64)
     if shares is None:
@@ -206,7 +218,7 @@ def scores(pieces: Sequence[str], shares: NDArray[np.float64] | None) -> list[fl
     return list((-(_A_TOKEN + extra) / UNITS).tolist())
 
 
-def pre_tokenizer(pieces: Sequence[str]) -> pre_tokenizers.Sequence:
+def shortest_path_cuts(pieces: Sequence[str]) -> pre_tokenizers.Sequence:
     """Only the cut around blocks changes any id."""
     steps = [reserved_split(())]
     if blocks := sorted(filter(is_block, pieces), key=lambda block: (-len(block), block)):
@@ -221,10 +233,10 @@ def spans_words(pieces: Sequence[str]) -> bool:
     return any(map(_WORD_END.search, pieces))
 
 
-def to_library(
+def shortest_path_unigram(
     pieces: Sequence[tuple[str, float]], normalizer: str, special_tokens: Sequence[str]
 ) -> tokenizers.Tokenizer:
     unknown, *control = ((text, _LOWEST) for text in unigram_reserved(special_tokens))
     vocabulary = [unknown, *((byte, _LOWEST) for byte in BYTE_PIECES), *pieces, *control]
-    cuts = pre_tokenizer([piece for piece, _ in pieces])
-    return with_byte_fallback(vocabulary, 0, normalizer, cuts)
+    cuts = shortest_path_cuts([piece for piece, _ in pieces])
+    return _with_byte_fallback(vocabulary, 0, normalizer, cuts)

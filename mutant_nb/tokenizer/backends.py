@@ -1,14 +1,13 @@
 """The libraries that run a tokenizer: `tokenizers` and SentencePiece."""
 
-import json
 import re
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -28,6 +27,7 @@ from mutant_nb.tokenizer.assemble import (
     to_symbols,
     utf8_lengths,
 )
+from mutant_nb.tokenizer.parsed import as_bpe, as_unigram, reading_only
 from mutant_nb.tokenizer.segmenter import (
     BLANK_BYTES,
     BYTE_PIECE,
@@ -40,13 +40,6 @@ from mutant_nb.tokenizer.segmenter import (
     nonblank_bytes,
 )
 
-if TYPE_CHECKING:
-    from mutant_nb.tokenizer.fast import FastEncoder
-
-
-# Tokenizers run by the `tokenizers` library.
-
-
 _SETTING_UP = threading.Lock()
 
 
@@ -56,7 +49,7 @@ def _keeps_every_byte(tokenizer: tokenizers.Tokenizer, steps: list[dict[str, Any
         isinstance(model, tokenizers.models.BPE)
         and not (model.continuing_subword_prefix or model.end_of_word_suffix)
         and all(token.special for token in tokenizer.get_added_tokens_decoder().values())
-        and all(step["type"] in ("Sequence", "Split", "ByteLevel") for step in steps)
+        and all(step["type"] in ("Split", "ByteLevel") for step in steps)
         and all(step.get("behavior") != "Removed" for step in steps)
         and None not in map(model.token_to_id, to_symbols(bytes(range(256))))
     )
@@ -99,13 +92,13 @@ class HuggingFaceBackend(Backend):
     def encode_in_bulk(self, texts: pl.Series) -> Encoded:
         with _SETTING_UP:
             fast = self._fast
-        return fast.encode(texts, self.encode_flat) if fast else self.encode_flat(texts)
+        return (fast or self.encode_flat)(texts)
 
     @cached_property
-    def _fast(self) -> "FastEncoder | None":
+    def _fast(self) -> Callable[[pl.Series], Encoded] | None:
         from mutant_nb.tokenizer.fast import fast_encoder  # loads Numba
 
-        return fast_encoder(self.library, self._json)
+        return fast_encoder(self, self.library)
 
     @cached_property
     def _json(self) -> bytes:
@@ -116,9 +109,8 @@ class HuggingFaceBackend(Backend):
         """The model's settings. Unigram shows its own only in its JSON."""
         model = self.library.model
         keys = "unk_id unk_token byte_fallback continuing_subword_prefix end_of_word_suffix"
-        if isinstance(model, tokenizers.models.Unigram):
-            stored = json.loads(model.__getstate__())
-            return {key: stored.get(key) for key in keys.split()}
+        if isinstance(model, tokenizers.models.Unigram) and (parsed := as_unigram(self)):
+            return {key: parsed.settings["model"].get(key) for key in keys.split()}
         return {key: getattr(model, key, None) for key in keys.split()}
 
     @cached_property
@@ -183,18 +175,7 @@ class HuggingFaceBackend(Backend):
     def _reader(self, allowed: frozenset[str]) -> tokenizers.Tokenizer:
         """A copy that matches the `allowed` special tokens, and cannot find the others."""
         if allowed not in self._readers:
-            stored = json.loads(self._json)
-            model = stored["model"]
-            hidden = {t: f"\U0010ffff{t}" for t in self._findable if t not in allowed}
-            for token in stored["added_tokens"]:
-                token["special"] &= token["content"] not in allowed
-                token["content"] = hidden.get(token["content"], token["content"])
-            if isinstance(model["vocab"], dict):
-                model["vocab"] = {hidden.get(t, t): index for t, index in model["vocab"].items()}
-                model["unk_token"] = hidden.get(model["unk_token"], model["unk_token"])
-            else:
-                model["vocab"] = [(hidden.get(t, t), score) for t, score in model["vocab"]]
-            reader = tokenizers.Tokenizer.from_str(json.dumps(stored))
+            reader = reading_only(self, allowed, self._findable)
             reader.encode_special_tokens = True
             self._readers[allowed] = reader
         return self._readers[allowed]
@@ -205,8 +186,8 @@ class HuggingFaceBackend(Backend):
         model = self.library.model
         found = {t: n for t, n in self.special_tokens.items() if model.token_to_id(t) is not None}
         if found and isinstance(model, tokenizers.models.BPE):
-            merges = json.loads(self._json)["model"]["merges"] if model.ignore_merges else None
-            made = found if merges is None else set(map("".join, merges))
+            bpe = as_bpe(self) if model.ignore_merges else None
+            made = set(map("".join, bpe.merges)) if bpe else found
             return {token: index for token, index in found.items() if token not in made}
         return found
 
@@ -248,7 +229,7 @@ class HuggingFaceBackend(Backend):
             texts = list(self.library.decode_batch(ids, skip_special_tokens=False))
         for index, text in enumerate(texts) if self._model.get("byte_fallback") else ():
             if "\ufffd" in text:
-                texts[index] = self.library.decode(self._mended(ids[index]), False)
+                texts[index] = self.library.decode(self._with_valid_bytes(ids[index]), False)
         return texts
 
     @cached_property
@@ -262,9 +243,9 @@ class HuggingFaceBackend(Backend):
         }
         return {index: ids for index, ids in spelled.items() if None not in ids}
 
-    def _mended(self, ids: list[int]) -> list[int]:
+    def _with_valid_bytes(self, ids: list[int]) -> list[int]:
         """One bad byte makes the library replace every byte of its run, so replace it first."""
-        pieces, mended = list(map(self.library.token_to_id, BYTE_PIECES)), list[Any]()
+        pieces, valid = list(map(self.library.token_to_id, BYTE_PIECES)), list[Any]()
         values = {index: byte for byte, index in enumerate(pieces)}
         for is_bytes, run in groupby(ids, values.__contains__):
             if is_bytes:
@@ -272,8 +253,8 @@ class HuggingFaceBackend(Backend):
                     pieces.__getitem__,
                     bytes(map(values.__getitem__, run)).decode(errors="replace").encode(),
                 )
-            mended += run
-        return ids if None in mended else mended
+            valid += run
+        return ids if None in valid else valid
 
     def _normalized(self, texts: pl.Series) -> pl.Series:
         if self.library.normalizer is None:
@@ -293,7 +274,7 @@ class HuggingFaceBackend(Backend):
             return []
         return list(map(itemgetter(0), rule.pre_tokenize_str(text))) if rule else [text]
 
-    def unknown_ink(self, texts: pl.Series) -> Integers:
+    def unknown_widths(self, texts: pl.Series) -> Integers:
         # Offsets count characters of the input, so encode text that is normalised already.
         bare = tokenizers.Tokenizer(self._readers.get(frozenset(), self.library).model)
         added = [
@@ -317,10 +298,9 @@ class HuggingFaceBackend(Backend):
         return {"tokenizer.json": self._json}
 
 
-# SentencePiece models, run by their own library so that counts are exact.
-
-
 class SentencePieceBackend(Backend):
+    """A SentencePiece model, run by its own library so that counts are exact."""
+
     def __init__(self, model: bytes, added: Sequence[Added] = ()) -> None:
         self._model = model
         self.library = sentencepiece.SentencePieceProcessor(model_proto=model)
@@ -408,7 +388,7 @@ class SentencePieceBackend(Backend):
         normalized = pl.Series("text", list(map(self.library.normalize, texts)), pl.String)
         return normalized.str.replace_all(SPACE_MARKER, " ")
 
-    def unknown_ink(self, texts: pl.Series) -> Integers:
+    def unknown_widths(self, texts: pl.Series) -> Integers:
         # Asked for pieces, the library gives an unknown token's own text.
         parts = [part for parts in self._cut(texts.to_list(), frozenset()) for part in parts[::2]]
         pieces = pl.Series(self.library.encode_as_pieces(parts)).explode().drop_nulls()

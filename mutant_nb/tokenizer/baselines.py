@@ -1,14 +1,24 @@
-"""Where the named baselines come from: installed packages and the model hub."""
+"""Where a name leads: to a bundled tokenizer, an installed package, or the model hub."""
 
 import ast
-import contextlib
 import importlib.util
 import json
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from mutant_nb.errors import UnavailableError
+from mutant_nb.errors import InputError, UnavailableError
 from mutant_nb.runtime.cache import once
 from mutant_nb.runtime.files import bundled, digest, to_json
+from mutant_nb.runtime.progress import notebook_bar
+from mutant_nb.tokenizer.formats.config import (
+    CONFIG,
+    CONFIGS,
+    MERGES,
+    MODEL_FILES,
+    NETWORK,
+    WORDPIECES,
+)
 
 #: Before a baseline's name, it says that no file or folder of that name is meant.
 PREFIX = "baseline:"
@@ -28,16 +38,6 @@ HUB_BASELINES = {
 BASELINES = (*BUNDLED, "llama4", "llama3", "tekken", *HUB_BASELINES)
 #: The baselines that come as rank files, by their number of ranks.
 RANKED = {200_000: "llama4", 128_000: "llama3", 130_072: "tekken"}
-WORDPIECES = "vocab.txt"
-MODEL_FILES = (
-    "tokenizer.json",
-    "tokenizer.model",
-    "spiece.model",
-    "sentencepiece.bpe.model",
-    "tekken.json",
-    "tiktoken.model",
-    "vocab.json",
-)
 
 
 def baseline_path(name: str) -> Path:
@@ -63,7 +63,7 @@ def _installed(package: str, *parts: str) -> Path:
 def _meta_source(rank_file: bytes) -> Path | None:
     """The module of Meta's package that runs this rank file, if it equals one of theirs."""
     for name in ("llama4", "llama3"):
-        with contextlib.suppress(UnavailableError):
+        with suppress(UnavailableError):
             if (path := baseline_path(name)).read_bytes() == rank_file:
                 return path.with_name("tokenizer.py")
     return None
@@ -90,3 +90,75 @@ def known_control_tokens(rank_file: bytes) -> list[str]:
         return {"json": to_json(list(tokens)).encode()}
 
     return list(json.loads(once(digest("control", source.read_bytes()), listed)["json"]))
+
+
+def hub_file(repository: str, revision: str | None) -> tuple[Path, bool]:
+    """A repository's model, with the files beside it; and whether it may have a `config.json`
+    that could not be fetched. A cached copy needs no network."""
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    cached, names = {}, (*MODEL_FILES, WORDPIECES)
+    with suppress(errors.HFValidationError):
+        cached = {n: try_to_load_from_cache(repository, n, revision=revision) for n in names}
+    if None in cached.values():  # the hub may have a file that says more
+        del cached[WORDPIECES]
+    was_cached = next((Path(path) for path in cached.values() if isinstance(path, str)), None)
+    fetched = (path for name in names if (path := _fetched(repository, name, revision)))
+    if not (path := was_cached or next(fetched, None)):
+        raise InputError(f"{repository} has none of {', '.join(names)} on the hub.")
+    commit = path.parent.name
+
+    def is_unasked(name: str) -> bool:
+        return try_to_load_from_cache(repository, name, revision=commit) is None
+
+    # The tokenizer's config is fetched last, so that it vouches for the others.
+    wanted = [NETWORK] * is_unasked(NETWORK) + [MERGES, *CONFIGS[::-1]] * is_unasked(CONFIG)
+    while wanted:
+        try:
+            _fetched(repository, wanted[0], commit if was_cached else revision)
+        except InputError:
+            if CONFIG in wanted:  # it would have no roles and no chat template
+                raise
+            break
+        del wanted[0]
+    return path, NETWORK in wanted
+
+
+def _fetched(repository: str, name: str, revision: str | None) -> Path | None:
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    try:
+        # With no network, the download would retry for half a minute; this fails at once.
+        with suppress(errors.RemoteEntryNotFoundError):  # the download remembers that
+            get_hf_file_metadata(hf_hub_url(repository, name, revision=revision))
+        bar: Any = notebook_bar()
+        return Path(hf_hub_download(repository, name, revision=revision, tqdm_class=bar))
+    except errors.GatedRepoError:
+        raise InputError(
+            f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, "
+            "then sign in with `hf auth login`."
+        ) from None
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"{repository} has no revision {revision!r}. Check it.") from None
+    except errors.HFValidationError:
+        raise InputError(f"The hub has no {repository}.") from None
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status == 404 and not isinstance(error, errors.RepositoryNotFoundError):
+            return None  # a mirror need not say what is missing
+        said = (
+            f"The hub answered {status} for {repository} ({error.server_message or 'no reason'})."
+        )
+        if status in (401, 404):
+            raise InputError(
+                f"{said} Check the name. If it is private, sign in with `hf auth login`."
+            ) from None
+        fix = "Check your token's rights and any proxy." if status == 403 else "Try again later."
+        raise UnavailableError(f"{said} {fix}") from None
+    except Exception as error:  # the HTTP client's own errors come through, too
+        raise UnavailableError(
+            f"The hub cannot be reached for {repository} ({type(error).__name__}). "
+            "Connect once, and it stays cached."
+        ) from None

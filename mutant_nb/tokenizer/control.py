@@ -107,5 +107,5 @@ def check_template(template: str) -> None:
         jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(plain)
     except jinja2.TemplateSyntaxError as error:
         raise InputError(
-            f"chat_template, line {error.lineno}: not valid Jinja ({error.message}) Mend it."
+            f"chat_template, line {error.lineno}: not valid Jinja ({error.message}) Fix it."
         ) from None

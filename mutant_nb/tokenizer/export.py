@@ -17,11 +17,11 @@ from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.control import Config
 from mutant_nb.tokenizer.formats import gguf, tiktoken
 from mutant_nb.tokenizer.formats import sentencepiece as spm
-from mutant_nb.tokenizer.parsed import as_unigram
+from mutant_nb.tokenizer.parsed import as_character_unigram
 from mutant_nb.tokenizer.segmenter import Backend, Segmenter
 
 FORMATS: dict[str, Any] = {".gguf": gguf, ".tiktoken": tiktoken, ".model": spm}
-#: Text on which engines are most likely to part ways.
+#: Text on which engines are most likely to disagree.
 AWKWARD = [
     "In 1947, 12345678 people paid ₹1,00,000.50 (१२३४५ or 2½).",
     "क्\u200cष \u0958 ﬁ 10⁶ ＡＢ e\u0301 ǅ 👩\u200d👩\u200d👧",
@@ -98,7 +98,7 @@ def export(
         if result.different and not reasons:
             tie = "The cause may be two encodings with the same score, which is very rare."
             tables = "The cause is not known: the engine's Unicode tables may differ from ours."
-            reasons = [tie if as_unigram(backend) else tables]
+            reasons = [tie if as_character_unigram(backend) else tables]
         if reasons and allow_inexact is not True:
             raise InputError(
                 f"{path}: not written, since the ids would not be exact: {result}. "

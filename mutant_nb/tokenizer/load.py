@@ -5,7 +5,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,103 +12,30 @@ import tokenizers
 
 from mutant_nb.errors import InputError, UnavailableError, notify, suggestion
 from mutant_nb.runtime.calls import public, survives_fork
-from mutant_nb.runtime.progress import notebook_bar
 from mutant_nb.tokenizer import baselines, control
 from mutant_nb.tokenizer.assemble import MAX_GAP
 from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
-from mutant_nb.tokenizer.baselines import MODEL_FILES, WORDPIECES
+from mutant_nb.tokenizer.baselines import hub_file
 from mutant_nb.tokenizer.formats import gguf, tiktoken
-from mutant_nb.tokenizer.formats import vocabularies as pair
-from mutant_nb.tokenizer.formats import vocabularies as ranks
 from mutant_nb.tokenizer.formats.config import (
-    CONFIG,
-    CONFIGS,
     NETWORK,
+    VOCABULARY,
+    WORDPIECES,
     from_transformers,
     read_config,
     read_file,
     with_inputs,
 )
-from mutant_nb.tokenizer.formats.vocabularies import MERGES, from_wordpieces, parse_model
+from mutant_nb.tokenizer.formats.vocabularies import (
+    from_pair,
+    from_wordpieces,
+    is_rank_file,
+    parse_model,
+)
 from mutant_nb.tokenizer.patterns import published
 from mutant_nb.tokenizer.save import is_folder_file, json_table, open_folder
 from mutant_nb.tokenizer.segmenter import Added, Backend, Segmenter
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-
-# A tokenizer's files from the model hub. A cached copy needs no network.
-
-
-def hub_file(repository: str, revision: str | None) -> tuple[Path, bool]:
-    """A repository's model, with the files beside it; and whether it may have a `config.json`
-    that could not be fetched."""
-    from huggingface_hub import errors, try_to_load_from_cache
-
-    cached, names = {}, (*MODEL_FILES, WORDPIECES)
-    with suppress(errors.HFValidationError):
-        cached = {n: try_to_load_from_cache(repository, n, revision=revision) for n in names}
-    if None in cached.values():  # the hub may have a file that says more
-        del cached[WORDPIECES]
-    was_cached = next((Path(path) for path in cached.values() if isinstance(path, str)), None)
-    fetched = (path for name in names if (path := _fetched(repository, name, revision)))
-    if not (path := was_cached or next(fetched, None)):
-        raise InputError(f"{repository} has none of {', '.join(names)} on the hub.")
-    commit = path.parent.name
-
-    def is_unasked(name: str) -> bool:
-        return try_to_load_from_cache(repository, name, revision=commit) is None
-
-    # The tokenizer's config is fetched last, so that it vouches for the others.
-    wanted = [NETWORK] * is_unasked(NETWORK) + [MERGES, *CONFIGS[::-1]] * is_unasked(CONFIG)
-    while wanted:
-        try:
-            _fetched(repository, wanted[0], commit if was_cached else revision)
-        except InputError:
-            if CONFIG in wanted:  # it would have no roles and no chat template
-                raise
-            break
-        del wanted[0]
-    return path, NETWORK in wanted
-
-
-def _fetched(repository: str, name: str, revision: str | None) -> Path | None:
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
-
-    try:
-        # With no network, the download would retry for half a minute; this fails at once.
-        with suppress(errors.RemoteEntryNotFoundError):  # the download remembers that
-            get_hf_file_metadata(hf_hub_url(repository, name, revision=revision))
-        bar: Any = notebook_bar()
-        return Path(hf_hub_download(repository, name, revision=revision, tqdm_class=bar))
-    except errors.GatedRepoError:
-        raise InputError(
-            f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, "
-            "then sign in with `hf auth login`."
-        ) from None
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except errors.RevisionNotFoundError:
-        raise InputError(f"{repository} has no revision {revision!r}. Check it.") from None
-    except errors.HFValidationError:
-        raise InputError(f"The hub has no {repository}.") from None
-    except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        if status == 404 and not isinstance(error, errors.RepositoryNotFoundError):
-            return None  # a mirror need not say what is missing
-        said = (
-            f"The hub answered {status} for {repository} ({error.server_message or 'no reason'})."
-        )
-        if status in (401, 404):
-            raise InputError(
-                f"{said} Check the name. If it is private, sign in with `hf auth login`."
-            ) from None
-        fix = "Check your token's rights and any proxy." if status == 403 else "Try again later."
-        raise UnavailableError(f"{said} {fix}") from None
-    except Exception as error:  # the HTTP client's own errors come through, too
-        raise UnavailableError(
-            f"The hub cannot be reached for {repository} ({type(error).__name__}). "
-            "Connect once, and it stays cached."
-        ) from None
-
 
 _NO_REVISION = "revision is for a model on the hub. Give its id, or no revision."
 
@@ -322,9 +248,9 @@ def _from_path(path: Path, name: str | None, pattern: str | None) -> Tokenizer:
     if exported := tiktoken.read_companion(path):
         pattern, config, added = pattern or exported[0], *exported[1:]
     network = json_table(path.with_name(NETWORK)) if is_folder_file(path) else {}
-    if path.name == pair.VOCABULARY:
-        found: Segmenter = pair.from_pair(path, pattern, config)
-    elif path.name == baselines.WORDPIECES and not ranks.is_rank_file(data := read_file(path)):
+    if path.name == VOCABULARY:
+        found: Segmenter = from_pair(path, pattern, config)
+    elif path.name == WORDPIECES and not is_rank_file(data := read_file(path)):
         found, config = from_wordpieces(path, data, config, added, network)
     else:
         found = parse_model(path, read_file(path), pattern, added, bool(exported))

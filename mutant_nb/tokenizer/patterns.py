@@ -1,4 +1,4 @@
-"""The pre-tokenizers, as patterns that mean the same to Oniguruma and to `regex`."""
+"""The pre-tokenizers as regexes, and many documents normalised and cut by one of them."""
 
 import re
 from dataclasses import dataclass, replace
@@ -152,7 +152,7 @@ def _own_rule(given: str) -> PreTokenizer:
         ours = [found[0] for found in regex.finditer(pattern, _PROBE)]
         split = pre_tokenizers.Split(Regex(pattern), "isolated").pre_tokenize_str
     except Exception as error:  # tokenizers raises nothing narrower
-        raise InputError(f"The regex {given!r} does not compile ({error}). Mend it.") from None
+        raise InputError(f"The regex {given!r} does not compile ({error}). Fix it.") from None
     if "" in ours or ours != [part for part, _ in split(_PROBE)]:
         raise InputError(
             f"The regex {given!r} matches empty text, or means something else to tokenizers than "
@@ -160,9 +160,6 @@ def _own_rule(given: str) -> PreTokenizer:
         )
     last = rf"(?<=[\r\n\p{{N}}])|(?<=[{SENTENCE_ENDS}])(?!\S)"
     return PreTokenizer(pattern, rf"{PRETOKENIZERS['gpt2'].stop}|(?>{pattern})(?:{last})")
-
-
-# Many documents at once: normalised, and cut into pre-tokens.
 
 
 def normalized(texts: pl.Series, name: str) -> pl.Series:
@@ -184,17 +181,19 @@ def pretokenize(
 ) -> tuple[bytes, Integers, Integers]:
     """The texts' bytes, where each pre-token ends, and where each text ends.
 
-    The library's regex engine is slower than the `compiled` scanner, but starts at once.
+    The library's engine takes what the `compiled` scanner cannot run, and a job that is too small
+    to wait for Numba. Python's `regex` would be quicker, but its Unicode tables are not those of
+    the saved tokenizer.
     """
     data, documents = utf8(texts)
     if compiled:
-        from mutant_nb.tokenizer.fast.scanner import scanner_for
+        from mutant_nb.tokenizer.scanner import scanner_for
 
         scanner = scanner_for(pattern)
         if scanner and (ends := scanner.scan(data, documents)) is not None:
             return data, ends, documents
     splitter = tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, ""))
-    splitter.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated")
+    splitter.pre_tokenizer = pre_tokenizers.Split(Regex(pattern), "isolated")
     sizes = [np.zeros(0, np.int64)]
     for batch in batches(texts):
         rows = splitter.encode_batch(batch.to_list())

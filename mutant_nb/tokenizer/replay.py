@@ -1,7 +1,6 @@
 """A byte-level BPE one merge at a time: a text as its first k merges would cut it, for any k."""
 
 import heapq
-import json
 import math
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,6 +8,7 @@ from itertools import pairwise
 from mutant_nb.errors import InputError
 from mutant_nb.tokenizer.assemble import from_symbols
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
+from mutant_nb.tokenizer.parsed import as_bpe
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 
@@ -32,19 +32,16 @@ class MergeList:
     """A tokenizer's merges, in the order learned."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        backend = tokenizer.segmenter
-        refusal = InputError(
-            f"{tokenizer.name} does not encode by merging, so it has no merges to step through. "
-            "Choose one that does, such as mutant or bpe_frequency."
-        )
-        if not isinstance(backend, HuggingFaceBackend) or not backend.byte_level:
-            raise refusal
-        model = json.loads(backend.files()["tokenizer.json"])["model"]
-        if model["type"] != "BPE" or model["ignore_merges"]:
-            raise refusal
+        backend, bpe = tokenizer.segmenter, as_bpe(tokenizer.segmenter)
+        is_merging = bpe and bpe.byte_level and not bpe.ignore_merges
+        if not (bpe and is_merging and isinstance(backend, HuggingFaceBackend)):
+            raise InputError(
+                f"{tokenizer.name} does not encode by merging, so it has no merges to step "
+                "through. Choose one that does, such as mutant or bpe_frequency."
+            )
         self._backend = backend
-        self.pairs = [(from_symbols(left), from_symbols(right)) for left, right in model["merges"]]
-        self.ids: dict[bytes, int] = {from_symbols(t): n for t, n in model["vocab"].items()}
+        self.pairs = [(from_symbols(left), from_symbols(right)) for left, right in bpe.merges]
+        self.ids = {from_symbols(token): index for token, index in bpe.vocabulary.items()}
         self._steps = {pair: step for step, pair in enumerate(self.pairs, 1)}
 
     def replay(self, text: str) -> Replay:

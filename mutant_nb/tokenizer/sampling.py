@@ -1,12 +1,13 @@
-"""Seeded random segmentations: BPE-dropout, and sampling from a Unigram model."""
+"""Seeded random segmentations: BPE-dropout, and sampling from a Unigram model.
+
+The loops take pre-tokens end to end in one array, with the position at which each ends.
+"""
 
 import heapq
-import json
 import math
 from collections.abc import Callable
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,30 +17,130 @@ from mutant_nb.errors import InputError
 from mutant_nb.runtime.jit import compiled
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
-from mutant_nb.tokenizer.fast.lookup import NONE, ROOT, build_trie, code_points, follow
-from mutant_nb.tokenizer.fast.viterbi import UNKNOWN_PENALTY
+from mutant_nb.tokenizer.lookup import NONE, ROOT, build_trie, follow
+from mutant_nb.tokenizer.parsed import as_bpe, as_unigram
 from mutant_nb.tokenizer.segmenter import Integers
 
-# The loops of sampling and patching, compiled by Numba.
-#
-# Pre-tokens come end to end in one array, with the position at which each ends.
-
+DROPOUT = 0.1
+MAX_K_BEST = 512
 
 Floats = NDArray[np.float64]
+#: From code points and the ends of pre-tokens, to ids and the character at which each starts.
+Draw = Callable[[Integers, Integers, np.random.Generator], tuple[Integers, Integers]]
 
 
-@compiled
-def patch_ends(
-    surprising: NDArray[np.bool_], documents: Integers, min_length: int, max_length: int
-) -> Integers:
-    ends = np.empty(len(surprising), np.int64)
-    found = start = 0
-    for stop in documents:
-        for end in range(start + 1, stop + 1):
-            length = end - start
-            if end == stop or length == max_length or (length >= min_length and surprising[end]):
-                ends[found], found, start = end, found + 1, end
-    return ends[:found]
+class Sampler:
+    """The libraries' own sampling takes no seed, so only their pre-tokenizing is used."""
+
+    def __init__(self, backend: HuggingFaceBackend) -> None:
+        self._backend = backend
+        unigram = as_unigram(backend)
+        self._pieces = unigram.vocabulary if unigram else []
+        self._falls_back = bool(unigram and unigram.byte_fallback)
+
+    def sample(
+        self,
+        texts: list[str],
+        seed: int,
+        dropout: float | None,
+        alpha: float | None,
+        k_best: int | None,
+    ) -> list[list[int]]:
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise InputError(f"seed must be a whole number, 0 or more; got {seed!r}.")
+        if self._pieces:
+            if dropout is not None:
+                raise InputError("dropout is for BPE. This is Unigram: pass alpha or k_best.")
+            draw = self._unigram(1.0 if alpha is None else alpha, k_best)
+        elif (alpha, k_best) != (None, None):
+            raise InputError("alpha and k_best are for Unigram. For BPE, pass dropout.")
+        else:
+            draw = self._dropout(DROPOUT if dropout is None else dropout)
+        random, rows = np.random.default_rng(seed), []
+        # As `batches` cuts them, but with no Polars, so that a forked worker can sample.
+        parts = np.cumsum(np.fromiter(map(len, map(str.encode, texts)), np.int64)) // BATCH_BYTES
+        for first, last in pairwise([*np.unique(parts, return_index=True)[1], len(texts)]):
+            documents = list(map(self._backend.pretokens, texts[first:last]))
+            points, ends = assemble.code_points(list(chain.from_iterable(documents)))
+            ids, starts = draw(points.astype(np.int64), ends, random)
+            ends = np.concatenate([[0], ends])
+            bounds = np.searchsorted(starts, ends[np.cumsum(list(map(len, documents)))])
+            rows += [ids[a:b].tolist() for a, b in pairwise([0, *bounds])]
+        return rows
+
+    @cached_property
+    def _merges(self) -> tuple[Integers, Integers, Integers, Integers]:
+        """Each byte symbol's id; then the sorted pairs, with their ranks and results."""
+        bpe, symbols = as_bpe(self._backend), assemble.to_symbols(bytes(range(256)))
+        if not bpe or not bpe.has_every_byte or bpe.ignore_merges or bpe.marks_words:
+            raise InputError(
+                "Sampling needs a Unigram model, or a byte-level BPE that has all 256 bytes and "
+                "does not come from a rank file. Use encode for this one."
+            )
+        alphabet = np.zeros(ord(max(symbols)) + 1, np.int64)
+        alphabet[list(map(ord, symbols))] = [bpe.vocabulary[symbol] for symbol in symbols]
+        left, right, merged = bpe.merge_ids().T
+        pairs = left << 32 | right
+        ranks = np.argsort(pairs)
+        return alphabet, pairs[ranks], ranks, merged[ranks]
+
+    def _dropout(self, probability: float) -> Draw:
+        if not isinstance(probability, int | float) or not 0 <= probability <= 1:
+            raise InputError(f"dropout is a probability, from 0 to 1; got {probability!r}.")
+        alphabet, pairs, ranks, merged = self._merges
+
+        def draw(
+            points: Integers, ends: Integers, random: np.random.Generator
+        ) -> tuple[Integers, Integers]:
+            ids = alphabet[points]
+            _merge_with_dropout(ids, ends, pairs, ranks, merged, float(probability), random)
+            starts = np.flatnonzero(ids != NONE)
+            return ids[starts], starts
+
+        return draw
+
+    @cached_property
+    def _trie(self) -> tuple[Integers, int, int]:
+        """The trie, the longest piece, and the index that stands for a character with none."""
+        special = self._backend.special_tokens  # their text is ordinary text, so hide them
+        pieces = [f"\U0010ffff{p}" if p in special else p for p, _ in self._pieces]
+        return build_trie(pieces), max(map(len, pieces)), len(pieces)
+
+    @cached_property
+    def _scores(self) -> Floats:
+        """Each piece's score, then that of a character with no piece."""
+        scores = [score for _, score in self._pieces]
+        return np.array([*scores, min(scores) - assemble.UNKNOWN_PENALTY])
+
+    def _unigram(self, alpha: float, k_best: int | None) -> Draw:
+        if not isinstance(alpha, int | float) or not 0 <= alpha < math.inf:
+            raise InputError(f"alpha must be a number, 0 or more; got {alpha!r}.")
+        if k_best is not None and not (isinstance(k_best, int) and 1 <= k_best <= MAX_K_BEST):
+            raise InputError(f"k_best must be from 1 to {MAX_K_BEST}; got {k_best!r}.")
+        byte_ids = list(map(self._backend.library.token_to_id, assemble.BYTE_PIECES))
+        falls_back = self._falls_back and None not in byte_ids
+        trie, scores = self._trie, self._scores
+
+        def draw(
+            points: Integers, ends: Integers, random: np.random.Generator
+        ) -> tuple[Integers, Integers]:
+            ids = _sample_paths(points, ends, trie, scores, float(alpha), k_best or 0, random)
+            unknown = ids == len(scores) - 1
+            copies = (ids != NONE).astype(np.int64)
+            if falls_back:
+                copies[unknown] = assemble.utf8_lengths(points[unknown])
+                text = points[unknown].astype("<u4").tobytes().decode("utf-32-le")
+                instead = np.array(byte_ids)[np.frombuffer(text.encode(), np.uint8)]
+            else:  # one unknown token for a run of characters, within a pre-token
+                continued = unknown & np.roll(unknown, 1)
+                continued[ends[:-1]], continued[:1] = False, False
+                copies[continued] = 0
+                instead = np.array(self._backend.unknown_id or 0)
+            ids = np.repeat(ids, copies)
+            ids[np.repeat(unknown, copies)] = instead
+            return ids, np.repeat(np.arange(len(points)), copies)
+
+        return draw
 
 
 @compiled
@@ -49,7 +150,7 @@ def _look_up(keys: Integers, key: int) -> int:
 
 
 @compiled
-def dropout(
+def _merge_with_dropout(
     symbols: Integers,
     ends: Integers,
     pairs: Integers,
@@ -165,7 +266,7 @@ def _sample_best(
 
 
 @compiled
-def unigram(
+def _sample_paths(
     points: Integers,
     ends: Integers,
     trie: tuple[Integers, int, int],
@@ -184,124 +285,3 @@ def unigram(
             _sample_any(lattice, scaled, random, out[start:stop])
         start = stop
     return out
-
-
-DROPOUT = 0.1
-MAX_K_BEST = 512
-
-#: From code points and the ends of pre-tokens, to ids and the character at which each starts.
-Draw = Callable[[Integers, Integers, np.random.Generator], tuple[Integers, Integers]]
-
-
-class Sampler:
-    """The libraries' own sampling takes no seed, so only their pre-tokenizing is used."""
-
-    def __init__(self, backend: HuggingFaceBackend) -> None:
-        self._backend = backend
-        self._model: dict[str, Any] = json.loads(backend.files()["tokenizer.json"])["model"]
-
-    def sample(
-        self,
-        texts: list[str],
-        seed: int,
-        dropout: float | None,
-        alpha: float | None,
-        k_best: int | None,
-    ) -> list[list[int]]:
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise InputError(f"seed must be a whole number, 0 or more; got {seed!r}.")
-        if self._model["type"] == "Unigram":
-            if dropout is not None:
-                raise InputError("dropout is for BPE. This is Unigram: pass alpha or k_best.")
-            draw = self._unigram(1.0 if alpha is None else alpha, k_best)
-        elif (alpha, k_best) != (None, None):
-            raise InputError("alpha and k_best are for Unigram. For BPE, pass dropout.")
-        else:
-            draw = self._dropout(DROPOUT if dropout is None else dropout)
-        random, rows = np.random.default_rng(seed), []
-        # As `batches` cuts them, but with no Polars, so that a forked worker can sample.
-        parts = np.cumsum(np.fromiter(map(len, map(str.encode, texts)), np.int64)) // BATCH_BYTES
-        for first, last in pairwise([*np.unique(parts, return_index=True)[1], len(texts)]):
-            documents = list(map(self._backend.pretokens, texts[first:last]))
-            points, ends = code_points(list(chain.from_iterable(documents)))
-            ids, starts = draw(points.astype(np.int64), ends, random)
-            ends = np.concatenate([[0], ends])
-            bounds = np.searchsorted(starts, ends[np.cumsum(list(map(len, documents)))])
-            rows += [ids[a:b].tolist() for a, b in pairwise([0, *bounds])]
-        return rows
-
-    @cached_property
-    def _merges(self) -> tuple[Integers, Integers, Integers, Integers]:
-        """Each byte symbol's id; then the sorted pairs, with their ranks and results."""
-        model, symbols = self._model, assemble.to_symbols(bytes(range(256)))
-        plain = model["type"] == "BPE" and self._backend.byte_level and not model["ignore_merges"]
-        if not plain or model["end_of_word_suffix"] or not set(symbols) <= set(model["vocab"]):
-            raise InputError(
-                "Sampling needs a Unigram model, or a byte-level BPE that has all 256 bytes and "
-                "does not come from a rank file. Use encode for this one."
-            )
-        ids = model["vocab"]
-        alphabet = np.zeros(ord(max(symbols)) + 1, np.int64)
-        alphabet[list(map(ord, symbols))] = [ids[symbol] for symbol in symbols]
-        pairs = np.array([ids[u] << 32 | ids[v] for u, v in model["merges"]], np.int64)
-        merged = np.array([ids[u + v] for u, v in model["merges"]], np.int64)
-        ranks = np.argsort(pairs)
-        return alphabet, pairs[ranks], ranks, merged[ranks]
-
-    def _dropout(self, probability: float) -> Draw:
-        if not isinstance(probability, int | float) or not 0 <= probability <= 1:
-            raise InputError(f"dropout is a probability, from 0 to 1; got {probability!r}.")
-        alphabet, pairs, ranks, merged = self._merges
-
-        def draw(
-            points: Integers, ends: Integers, random: np.random.Generator
-        ) -> tuple[Integers, Integers]:
-            ids = alphabet[points]
-            dropout(ids, ends, pairs, ranks, merged, float(probability), random)
-            starts = np.flatnonzero(ids != NONE)
-            return ids[starts], starts
-
-        return draw
-
-    @cached_property
-    def _trie(self) -> tuple[Integers, int, int]:
-        """The trie, the longest piece, and the index that stands for a character with none."""
-        special = self._backend.special_tokens  # their text is ordinary text, so hide them
-        pieces = [f"\U0010ffff{p}" if p in special else p for p, _ in self._model["vocab"]]
-        return build_trie(pieces), max(map(len, pieces)), len(pieces)
-
-    @cached_property
-    def _scores(self) -> Floats:
-        """Each piece's score, then that of a character with no piece."""
-        scores = [score for _, score in self._model["vocab"]]
-        return np.array([*scores, min(scores) - UNKNOWN_PENALTY])
-
-    def _unigram(self, alpha: float, k_best: int | None) -> Draw:
-        if not isinstance(alpha, int | float) or not 0 <= alpha < math.inf:
-            raise InputError(f"alpha must be a number, 0 or more; got {alpha!r}.")
-        if k_best is not None and not (isinstance(k_best, int) and 1 <= k_best <= MAX_K_BEST):
-            raise InputError(f"k_best must be from 1 to {MAX_K_BEST}; got {k_best!r}.")
-        byte_ids = list(map(self._backend.library.token_to_id, assemble.BYTE_PIECES))
-        falls_back = self._model["byte_fallback"] and None not in byte_ids
-        trie, scores = self._trie, self._scores
-
-        def draw(
-            points: Integers, ends: Integers, random: np.random.Generator
-        ) -> tuple[Integers, Integers]:
-            ids = unigram(points, ends, trie, scores, float(alpha), k_best or 0, random)
-            unknown = ids == len(scores) - 1
-            copies = (ids != NONE).astype(np.int64)
-            if falls_back:
-                copies[unknown] = assemble.utf8_lengths(points[unknown])
-                text = points[unknown].astype("<u4").tobytes().decode("utf-32-le")
-                instead = np.array(byte_ids)[np.frombuffer(text.encode(), np.uint8)]
-            else:  # one unknown token for a run of characters, within a pre-token
-                continued = unknown & np.roll(unknown, 1)
-                continued[ends[:-1]], continued[:1] = False, False
-                copies[continued] = 0
-                instead = np.array(self._backend.unknown_id or 0)
-            ids = np.repeat(ids, copies)
-            ids[np.repeat(unknown, copies)] = instead
-            return ids, np.repeat(np.arange(len(points)), copies)
-
-        return draw

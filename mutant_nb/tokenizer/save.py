@@ -14,15 +14,18 @@ from mutant_nb.runtime.files import digest, to_json, write_file
 from mutant_nb.runtime.outputs import claim, settle, writing
 from mutant_nb.runtime.text import MAX_LOADED_VOCABULARY, SURROGATE, parse_json, refuse_pointer
 from mutant_nb.tokenizer import control, patches
-from mutant_nb.tokenizer.baselines import MODEL_FILES, WORDPIECES
 from mutant_nb.tokenizer.formats.config import (
     CONFIG,
     CONFIGS,
+    MERGES,
+    MODEL_FILES,
     TEMPLATES,
+    VOCABULARY,
+    WORDPIECES,
     read_file,
     to_transformers,
 )
-from mutant_nb.tokenizer.formats.vocabularies import MERGES, VOCABULARY, parse_model
+from mutant_nb.tokenizer.formats.vocabularies import parse_model
 from mutant_nb.tokenizer.segmenter import Backend, Segmenter
 
 FORMAT_VERSION = 2

@@ -1,7 +1,8 @@
 """What the metrics need from the library that runs a tokenizer.
 
 Tokenizers disagree on how to write a space (`Ġ`, `▁`, no `##`) and on whether to keep it. So
-positions are counted in *ink*: the bytes of the normalised text that are not ASCII whitespace.
+positions are counted in *non-blank bytes*: those of the normalised text that are not ASCII
+whitespace.
 """
 
 import re
@@ -49,8 +50,8 @@ class Cuts:
     """The tokens of some documents, end to end."""
 
     document: Integers
-    widths: Integers  # the ink under each token
-    spelled: Integers  # the ink that each token spells: none, if it is unknown
+    widths: Integers  # the non-blank bytes under each token
+    spelled: Integers  # the non-blank bytes that each token spells: none, if it is unknown
     blanks: Integers  # the whitespace that each token spells
     ids: Integers | None  # if there is a vocabulary
 
@@ -116,12 +117,12 @@ class Backend(Segmenter):
     def decode(self, ids: list[list[int]]) -> list[str]: ...
 
     @abstractmethod
-    def unknown_ink(self, texts: pl.Series) -> Integers:
-        """The ink under each unknown token of these documents, in order."""
+    def unknown_widths(self, texts: pl.Series) -> Integers:
+        """The non-blank bytes under each unknown token of these documents, in order."""
 
     @cached_property
     def token_sizes(self) -> tuple[Integers, Integers]:
-        """Each id's bytes of ink, and its bytes of whitespace."""
+        """Each id's non-blank bytes, and its bytes of whitespace."""
         size = np.array([len(token) for token in self.token_bytes])
         spelled = np.array([len(token.translate(None, BLANK_BYTES)) for token in self.token_bytes])
         return spelled, size - spelled
@@ -145,7 +146,7 @@ class Backend(Segmenter):
         spelled, blanks = (sizes[ids] for sizes in self.token_sizes)
         widths, unknown = spelled.copy(), ids == self.unknown_id
         if unknown.any():
-            found = self.unknown_ink(texts.gather(np.unique(document[unknown])))
+            found = self.unknown_widths(texts.gather(np.unique(document[unknown])))
             if len(found) == unknown.sum():
                 widths[unknown] = found
         return Cuts(document, widths, spelled, blanks, ids)

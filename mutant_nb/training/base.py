@@ -1,84 +1,127 @@
-"""A model's own BPE, taken apart so that tokens can be added or removed."""
+"""What `extend` and `prune` share: a model's own BPE as their base, and the job of changing it."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 from tokenizers.processors import TemplateProcessing
 
-from mutant_nb.errors import InputError, UnavailableError, notify
+from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.errors import InputError, UnavailableError, check_name, notify
+from mutant_nb.runtime.parallel import running_on
 from mutant_nb.tokenizer import baselines, control
-from mutant_nb.tokenizer.assemble import BYTE_PIECES, from_symbols, gap_name
+from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name
 from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
-from mutant_nb.tokenizer.formats import sentencepiece as spm
+from mutant_nb.tokenizer.formats.sentencepiece import converted_bpe
 from mutant_nb.tokenizer.load import load
-from mutant_nb.tokenizer.patterns import JOINERS, PUBLISHED
+from mutant_nb.tokenizer.parsed import BPE, as_bpe
 from mutant_nb.tokenizer.segmenter import Integers
-from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
+from mutant_nb.training.mix import ENGINE_COSTS
+from mutant_nb.training.recipe import MAX_VOCAB_SIZE, make_recipe
+from mutant_nb.training.train import Trainer, fit, training_text, tuning_text
 
-Pair = tuple[str, str]
+#: The settings of `train` that also apply here.
+_TEXT_SETTINGS = ("languages", "curate", "mix", "temperature", "dev", "memory_gb")
+
 Points = NDArray[np.uint32]
 
 
 @dataclass(frozen=True)
-class Base:
+class Base(BPE):
+    """Its vocabulary has a token for every id of its model, added ones and spare rows included."""
+
     source: Tokenizer
-    #: By id, as its vocabulary writes them. Added tokens and gaps are among them.
-    tokens: list[str]
-    merges: list[Pair]
-    #: Its `tokenizer.json`, less the vocabulary and the merges.
-    settings: dict[str, Any]
     config: control.Config
-    #: Otherwise its symbols are characters, and those that it lacks fall back to bytes.
-    byte_level: bool
 
-    @cached_property
-    def ids(self) -> dict[str, int]:
-        return {token: index for index, token in enumerate(self.tokens)}
-
-    @cached_property
-    def added(self) -> set[str]:
-        return {token["content"] for token in self.settings["added_tokens"]}
-
-    def spelled(self, token: str) -> bytes:
-        return from_symbols(token) if self.byte_level else token.encode()
+    def backend(self) -> HuggingFaceBackend:
+        return HuggingFaceBackend(self.to_library())
 
     def merged(self, points: Points, ends: Integers, least: int = 1) -> tuple[Any, Integers]:
         """Rows of symbols under the merges, down to `least` tokens: ids, and each row's number.
 
         A symbol with no token gets the id after the last.
         """
-        from mutant_nb.tokenizer.fast import merging as bpe
+        from mutant_nb.tokenizer.lookup import apply_merges, merge_table  # loads Numba
 
-        ids, alphabet = self.ids, np.full(0x110000, len(self.tokens), np.int64)
+        alphabet = np.full(0x110000, len(self.tokens), np.int64)
         single = [token for token in self.tokens if len(token) == 1]
-        alphabet[list(map(ord, single))] = [ids[token] for token in single]
-        triples = np.array([(ids[u], ids[v], ids[u + v]) for u, v in self.merges], np.int64)
-        table = bpe.merge_table(triples.reshape(-1, 3))
-        merged, lengths = bpe.apply_merges(alphabet[points], ends, table, least)
-        return merged.astype(np.int32), lengths
+        alphabet[list(map(ord, single))] = [self.vocabulary[token] for token in single]
+        ids, lengths = apply_merges(alphabet[points], ends, merge_table(self.merge_ids()), least)
+        return ids.astype(np.int32), lengths
 
-    def with_tokens(self, tokens: Sequence[str], merges: Sequence[Pair] = ()) -> Self:
-        return replace(self, tokens=[*self.tokens, *tokens], merges=[*self.merges, *merges])
 
-    def backend(self, moved: dict[int, int] | None = None) -> HuggingFaceBackend:
-        """`moved` gives the new id of each old one, if they differ."""
-        stored = self.settings | {
-            # The library keeps an added token's id only if the model's vocabulary has it too.
-            "model": self.settings["model"] | {"vocab": self.ids, "merges": self.merges},
-            "added_tokens": [
-                token | {"id": self.ids[token["content"]]}
-                for token in self.settings["added_tokens"]
-            ],
-        }
-        if moved is not None:
-            stored["post_processor"] = control.renumbered(stored["post_processor"], moved)
-        return HuggingFaceBackend(tokenizers.Tokenizer.from_str(json.dumps(stored)))
+def adapt(
+    base: Tokenizer,
+    config: control.Config,
+    corpus: Source,
+    trainer: Trainer,
+    name: str,
+    own: dict[str, Any],
+    settings: dict[str, Any],
+    executor: Executor | None,
+) -> Tokenizer:
+    """`own` are the job's settings, and `settings` those of its text, as `train` has them."""
+    check_tokenizer_name(name)
+    given = {key: value for key, value in settings.items() if value is not None}
+    for key in given:
+        check_name(f"setting for {own['algorithm']}", key, [*own, *_TEXT_SETTINGS][1:])
+    recipe = make_recipe(given | {"engine": "numba"})
+    recipe = replace(recipe, algorithm=replace(recipe.algorithm, memory=ENGINE_COSTS["numba"]))
+    with running_on(executor):
+        text = training_text(as_corpus(corpus), recipe)
+        recipe, trained, texts = fit(text, recipe, trainer, [base.recipe, *tuning_text(recipe)])
+    if trained.sampled:
+        notify(f"To stay within memory_gb, {name} learned from a sample of the rarer words.")
+    shared = {key: value for key, value in recipe.settings().items() if key in _TEXT_SETTINGS}
+    record = {
+        "settings": own | shared | {"languages": text.languages},
+        **texts,
+        "base": {"name": base.name, "hash": base.fingerprint},
+    }
+    return Tokenizer(trained.model, name, record | trained.facts, config)
+
+
+def checked_size(name: str, value: object) -> int:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or not 0 < int(value) <= MAX_VOCAB_SIZE:  # type: ignore[call-overload]
+        raise InputError(
+            f"{name} must be a whole number from 1 to {MAX_VOCAB_SIZE:,}; got {value!r}."
+        )
+    return int(value)  # type: ignore[call-overload, no-any-return]
+
+
+def open_base(source: object) -> Base:
+    """Anything that `load` takes, with all the ids that its model has."""
+    tokenizer = load(source)
+    backend = tokenizer.segmenter
+    if isinstance(backend, SentencePieceBackend) and (converted := converted_bpe(backend)):
+        converted.library.post_processor = _ends(converted.library, tokenizer.config)
+        backend = HuggingFaceBackend(converted.library)
+    if not (bpe := as_bpe(backend)) or bpe.marks_words or not _spells_any_text(bpe):
+        model = backend.library.model if isinstance(backend, HuggingFaceBackend) else None
+        kind = "another kind of BPE" if bpe else type(model).__name__ if model else "neither"
+        raise InputError(
+            "Only byte-level BPE and BPE with byte fallback can be extended or pruned, although a "
+            f"Unigram model that was trained here can be pruned. {tokenizer.name} is {kind}. Train "
+            "a new tokenizer on all the text, and move the model to it with "
+            "mn.lm.replace_tokenizer."
+        )
+    config = dict(tokenizer.config)
+    rows = config.pop(control.ROWS, 0)
+    spare = range(len(bpe.tokens), 0 if rows == control.UNKNOWN_ROWS else rows)
+    whole = bpe.with_tokens(list(map(gap_name, spare)))
+    base = Base(whole.settings, whole.vocabulary, whole.merges, tokenizer, config)
+    return base if base.added else _with_control(base)
+
+
+def _spells_any_text(bpe: BPE) -> bool:
+    return bpe.byte_level or (bpe.byte_fallback and None not in byte_ids(bpe.vocabulary))
 
 
 def byte_ids(ids: Mapping[str, int]) -> list[int | None]:
@@ -101,38 +144,6 @@ def _ends(library: tokenizers.Tokenizer, config: control.Config) -> TemplateProc
     return TemplateProcessing(single, single + second, list(ids.items()))
 
 
-def open_base(source: object) -> Base:
-    """Anything that `load` takes, with all the ids that its model has."""
-    tokenizer = load(source)
-    backend = tokenizer.segmenter
-    if isinstance(backend, SentencePieceBackend) and (converted := spm.as_bpe(backend)):
-        converted.library.post_processor = _ends(converted.library, tokenizer.config)
-        backend = HuggingFaceBackend(converted.library)
-    stored = json.loads(backend.files().get("tokenizer.json", "{}"))
-    model = stored.get("model", {})
-    vocabulary, merges = model.pop("vocab", ()), model.pop("merges", ())
-    if not (
-        isinstance(backend, HuggingFaceBackend)
-        and model["type"] == "BPE"
-        and not (model["continuing_subword_prefix"] or model["end_of_word_suffix"])
-        and (backend.byte_level or (model["byte_fallback"] and None not in byte_ids(vocabulary)))
-    ):
-        kind = model.get("type", "").replace("BPE", "another kind of BPE") or "neither"
-        raise InputError(
-            "Only byte-level BPE and BPE with byte fallback can be extended or pruned, although a "
-            f"Unigram model that was trained here can be pruned. {tokenizer.name} is {kind}. Train "
-            "a new tokenizer on all the text, and move the model to it with "
-            "mn.lm.replace_tokenizer."
-        )
-    names = {index: token for token, index in backend.library.get_vocab().items()}
-    config = dict(tokenizer.config)
-    rows = config.pop(control.ROWS, 0)
-    size = max(max(names) + 1, 0 if rows == control.UNKNOWN_ROWS else rows)
-    tokens = [names[index] if index in names else gap_name(index) for index in range(size)]
-    base = Base(tokenizer, tokens, list(map(tuple, merges)), stored, config, backend.byte_level)
-    return base if stored["added_tokens"] else _with_control(base)
-
-
 def _with_control(base: Base) -> Base:
     """Earlier releases saved Llama and Tekken as bare ranks. Their control ids are taken too."""
     name = baselines.RANKED.get(base.source.vocab_size)
@@ -153,57 +164,12 @@ def _with_control(base: Base) -> Base:
             f"id is {len(before):,} more than in {base.source.name}."
         )
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    added = [{"content": text, "special": True, **flags} for text in (*before, *after)]
     tokens = [*before, *base.tokens[: base.source.vocab_size], *after]
+    ids = {token: index for index, token in enumerate([*tokens, *base.tokens[len(tokens) :]])}
+    added = [{"id": ids[text], "content": text, "special": True, **flags} for text in special]
     return replace(
         base,
-        tokens=[*tokens, *base.tokens[len(tokens) :]],
+        vocabulary=ids,
         settings=base.settings | {"added_tokens": added},
         config=control.implied_roles([*before, *after]) | base.config,
     )
-
-
-# A base's regex may cut words at their vowel signs, and no token can span a cut.
-
-
-#: All but those that Latin letters and emoji take, so that English is cut as before.
-MARK = "[^\\P{M}\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\ufe00-\ufe2f]"
-_LETTERS = r"\p{L}+"
-_WITH_MARKS = rf"\p{{L}}+(?:{MARK}+[{JOINERS}]?\p{{L}}*)*"
-
-
-def splitter(base: Base) -> HuggingFaceBackend:
-    """Its normaliser and pre-tokenizer, with no vocabulary."""
-    stored = json.loads(tokenizers.Tokenizer(tokenizers.models.BPE()).to_str())
-    stored |= {key: base.settings[key] for key in ("normalizer", "pre_tokenizer")}
-    return HuggingFaceBackend(tokenizers.Tokenizer.from_str(json.dumps(stored)))
-
-
-def cuts_at_marks(base: Base) -> bool:
-    return len(splitter(base).pretokens("किताबें")) > 1
-
-
-def with_marks_joined(base: Base) -> Base:
-    if not cuts_at_marks(base):
-        return base
-    rule = {"type": "Sequence", "pretokenizers": _widened(base.settings["pre_tokenizer"])}
-    wider = replace(base, settings=base.settings | {"pre_tokenizer": rule})
-    if cuts_at_marks(wider):
-        raise InputError(
-            f"The pre-tokenizer of {base.source.name} cuts at marks in a way that cannot be "
-            "widened without changing English. Leave out join_marks."
-        )
-    return wider
-
-
-def _widened(step: dict[str, Any]) -> list[dict[str, Any]]:
-    if step["type"] == "Sequence":
-        return [wider for inner in step["pretokenizers"] for wider in _widened(inner)]
-    # After a split of ours, ByteLevel would put its space before every pre-token.
-    if step["type"] == "ByteLevel" and step["use_regex"] and not step["add_prefix_space"]:
-        split = {"type": "Split", "behavior": "Isolated", "invert": False}
-        split["pattern"] = {"Regex": PUBLISHED["gpt2"]}
-        return [*_widened(split), step | {"use_regex": False}]
-    if step["type"] == "Split" and (pattern := step["pattern"].get("Regex")):
-        return [step | {"pattern": {"Regex": pattern.replace(_LETTERS, _WITH_MARKS)}}]
-    return [step]

@@ -1,47 +1,162 @@
-"""Count first, learn from the counts: text becomes a table of pre-tokens, a shard at a time."""
+"""Count first, learn from the counts: a mix becomes a table of pre-tokens, or rows of token ids."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
 import polars as pl
 import regex
+from numpy.typing import NDArray
 
-from mutant_nb.corpus.corpus import Corpus, Shard, cut_at, shards
+from mutant_nb.corpus.corpus import Corpus, Shard, compacted, cut_at, shards, total_bytes
+from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.errors import notify, plural
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.patterns import normalized, pretokenize
+from mutant_nb.tokenizer.segmenter import Integers
+from mutant_nb.training.mix import Mix, Sampled
+from mutant_nb.training.recipe import Recipe
+from mutant_nb.training.scores import bpe_frequency
 
 # Training time grows with the square of a pre-token's length.
 MAX_PRETOKEN_BYTES = 1024
 # Raise it when counting changes, so that stored counts are not reused.
-COUNTS_VERSION = 2
+_COUNTS_VERSION = 2
 _STORED_FROM_BYTES = 200_000  # less is counted faster than it is read back
+# Weighted counts are whole numbers of this fraction of an occurrence, so their sums are exact.
+_PARTS = 1024
+_FOLD_ROWS = 4_000_000
 
 _GRAPHEME = regex.compile(r"\X")
-_ONE = pl.lit(1, pl.Int64)
-SCHEMA = pl.Schema({"pretoken": pl.String(), "count": pl.Int64()})
+_SCHEMA = pl.Schema({"pretoken": pl.String(), "count": pl.Int64()})
+
+Merge = tuple[bytes, bytes]
+Ids = NDArray[np.int32 | np.uint8]  # the narrower while there are only bytes
 
 
-def count_shard(shard: Shard, pattern: str, normalizer: str, compiled: bool = True) -> pl.DataFrame:
-    data, ends, _ = pretokenize(normalized(shard.texts(), normalizer), pattern, compiled)
-    if not compiled:
-        return totals(pl.DataFrame({"pretoken": cut_at(data, ends)}).with_columns(count=_ONE))
-    from mutant_nb.training.kernels import distinct
+@dataclass(frozen=True)
+class Sequences:
+    """Weighted rows of token ids, laid end to end. Merges are learned from these."""
 
-    spelled, ends, counts = distinct(data, ends)
-    return pl.DataFrame({"pretoken": cut_at(spelled, ends), "count": counts})
+    ids: Ids
+    lengths: Integers
+    counts: Integers
+    #: For the last len(gold_cuts) ids, which spell a lexicon: whether a morph starts there.
+    gold_cuts: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
+    #: Row r, once it is one token, fills the gaps at waiting[offsets[r]:offsets[r + 1]].
+    waiting: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+    offsets: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def followed_by(self, other: "Sequences") -> "Sequences":
+        return Sequences(
+            np.concatenate([self.ids, other.ids]),
+            np.concatenate([self.lengths, other.lengths]),
+            np.concatenate([self.counts, other.counts]),
+        )
 
 
-def counted(
-    corpus: Corpus, pattern: str, normalizer: str, compiled: bool = True
-) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Each shard's language and counts, in order. They are cached by the shard's content."""
-    count, cut = partial(count_shard, pattern=pattern, normalizer=normalizer, compiled=compiled), 0
+def count_pretokens(mix: Mix, pattern: str, recipe: Recipe) -> tuple[pl.DataFrame, Sampled]:
+    """Columns `pretoken` and `count`, under the mix's weights, in no particular order."""
+    (table, sampled), count = _gathered(mix, pattern, recipe, unbiased=True), pl.col("count")
+    if not mix.is_weighted:
+        return table, sampled
+    if mix.by_script:
+        table = table.sort("pretoken")
+        count *= _scripts_of(table["pretoken"]).replace_strict(mix.by_script, default=1.0)
+    # Only frequency is blind to the unit of the counts, and only our engine takes large ones.
+    if recipe.score.function is not bpe_frequency or recipe.engine != "numba":
+        count /= _PARTS
+    return table.with_columns(count.round().cast(pl.Int64)).filter(pl.col("count") > 0), sampled
+
+
+def true_counts(mix: Mix, pattern: str, recipe: Recipe, sampled: Sampled) -> pl.DataFrame | None:
+    """Counts that are nowhere higher than the text's own. None if those of the mix are so.
+
+    A weight or sampling can make one occurrence into many, and so lift it over `min_count`.
+    `sampled` is what `count_pretokens` gave for the same mix and pattern.
+    """
+    if not (mix.is_weighted or sampled):
+        return None
+    return _gathered(replace(mix, by_language={}, by_script={}), pattern, recipe, unbiased=False)[0]
+
+
+def totals(table: pl.DataFrame) -> pl.DataFrame:
+    """One row a pre-token, in no particular order."""
+    return table.group_by("pretoken").agg(pl.col("count").sum())
+
+
+def summed(table: pl.DataFrame) -> pl.DataFrame:
+    """`totals`, sorted so that the order of documents does not matter."""
+    return totals(table).sort("pretoken")
+
+
+def _scripts_of(pretokens: pl.Series) -> pl.Series:
+    """Through the cache, since each round of meeting the budgets has the same pre-tokens."""
+
+    def find() -> dict[str, bytes]:
+        return {"scripts": main_scripts(pretokens).to_frame().write_ipc(None).getvalue()}
+
+    key = digest("scripts", cache.code_hash("corpus"), pretokens.hash().to_numpy().tobytes())
+    return pl.read_ipc(cache.once(key, find)["scripts"]).to_series()
+
+
+def _gathered(
+    mix: Mix, pattern: str, recipe: Recipe, unbiased: bool
+) -> tuple[pl.DataFrame, Sampled]:
+    """Add up the counts of the corpus's parts, and thin them whenever they outgrow their limit."""
+    limit, random = mix.sample.pretoken_bytes, np.random.default_rng(mix.sample.seed)
+    parts, waiting, dropped = [_SCHEMA.to_frame()], 0, 0
+
+    def folded(size: int | None) -> pl.DataFrame:
+        nonlocal dropped
+        table = totals(pl.concat(parts))
+        parts.clear()
+        kept = thinned(table, size, random, unbiased) if size else table
+        dropped += table.height - kept.height
+        return kept
+
+    for language, part in _counted(mix.corpus, pattern, recipe):
+        if mix.is_weighted:
+            weight = max(1, round(_PARTS * mix.by_language.get(language, 1)))
+            part = part.with_columns(pl.col("count") * weight)
+        parts.append(part)
+        if (waiting := waiting + part.height) > max(_FOLD_ROWS, parts[0].height):
+            # Twice the limit, so that a pre-token's count has time to build up.
+            table, waiting = folded(limit and 2 * limit), 0
+            parts.append(table.with_columns(compacted(table["pretoken"])))
+    return folded(limit), {"pretokens_dropped": dropped} if dropped else {}
+
+
+def thinned(
+    table: pl.DataFrame, size: int, random: np.random.Generator, unbiased: bool = True
+) -> pl.DataFrame:
+    """At most `size` bytes of pre-tokens, by priority sampling (Duffield, Lund and Thorup 2007).
+
+    Those at or over a threshold count all stay. A rarer one stays with the chance count/threshold
+    and, if `unbiased`, then counts as the threshold, so every pair's expected count is what it was.
+    """
+    if total_bytes(table["pretoken"]) <= size:
+        return table
+    table = table.sort("pretoken")
+    priority = table["count"].to_numpy() / (1 - random.random(table.height))
+    order = np.argsort(-priority, kind="stable")
+    lengths = table["pretoken"].str.len_bytes().to_numpy().astype(np.int64)
+    threshold = priority[order[np.searchsorted(np.cumsum(lengths[order]), size, "right")]]
+    kept = table.filter(priority > threshold)
+    raised = np.floor(threshold + random.random(kept.height)).astype(np.int64)
+    return kept.with_columns(pl.max_horizontal("count", pl.Series(raised))) if unbiased else kept
+
+
+def _counted(corpus: Corpus, pattern: str, recipe: Recipe) -> Iterator[tuple[str, pl.DataFrame]]:
+    """The language and counts of each part of a corpus, in order. They are cached by content."""
+    normalizer, compiled, cut = recipe.normalizer, recipe.repays_compiling(corpus.size), 0
+    count = partial(count_shard, pattern=pattern, normalizer=normalizer, compiled=compiled)
     keys = {
-        shard: digest("counts", COUNTS_VERSION, shard.hashes.tobytes(), pattern, normalizer)
+        shard: digest("counts", _COUNTS_VERSION, shard.hashes.tobytes(), pattern, normalizer)
         for _, shard in shards(corpus)
         if shard.size >= _STORED_FROM_BYTES
     }
@@ -64,14 +179,14 @@ def counted(
         notify(f"Cut {plural(cut, 'pre-token')} over 1 KB at a grapheme, for training only.")
 
 
-def totals(table: pl.DataFrame) -> pl.DataFrame:
-    """One row a pre-token, in no particular order."""
-    return table.group_by("pretoken").agg(pl.col("count").sum())
+def count_shard(shard: Shard, pattern: str, normalizer: str, compiled: bool) -> pl.DataFrame:
+    data, ends, _ = pretokenize(normalized(shard.texts(), normalizer), pattern, compiled)
+    if not compiled:
+        return cut_at(data, ends).alias("pretoken").value_counts().cast(_SCHEMA)
+    from mutant_nb.tokenizer.scanner import count_distinct  # five times as fast as Polars
 
-
-def summed(table: pl.DataFrame) -> pl.DataFrame:
-    """`totals`, sorted so that the order of documents does not matter."""
-    return totals(table).sort("pretoken")
+    data, ends, counts = count_distinct(data, ends)
+    return pl.DataFrame({"pretoken": cut_at(data, ends), "count": counts})
 
 
 def _cut_long(table: pl.DataFrame) -> tuple[pl.DataFrame, int]:
@@ -80,7 +195,7 @@ def _cut_long(table: pl.DataFrame) -> tuple[pl.DataFrame, int]:
         return table, 0
     long = table.filter(too_long)
     parts = [(part, count) for text, count in long.iter_rows() for part in cut_at_graphemes(text)]
-    cut = pl.DataFrame(parts, SCHEMA, orient="row")
+    cut = pl.DataFrame(parts, _SCHEMA, orient="row")
     return pl.concat([table.filter(~too_long), cut]), int(long["count"].sum())
 
 

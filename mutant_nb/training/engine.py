@@ -18,21 +18,175 @@ from mutant_nb.corpus.corpus import utf8
 from mutant_nb.errors import InputError, suggestion
 from mutant_nb.runtime.jit import compiled
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.fast.lookup import NONE, ROOT, build_trie, follow
+from mutant_nb.tokenizer.lookup import NONE, ROOT, build_trie, follow
 from mutant_nb.tokenizer.segmenter import Integers
-from mutant_nb.training import kernels as k
-from mutant_nb.training.merges import Merge, Sequences
+from mutant_nb.training import merge_loop as loop
+from mutant_nb.training.counts import Merge, Sequences
 from mutant_nb.training.scores import PairStats, Score, bpe_frequency, fields_read
 
-# A score as machine code that the merge engine can call, so the engine compiles only once.
+_SIGNATURE = numba.float64(*[numba.float64] * 8)  # of a compiled score
+MAX_NODES = 2**31 - 1  # positions are 32-bit; counts are 64-bit
+_LEAST_HEAP = 20_000  # pairs let into the heap when it runs empty or is crowded
+_BANNED = -(2**62)  # a count that never comes back above zero
+_MERGES_A_CALL = 256
 
 
-ARGUMENTS = 8
-_SIGNATURE = numba.float64(*[numba.float64] * ARGUMENTS)
+def learn_merges(
+    rows: Sequences,
+    tokens: Sequence[bytes],
+    score: Score,
+    parameters: Sequence[float],
+    expected: int,
+    stage: str,
+    allows: Callable[[bytes], bool] | None = None,
+) -> Iterator[Merge]:
+    """The best merge at each step, for as long as the caller asks and a pair can be merged.
+
+    Given `allows`, a pair is passed over unless it spells a new token that this accepts.
+    """
+    is_frequency = score.function is bpe_frequency
+    native = None if is_frequency else _compiled_score(score.function, parameters)
+    state = _start(rows, tokens, _rule(score, native.address if native else 0))
+    del rows
+    spelled, ids = list(tokens), {token: index for index, token in enumerate(tokens)}
+    pair, crowded = loop.best_pair(state, NONE, NONE, NONE), 0
+    more = np.zeros((0 if allows else _MERGES_A_CALL, 2), np.int64)
+    with progress(stage, expected, "token") as bar:
+        while True:
+            while (pair == NONE and state.floor[0] > -math.inf) or state.totals[
+                loop.HEAP
+            ] > crowded:
+                pair = _move_floor(state)
+                crowded = 4 * max(_LEAST_HEAP, state.totals[loop.HEAP])
+            if (undefined := state.totals[loop.UNDEFINED]) != NONE:
+                left, right = (spelled[state.pairs[side][undefined]] for side in ("left", "right"))
+                raise InputError(
+                    f"The score {score.function.__name__} is NaN for {left!r} + {right!r} (count "
+                    f"{state.pairs['count'][undefined]}). Return -math.inf to pass over a pair."
+                )
+            if pair == NONE:
+                return
+            best = state.pairs[pair]
+            left, right = spelled[best["left"]], spelled[best["right"]]
+            if allows and (left + right in ids or not allows(left + right)):
+                best["count"], state.pending[0], state.totals[loop.PENDING] = _BANNED, pair, 1
+                pair = loop.best_pair(state, NONE, NONE, NONE)
+                continue
+            yield left, right
+            token = ids.setdefault(left + right, len(spelled))
+            if token == len(spelled):
+                spelled.append(left + right)
+            # Every new pair holds the new token, on one side or the other.
+            state = _grown(state, len(spelled) + len(more), 2 * len(spelled))
+            pair, made = loop.advance(state, pair, token, len(spelled), crowded, more)
+            for first, second in more[:made].tolist():
+                yield spelled[first], spelled[second]
+                spelled.append(spelled[first] + spelled[second])
+                ids[spelled[-1]] = len(spelled) - 1
+            bar.update(min(1 + made, expected - bar.n))
 
 
-def compile_score(function: Callable[..., float], parameters: Sequence[float]) -> Any:
-    """A C function of a pair's statistics. Its `address` is valid while the result is kept."""
+def _rule(score: Score, address: int) -> Integers:
+    read = fields_read(score.function)
+    rule = np.zeros(5, np.int64)
+    rule[loop.ADDRESS], rule[loop.MIN_COUNT] = address, score.min_count
+    rule[loop.READS_TOKENS] = bool(read & {"left", "right", "ratio"})
+    rule[loop.READS_DISJOINT] = "disjoint" in read
+    if read & {"total", "ratio"}:
+        rule[loop.READS_TOTAL] = loop.FALLING if score.falls_with_total else loop.FREELY
+    return rule
+
+
+def _move_floor(state: loop.State) -> int:
+    """Leave just the leading pairs in the heap. Most pairs are too rare ever to lead."""
+    scores = state.pairs["score"][: state.totals[loop.PAIRS]]
+    place = len(scores) - max(_LEAST_HEAP, len(scores) // 50)
+    state.floor[0] = np.partition(scores, place)[place] if place > 0 else -math.inf
+    loop.rescore_all(state)
+    return loop.best_pair(state, NONE, NONE, NONE)
+
+
+def _start(rows: Sequences, tokens: Sequence[bytes], rule: Integers) -> loop.State:
+    if (size := len(rows.ids) + len(rows.lengths) + 2) > MAX_NODES:
+        raise InputError("Over 2 GB of distinct pre-tokens do not fit. Set a lower memory_gb.")
+    ends = np.cumsum(rows.lengths)
+
+    def nodes_of(places: Integers) -> Integers:
+        return places + np.searchsorted(ends, places, "right") + 1
+
+    # Few weights are distinct, so they stay in the cache. Rows that others wait for need their own.
+    weights, weight_of_row = (
+        (rows.counts, np.arange(len(ends)))
+        if len(rows.waiting)
+        else np.unique(rows.counts, return_inverse=True)
+    )
+    lexicon = nodes_of(np.arange(len(rows.ids) - len(rows.gold_cuts), len(rows.ids)))
+    marks = np.zeros(size - lexicon.min(initial=size), np.uint8)
+    marks[lexicon[rows.gold_cuts] - size] = loop.CUT_BEFORE
+    state = loop.State(
+        nodes=np.zeros((size, 3), np.int32),
+        weights=np.array(weights, np.int64),
+        marks=marks,
+        tokens=np.array(list(map(_row, tokens)), np.int64),
+        taken=np.zeros(loop.HASHES, bool),
+        pairs=np.zeros(0, loop.PAIR_TYPE),
+        extras=np.zeros((0, 3), np.int64),
+        pool=np.zeros(size + size // 16, np.int32),
+        fresh=np.zeros((2 * size, 2), np.int32),
+        heap=np.zeros(0, np.int32),
+        pending=np.zeros(0, np.int32),
+        pair_with=np.full((len(tokens), 2), NONE, np.int32),
+        totals=np.array([0, 0, 0, 0, 0, 0, 0, NONE], np.int64),
+        floor=np.array([-math.inf if rule[loop.READS_TOTAL] == loop.FREELY else math.inf]),
+        rule=rule,
+        waiting=nodes_of(rows.waiting).astype(np.int32),
+        offsets=np.array(rows.offsets, np.int64),
+    )
+    state.taken[state.tokens[:, loop.HASH]] = True
+    loop.lay_out(state, rows.ids, np.array(rows.lengths, np.int64), weight_of_row)
+    slots = np.zeros((0, 2), np.int64)
+    for start in range(0, size - 1, loop.NODES_A_CALL):
+        stop = min(start + loop.NODES_A_CALL, size - 1)
+        state = _grown(state, len(tokens), stop - start)
+        most = min(int(state.totals[loop.PAIRS]) + stop - start, len(tokens) ** 2)
+        if len(slots) < 1.3 * most:
+            slots = np.full((2 << most.bit_length(), 2), NONE, np.int64)
+            loop.index_pairs(state, slots)
+        loop.count_pairs(state, slots, start, stop)
+    loop.list_nodes(state)
+    return state
+
+
+def _row(token: bytes) -> list[int]:
+    size = len(token)
+    return [0, size, NONE, NONE, int.from_bytes(token) % loop.HASHES, pow(256, size, loop.HASHES)]
+
+
+def _grown(state: loop.State, tokens: int, new_pairs: int) -> loop.State:
+    """The same state, grown if need be: the loops never allocate."""
+    if tokens > len(state.tokens):
+        state = state._replace(
+            tokens=np.concatenate([state.tokens, np.tile(_row(b""), (tokens, 1))]),
+            pair_with=np.full((len(state.tokens) + tokens, 2), NONE, np.int32),
+        )
+    used = int(state.totals[loop.PAIRS])
+    if used + new_pairs > len(state.pairs):
+        # Zeros take no memory until they are written to, so room is cheap and copying is not.
+        size, grown = max(2 * (used + new_pairs), len(state.nodes) // 4), {}
+        for name in ("pairs", "extras", "heap", "pending"):
+            old = getattr(state, name)
+            grown[name] = np.zeros((size, *old.shape[1:]), old.dtype)
+            if name != "extras" or len(state.marks) or state.rule[loop.READS_DISJOINT]:
+                grown[name][:used] = old[:used]
+        state = state._replace(**grown)
+    return state
+
+
+def _compiled_score(function: Callable[..., float], parameters: Sequence[float]) -> Any:
+    """A C function of a pair's statistics, so that the loops compile only once for all scores.
+
+    Its `address` is valid while the result is kept.
+    """
     # A user's function may read variables that have changed since, so only ours are kept.
     ours = function.__module__ == PairStats.__module__
     return (_compile if ours else _compile.__wrapped__)(function, tuple(parameters))
@@ -84,170 +238,13 @@ def _cause(error: Exception) -> str:
     cause = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
     if re.match(r"No conversion from .* to float64", cause):
         return f"it returns {cause.split()[3]}."
-    source = re.search(r'File "(?!.*compiled\.py).*", line \d+:\n(?:.*\n){1,4}?(.+)\n\s*\^', text)
+    not_ours = r'File "(?!.*training.engine\.py).*", line \d+:\n(?:.*\n){1,4}?(.+)\n\s*\^'
+    source = re.search(not_ours, text)
     return f"{cause.rstrip('.')[:300]}{f', in `{source[1].strip()}`' if source else ''}."
 
 
-MAX_NODES = 2**31 - 1  # positions are 32-bit; counts are 64-bit
-_LEAST_HEAP = 20_000  # pairs let into the heap when it runs empty or is crowded
-_BANNED = -(2**62)  # a count that never comes back above zero
-_MERGES_A_CALL = 256
-
-
-def learn_merges(
-    rows: Sequences,
-    tokens: Sequence[bytes],
-    score: Score,
-    parameters: Sequence[float],
-    expected: int,
-    stage: str,
-    allows: Callable[[bytes], bool] | None = None,
-) -> Iterator[Merge]:
-    """The best merge at each step, for as long as the caller asks and a pair can be merged.
-
-    Given `allows`, a pair is passed over unless it spells a new token that this accepts.
-    """
-    is_frequency = score.function is bpe_frequency
-    native = None if is_frequency else compile_score(score.function, parameters)
-    state = _start(rows, tokens, _rule(score, native.address if native else 0))
-    del rows
-    spelled, ids = list(tokens), {token: index for index, token in enumerate(tokens)}
-    pair, crowded = k.best_pair(state, NONE, NONE, NONE), 0
-    more = np.zeros((0 if allows else _MERGES_A_CALL, 2), np.int64)
-    with progress(stage, expected, "token") as bar:
-        while True:
-            while (pair == NONE and state.floor[0] > -math.inf) or state.totals[k.HEAP] > crowded:
-                pair = _move_floor(state)
-                crowded = 4 * max(_LEAST_HEAP, state.totals[k.HEAP])
-            if (undefined := state.totals[k.UNDEFINED]) != NONE:
-                left, right = (spelled[state.pairs[side][undefined]] for side in ("left", "right"))
-                raise InputError(
-                    f"The score {score.function.__name__} is NaN for {left!r} + {right!r} (count "
-                    f"{state.pairs['count'][undefined]}). Return -math.inf to pass over a pair."
-                )
-            if pair == NONE:
-                return
-            best = state.pairs[pair]
-            left, right = spelled[best["left"]], spelled[best["right"]]
-            if allows and (left + right in ids or not allows(left + right)):
-                best["count"], state.pending[0], state.totals[k.PENDING] = _BANNED, pair, 1
-                pair = k.best_pair(state, NONE, NONE, NONE)
-                continue
-            yield left, right
-            token = ids.setdefault(left + right, len(spelled))
-            if token == len(spelled):
-                spelled.append(left + right)
-            # Every new pair holds the new token, on one side or the other.
-            state = _with_room(state, len(spelled) + len(more), 2 * len(spelled))
-            pair, made = k.advance(state, pair, token, len(spelled), crowded, more)
-            for first, second in more[:made].tolist():
-                yield spelled[first], spelled[second]
-                spelled.append(spelled[first] + spelled[second])
-                ids[spelled[-1]] = len(spelled) - 1
-            bar.update(min(1 + made, expected - bar.n))
-
-
-def _rule(score: Score, address: int) -> k.Large:
-    read = fields_read(score.function)
-    rule = np.zeros(5, np.int64)
-    rule[k.ADDRESS], rule[k.MIN_COUNT] = address, score.min_count
-    rule[k.READS_TOKENS] = bool(read & {"left", "right", "ratio"})
-    rule[k.READS_DISJOINT] = "disjoint" in read
-    if read & {"total", "ratio"}:
-        rule[k.READS_TOTAL] = k.FALLING if score.falls_with_total else k.FREELY
-    return rule
-
-
-def _move_floor(state: k.State) -> int:
-    """Leave just the leading pairs in the heap. Most pairs are too rare ever to lead."""
-    scores = state.pairs["score"][: state.totals[k.PAIRS]]
-    place = len(scores) - max(_LEAST_HEAP, len(scores) // 50)
-    state.floor[0] = np.partition(scores, place)[place] if place > 0 else -math.inf
-    k.rescore_all(state)
-    return k.best_pair(state, NONE, NONE, NONE)
-
-
-def _start(rows: Sequences, tokens: Sequence[bytes], rule: k.Large) -> k.State:
-    if (size := len(rows.ids) + len(rows.lengths) + 2) > MAX_NODES:
-        raise InputError("Over 2 GB of distinct pre-tokens do not fit. Set a lower memory_gb.")
-    ends = np.cumsum(rows.lengths)
-
-    def nodes_of(places: k.Large) -> k.Large:
-        return places + np.searchsorted(ends, places, "right") + 1
-
-    # Few weights are distinct, so they stay in the cache. Rows that others wait for need their own.
-    weights, weight_of_row = (
-        (rows.counts, np.arange(len(ends)))
-        if len(rows.waiting)
-        else np.unique(rows.counts, return_inverse=True)
-    )
-    lexicon = nodes_of(np.arange(len(rows.ids) - len(rows.gold_cuts), len(rows.ids)))
-    marks = np.zeros(size - lexicon.min(initial=size), np.uint8)
-    marks[lexicon[rows.gold_cuts] - size] = k.CUT_BEFORE
-    state = k.State(
-        nodes=np.zeros((size, 3), np.int32),
-        weights=np.array(weights, np.int64),
-        marks=marks,
-        tokens=np.array(list(map(_row, tokens)), np.int64),
-        taken=np.zeros(k.HASHES, bool),
-        pairs=np.zeros(0, k.PAIR_TYPE),
-        extras=np.zeros((0, 3), np.int64),
-        pool=np.zeros(size + size // 16, np.int32),
-        fresh=np.zeros((2 * size, 2), np.int32),
-        heap=np.zeros(0, np.int32),
-        pending=np.zeros(0, np.int32),
-        pair_with=np.full((len(tokens), 2), NONE, np.int32),
-        totals=np.array([0, 0, 0, 0, 0, 0, 0, NONE], np.int64),
-        floor=np.array([-math.inf if rule[k.READS_TOTAL] == k.FREELY else math.inf]),
-        rule=rule,
-        waiting=nodes_of(rows.waiting).astype(np.int32),
-        offsets=np.array(rows.offsets, np.int64),
-    )
-    state.taken[state.tokens[:, k.HASH]] = True
-    k.lay_out(state, rows.ids, np.array(rows.lengths, np.int64), weight_of_row)
-    slots = np.zeros((0, 2), np.int64)
-    for start in range(0, size - 1, k.NODES_A_CALL):
-        stop = min(start + k.NODES_A_CALL, size - 1)
-        state = _with_room(state, len(tokens), stop - start)
-        most = min(int(state.totals[k.PAIRS]) + stop - start, len(tokens) ** 2)
-        if len(slots) < 1.3 * most:
-            slots = np.full((2 << most.bit_length(), 2), NONE, np.int64)
-            k.index_pairs(state, slots)
-        k.count_pairs(state, slots, start, stop)
-    k.list_nodes(state)
-    return state
-
-
-def _row(token: bytes) -> list[int]:
-    size = len(token)
-    return [0, size, NONE, NONE, int.from_bytes(token) % k.HASHES, pow(256, size, k.HASHES)]
-
-
-def _with_room(state: k.State, tokens: int, new_pairs: int) -> k.State:
-    """The same state, grown if need be: the kernels never allocate."""
-    if tokens > len(state.tokens):
-        state = state._replace(
-            tokens=np.concatenate([state.tokens, np.tile(_row(b""), (tokens, 1))]),
-            pair_with=np.full((len(state.tokens) + tokens, 2), NONE, np.int32),
-        )
-    used = int(state.totals[k.PAIRS])
-    if used + new_pairs > len(state.pairs):
-        # Zeros take no memory until they are written to, so room is cheap and copying is not.
-        size, grown = max(2 * (used + new_pairs), len(state.nodes) // 4), {}
-        for name in ("pairs", "extras", "heap", "pending"):
-            old = getattr(state, name)
-            grown[name] = np.zeros((size, *old.shape[1:]), old.dtype)
-            if name != "extras" or len(state.marks) or state.rule[k.READS_DISJOINT]:
-                grown[name][:used] = old[:used]
-        state = state._replace(**grown)
-    return state
-
-
-# How often a text really holds each token, whatever weight a trainer gave to its counts.
-
-
 def occurrences(tokens: Sequence[bytes], counts: pl.DataFrame) -> Integers:
-    """Within the pre-tokens of a table of counts, overlaps included."""
+    """How often each token occurs in the pre-tokens of a table of counts, overlaps included."""
     place = {token: index for index, token in enumerate(dict.fromkeys(tokens))}
     data, ends = utf8(counts["pretoken"])
     trie, found = build_trie([t.decode("latin-1") for t in place]), np.zeros(len(place), np.int64)

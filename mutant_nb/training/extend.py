@@ -17,23 +17,30 @@ from mutant_nb.corpus.scripts import main_scripts, script_code, scripts_of_langu
 from mutant_nb.errors import InputError, notify
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.assemble import steps_of, to_symbols
+from mutant_nb.tokenizer.assemble import code_points, to_symbols
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.control import ROWS, UNKNOWN_ROWS
-from mutant_nb.tokenizer.patterns import PRETOKENIZERS, make_rule
-from mutant_nb.tokenizer.segmenter import SPACE_MARKER, Backend, Integers
+from mutant_nb.tokenizer.patterns import JOINERS, PRETOKENIZERS, PUBLISHED, make_rule
+from mutant_nb.tokenizer.segmenter import SPACE_MARKER, Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.training import base as marks
-from mutant_nb.training import train as job
-from mutant_nb.training.base import Base, Points, cuts_at_marks, open_base, splitter
-from mutant_nb.training.counts import totals
-from mutant_nb.training.merges import Merge, Sequences
-from mutant_nb.training.mix import Mix
+from mutant_nb.training.base import Base, Points, adapt, checked_size, open_base
+from mutant_nb.training.counts import Merge, Sequences, count_pretokens, totals, true_counts
+from mutant_nb.training.mix import Mix, Trained
 from mutant_nb.training.recipe import Recipe
 from mutant_nb.training.scores import SCORES
 
 _COVERAGE = 0.9995  # of the characters, as in SentencePiece; the rarest stay in bytes
 _MARKED_SHARE = 0.1  # of the words, from which a regex that cuts at marks is worth a notice
 _FREE = "keep_english=False (--no-keep-english)"
+_LEAST_SHARE = 0.2  # of the words of a text that names no script, for a script to be its own
+_SAMPLE_BYTES = 200_000
+_SYMBOLS = np.array(list(map(ord, to_symbols(bytes(range(256))))), np.uint32)
+# These blocks also hold the symbols, emoji selectors and byte order mark of any language.
+_SHARED = r"\x00-\x7f\u2000-\u2bff\ufe00-\uffff"
+#: All marks but those that Latin letters and emoji take, so that English is cut as before.
+_MARK = "[^\\P{M}\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\ufe00-\ufe2f]"
+_LETTERS = r"\p{L}+"
+_WITH_MARKS = rf"\p{{L}}+(?:{_MARK}+[{JOINERS}]?\p{{L}}*)*"
 
 
 @public
@@ -72,11 +79,11 @@ def extend(
         >>> wider = mn.extend("llama4", "sample/train/or.txt", add=500)
         >>> mn.compare(wider, "llama4", "sample/test", metrics="fertility")
     """
-    add, min_count = job.checked_size("add", add), job.checked_size("min_count", min_count)
+    add, min_count = checked_size("add", add), checked_size("min_count", min_count)
     for setting, value in {"join_marks": join_marks, "keep_english": keep_english}.items():
         if not isinstance(value, bool | None):
             raise InputError(f"{setting} must be True or False; got {value!r}.")
-    opened = marks.with_marks_joined(open_base(base)) if join_marks else open_base(base)
+    opened = _with_marks_joined(open_base(base)) if join_marks else open_base(base)
     if opened.source.config.get(ROWS) == UNKNOWN_ROWS:
         raise InputError(
             f"{opened.source.name} was loaded without its model's config.json, which says where "
@@ -87,54 +94,60 @@ def extend(
         "add": add,
         "join_marks": join_marks,
         "min_count": min_count,
+        "keep_english": keep_english,
     }
     name = f"{opened.source.name}+{add}" if name is None else name
-    fit = partial(_fit, opened, add, keep_english, min_count)
-    own["keep_english"] = keep_english
-    wider = job.run(opened.source, opened.config, corpus, fit, name, own, settings, executor)
+    trainer = partial(_add_tokens, opened, add, keep_english, min_count)
+    wider = adapt(opened.source, opened.config, corpus, trainer, name, own, settings, executor)
     _say_limits(wider)
     return wider
 
 
-def _fit(
-    base: Base, add: int, keep: bool | None, least: int, mix: Mix
-) -> tuple[Backend, dict[str, Any]]:
+def _add_tokens(
+    base: Base, add: int, keep: bool | None, least: int, mix: Mix, recipe: Recipe
+) -> Trained:
     from mutant_nb.training.engine import frequent, occurrences
 
     keep = not {"eng_Latn", CODE} & mix.sizes.keys() if keep is None else keep
-    wanted = own_characters(mix) if keep else None
-    words = Words(base, mix, wanted)
-    if words.counts.is_empty():
+    wanted = _own_characters(mix) if keep else None
+    form, pattern, are_pretokens = _word_rule(base)
+    recipe = replace(recipe, normalizer=form)
+    holds_wanted = pl.col("pretoken").str.contains(wanted) if wanted else pl.lit(True)
+    words, sampled = count_pretokens(mix, pattern, recipe)
+    words = words.filter(holds_wanted)
+    if words.is_empty():
         raise InputError(
             f"{mix.corpus.name}: no word has a letter of {', '.join(mix.sizes)} outside a to z, so "
             "new tokens would change how English is encoded. If the language is wrong, pass "
             f"as_language= to read_corpus (--as-language). To allow the change, pass {_FREE}."
         )
-    points, ends, counts = words.symbols()
-    allows = _rule(words.counts["pretoken"], wanted)
+    points, ends, counts = _in_symbols(base, words, are_pretokens)
+    allows = _token_rule(words["pretoken"], wanted)
     facts: dict[str, Any] = {"first_new_id": len(base.tokens), "english_kept": keep}
-    total = int(words.counts["count"].sum())
-    marked = int(words.counts.filter(pl.col("pretoken").str.contains(marks.MARK))["count"].sum())
-    if marked > _MARKED_SHARE * total and marks.cuts_at_marks(base):
+    total = int(words["count"].sum())
+    marked = int(words.filter(pl.col("pretoken").str.contains(_MARK))["count"].sum())
+    if marked > _MARKED_SHARE * total and _cuts_at_marks(base):
         facts["pretokens_per_word"] = round(int(counts.sum()) / total, 2)
     characters = [] if base.byte_level else _characters(base, points, ends, counts, allows)
-    seen = Words(base, true, wanted).counts if (true := mix.as_seen()) else words.counts
+    true = true_counts(mix, pattern, recipe, sampled)
+    seen = words if true is None else true.filter(holds_wanted)
     if not base.byte_level:
         seen = seen.with_columns(pl.col("pretoken").str.replace_all(" ", SPACE_MARKER))
         times = occurrences([char.encode() for char in characters], seen)
         characters = [char for char, n in zip(characters, times, strict=True) if n >= least]
     # A script such as Han could take all the room, and leave none for words.
-    base = base.with_tokens(characters := characters[: -(-add // 2)])
+    characters = characters[: -(-add // 2)]
+    base = base.with_tokens(characters) if characters else base
     room, write = add - len(characters), to_symbols if base.byte_level else bytes.decode
     stream = _learn(base, points, ends, counts, room, allows, least)
-    if true:
+    if true is not None:
         stream = frequent(stream, seen, least, room + 256)
     merges = [(write(left), write(right)) for left, right in islice(stream, room)]
     facts["added"] = len(characters) + len(merges)
-    return base.with_tokens(list(map("".join, merges)), merges).backend(), facts
+    return Trained(base.with_tokens(list(map("".join, merges)), merges).backend(), facts, sampled)
 
 
-def _rule(pretokens: pl.Series, wanted: str | None) -> Callable[[bytes], bool]:
+def _token_rule(pretokens: pl.Series, wanted: str | None) -> Callable[[bytes], bool]:
     """A token that holds the first two bytes of a wanted character cannot occur in other text."""
     if not wanted:
         return bool
@@ -152,7 +165,9 @@ def _characters(
     order = np.argsort(-weights, kind="stable")
     before = np.cumsum(weights[order]) - weights[order]
     common = map(chr, order[before < _COVERAGE * weights.sum()])
-    return [c for c in common if c not in base.ids and not c.isascii() and allows(c.encode())]
+    return [
+        c for c in common if c not in base.vocabulary and not c.isascii() and allows(c.encode())
+    ]
 
 
 def _learn(
@@ -167,9 +182,9 @@ def _learn(
     from mutant_nb.training import engine
 
     ids, lengths = base.merged(points, ends)
-    if base.settings["model"]["ignore_merges"]:  # then a pre-token in the vocabulary is one token
-        parted = np.insert(points, ends, 0xD800).tobytes()  # no text holds a surrogate
-        lines = parted.decode("utf-32-le", "surrogatepass").split("\ud800")[:-1]
+    if base.ignore_merges:  # then a pre-token in the vocabulary is one token
+        joined = np.insert(points, ends, 0xD800).tobytes()  # no text holds a surrogate
+        lines = joined.decode("utf-32-le", "surrogatepass").split("\ud800")[:-1]
         counts = np.where(pl.Series(lines).is_in(base.tokens), 0, counts)
     open_rows = (lengths > 1) & (counts > 0)
     rows = Sequences(ids[np.repeat(open_rows, lengths)], lengths[open_rows], counts[open_rows])
@@ -202,17 +217,7 @@ def _say_limits(wider: Tokenizer) -> None:
         )
 
 
-# The pre-tokens that an extension learns from, as the base would cut them.
-
-
-_LEAST_SHARE = 0.2  # of the words of a text that names no script, for a script to be its own
-_SAMPLE_BYTES = 200_000
-_SYMBOLS = np.array(list(map(ord, to_symbols(bytes(range(256))))), np.uint32)
-# These blocks also hold the symbols, emoji selectors and byte order mark of any language.
-_SHARED = r"\x00-\x7f\u2000-\u2bff\ufe00-\uffff"
-
-
-def own_characters(mix: Mix) -> str:
+def _own_characters(mix: Mix) -> str:
     """A class for Polars: what the languages' scripts have and plain English has not."""
     scripts = set()
     for language in mix.sizes:
@@ -234,47 +239,76 @@ def own_characters(mix: Mix) -> str:
     return f"[[{''.join(classes)}]--[{_SHARED}]]"
 
 
-class Words:
-    """Counts by the base's one regex if that keeps words whole, and else by spaces first."""
+def _word_rule(base: Base) -> tuple[str, str, bool]:
+    """The normaliser and regex to count by, and whether that gives the base's own pre-tokens.
 
-    def __init__(self, base: Base, mix: Mix, wanted: str | None) -> None:
-        self._base, self._splitter, self._are_pretokens = base, splitter(base), True
-        library = self._splitter.library
-        forms = {step["type"].lower() for step in steps_of(library.normalizer)} - {"sequence"}
-        form = next(
-            iter(forms & {"nfc", "nfd", "nfkc"}), "nfkc" if "precompiled" in forms else "none"
+    It is the base's one regex if that keeps words whole. Otherwise spaces cut the text first.
+    """
+    forms = {name.lower() for name in base.normalizers}
+    form = next(iter(forms & {"nfc", "nfd", "nfkc"}), "nfkc" if "precompiled" in forms else "none")
+    if not base.byte_level:  # it may cut nowhere, but its tokens keep to words
+        return form, make_rule("indic", "single").pattern, True
+    match base.cuts:
+        case [
+            {"pattern": {"Regex": pattern}, "behavior": "Isolated"},
+            {"use_regex": False, "add_prefix_space": False},
+        ] if forms <= {form} and not _cuts_at_marks(base):
+            return form, pattern, True
+    return form, PRETOKENIZERS["space_prefix"].pattern, False
+
+
+def _in_symbols(
+    base: Base, table: pl.DataFrame, are_pretokens: bool
+) -> tuple[Points, Integers, Integers]:
+    """The pre-tokens end to end in the vocabulary's symbols, their ends, and their counts."""
+    if not are_pretokens:
+        parts, cut = [], _splitter(base).pretokens
+        with progress("Cutting words", table.height, "word") as bar:
+            for batch in batches(table["pretoken"]):
+                parts.append(pl.Series(list(map(cut, batch))))
+                bar.update(len(batch))
+        table = totals(table.with_columns(pretoken=pl.concat(parts)).explode("pretoken"))
+        table = table.drop_nulls()
+    elif base.byte_level:
+        data, ends = utf8(table["pretoken"])
+        return _SYMBOLS[np.frombuffer(data, np.uint8)], ends, table["count"].to_numpy()
+    elif SPACE_MARKER in base.vocabulary:
+        table = table.with_columns(pl.col("pretoken").str.replace_all(" ", SPACE_MARKER))
+    points, ends = code_points(table["pretoken"])
+    return points.copy(), ends, table["count"].to_numpy()
+
+
+def _splitter(base: Base) -> HuggingFaceBackend:
+    """Its normaliser and pre-tokenizer, with no vocabulary."""
+    bare: dict[str, Any] = base.settings | {"added_tokens": [], "post_processor": None}
+    return replace(base, settings=bare, vocabulary={}, merges=[]).backend()
+
+
+def _cuts_at_marks(base: Base) -> bool:
+    return len(_splitter(base).pretokens("किताबें")) > 1
+
+
+def _with_marks_joined(base: Base) -> Base:
+    """A base's regex may cut words at their vowel signs, and no token can span a cut."""
+    if not _cuts_at_marks(base):
+        return base
+    steps = [wider for step in base.cuts for wider in _widened(step)]
+    rule = {"type": "Sequence", "pretokenizers": steps}
+    wider = replace(base, settings=base.settings | {"pre_tokenizer": rule})
+    if _cuts_at_marks(wider):
+        raise InputError(
+            f"The pre-tokenizer of {base.source.name} cuts at marks in a way that cannot be "
+            "widened without changing English. Leave out join_marks."
         )
-        match [step for step in steps_of(library.pre_tokenizer) if step["type"] != "Sequence"]:
-            case _ if not base.byte_level:  # it may cut nowhere, but its tokens keep to words
-                pattern = make_rule("indic", "single").pattern
-            case [
-                {"pattern": {"Regex": pattern}, "behavior": "Isolated"},
-                {"use_regex": False, "add_prefix_space": False},
-            ] if forms <= {form} and not cuts_at_marks(base):
-                pass
-            case _:
-                pattern, self._are_pretokens = PRETOKENIZERS["space_prefix"].pattern, False
-        table = replace(mix, normalizer=form).counts(pattern)
-        #: Columns `pretoken` and `count`, of those that hold a character of the class `wanted`.
-        self.counts = table.filter(pl.col("pretoken").str.contains(wanted)) if wanted else table
+    return wider
 
-    def symbols(self) -> tuple[Points, Integers, Integers]:
-        """The pre-tokens end to end in the vocabulary's symbols, their ends, and their counts."""
-        from mutant_nb.tokenizer.fast.lookup import code_points
 
-        table = self.counts
-        if not self._are_pretokens:
-            parts = []
-            with progress("Cutting words", table.height, "word") as bar:
-                for batch in batches(table["pretoken"]):
-                    parts.append(pl.Series(list(map(self._splitter.pretokens, batch))))
-                    bar.update(len(batch))
-            table = totals(table.with_columns(pretoken=pl.concat(parts)).explode("pretoken"))
-            table = table.drop_nulls()
-        elif self._base.byte_level:
-            data, ends = utf8(table["pretoken"])
-            return _SYMBOLS[np.frombuffer(data, np.uint8)], ends, table["count"].to_numpy()
-        elif SPACE_MARKER in self._base.ids:
-            table = table.with_columns(pl.col("pretoken").str.replace_all(" ", SPACE_MARKER))
-        points, ends = code_points(table["pretoken"])
-        return points.copy(), ends, table["count"].to_numpy()
+def _widened(step: dict[str, Any]) -> list[dict[str, Any]]:
+    # After a split of ours, ByteLevel would put its space before every pre-token.
+    if step["type"] == "ByteLevel" and step["use_regex"] and not step["add_prefix_space"]:
+        split = {"type": "Split", "behavior": "Isolated", "invert": False}
+        split["pattern"] = {"Regex": PUBLISHED["gpt2"]}
+        return [*_widened(split), step | {"use_regex": False}]
+    if step["type"] == "Split" and (pattern := step["pattern"].get("Regex")):
+        return [step | {"pattern": {"Regex": pattern.replace(_LETTERS, _WITH_MARKS)}}]
+    return [step]

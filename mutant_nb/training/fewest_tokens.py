@@ -1,10 +1,15 @@
-"""`fewest_tokens` and `mutant_plus`: learn too many tokens, keep those that save most."""
+"""`fewest_tokens` and `mutant_plus`: learn too many tokens, keep those that save most.
+
+A text is encoded in the fewest tokens, by a shortest path. What a piece saves is how much longer
+that path would be without it. Importing this loads Numba.
+"""
 
 import math
 import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,39 +18,161 @@ from numpy.typing import NDArray
 from mutant_nb.corpus.corpus import batches, compacted, cut_at, shards, total_bytes
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.corpus.starter import TWO_SPELLINGS
+from mutant_nb.runtime.jit import compiled
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer import assemble as shortest
+from mutant_nb.tokenizer import assemble
+from mutant_nb.tokenizer.assemble import code_points
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
-from mutant_nb.tokenizer.fast.lookup import build_trie, code_points
+from mutant_nb.tokenizer.lookup import NONE, ROOT, build_trie, follow
 from mutant_nb.tokenizer.patterns import normalized, pretokenize
 from mutant_nb.tokenizer.segmenter import Integers
-from mutant_nb.training import savings as paths
-from mutant_nb.training.bpe import Grower
-from mutant_nb.training.counts import MAX_PRETOKEN_BYTES
-from mutant_nb.training.merges import Merges, Trained
-from mutant_nb.training.mix import Mix
+from mutant_nb.training.bpe import Merges, add_merges, recount
+from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, count_pretokens
+from mutant_nb.training.libraries import NOT_PORTABLE, unigram_model
+from mutant_nb.training.mix import Mix, Trained
 from mutant_nb.training.recipe import Recipe
-from mutant_nb.training.savings import Floats, cohesion
-from mutant_nb.training.unigram import NOT_PORTABLE, unigram_model
 
-# Keep the pieces that save the most tokens, when a text is encoded in the fewest.
-
-
+_TIE_ROUNDS = 2
+_LONGEST_CUT = 24  # characters of a subword whose beginnings and endings are candidates too
 _BATCH_BYTES = 2_000_000
 #: Another spelling of a piece is taken to save this share of what the piece does. In the text that
 #: we have, the rarer spelling of a letter has from a tenth to nearly half of its uses.
 _OTHER_SPELLING = 0.25
+_FAR = 1 << 30  # longer than any path
+
+Floats = NDArray[np.float64]
+Int32s = NDArray[np.int32]
+
+
+class Lattice(NamedTuple):
+    """Pre-tokens end to end, and every piece that starts at each of their characters."""
+
+    ends: Integers
+    fallbacks: NDArray[np.uint8]  # the bytes of each character
+    degrees: NDArray[np.uint16]  # how many pieces start at each character
+    pieces: NDArray[np.int32]
+    lengths: NDArray[np.uint16]  # of those pieces
 
 
 @dataclass(frozen=True)
 class _Text:
     #: Of the distinct pre-tokens, in order.
-    lattices: list[paths.Lattice]
+    lattices: list[Lattice]
     #: Of each distinct pre-token, by its script.
     weights: Floats
     #: For each language, its weight and the rows of its documents: document, pre-token, count.
     languages: list[tuple[float, NDArray[np.int32]]]
+
+
+def train_fewest_tokens(mix: Mix, recipe: Recipe) -> Trained:
+    rule, is_first = recipe.rule, recipe.trainer_version == 1
+    pattern = rule.sentences if recipe.superwords or is_first else rule.pattern
+    text, share = mix.for_stage_2()
+    words, dropped = count_pretokens(mix, rule.pattern, recipe)
+    counts = words if pattern == rule.pattern else count_pretokens(text, pattern, recipe)[0]
+    wanted = wanted_pieces(recipe.alphabet or "", recipe.normalizer, not is_first)
+    found = _candidates(
+        text, words, recount(mix, rule.pattern, recipe, dropped), counts, wanted, recipe
+    )
+    pieces = keep_best(found, recipe.to_learn, text, pattern, recipe, wanted)
+    model = _model(pieces, None, recipe)
+    for _ in range(_TIE_ROUNDS * recipe.likeliest):
+        first = 256 if is_first else assemble.FIRST_PIECE
+        model = _model(pieces, _shares(model, counts)[first:][: len(pieces)], recipe)
+    return Trained(model, {"candidates": len(found)}, share | dropped)
+
+
+def _model(pieces: list[str], shares: Floats | None, recipe: Recipe) -> HuggingFaceBackend:
+    """With nearly equal scores, Unigram's likeliest path is the one with the fewest tokens."""
+    if recipe.trainer_version > 1:
+        scored = list(zip(pieces, assemble.shortest_path_scores(pieces, shares), strict=True))
+        library = assemble.shortest_path_unigram(scored, recipe.normalizer, recipe.control_tokens)
+        return HuggingFaceBackend(library)
+    # On this grid sums are exact in 32 bits.
+    extra = np.zeros(len(pieces)) if shares is None else np.round(4 * np.log(shares)) / 256
+    scored = list(zip(pieces, (extra - 1).tolist(), strict=True))
+    return unigram_model(scored, recipe.rule.sentences, recipe)
+
+
+def _shares(model: HuggingFaceBackend, counts: pl.DataFrame) -> Floats:
+    """Each id's share of the tokens in a text."""
+    encoder, weights = model.encode_in_bulk, counts["count"].to_numpy()
+    uses, done = np.full(model.vocab_size, 0.5), 0
+    for ids, lengths in in_order(encoder, batches(counts["pretoken"]), local=True):
+        each = np.repeat(weights[done : (done := done + len(lengths))], lengths)
+        uses += np.bincount(ids, each, len(uses))
+    return np.asarray(uses / uses.sum())
+
+
+def _candidates(
+    text: Mix,
+    words: pl.DataFrame,
+    seen: pl.DataFrame | None,
+    sentences: pl.DataFrame,
+    wanted: list[str],
+    recipe: Recipe,
+) -> list[str]:
+    """Every character, then the tokens of a large BPE that are whole characters, oldest first.
+
+    `seen` is the `recount` of the words, and `text` is what the sentences were counted in.
+    """
+    rule, size, merges = recipe.rule, recipe.vocab_size, Merges()
+    most = 256 + round(recipe.subwords * size)
+    merges = add_merges(merges, merges.encode(words), seen, most, recipe, "Learning subwords")
+    learned = subwords = _whole(merges)
+    if more := round(recipe.superwords * size):
+        rows, again = merges.encode(sentences), recount(text, rule.sentences, recipe, {})
+        most = len(merges.tokens) + more
+        learned = _whole(add_merges(merges, rows, again, most, recipe, "Learning superwords"))
+    seen = words if seen is None else seen
+    points, ends = code_points(seen["pretoken"])
+    uses = np.bincount(points, np.repeat(seen["count"].to_numpy(), np.diff(ends, prepend=0)))
+    enough = np.where(np.arange(len(uses)) < 0x80, 1, recipe.min_count)
+    characters = list(map(chr, np.flatnonzero(uses >= enough)))
+    found = pl.Series([*characters, *wanted, *learned], dtype=pl.String)
+    if recipe.trainer_version > 1:
+        found = _for_every_engine(pl.concat([found, _parts(subwords)]), recipe)
+    # Text that spells a reserved piece is cut when it is encoded, so no token may hold it.
+    reserved = ["<0x", *recipe.unlearned, *NOT_PORTABLE * recipe.portable]
+    found = found.filter(~found.str.contains_any(reserved)).unique(maintain_order=True)
+    if recipe.cohesion:
+        found = found.filter(cohesion(found, sentences, rule.pattern) >= recipe.cohesion)
+    return found.to_list()
+
+
+def _whole(merges: Merges) -> list[str]:
+    tokens = (token for token in merges.tokens if len(token) > 1)
+    return [text for token in tokens if (text := token.decode(errors="ignore")).encode() == token]
+
+
+def _parts(subwords: list[str]) -> pl.Series:
+    """BPE reaches a word by one chain of merges, and so passes many a useful stem or suffix by."""
+    text, length = pl.col("text"), pl.col("text").str.len_chars()
+    cuts = (
+        pl.DataFrame({"text": subwords}, {"text": pl.String})
+        .filter(length.is_between(3, _LONGEST_CUT))
+        .with_columns(kept=pl.int_ranges(2, length))
+        .explode("kept")
+    )
+    return pl.concat(cuts.select(a=text.str.head("kept"), b=text.str.tail("kept")).get_columns())
+
+
+def _for_every_engine(found: pl.Series, recipe: Recipe) -> pl.Series:
+    """With their other spellings, and by the rules of a shortest-path vocabulary."""
+    if recipe.normalizer == "none":
+        found = pl.concat([found, *_respelled(found)])
+    # With no regex, only single digits cut every number alike.
+    uneven = found.str.contains(r"\p{N}\p{N}") | found.str.contains_any(NOT_PORTABLE)
+    special = recipe.control_tokens
+    pieces = [
+        piece
+        for piece in found.filter(~uneven).unique(maintain_order=True)
+        if assemble.may_be_token(piece, special)
+        and not (recipe.portable and assemble.is_run(piece))
+    ]
+    runs = [run for piece in pieces for run in assemble.longer_runs(piece)]
+    return pl.Series([*sorted(set("".join(pieces))), *pieces, *runs], dtype=pl.String)
 
 
 def wanted_pieces(alphabet: str, normalizer: str, both_spellings: bool = True) -> list[str]:
@@ -54,7 +181,7 @@ def wanted_pieces(alphabet: str, normalizer: str, both_spellings: bool = True) -
     found = sorted(char for char in set("".join(given)) if not char.isascii())
     if both_spellings and normalizer == "none":
         found += [unicodedata.normalize("NFD", char) for char in found]
-        found.append(shortest.BYTE_ORDER_MARK)
+        found.append(assemble.BYTE_ORDER_MARK)
     return list(dict.fromkeys(found))
 
 
@@ -67,19 +194,19 @@ def keep_best(
     """
     if len(pieces) <= size:
         return pieces
-    text, names = _read(mix, pattern, build_trie(pieces)), pl.Series(pieces)
+    text, names = _read(mix, pattern, recipe.normalizer, build_trie(pieces)), pl.Series(pieces)
     is_first = recipe.trainer_version == 1
     # Unigram prices a character with no piece far above its one byte. The first method kept all of
     # ASCII for that reason, and `_ranking` keeps what the other pieces need.
     essential = (names.is_in(list(wanted)) | ((names.str.len_bytes() == 1) & is_first)).to_numpy()
-    ranked = _by_value if is_first else _ranking(pieces, mix.normalizer)
+    ranked = _by_value if is_first else _ranking(pieces, recipe.normalizer)
     alive = np.ones(len(pieces), bool)
-    with progress("Pruning", recipe.rounds, "round") as bar:
+    with progress("Choosing tokens", recipe.rounds, "round") as bar:
         for done in range(1, recipe.rounds + 1):
             left = (1 - done / recipe.rounds) ** 2  # the close calls come last, in small steps
             evenly = size + round((len(pieces) - size) * left)
             keep = evenly if is_first else _between(size, len(pieces), left)
-            saved = _savings(text, alive, recipe.burst, None if is_first else keep // 2)
+            saved = _total_savings(text, alive, recipe.burst, None if is_first else keep // 2)
             best = ranked(np.where(alive, np.where(essential, np.inf, saved), -1).round(6))
             alive = np.zeros(len(pieces), bool)
             alive[best[:keep]] = True
@@ -95,31 +222,31 @@ def _by_value(values: Floats) -> Integers:
     return np.argsort(-values, kind="stable")
 
 
-def respelled(pieces: pl.Series) -> list[pl.Series]:
+def _respelled(pieces: pl.Series) -> list[pl.Series]:
     """With each letter that has two spellings as two characters, and as one."""
     joined = {parts: letter for letter, parts in TWO_SPELLINGS.items()}
     return [pieces.str.replace_many(TWO_SPELLINGS), pieces.str.replace_many(joined)]
 
 
 def _ranking(pieces: list[str], normalizer: str) -> Callable[[Floats], Integers]:
-    """The order of the pieces, in which none comes before one that `shortest` says it needs."""
+    """The order of the pieces, in which none comes before one that it needs."""
     names, size = pl.Series(pieces), len(pieces)
 
     # A spelling that is no piece gets the spare place after the last.
     numbered = pl.int_range(size, eager=True)
-    spellings = respelled(names) if normalizer == "none" else []
+    spellings = _respelled(names) if normalizer == "none" else []
     twins = [other.replace_strict(names, numbered, default=size).to_numpy() for other in spellings]
     points, ends = code_points(names)
     lengths = np.diff(ends, prepend=0)
     alone = np.full(0x110000, size)
     alone[points[ends[lengths == 1] - 1]] = np.flatnonzero(lengths == 1)
-    runs = {piece: n for n, piece in enumerate(pieces) if shortest.is_run(piece)}
+    runs = {piece: n for n, piece in enumerate(pieces) if assemble.is_run(piece)}
     chains = {
-        n: [n, *(runs[other] for other in shortest.longer_runs(run) if other in runs)]
+        n: [n, *(runs[other] for other in assemble.longer_runs(run) if other in runs)]
         for run, n in runs.items()
     }
     precedence = np.where(lengths == 1, -lengths.max(), 0)
-    precedence -= (names == shortest.BYTE_ORDER_MARK).to_numpy()
+    precedence -= (names == assemble.BYTE_ORDER_MARK).to_numpy()
     precedence[list(chains)] = -lengths[list(chains)]
 
     def ranked(own: Floats) -> Integers:
@@ -138,21 +265,19 @@ def _ranking(pieces: list[str], normalizer: str) -> Callable[[Floats], Integers]
     return ranked
 
 
-def _savings(text: _Text, alive: NDArray[np.bool_], burst: float, safe: int | None) -> Floats:
+def _total_savings(text: _Text, alive: NDArray[np.bool_], burst: float, safe: int | None) -> Floats:
     """What each piece saves, with `burst`'s discount on repeats within a document.
 
     That discount falls hardest on a language of long documents, so it is then given back to each
     language as a whole, as measured on the pieces whose fate is open: all but the `safe` best.
     """
-    parts = list(in_order(partial(paths.savings, alive=alive), text.lattices, local=True))
+    parts = list(in_order(partial(savings, alive=alive), text.lattices, local=True))
     counts, pieces, saved = map(np.concatenate, zip(*parts, strict=True))
     offsets = np.append(0, np.cumsum(counts, dtype=np.int64))
 
     def add_up(language: tuple[float, NDArray[np.int32]]) -> tuple[Integers, Floats, Floats]:
         weight, rows = language
-        whole, kept = paths.by_document(
-            rows, offsets, pieces, saved, text.weights, len(alive), burst
-        )
+        whole, kept = by_document(rows, offsets, pieces, saved, text.weights, len(alive), burst)
         used = np.flatnonzero(whole)
         return used, weight * whole[used], weight * kept[used]
 
@@ -169,12 +294,12 @@ def _savings(text: _Text, alive: NDArray[np.bool_], burst: float, safe: int | No
     return fair
 
 
-def _read(mix: Mix, pattern: str, trie: Integers) -> _Text:
-    """Pruning must know which pre-tokens share a document."""
+def _read(mix: Mix, pattern: str, normalizer: str, trie: Integers) -> _Text:
+    """Counts would not do: the discount needs to know which pre-tokens share a document."""
 
     def read(job: tuple[str, pl.Series]) -> tuple[str, pl.Series, pl.DataFrame, pl.Series]:
         language, texts = job
-        data, ends, documents = pretokenize(normalized(texts, mix.normalizer), pattern)
+        data, ends, documents = pretokenize(normalized(texts, normalizer), pattern)
         parts = cut_at(data, ends)
         rows = pl.DataFrame({"text": parts, "document": np.searchsorted(documents, ends)})
         if (parts.str.len_chars() > MAX_PRETOKEN_BYTES).any():
@@ -211,121 +336,200 @@ def _read(mix: Mix, pattern: str, trie: Integers) -> _Text:
     if mix.by_script:
         weights *= main_scripts(distinct).replace_strict(mix.by_script, default=1.0).to_numpy()
     lattices = in_order(
-        lambda texts: paths.lattice(*code_points(texts), trie),
+        lambda texts: lattice(*code_points(texts), trie),
         batches(distinct, _BATCH_BYTES),
         local=True,
     )
     return _Text(list(lattices), weights, languages)
 
 
-# `fewest_tokens` and `mutant_plus`: learn too many tokens, prune, and encode in the fewest.
+@compiled
+def lattice(points: NDArray[np.uint32], ends: Integers, trie: Integers) -> Lattice:
+    fallbacks, degrees = np.empty(len(points), np.uint8), np.zeros(len(points), np.uint16)
+    pieces, lengths = np.empty(6 * len(points), np.int32), np.empty(6 * len(points), np.uint16)
+    found = row = 0
+    for start in range(len(points)):
+        row += start == ends[row]
+        if found + ends[row] - start > len(pieces):
+            pieces, lengths = np.concatenate((pieces, pieces)), np.concatenate((lengths, lengths))
+        point, edge = points[start], ROOT
+        fallbacks[start] = 1 + (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
+        for at in range(start, ends[row]):
+            edge = follow(trie, edge, points[at])
+            if edge == NONE:
+                break
+            if trie[edge, 1] != NONE:
+                pieces[found], lengths[found] = trie[edge, 1], at + 1 - start
+                found, degrees[start] = found + 1, degrees[start] + 1
+    return Lattice(ends, fallbacks, degrees, pieces[:found].copy(), lengths[:found].copy())
 
 
-_TIE_ROUNDS = 2
-_LONGEST_CUT = 24  # characters of a subword whose beginnings and endings are candidates too
+@compiled
+def savings(text: Lattice, alive: NDArray[np.bool_]) -> tuple[Int32s, Int32s, Int32s]:
+    """For each pre-token, how many uses of pieces save tokens; then those pieces, and how many.
+
+    Pieces that are not alive leave the lattice for good, so each round is quicker than the last.
+    """
+    ends, fallbacks, degrees, pieces, lengths = text
+    read = kept = 0
+    longest = 1
+    for row in range(len(ends)):
+        longest = max(longest, ends[row] - (ends[row - 1] if row else 0))
+    # The lattice of one pre-token. Its edges are listed by their start; first[i] is the first at i.
+    first = np.zeros(longest + 1, np.int64)
+    edges = np.empty((longest * (int(degrees.max()) + 1), 3), np.int32)  # end, piece, cost
+    before, after = np.empty(longest + 1, np.int64), np.empty(longest + 1, np.int64)
+    chosen, detour = np.empty(longest, np.int64), np.empty(longest, np.int64)
+    on_path = np.empty(longest, np.int64)
+    counts, count = np.zeros(len(ends), np.int32), 0
+    used, amounts = np.empty(len(degrees), np.int32), np.empty(len(degrees), np.int32)
+
+    for row in range(len(ends)):
+        origin = ends[row - 1] if row else 0
+        size, found = ends[row] - origin, 0
+        before[: size + 1] = _FAR
+        before[0] = 0
+        for start in range(size):
+            first[start] = found
+            edges[found, 0], edges[found, 1] = start + 1, NONE
+            edges[found, 2], found = fallbacks[origin + start], found + 1
+            for _ in range(degrees[origin + start]):
+                piece, reach, read = pieces[read], lengths[read], read + 1
+                pieces[kept], lengths[kept] = piece, reach
+                edges[found, 0], edges[found, 1], edges[found, 2] = start + reach, piece, 1
+                kept, found = kept + alive[piece], found + alive[piece]
+            degrees[origin + start] = found - first[start] - 1
+            for e in range(first[start], found):
+                before[edges[e, 0]] = min(before[edges[e, 0]], before[start] + edges[e, 2])
+        first[size], after[size] = found, 0
+        for start in range(size - 1, -1, -1):
+            after[start] = _FAR
+            for e in range(first[start], first[start + 1]):
+                if edges[e, 2] + after[edges[e, 0]] <= after[start]:
+                    after[start], chosen[start] = edges[e, 2] + after[edges[e, 0]], e
+
+        # Every path covers a token's first character with one edge. The best path by any other
+        # edge there is therefore the best path without that token.
+        steps = start = 0
+        while start < size:
+            on_path[steps], detour[steps] = start, _FAR
+            steps, start = steps + 1, edges[chosen[start], 0]
+        step = 0
+        for start in range(size):
+            if step < steps and on_path[step] < start:
+                step += 1
+            for e in range(first[start], first[start + 1]):
+                length, covered = before[start] + edges[e, 2] + after[edges[e, 0]], step
+                while covered < steps and on_path[covered] < edges[e, 0]:
+                    if e != chosen[on_path[covered]]:
+                        detour[covered] = min(detour[covered], length)
+                    covered += 1
+        for step in range(steps):
+            piece, saved = edges[chosen[on_path[step]], 1], detour[step] - after[0]
+            if piece != NONE and saved > 0:
+                used[count], amounts[count] = piece, saved
+                count, counts[row] = count + 1, counts[row] + 1
+    return counts, used[:count].copy(), amounts[:count].copy()
 
 
-def train_pruned(mix: Mix, recipe: Recipe) -> Trained:
-    rule, text = recipe.rule, mix.for_stage_2()
-    is_first = recipe.trainer_version == 1
-    pattern = rule.sentences if recipe.superwords or is_first else rule.pattern
-    words = mix.counts(rule.pattern)
-    counts = words if pattern == rule.pattern else text.counts(pattern)
-    wanted = wanted_pieces(recipe.alphabet or "", recipe.normalizer, not is_first)
-    found = _candidates(mix, text, words, counts, wanted, recipe)
-    pieces = keep_best(found, recipe.room, text, pattern, recipe, wanted)
-    model = _model(pieces, None, recipe)
-    for _ in range(_TIE_ROUNDS * recipe.likeliest):
-        first = 256 if is_first else shortest.FIRST_PIECE
-        model = _model(pieces, _shares(model, counts)[first:][: len(pieces)], recipe)
-    return model, {"candidates": len(found)}
+@compiled
+def by_document(
+    rows: Int32s,
+    offsets: Integers,
+    pieces: Int32s,
+    saved: Int32s,
+    weights: Floats,
+    size: int,
+    burst: float,
+) -> tuple[Floats, Floats]:
+    """What each piece saves in all, and if what it saves in a document counts to the power `burst`.
+
+    A row is a document, a pre-token and its count there.
+    """
+    whole, kept = np.zeros(size), np.zeros(size)
+    local, weighted, used, count = np.zeros(size), np.zeros(size), np.empty(size, np.int64), 0
+    for row in range(len(rows)):
+        word = rows[row, 1]
+        for use in range(offsets[word], offsets[word + 1]):
+            piece, amount = pieces[use], float(saved[use]) * rows[row, 2]
+            if local[piece] == 0:
+                used[count], count = piece, count + 1
+            local[piece] += amount
+            weighted[piece] += amount * weights[word]
+        if row + 1 == len(rows) or rows[row + 1, 0] != rows[row, 0]:
+            for piece in used[:count]:
+                whole[piece] += weighted[piece]
+                kept[piece] += weighted[piece] * local[piece] ** (burst - 1)
+                local[piece] = weighted[piece] = 0
+            count = 0
+    return whole, kept
 
 
-def _model(pieces: list[str], shares: Floats | None, recipe: Recipe) -> HuggingFaceBackend:
-    """With nearly equal scores, Unigram's likeliest path is the one with the fewest tokens."""
-    if recipe.trainer_version > 1:
-        scored = list(zip(pieces, shortest.scores(pieces, shares), strict=True))
-        library = shortest.to_library(scored, recipe.normalizer, recipe.control_tokens)
-        return HuggingFaceBackend(library)
-    # On this grid sums are exact in 32 bits.
-    extra = np.zeros(len(pieces)) if shares is None else np.round(4 * np.log(shares)) / 256
-    scored = list(zip(pieces, (extra - 1).tolist(), strict=True))
-    return unigram_model(scored, recipe.rule.sentences, recipe)
+def cohesion(pieces: pl.Series, sentences: pl.DataFrame, pattern: str) -> Floats:
+    """At each cut between a piece's words: its uses as whole words, as a share of all occurrences
+    of the rarer side. A piece has the least of those shares, and one word has 1.
 
-
-def _shares(model: HuggingFaceBackend, counts: pl.DataFrame) -> Floats:
-    """Each id's share of the tokens in a text."""
-    encoder, weights = model.encode_in_bulk, counts["count"].to_numpy()
-    uses, done = np.full(model.vocab_size, 0.5), 0
-    for ids, lengths in in_order(encoder, batches(counts["pretoken"]), local=True):
-        each = np.repeat(weights[done : (done := done + len(lengths))], lengths)
-        uses += np.bincount(ids, each, len(uses))
-    return np.asarray(uses / uses.sum())
-
-
-def _candidates(
-    mix: Mix,
-    text: Mix,
-    words: pl.DataFrame,
-    sentences: pl.DataFrame,
-    wanted: list[str],
-    recipe: Recipe,
-) -> list[str]:
-    """Every character, then the tokens of a large BPE that are whole characters, oldest first."""
-    rule, grower, size = recipe.rule, Grower(recipe), recipe.vocab_size
-    seen, merges = grower.recount(mix, rule.pattern), Merges()
-    most = 256 + round(recipe.subwords * size)
-    merges = grower.grow(merges, merges.encode(words), seen, most, "Learning subwords")
-    learned = subwords = _whole(merges)
-    if more := round(recipe.superwords * size):
-        rows, again = merges.encode(sentences), grower.recount(text, rule.sentences)
-        most = len(merges.tokens) + more
-        learned = _whole(grower.grow(merges, rows, again, most, "Learning superwords"))
-    seen = words if seen is None else seen
-    points, ends = code_points(seen["pretoken"])
-    uses = np.bincount(points, np.repeat(seen["count"].to_numpy(), np.diff(ends, prepend=0)))
-    enough = np.where(np.arange(len(uses)) < 0x80, 1, recipe.min_count)
-    characters = list(map(chr, np.flatnonzero(uses >= enough)))
-    found = pl.Series([*characters, *wanted, *learned], dtype=pl.String)
-    if recipe.trainer_version > 1:
-        found = _for_every_engine(pl.concat([found, _parts(subwords)]), recipe)
-    # Text that spells a reserved piece is cut when it is encoded, so no token may hold it.
-    reserved = ["<0x", *recipe.unlearned, *NOT_PORTABLE * recipe.portable]
-    found = found.filter(~found.str.contains_any(reserved)).unique(maintain_order=True)
-    if recipe.cohesion:
-        found = found.filter(cohesion(found, sentences, rule.pattern) >= recipe.cohesion)
-    return found.to_list()
-
-
-def _whole(merges: Merges) -> list[str]:
-    tokens = (token for token in merges.tokens if len(token) > 1)
-    return [text for token in tokens if (text := token.decode(errors="ignore")).encode() == token]
-
-
-def _parts(subwords: list[str]) -> pl.Series:
-    """BPE reaches a word by one chain of merges, and so passes many a useful stem or suffix by."""
-    text, length = pl.col("text"), pl.col("text").str.len_chars()
+    A token that takes a small share of both sides splits what a model learns about each of them.
+    """
+    words, owners = _words(pieces, pattern)
+    piece, length = pl.col("piece"), pl.col("word").str.len_chars().cum_sum().over("owner")
     cuts = (
-        pl.DataFrame({"text": subwords}, {"text": pl.String})
-        .filter(length.is_between(3, _LONGEST_CUT))
-        .with_columns(kept=pl.int_ranges(2, length))
-        .explode("kept")
+        pl.DataFrame({"word": words, "owner": owners, "piece": pieces.gather(owners)})
+        .with_columns(left=piece.str.head(length), right=piece.str.slice(length))
+        .filter(pl.col("right") != "")
     )
-    return pl.concat(cuts.select(a=text.str.head("kept"), b=text.str.tail("kept")).get_columns())
+    shares = np.ones(len(pieces))
+    if cuts.height:
+        phrases = pl.concat([cuts["piece"], cuts["left"], cuts["right"]]).unique().sort()
+        counts = _count_phrases(phrases, sentences, pattern)
+        whole, left, right = (
+            counts[phrases.search_sorted(cuts[side]).to_numpy(), int(side == "piece")]
+            for side in ("piece", "left", "right")
+        )
+        share = whole / np.minimum(left, right).clip(min=1)
+        np.minimum.at(shares, cuts["owner"].to_numpy(), share)
+    return shares
 
 
-def _for_every_engine(found: pl.Series, recipe: Recipe) -> pl.Series:
-    """With their other spellings, and by the rules of `shortest`."""
-    if recipe.normalizer == "none":
-        found = pl.concat([found, *respelled(found)])
-    # With no regex, only single digits cut every number alike.
-    uneven = found.str.contains(r"\p{N}\p{N}") | found.str.contains_any(NOT_PORTABLE)
-    special = recipe.control_tokens
-    pieces = [
-        piece
-        for piece in found.filter(~uneven).unique(maintain_order=True)
-        if shortest.may_be_token(piece, special)
-        and not (recipe.portable and shortest.is_run(piece))
-    ]
-    runs = [run for piece in pieces for run in shortest.longer_runs(piece)]
-    return pl.Series([*sorted(set("".join(pieces))), *pieces, *runs], dtype=pl.String)
+def _words(texts: pl.Series, pattern: str) -> tuple[pl.Series, Integers]:
+    """The words of all the texts, and the text that each is from."""
+    data, ends, documents = pretokenize(texts, pattern)
+    return cut_at(data, ends), np.searchsorted(documents, ends)
+
+
+def _count_phrases(phrases: pl.Series, sentences: pl.DataFrame, pattern: str) -> Floats:
+    trie, weights = build_trie(phrases.to_list()), sentences["count"].to_numpy().astype(float)
+    parts = list(batches(sentences["pretoken"]))
+
+    def count(job: tuple[int, pl.Series]) -> Floats:
+        words, owners = _words(job[1], pattern)
+        return _occurrences(*code_points(words), owners + job[0], weights, trie, len(phrases))
+
+    jobs = zip(np.cumsum([0, *map(len, parts)]).tolist(), parts, strict=False)
+    return sum(in_order(count, jobs, local=True), np.zeros((len(phrases), 2)))
+
+
+@compiled
+def _occurrences(
+    points: NDArray[np.uint32],
+    ends: Integers,
+    owners: Integers,
+    weights: Floats,
+    trie: Integers,
+    size: int,
+) -> Floats:
+    """How often each phrase of the trie occurs within a sentence: at all, and as whole words."""
+    counts, first = np.zeros((size, 2)), 0
+    for start in range(len(points)):
+        first += start == ends[first]
+        edge, word, opens = ROOT, first, start == (ends[first - 1] if first else 0)
+        for at in range(start, len(points)):
+            edge = follow(trie, edge, points[at])
+            if edge == NONE or owners[word] != owners[first]:
+                break
+            closes = at + 1 == ends[word]
+            if trie[edge, 1] != NONE:
+                counts[trie[edge, 1], 0] += weights[owners[first]]
+                counts[trie[edge, 1], 1] += weights[owners[first]] * (opens and closes)
+            word += closes
+    return counts

@@ -3,23 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
-from typing import Self, TypeVar
+from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, compacted, origin, sample_share, streamed, total_bytes
+from mutant_nb.corpus.corpus import Corpus, origin, sample_share, streamed
 from mutant_nb.corpus.datasets import split_off
 from mutant_nb.corpus.languages import CODE, choose_languages
 from mutant_nb.corpus.scripts import main_scripts, scripts_of_language
 from mutant_nb.errors import InputError, notify
 from mutant_nb.runtime.parallel import memory_bytes
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.segmenter import Backend
-from mutant_nb.training.counts import SCHEMA, counted, totals
-
-# The memory that training will take, and how its text is thinned to stay within a limit.
-
+from mutant_nb.tokenizer.segmenter import Backend, Segmenter
 
 BASE_BYTES = 0.8e9  # Python, the libraries, and the text that is in memory at any moment
 MIN_GB = 1.0
@@ -27,6 +23,19 @@ _USUAL_SHARE = 0.75  # of the machine's or the container's memory
 #: Peak bytes for each byte of distinct pre-tokens, and for each byte of text in stage 2.
 #: Measured on Indic text, English and code, and rounded up.
 ENGINE_COSTS = {"numba": (36, 26), "tokenizers": (80, 40), "sentencepiece": (60, 0)}
+
+_PARITY_ROUNDS = 5
+_MAX_RISE = 0.01  # of the tokens of all languages together
+_PARITY_POWER = 3.0  # a language that costs r times the median gets r ** 3 times its weight
+_MAX_LANGUAGE_WEIGHT = 64.0
+
+_BUDGET_ROUNDS = 10
+_PROMISED = 0.01  # a script's budget is met within one percentage point
+_AIMED = 0.005
+_MAX_SCRIPT_WEIGHT = 1e5
+
+#: What was left out to stay within the memory limit, as `recipe.json` has it.
+Sampled = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -40,164 +49,61 @@ class SampleSizes:
     seed: int = 0
 
 
-def default_limit() -> float:
-    return max(MIN_GB, _USUAL_SHARE * memory_bytes() / 1e9)
-
-
-def estimate(size: int, costs: tuple[int, int]) -> float:
-    """Gigabytes for `size` bytes of text. The stages follow each other, so the larger counts."""
-    # Heaps' law, through 35 MB of distinct pre-tokens in 180 MB of 25 languages.
-    distinct = min(size, 35e6 * (size / 180e6) ** 0.75)
-    return float(BASE_BYTES + max(costs[0] * distinct, costs[1] * size)) / 1e9
-
-
-def fitted(sample: SampleSizes, gigabytes: float, costs: tuple[int, int]) -> SampleSizes:
-    """The sample with its sizes, where it has none, set to the most that the limit allows."""
-    room = gigabytes * 1e9 - BASE_BYTES
-    return SampleSizes(
-        sample.pretoken_bytes or int(room / costs[0]),
-        sample.stage_2_bytes or int(room / max(costs[1], 1)),
-        sample.seed,
-    )
-
-
-def thinned(
-    table: pl.DataFrame, size: int, random: np.random.Generator, unbiased: bool = True
-) -> pl.DataFrame:
-    """At most `size` bytes of pre-tokens, by priority sampling (Duffield, Lund and Thorup 2007).
-
-    Those at or over a threshold count all stay. A rarer one stays with the chance count/threshold
-    and, if `unbiased`, then counts as the threshold, so every pair's expected count is what it was.
-    """
-    if total_bytes(table["pretoken"]) <= size:
-        return table
-    table = table.sort("pretoken")
-    priority = table["count"].to_numpy() / (1 - random.random(table.height))
-    order = np.argsort(-priority, kind="stable")
-    lengths = table["pretoken"].str.len_bytes().to_numpy().astype(np.int64)
-    threshold = priority[order[np.searchsorted(np.cumsum(lengths[order]), size, "right")]]
-    kept = table.filter(priority > threshold)
-    raised = np.floor(threshold + random.random(kept.height)).astype(np.int64)
-    return kept.with_columns(pl.max_horizontal("count", pl.Series(raised))) if unbiased else kept
-
-
-# A mix: the training text with a weight on each language, and on each script.
-
-
-# Weighted counts are whole numbers of this fraction of an occurrence, so their sums are exact.
-_PARTS = 1024
-_FOLD_ROWS = 4_000_000
-
-
 @dataclass(frozen=True)
 class Mix:
     corpus: Corpus
-    normalizer: str
-    #: Whether counts may stay in fractions. Only frequency is blind to their unit.
-    any_unit: bool
+    sample: SampleSizes = field(default_factory=SampleSizes)
     by_language: Mapping[str, float] = field(default_factory=dict)
     by_script: Mapping[str, float] = field(default_factory=dict)
-    sample: SampleSizes = field(default_factory=SampleSizes)
-    #: What `sample` has come to so far, for the recipe. Copies of a mix share it.
-    thinning: dict[str, float] = field(default_factory=dict)
-    #: Called after each counting, when merging is about to leave all cores but one idle.
-    meanwhile: Callable[[], object] = tuple
-    #: Whether stage 1 goes through the cache, for a sweep.
-    shares_stage_1: bool = False
-    #: Whether to count and encode by compiled code, which a fresh install must first compile.
-    compiled: bool = True
-    #: Whether a rare pre-token that sampling keeps also counts for those that it drops.
-    unbiased: bool = True
-    _scripts: dict[str, pl.Series] = field(default_factory=dict)
 
     @property
     def sizes(self) -> dict[str, int]:
         return {code: size for code, size in self.corpus.sizes.items() if size}
 
-    def for_stage_2(self) -> Self:
-        """Nearly every sentence is distinct, so stage 2's memory grows with its text."""
-        size, allowed = self.corpus.size, self.sample.stage_2_bytes
-        text = self.corpus
-        if allowed and size > allowed:
-            text = sample_share(text, allowed / size, self.sample.seed)
-            self.thinning["stage_2_share"] = round(text.size / size, 6)
-        return replace(self, corpus=text, sample=SampleSizes())
-
-    def with_shares(self, shares: Mapping[str, float]) -> Self:
-        """Each language weighted so that it is this share of the bytes."""
-        sizes = self.sizes
-        scale = sum(sizes.values()) / sum(shares.values())
-        weights = {code: scale * shares[code] / size for code, size in sizes.items()}
-        return replace(self, by_language=weights, _scripts={})
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.by_language or self.by_script)
 
     def weighted(self, shares: str | Mapping[str, float], temperature: float) -> Self:
-        """By a recipe's `mix`. `parity` must have been tuned to its shares."""
-        if shares == "temperature":
-            return self.with_shares(temperature_shares(self.sizes, temperature))
-        if isinstance(shares, str):
+        """By a recipe's `mix`, as shares of the bytes. `parity` must have been tuned to shares."""
+        sizes = self.sizes
+        if not isinstance(shares, str):
+            shares = _explicit_shares(sizes, shares)
+        elif shares == "temperature":  # 1 is proportional, and a high one is even
+            largest = max(sizes.values())
+            shares = {code: (size / largest) ** (1 / temperature) for code, size in sizes.items()}
+        else:
             return self
-        return self.with_shares(explicit_shares(self.sizes, shares))
+        scale = sum(sizes.values()) / sum(shares.values())
+        weights = {code: scale * shares[code] / size for code, size in sizes.items()}
+        return replace(self, by_language=weights)
 
-    def as_seen(self) -> Self | None:
-        """The mix that counts no pre-token more often than the text has it. None if this one does.
-
-        A weight or sampling can make one occurrence into many. Ask once this mix has been counted.
-        """
-        is_thinned = self.sample.pretoken_bytes and "pretokens_dropped" in self.thinning
-        if not (self.by_language or self.by_script or is_thinned):
-            return None
-        return replace(self, by_language={}, by_script={}, thinning={}, unbiased=False)
-
-    def with_script_weights(self, weights: Mapping[str, float]) -> Self:
-        return replace(self, by_script=dict(weights))
-
-    def counts(self, pattern: str) -> pl.DataFrame:
-        """Columns `pretoken` and `count`, under the weights, in no particular order."""
-        table, count = self._gathered(pattern), pl.col("count")
-        self.meanwhile()
-        if not self.by_language and not self.by_script:
-            return table
-        if self.by_script:
-            table = table.sort("pretoken")
-            if pattern not in self._scripts:
-                self._scripts[pattern] = main_scripts(table["pretoken"])
-            count *= self._scripts[pattern].replace_strict(self.by_script, default=1.0)
-        count = count if self.any_unit else count / _PARTS
-        return table.with_columns(count.round().cast(pl.Int64)).filter(pl.col("count") > 0)
-
-    def _gathered(self, pattern: str) -> pl.DataFrame:
-        """Add up the shards' counts, and thin them whenever they outgrow their room."""
-        room, random = self.sample.pretoken_bytes, np.random.default_rng(self.sample.seed)
-        parts, waiting, dropped = [SCHEMA.to_frame()], 0, 0
-
-        def folded(size: int | None) -> pl.DataFrame:
-            nonlocal dropped
-            table = totals(pl.concat(parts))
-            parts.clear()
-            kept = thinned(table, size, random, self.unbiased) if size else table
-            if dropped := dropped + table.height - kept.height:
-                self.thinning["pretokens_dropped"] = dropped
-            return kept
-
-        for language, part in counted(self.corpus, pattern, self.normalizer, self.compiled):
-            if self.by_language or self.by_script:
-                weight = max(1, round(_PARTS * self.by_language.get(language, 1)))
-                part = part.with_columns(pl.col("count") * weight)
-            parts.append(part)
-            if (waiting := waiting + part.height) > max(_FOLD_ROWS, parts[0].height):
-                # Twice the room, so that a pre-token's count has time to build up.
-                table, waiting = folded(room and 2 * room), 0
-                parts.append(table.with_columns(compacted(table["pretoken"])))
-        return folded(room)
+    def for_stage_2(self) -> tuple[Self, Sampled]:
+        """Nearly every sentence is distinct, so stage 2 samples documents and not pre-tokens."""
+        size, allowed = self.corpus.size, self.sample.stage_2_bytes
+        if not allowed or size <= allowed:
+            return replace(self, sample=SampleSizes()), {}
+        text = sample_share(self.corpus, allowed / size, self.sample.seed)
+        share = round(text.size / size, 6)
+        return replace(self, corpus=text, sample=SampleSizes()), {"stage_2_share": share}
 
 
-def temperature_shares(sizes: Mapping[str, int], temperature: float) -> dict[str, float]:
-    """Shares in proportion to size^(1/T): T = 1 is proportional, and a large T is even."""
-    largest = max(sizes.values())
-    return {code: (size / largest) ** (1 / temperature) for code, size in sizes.items()}
+@dataclass(frozen=True)
+class Trained:
+    """What a trainer makes of a mix."""
+
+    model: Segmenter
+    #: For `recipe.json`.
+    facts: dict[str, Any] = field(default_factory=dict)
+    sampled: Sampled = field(default_factory=dict)
+
+    @property
+    def backend(self) -> Backend:
+        """The model, where it is known to have a vocabulary."""
+        return cast(Backend, self.model)
 
 
-def explicit_shares(sizes: Mapping[str, int], asked: Mapping[str, float]) -> dict[str, float]:
+def _explicit_shares(sizes: Mapping[str, int], asked: Mapping[str, float]) -> dict[str, float]:
     """If some languages are not named, they divide what is left of 1 by their sizes."""
     shares = {choose_languages(name, sizes)[0]: share for name, share in asked.items()}
     others = {code: size for code, size in sizes.items() if code not in shares}
@@ -210,13 +116,25 @@ def explicit_shares(sizes: Mapping[str, int], asked: Mapping[str, float]) -> dic
     return shares | {code: left * size / sum(others.values()) for code, size in others.items()}
 
 
-# The `parity` mix: give more weight to the languages that the same content costs most in.
+def default_limit() -> float:
+    return max(MIN_GB, _USUAL_SHARE * memory_bytes() / 1e9)
 
 
-ROUNDS = 5
-MAX_RISE = 0.01  # of the total over all languages
-STEP = 3.0  # a language that costs r times the median has its weight multiplied by r ** STEP
-MAX_PARITY_WEIGHT = 64.0
+def estimated_gb(size: int, costs: tuple[int, int]) -> float:
+    """Peak memory for `size` bytes of text. The stages follow each other, so the larger counts."""
+    # Heaps' law, through 35 MB of distinct pre-tokens in 180 MB of 25 languages.
+    distinct = min(size, 35e6 * (size / 180e6) ** 0.75)
+    return float(BASE_BYTES + max(costs[0] * distinct, costs[1] * size)) / 1e9
+
+
+def fitted_sample(sample: SampleSizes, gigabytes: float, costs: tuple[int, int]) -> SampleSizes:
+    """The sample with its sizes, where it has none, set to the most that the limit allows."""
+    room = gigabytes * 1e9 - BASE_BYTES
+    return SampleSizes(
+        sample.pretoken_bytes or int(room / costs[0]),
+        sample.stage_2_bytes or int(room / max(costs[1], 1)),
+        sample.seed,
+    )
 
 
 def check_dev(dev: Corpus) -> None:
@@ -230,11 +148,11 @@ def check_dev(dev: Corpus) -> None:
     sizes = {len(dev.texts(code)): code for code in dev.languages}
     if len(sizes) > 1:
         first, second, *_ = (f"{origin(dev, code)} has {n:,}" for n, code in sizes.items())
-        raise InputError(f"dev must be parallel, but {first} documents and {second}. Mend them.")
+        raise InputError(f"dev must be parallel, but {first} documents and {second}. Fix them.")
 
 
 def parity_shares(
-    mix: Mix, dev: Corpus | None, in_passages: bool, train: Callable[[Mix], Backend]
+    mix: Mix, dev: Corpus | None, in_passages: bool, train: Callable[[Mix], Trained]
 ) -> dict[str, float]:
     """The shares, of those tried, under which the costliest language is cheapest."""
     languages = [code for code in mix.sizes if code != CODE]
@@ -254,20 +172,22 @@ def parity_shares(
 
     weights = dict.fromkeys(mix.sizes, 1.0)
     tried = []
-    with progress("Tuning the mix", ROUNDS, "round") as bar:
-        for _ in range(ROUNDS):
-            model = train(replace(mix, corpus=kept, by_language=weights, _scripts={}))
+    with progress("Tuning the mix", _PARITY_ROUNDS, "round") as bar:
+        for _ in range(_PARITY_ROUNDS):
+            model = train(replace(mix, corpus=kept, by_language=weights)).backend
             costs = {
                 c: scale[c] * sum(map(len, model.encode(t.to_list()))) for c, t in texts.items()
             }
             tried.append((max(costs.values()), sum(costs.values()), weights))
             middle = median(costs.values())
             weights = weights | {
-                code: min(max(weights[code] * (cost / middle) ** STEP, 1.0), MAX_PARITY_WEIGHT)
+                code: min(
+                    max(weights[code] * (cost / middle) ** _PARITY_POWER, 1.0), _MAX_LANGUAGE_WEIGHT
+                )
                 for code, cost in costs.items()
             }
             bar.update()
-    allowed = [attempt for attempt in tried if attempt[1] <= tried[0][1] * (1 + MAX_RISE)]
+    allowed = [attempt for attempt in tried if attempt[1] <= tried[0][1] * (1 + _MAX_RISE)]
     weights = min(allowed, key=lambda attempt: attempt[0])[2]
     mass = {code: weights[code] * size for code, size in mix.sizes.items()}
     return {code: float(f"{value / sum(mass.values()):.4g}") for code, value in mass.items()}
@@ -277,18 +197,7 @@ def _characters(texts: pl.Series) -> int:
     return int(texts.str.len_chars().cast(pl.Int64).sum())
 
 
-# Corpus-driven alignment: weight each script until the vocabulary meets its budget.
-
-
-PROMISED = 0.01  # a share is met within one percentage point
-AIMED = 0.005
-MAX_ROUNDS = 10
-MAX_SCRIPT_WEIGHT = 1e5
-
-T = TypeVar("T")
-
-
-def script_counts(tokens: Sequence[bytes], scripts: Sequence[str]) -> np.ndarray:
+def _script_counts(tokens: Sequence[bytes], scripts: Sequence[str]) -> np.ndarray:
     found = main_scripts(pl.Series([token.decode(errors="ignore") for token in tokens]))
     return np.array([(found == script).sum() for script in scripts])
 
@@ -308,29 +217,30 @@ def check_budgets(mix: Mix, budgets: Mapping[str, float]) -> None:
 
 
 def align(
-    mix: Mix, budgets: Mapping[str, float], train: Callable[[Mix], tuple[T, Sequence[bytes]]]
-) -> tuple[T, Mix, dict[str, float]]:
-    """Retrain on reweighted counts. Returns the closest model, its mix, and the shares it has."""
+    mix: Mix, budgets: Mapping[str, float], train: Callable[[Mix], Trained]
+) -> tuple[Trained, dict[str, Any]]:
+    """Weight each script and train again, until the vocabulary meets its budgets.
+
+    Returns the closest model, with its shares and weights as facts for `recipe.json`.
+    """
     scripts = list(budgets)
     target = np.array(list(budgets.values())) / sum(budgets.values())
-    weights = np.log([mix.by_script.get(script, 1.0) for script in scripts])
+    weights = np.zeros(len(scripts))  # their logarithms
     # By Zipf's law, a script's tokens grow about as this power of its weight. Each round that
     # moved a weight measures the power anew.
     power = np.full(len(scripts), 0.7)
     tried: list[tuple[np.ndarray, np.ndarray]] = []
-    best: tuple[float, T, Mix, np.ndarray] | None = None
-    with progress("Aligning the vocabulary", MAX_ROUNDS, "round") as bar:
-        for _ in range(MAX_ROUNDS):
-            mix = mix.with_script_weights(
-                dict(zip(scripts, np.exp(weights).round(5).tolist(), strict=True))
-            )
-            model, tokens = train(mix)
-            counts = script_counts(tokens, scripts)
+    best: tuple[float, Trained, dict[str, float], np.ndarray] | None = None
+    with progress("Aligning the vocabulary", _BUDGET_ROUNDS, "round") as bar:
+        for _ in range(_BUDGET_ROUNDS):
+            by_script = dict(zip(scripts, np.exp(weights).round(5).tolist(), strict=True))
+            trained = train(replace(mix, by_script=by_script))
+            counts = _script_counts(trained.backend.token_bytes, scripts)
             shares = counts / max(counts.sum(), 1)
             miss = float(np.abs(shares - target).max())
             if best is None or miss < best[0]:
-                best = miss, model, mix, shares
-            if miss <= AIMED:
+                best = miss, trained, by_script, shares
+            if miss <= _AIMED:
                 break
             level = np.log((counts + 1) / (counts + 1).sum())
             if tried:
@@ -341,13 +251,14 @@ def align(
             tried.append((weights, level))
             weights = weights + np.clip((np.log(target) - level) / power, -3, 3)
             # Only ratios matter among these scripts; their level decides what the others get.
-            weights = np.clip(weights - weights @ shares, -np.log(1e3), np.log(MAX_SCRIPT_WEIGHT))
+            weights = np.clip(weights - weights @ shares, -np.log(1e3), np.log(_MAX_SCRIPT_WEIGHT))
             bar.update()
     assert best is not None
-    miss, model, mix, shares = best
-    if miss > PROMISED:
+    miss, trained, by_script, shares = best
+    if miss > _PROMISED:
         _explain_miss(scripts, target, shares, counts, tried)
-    return model, mix, dict(zip(scripts, shares.round(4).tolist(), strict=True))
+    reached = dict(zip(scripts, shares.round(4).tolist(), strict=True))
+    return trained, {"script_shares": reached, "script_weights": by_script}
 
 
 def _explain_miss(
@@ -359,7 +270,7 @@ def _explain_miss(
 ) -> None:
     most = np.exp(np.max([level for _, level in tried], axis=0))
     for script, asked, reached, count in zip(scripts, target, most, counts, strict=True):
-        if reached < asked - PROMISED:
+        if reached < asked - _PROMISED:
             raise InputError(
                 f"The text cannot fill a budget of {asked:.1%} for {script}: however it is "
                 f"weighted, it gives about {count:,} tokens, or {reached:.1%}. Add text in that "

@@ -16,16 +16,16 @@ from mutant_nb.errors import InputError
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer import assemble as shortest
-from mutant_nb.tokenizer.assemble import BYTE_PIECES, gap_name, pack_ids
+from mutant_nb.tokenizer.assemble import BYTE_PIECES, code_points, gap_name, pack_ids, spans_words
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load
-from mutant_nb.tokenizer.parsed import CharacterUnigram, as_unigram
+from mutant_nb.tokenizer.parsed import Unigram, as_character_unigram
 from mutant_nb.tokenizer.segmenter import BULK_BYTES, SPACE_MARKER, Backend, Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.training import train as job
-from mutant_nb.training.base import Base, byte_ids, open_base
-from mutant_nb.training.mix import Mix
-from mutant_nb.training.recipe import default_recipe
+from mutant_nb.training.base import Base, adapt, byte_ids, checked_size, open_base
+from mutant_nb.training.mix import Mix, Trained
+from mutant_nb.training.recipe import Recipe, default_recipe
+from mutant_nb.training.train import Trainer
 
 
 @public
@@ -59,16 +59,16 @@ def prune(
         >>> mn.prune(ours, "sample/train/hi.txt", vocab_size=500).vocab_size
         500
     """
-    size, source = job.checked_size("vocab_size", vocab_size), load(base)
-    fit: job.Fit
-    if unigram := as_unigram(source.segmenter):
+    size, source = checked_size("vocab_size", vocab_size), load(base)
+    trainer: Trainer
+    if unigram := as_character_unigram(source.segmenter):
         most, least = len(unigram.tokens), len(unigram.tokens) - len(unigram.pieces)
-        config, fit = source.config, partial(_fit_unigram, unigram, size - least)
+        config, trainer = source.config, partial(_prune_unigram, unigram, size - least)
     else:
         opened = open_base(source)
         real = [n for n, token in enumerate(opened.tokens) if token != gap_name(n)]
         most, least = len(real), len(fixed := _fixed(opened))
-        config, fit = opened.config, partial(_fit, opened, real, fixed, size)
+        config, trainer = opened.config, partial(_prune_bpe, opened, real, fixed, size)
     if not least <= size <= most:
         raise InputError(
             f"{source.name} has {most:,} tokens, and {least:,} of them are bytes "
@@ -76,36 +76,40 @@ def prune(
         )
     name = f"{source.name} pruned to {size}" if name is None else name
     own = {"algorithm": "prune", "vocab_size": size}
-    return job.run(source, config, corpus, fit, name, own, settings, executor)
+    return adapt(source, config, corpus, trainer, name, own, settings, executor)
 
 
-def _fit_unigram(base: CharacterUnigram, room: int, mix: Mix) -> tuple[Backend, dict[str, Any]]:
+def _prune_unigram(base: Unigram, size: int, mix: Mix, _: Recipe) -> Trained:
     """The last step of `fewest_tokens`, on this text. The pieces that stay keep their scores."""
     from mutant_nb.training.fewest_tokens import keep_best, wanted_pieces  # loads Numba
 
     normalizer = [*base.normalizers, "none"][0].lower()
     ids = {base.pieces[n]: n for n in sorted(base.pieces, key=lambda n: -base.scores[n])}
-    recipe = default_recipe()
-    pattern = recipe.rule.sentences if shortest.spans_words(list(ids)) else recipe.rule.pattern
-    wanted = wanted_pieces(usual_characters(mix.sizes, room), normalizer)
-    text = replace(mix, normalizer=normalizer).for_stage_2()
-    pieces = keep_best(list(ids), room, text, pattern, recipe, wanted)
+    recipe = replace(default_recipe(), normalizer=normalizer)
+    pattern = recipe.rule.sentences if spans_words(list(ids)) else recipe.rule.pattern
+    wanted = wanted_pieces(usual_characters(mix.sizes, size), normalizer)
+    text, sampled = mix.for_stage_2()
+    pieces = keep_best(list(ids), size, text, pattern, recipe, wanted)
     kept = sorted({*range(len(base.tokens))} - {*ids.values()} | {ids[piece] for piece in pieces})
-    return base.with_only(kept), {"kept": pack_ids(kept)}
+    model = HuggingFaceBackend(base.with_only(kept).to_library())
+    return Trained(model, {"kept": pack_ids(kept)}, sampled)
 
 
 def _fixed(base: Base) -> set[int]:
     if base.byte_level:
         symbols = [token for token in base.tokens if len(token) == 1]
     else:  # in bytes, the marker would no longer decode to a space
-        symbols = [*(base.tokens[n] for n in byte_ids(base.ids) if n is not None), SPACE_MARKER]
-    kept = {*symbols, *base.added, base.settings["model"]["unk_token"]}
-    return {base.ids[token] for token in kept if token in base.ids}
+        symbols = [
+            *(base.tokens[n] for n in byte_ids(base.vocabulary) if n is not None),
+            SPACE_MARKER,
+        ]
+    kept = {*symbols, *base.added_ids, base.settings["model"]["unk_token"]}
+    return {base.vocabulary[token] for token in kept if token in base.vocabulary}
 
 
-def _fit(
-    base: Base, real: list[int], fixed: set[int], size: int, mix: Mix
-) -> tuple[Backend, dict[str, Any]]:
+def _prune_bpe(
+    base: Base, real: list[int], fixed: set[int], size: int, mix: Mix, _: Recipe
+) -> Trained:
     uses, parts = _uses(base, mix).tolist(), _parts(base)
     kept = set(real) | fixed
     built_on = Counter(part for index in kept - fixed for part in parts[index])
@@ -123,23 +127,18 @@ def _fit(
             if not built_on[part] and part not in fixed:
                 heapq.heappush(leaves, entry(part))
     order = sorted(kept)
-    names = set(tokens := [base.tokens[index] for index in order])
-    merges = [(u, v) for u, v in base.merges if u in names and v in names and u + v in names]
-    moved = {old: new for new, old in enumerate(order)}
-    return replace(base, tokens=tokens, merges=merges).backend(moved), {"kept": pack_ids(order)}
+    return Trained(base.with_only(order).backend(), {"kept": pack_ids(order)})
 
 
 def _parts(base: Base) -> list[list[int]]:
     """What each token is made from. A rank file lists many merges for it, but only one fires."""
-    from mutant_nb.tokenizer.fast.lookup import code_points
-
     points, ends = code_points(base.tokens)
     ids, lengths = base.merged(points.copy(), ends, least=2)
     parts = [row[row < len(base.tokens)].tolist() for row in np.split(ids, lengths.cumsum()[:-1])]
     for index, token in enumerate(base.tokens) if not base.byte_level else ():
         if len(token) == 1:
             pieces = (BYTE_PIECES[byte] for byte in token.encode())
-            parts[index] = [base.ids[piece] for piece in pieces if piece in base.ids]
+            parts[index] = [base.vocabulary[piece] for piece in pieces if piece in base.vocabulary]
     return parts
 
 

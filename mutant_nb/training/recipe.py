@@ -1,4 +1,4 @@
-"""The `Recipe`: every setting of training, with its default, range and check, and its TOML file."""
+"""Each algorithm, and the `Recipe`: every setting with its default, range and check, as TOML."""
 
 import math
 import os
@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self
+from types import FunctionType
+from typing import Any, Literal, Self
 
 import regex
 import tomli_w
@@ -24,10 +25,15 @@ from mutant_nb.runtime.text import read_toml
 from mutant_nb.tokenizer import assemble, control
 from mutant_nb.tokenizer.patches import MAX_ORDER
 from mutant_nb.tokenizer.patterns import REGEX, PreTokenizer, make_rule
-from mutant_nb.training import mix as memory
-from mutant_nb.training.algorithms import ALGORITHMS, Algorithm, find_algorithm, not_a_score
-from mutant_nb.training.mix import check_dev
-from mutant_nb.training.scores import Score, fields_read
+from mutant_nb.training.mix import (
+    ENGINE_COSTS,
+    MIN_GB,
+    SampleSizes,
+    check_dev,
+    default_limit,
+    estimated_gb,
+)
+from mutant_nb.training.scores import SCORES, Score, fields_read
 
 FORMAT_VERSION = 3
 DEFAULT_ALGORITHM = "fewest_tokens"
@@ -37,15 +43,111 @@ MAX_VOCAB_SIZE = 1_000_000
 SMALL_BYTES = 10_000_000
 MIXES = ("proportional", "temperature", "parity")
 
-_PRUNING, _PLUS, _PATCHES = ("fewest_tokens", "mutant_plus"), ("mutant_plus",), ("entropy_patches",)
+_SHORTEST, _PLUS, _PATCHES = (
+    ("fewest_tokens", "mutant_plus"),
+    ("mutant_plus",),
+    ("entropy_patches",),
+)
 _TWO_STAGES = ("mutant", "super_bpe")
 _JOINING = (*_TWO_STAGES, *_PLUS, "boundless_bpe")
 _EVERY = ("*",)
-#: The defaults that differ from those in `Recipe`.
-_OWN_DEFAULTS: dict[str, dict[str, Any]] = {
-    "fewest_tokens": {"pretokenizer": "words", "superwords": 0.0},
-    "mutant_plus": {"pretokenizer": "words"},
+_EITHER_ENGINE = ("tokenizers", "numba")
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    #: Its score or rule in a line, for the dashboard.
+    summary: str
+    kind: Literal["shortest_path", "merging", "boundless", "unigram", "patches"]
+    #: `auto` is the first where it can be. The last is the fastest on much text.
+    engines: tuple[str, ...] = ("numba",)
+    score: Score = SCORES["bpe_frequency"]
+    #: Peak bytes for each byte of distinct pre-tokens and of text, where not its engine's.
+    memory: tuple[int, int] | None = None
+    #: What a multi-word token must stay within.
+    within: Literal["sentences", "lines"] = "sentences"
+    #: `transition` is a share of the tokens after this many.
+    transition_after: int = 0
+    lexicon: Literal["none", "optional", "needed"] = "none"
+    #: Those that differ from the defaults in `Recipe`.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_vocabulary(self) -> bool:
+        return self.kind != "patches"
+
+
+def _by_score(score: Score) -> Algorithm:
+    """One stage of merges, under a score whose docstring is its formula."""
+    return Algorithm(str(score.function.__doc__), "merging", score=score)
+
+
+ALGORITHMS = {
+    "fewest_tokens": Algorithm(
+        "Learn too many subwords; keep the V that save most; encode in the fewest.",
+        "shortest_path",
+        memory=(60, 12),
+        defaults={"pretokenizer": "words", "superwords": 0.0},
+    ),
+    "mutant": Algorithm(
+        "c, within pre-tokens up to 0.9 V; then c across words, never across a sentence end.",
+        "merging",
+        _EITHER_ENGINE,
+    ),
+    "mutant_plus": Algorithm(
+        "fewest_tokens, with multi-word tokens among its candidates.",
+        "shortest_path",
+        memory=(36, 40),
+        defaults={"pretokenizer": "words"},
+    ),
+    "super_bpe": Algorithm(
+        "c, within pre-tokens up to 256 + 0.9 (V − 256); then c across a whole line.",
+        "merging",
+        _EITHER_ENGINE,
+        within="lines",
+        transition_after=256,
+    ),
+    "boundless_bpe": Algorithm(
+        "c, with merges of whole pre-tokens competing from the start. Approximate.",
+        "boundless",
+        memory=(36, 40),
+    ),
+    "unigram_lm": Algorithm(
+        "Maximise Σ ln Σ_paths Π p(piece) by EM from 3V seeds, keeping 75% a round.",
+        "unigram",
+        ("sentencepiece",),
+    ),
+    **{name: _by_score(score) for name, score in SCORES.items()},
+    "bpe_frequency": replace(_by_score(SCORES["bpe_frequency"]), engines=_EITHER_ENGINE),
+    "morpheme_bpe": replace(_by_score(SCORES["morpheme_bpe"]), lexicon="needed"),
+    "entropy_patches": Algorithm(
+        "Cut where H(next byte | last 3 bytes) > 4.2 bits; 2 to 16 bytes a patch.", "patches"
+    ),
 }
+
+
+def find_algorithm(given: Any) -> tuple[str, Algorithm]:
+    """The name and record of a named algorithm, or of a score of the user's own."""
+    if not callable(given):
+        check_name("algorithm", given, ALGORITHMS)
+        return given, ALGORITHMS[given]
+    score = Score(getattr(given, "py_func", given))
+    try:
+        if isinstance(score.function, FunctionType) and not score.function.__kwdefaults__:
+            score.parameters  # noqa: B018 - it raises unless each has a number as its default
+            name = given.__name__.strip("<>")
+            algorithm = replace(_by_score(score), lexicon="optional")
+            return f"own_{name}" if name in ALGORITHMS else name, algorithm
+    except (TypeError, ValueError):
+        pass
+    raise _not_a_score(given)
+
+
+def _not_a_score(function: object) -> InputError:
+    return InputError(
+        f"{function!r} cannot be a score. Write a plain function of a pair, whose other arguments "
+        "have numbers as defaults and names that no setting has: def score(pair, beta=0.5)."
+    )
 
 
 def _setting(
@@ -80,15 +182,15 @@ class Recipe:
 
     transition: float = _setting(0.9, of=_TWO_STAGES)
     max_words: int = _setting(4, 1, of=_JOINING)
-    subwords: float = _setting(2.0, 0.1, 10, _PRUNING)
+    subwords: float = _setting(2.0, 0.1, 10, _SHORTEST)
     superwords: float = _setting(1.5, 0, 10, _PLUS)
-    rounds: int = _setting(10, 1, 100, _PRUNING)
-    burst: float = _setting(0.6, 0, 1, _PRUNING)
-    likeliest: bool = _setting(True, of=_PRUNING)
+    rounds: int = _setting(10, 1, 100, _SHORTEST)
+    burst: float = _setting(0.6, 0, 1, _SHORTEST)
+    likeliest: bool = _setting(True, of=_SHORTEST)
     cohesion: float = _setting(0.0, 0, 1, _PLUS)
     join_stops: bool = _setting(False, of=_PLUS)
     #: Training puts the usual characters of the text's languages in the place of None.
-    alphabet: str | None = _setting(None, of=_PRUNING)
+    alphabet: str | None = _setting(None, of=_SHORTEST)
 
     order: int = _setting(3, 0, MAX_ORDER, _PATCHES)
     smoothing: float = _setting(0.05, 1e-9, 1e9, _PATCHES)
@@ -109,7 +211,7 @@ class Recipe:
     mix: str | Mapping[str, float] = _setting("proportional")
     temperature: float = _setting(2.0)
     budgets: Mapping[str, float] = _setting({})
-    sample: memory.SampleSizes = _setting(memory.SampleSizes())
+    sample: SampleSizes = _setting(SampleSizes())
     #: These two are not stored. What they come to is, as `mix` and `sample`.
     dev: Corpus | None = _setting(None)
     memory_gb: float | None = _setting(None)
@@ -117,11 +219,8 @@ class Recipe:
     def has(self, setting: str) -> bool:
         """Whether the algorithm has this one of `SETTINGS`."""
         owners = SETTINGS[setting].metadata["of"]
-        return self.name in owners or owners == _EVERY or (not owners and self._has_vocabulary)
-
-    @property
-    def _has_vocabulary(self) -> bool:
-        return self.algorithm.has_vocabulary
+        is_usual = not owners and self.algorithm.has_vocabulary
+        return self.name in owners or owners == _EVERY or is_usual
 
     @property
     def names(self) -> list[str]:
@@ -144,7 +243,11 @@ class Recipe:
     @property
     def rule(self) -> PreTokenizer:
         digits = "single" if self.single_digits else "thousands" if self.portable else "triples"
-        if self.algorithm.kind == "pruning" and self.trainer_version > 1 and digits != "single":
+        if (
+            self.algorithm.kind == "shortest_path"
+            and self.trainer_version > 1
+            and digits != "single"
+        ):
             digits = "triples"  # the pattern as it is: llama.cpp's shortest path has no split
         return replace(make_rule(self.pretokenizer, digits), closed=self.join_stops)
 
@@ -156,11 +259,11 @@ class Recipe:
     @property
     def unlearned(self) -> list[str]:
         """The tokens that are neither bytes nor learned."""
-        is_unigram = self.algorithm.kind in ("pruning", "unigram")
+        is_unigram = self.algorithm.kind in ("shortest_path", "unigram")
         return assemble.unigram_reserved(self.control_tokens) if is_unigram else self.control_tokens
 
     @property
-    def room(self) -> int:
+    def to_learn(self) -> int:
         """How many tokens there are to learn."""
         return self.vocab_size - 256 - len(self.unlearned)
 
@@ -169,26 +272,30 @@ class Recipe:
         return self.has("transition") and self.transition < 1
 
     @property
-    def switch(self) -> int:
+    def stage_1_size(self) -> int:
         """The size at which stage 1 ends."""
         base, share = self.algorithm.transition_after, self.transition if self.has_stage_2 else 1
-        return min(256 + self.room, base + round(share * (self.vocab_size - base)))
+        return min(256 + self.to_learn, base + round(share * (self.vocab_size - base)))
 
     @property
     def memory_limit(self) -> float:
-        return self.memory_gb or memory.default_limit()
+        return self.memory_gb or default_limit()
 
     @property
     def memory_costs(self) -> tuple[int, int]:
-        per_pretoken, per_text = memory.ENGINE_COSTS.get(self.engine, memory.ENGINE_COSTS["numba"])
+        per_pretoken, per_text = ENGINE_COSTS.get(self.engine, ENGINE_COSTS["numba"])
         return self.algorithm.memory or (per_pretoken, per_text * self.has_stage_2)
+
+    def repays_compiling(self, size: int) -> bool:
+        """Whether a job on so many bytes counts and encodes by our code, which Numba compiles."""
+        return self.engine == "numba" or size > SMALL_BYTES
 
     def with_engine(self, size: int) -> Self:
         """`auto` is a library's trainer for a small job that it can do within the memory limit."""
-        if self.engine != "auto" or not self._has_vocabulary:
+        if self.engine != "auto" or not self.algorithm.has_vocabulary:
             return self
         first, last = (replace(self, engine=self.algorithm.engines[at]) for at in (0, -1))
-        too_large = memory.estimate(size, first.memory_costs) > self.memory_limit
+        too_large = estimated_gb(size, first.memory_costs) > self.memory_limit
         # The Rust trainer takes text and not counts, so it cannot weigh them.
         return last if self.is_weighted or size > SMALL_BYTES or too_large else first
 
@@ -212,11 +319,11 @@ SETTINGS = {item.name: item for item in fields(Recipe) if item.metadata}
 
 def default_recipe(algorithm: object = DEFAULT_ALGORITHM) -> Recipe:
     name, record = find_algorithm(algorithm)
-    recipe = Recipe(name, record, record.score.parameters, **_OWN_DEFAULTS.get(name, {}))
+    recipe = Recipe(name, record, record.score.parameters, **record.defaults)
     if any(
         k in ("name", "executor") or (k in SETTINGS and recipe.has(k)) for k in recipe.parameters
     ):
-        raise not_a_score(algorithm)
+        raise _not_a_score(algorithm)
     return recipe
 
 
@@ -290,7 +397,7 @@ def _read(name: str, value: Any) -> Any:
         case "mix" if not isinstance(value, str):
             return _shares(name, value, '{"hi": 0.3}')
         case "temperature" | "memory_gb":
-            least = 0.1 if name == "temperature" else memory.MIN_GB
+            least = 0.1 if name == "temperature" else MIN_GB
             if not _is_positive(value) or value < least:
                 raise InputError(f"{name} must be a number from {least:g} up; got {value!r}.")
             return float(value)
@@ -343,14 +450,14 @@ def _budgets(value: Any) -> dict[str, float]:
     return budgets
 
 
-def _sample_sizes(given: Any) -> memory.SampleSizes:
+def _sample_sizes(given: Any) -> SampleSizes:
     if not isinstance(given, Mapping):
         raise InputError(f"sample must be a table such as {{'seed': 1}}; got {given!r}.")
     for name, value in given.items():
-        check_name("entry of sample", name, vars(memory.SampleSizes()))
+        check_name("entry of sample", name, vars(SampleSizes()))
         if type(value) is not int or value < (0 if name == "seed" else 1000):
             raise InputError(f"sample's {name} must be a whole number, and sizes at least 1,000.")
-    return memory.SampleSizes(**given)
+    return SampleSizes(**given)
 
 
 def _lexicon(source: Any) -> Gold:
@@ -380,10 +487,11 @@ def _check(recipe: Recipe) -> None:
         )
     if recipe.engine == "tokenizers" and recipe.is_weighted:
         raise InputError("The engine 'tokenizers' cannot weigh counts. Pass engine='auto'.")
-    if recipe.room < 0:
+    if recipe.to_learn < 0:
+        reserved = len(recipe.unlearned)
         raise InputError(
-            f"vocab_size {recipe.vocab_size} is too small: the minimum is "
-            f"{recipe.vocab_size - recipe.room} (256 bytes and {len(recipe.unlearned)} reserved)."
+            f"vocab_size {recipe.vocab_size} is too small: the minimum is {256 + reserved} "
+            f"(256 bytes and {reserved} reserved)."
         )
     if not 0 < recipe.transition <= 1:
         raise InputError(
@@ -393,9 +501,11 @@ def _check(recipe: Recipe) -> None:
     for name in SETTINGS:
         _check_range(name, getattr(recipe, name))
     _check_range("max_length", recipe.max_length, recipe.min_length)
-    if (letters := sum(not char.isascii() for char in set(recipe.alphabet or ""))) > recipe.room:
+    if (
+        letters := sum(not char.isascii() for char in set(recipe.alphabet or ""))
+    ) > recipe.to_learn:
         raise InputError(
-            f"The alphabet has {letters:,} characters, and there is room for {recipe.room:,}. "
+            f"The alphabet has {letters:,} characters, and there is room for {recipe.to_learn:,}. "
             "Raise vocab_size."
         )
     for token in recipe.control_tokens:
@@ -432,7 +542,7 @@ def read_recipe(path: Path, overrides: Mapping[str, Any] | None = None) -> dict[
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
     except (OverflowError, TypeError) as error:
-        raise InputError(f"{path}: a value cannot be used ({error}). Mend it.") from None
+        raise InputError(f"{path}: a value cannot be used ({error}). Fix it.") from None
     return migrated(settings, version, overrides)
 
 

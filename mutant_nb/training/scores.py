@@ -1,6 +1,8 @@
 """The merge scores. Each step of training merges the pair that scores highest.
 
 These are plain Python, compiled when training starts, exactly as a user's own score is.
+To add one, write it here with its formula as its docstring, and list it in `SCORES`. It is then an
+algorithm of that name, whose settings are the function's further arguments.
 """
 
 import dis
@@ -131,8 +133,10 @@ def fields_read(function: Callable[..., float]) -> set[str]:
 @dataclass(frozen=True)
 class Score:
     function: Callable[..., float]
+    #: As published. Training uses the setting `min_count`, but recipes before format 3 had none.
     min_count: int = 1
     #: Merging only lowers N. If that never raises a score, an old score bounds the current one.
+    #: Otherwise, a score that reads `total` or `ratio` is computed for all pairs after each merge.
     falls_with_total: bool = False
 
     @property
@@ -143,10 +147,18 @@ class Score:
 
 
 SCORES = {
-    function.__name__: Score(function, min_count, falls_with_total=True)
-    for min_count, functions in {
-        1: (bpe_frequency, length_penalized, wp_bpe_base, wp_bpe_pig, morpheme_bpe),
-        2: (wordpiece_pmi, wp_bpe_ft, wp_bpe_ppig, wp_bpe_scp, wp_bpe_npmi, mdl_bits),
-    }.items()
-    for function in functions
+    score.function.__name__: score
+    for score in (
+        Score(bpe_frequency),
+        Score(length_penalized),
+        Score(wp_bpe_base),
+        Score(wp_bpe_pig, falls_with_total=True),
+        Score(morpheme_bpe),
+        Score(wordpiece_pmi, min_count=2),
+        Score(wp_bpe_ft, min_count=2, falls_with_total=True),
+        Score(wp_bpe_ppig, min_count=2, falls_with_total=True),
+        Score(wp_bpe_scp, min_count=2),
+        Score(wp_bpe_npmi, min_count=2, falls_with_total=True),
+        Score(mdl_bits, min_count=2, falls_with_total=True),
+    )
 }

@@ -14,8 +14,8 @@ from typing import Any
 
 import polars as pl
 
-from mutant_nb.corpus import datasets as overlap
 from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.datasets import remember
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import InputError, TrainingError, collected_notices, notify
 from mutant_nb.metrics.catalogue import Chosen, choose
@@ -34,13 +34,11 @@ from mutant_nb.tokenizer.formats.vocabularies import parse_model
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
 from mutant_nb.tokenizer.save import claim_folder, names_a_file, source_paths
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.training.algorithms import ALGORITHMS
-from mutant_nb.training.recipe import Recipe, shared_settings
+from mutant_nb.training.recipe import ALGORITHMS, Recipe, shared_settings
 from mutant_nb.training.train import plan_training, run_recipe, training_text
 
-# `sweep`: train and evaluate a table of variants.
-
-
+#: The parts of the package that decide what is trained.
+TRAINING_CODE = ("corpus", "tokenizer", "training")
 _SIZE = {"tokenizer": pl.String, "vocab_size": pl.Int64}
 _COST = {"seconds": pl.Float64, "peak_megabytes": pl.Int64}
 
@@ -105,7 +103,7 @@ def sweep(
     with running_on(executor):
         with progress("Training", len(recipes), "variant") as bar:
             # The longest stage 1 goes first, so that the others can be cut from it.
-            for name in sorted(recipes, key=lambda name: -recipes[name].switch):
+            for name in sorted(recipes, key=lambda name: -recipes[name].stage_1_size):
                 own = text if plans[name][1] is None else as_corpus(plans[name][1])
                 made[name], costs[name] = trained_once(own, recipes[name], name, timed)
                 if folders:
@@ -156,16 +154,10 @@ def _plans(variants: Any, shared: dict[str, Any]) -> dict[str, tuple[Recipe | To
     return plans
 
 
-# Training through the cache, so that no tokenizer is trained twice.
-
-
-TRAINING_CODE = ("corpus", "tokenizer", "training")
-
-
 def trained_once(
     corpus: Corpus, recipe: Recipe, name: str, timed: bool = False
 ) -> tuple[Tokenizer, dict[str, Any]]:
-    """The tokenizer and, if `timed`, the seconds and peak memory of training it alone."""
+    """The tokenizer, through the cache; and if `timed`, the cost of training it alone."""
     inputs = [given and given.fingerprint for given in (corpus, recipe.lexicon, recipe.dev)]
     key = digest(
         cache.code_hash(*TRAINING_CODE), inputs, recipe.settings(), recipe.memory_gb, name, timed
@@ -178,18 +170,20 @@ def trained_once(
         elif timed:
             files = dict(cache.once(key, lambda: _in_a_fresh_process(corpus, recipe, name)))
         else:
-            files = dict(cache.once(key, lambda: _files(corpus, recipe, name, True)))
+            files = dict(cache.once(key, lambda: _files(corpus, recipe, name, reuse_stage_1=True)))
         facts = json.loads(files["facts"])
         for message in facts["notices"]:
             notify(message)
-    overlap.remember(training_text(corpus, recipe))  # the cache may have lost only that
+    remember(training_text(corpus, recipe))  # the cache may have lost only that
     model = parse_model(cache.cached("work", key), files["model"])
     return Tokenizer(model, name, facts["recipe"]), json.loads(files.get("cost", "{}"))
 
 
-def _files(corpus: Corpus, recipe: Recipe, name: str, shares: bool = False) -> dict[str, bytes]:
+def _files(
+    corpus: Corpus, recipe: Recipe, name: str, reuse_stage_1: bool = False
+) -> dict[str, bytes]:
     with collected_notices() as notices:
-        tokenizer = run_recipe(corpus, recipe, name, shares)
+        tokenizer = run_recipe(corpus, recipe, name, reuse_stage_1)
     [model] = tokenizer.segmenter.files().values()
     facts = {"recipe": tokenizer.recipe, "notices": notices}
     return {"model": model, "facts": to_json(facts).encode()}

@@ -1,51 +1,43 @@
-"""`train`: check the settings, then hand the text to the algorithm."""
+"""`train`: check the settings, choose and weight the text, and hand it to the algorithm."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cache, partial
-from numbers import Integral
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
-import polars as pl
-
-from mutant_nb.corpus import datasets as overlap
-from mutant_nb.corpus.corpus import Corpus, corpus_of, streamed
+from mutant_nb.corpus.corpus import Corpus, corpus_of
 from mutant_nb.corpus.curate import curate
-from mutant_nb.corpus.datasets import split_off
+from mutant_nb.corpus.datasets import record, records, remember, split_off
 from mutant_nb.corpus.gold import STARTER
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.starter import usual_characters
-from mutant_nb.errors import InputError, check_name, notify
+from mutant_nb.errors import InputError, notify
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, write_file
 from mutant_nb.runtime.outputs import writing
 from mutant_nb.runtime.parallel import in_background, result_of, running_on
-from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer import control
-from mutant_nb.tokenizer.control import Config
+from mutant_nb.tokenizer.control import reserved_names
 from mutant_nb.tokenizer.load import load
-from mutant_nb.tokenizer.patches import PatchBackend, byte_contexts
-from mutant_nb.tokenizer.segmenter import Added, Backend, Segmenter
+from mutant_nb.tokenizer.patches import PatchBackend, surprising_contexts
+from mutant_nb.tokenizer.segmenter import Added, Backend
 from mutant_nb.tokenizer.tokenizer import Tokenizer, check_tokenizer_name
-from mutant_nb.training import mix as memory
-from mutant_nb.training.algorithms import ALGORITHMS
 from mutant_nb.training.bpe import train_boundless, train_bpe
-from mutant_nb.training.merges import Trained
-from mutant_nb.training.mix import Mix, align, check_budgets, parity_shares
-from mutant_nb.training.recipe import (
-    MAX_VOCAB_SIZE,
-    SMALL_BYTES,
-    Recipe,
-    make_recipe,
-    migrated,
-    read_recipe,
+from mutant_nb.training.libraries import train_unigram
+from mutant_nb.training.mix import (
+    Mix,
+    Trained,
+    align,
+    check_budgets,
+    estimated_gb,
+    fitted_sample,
+    parity_shares,
 )
-from mutant_nb.training.scores import bpe_frequency
-from mutant_nb.training.unigram import train_unigram
+from mutant_nb.training.recipe import ALGORITHMS, Recipe, make_recipe, migrated, read_recipe
+
+Trainer = Callable[[Mix, Recipe], Trained]
 
 
 @public
@@ -144,7 +136,7 @@ def estimate_memory(corpus: Source, algorithm: str | None = None, **settings: An
 
 def needed_memory(corpus: Corpus, recipe: Recipe) -> float:
     size = corpus.select(recipe.languages or corpus.languages).size
-    return memory.estimate(size, recipe.with_engine(size).memory_costs)
+    return estimated_gb(size, recipe.with_engine(size).memory_costs)
 
 
 def plan_training(path: PathLike | None, settings: dict[str, Any]) -> tuple[Recipe, str]:
@@ -168,102 +160,131 @@ def training_text(corpus: Corpus, recipe: Recipe) -> Corpus:
     return corpus
 
 
-def curated(corpus: Corpus, recipe: Recipe) -> Corpus:
-    options = recipe.curate if isinstance(recipe.curate, Mapping) else {}
-    return curate(corpus, **options)[0] if recipe.curate else corpus
-
-
-def run_recipe(
-    corpus: Corpus, recipe: Recipe, name: str, shares_stage_1: bool = False
-) -> Tokenizer:
-    whole, corpus = corpus, training_text(corpus, recipe)
-    recipe = _planned(corpus, recipe)
-    record = _provenance(recipe, name)
-    text = curated(corpus, recipe)
-    others = [overlap.remember(recipe.dev)] if recipe.dev and recipe.mix == "parity" else []
+def run_recipe(corpus: Corpus, recipe: Recipe, name: str, reuse_stage_1: bool = False) -> Tokenizer:
+    """With `reuse_stage_1`, a BPE's first stage goes through the cache, as in a sweep."""
+    text = training_text(corpus, recipe)
+    recipe = _planned(text, recipe)
+    facts, others = _provenance(recipe, name), tuning_text(recipe)
     if recipe.hold_out:
-        others.append(overlap.record(whole.select(corpus.languages)) | {"split": True})
-    remembered = cache(partial(in_background, partial(overlap.remember, corpus)))
-    recipe, backend, facts = _train_mixed(text, recipe, remembered, shares_stage_1)
-    if isinstance(backend, Backend):
-        if (reached := backend.vocab_size) < recipe.vocab_size:
+        others.append(record(corpus.select(text.languages)) | {"split": True})
+    trainer = partial(_run_algorithm, reuse_stage_1=reuse_stage_1)
+    recipe, trained, texts = fit(text, recipe, trainer, others)
+    if trained.sampled:
+        done = ", ".join(f"{what} {value:,}" for what, value in trained.sampled.items())
+        notify(f"The text was sampled ({done}). The recipe records how, under 'sample'.")
+    if isinstance(model := trained.model, Backend):
+        if (reached := model.vocab_size) < recipe.vocab_size:
             notify(
                 f"{name} reached {reached:,} of the {recipe.vocab_size:,} tokens asked for: "
                 "it finds no more to learn in this text. Add text, or ask for fewer."
             )
-        filling = -reached % recipe.multiple_of
-        names = [*recipe.control_tokens, *control.reserved_names(recipe.reserved, filling)]
-        backend = backend.with_added([Added(name, None, {"special": True}) for name in names])
-        record |= {"vocab_size_asked": recipe.vocab_size, "vocab_size_reached": reached} | facts
-    result_of(remembered())
-    stored = {"settings": recipe.settings()} | overlap.record(corpus, *others)
-    return Tokenizer(backend, name, stored | record)
+        filling = reserved_names(recipe.reserved, -reached % recipe.multiple_of)
+        control = [*recipe.control_tokens, *filling]
+        model = model.with_added([Added(token, None, {"special": True}) for token in control])
+        facts |= {"vocab_size_asked": recipe.vocab_size, "vocab_size_reached": reached}
+    return Tokenizer(model, name, {"settings": recipe.settings()} | texts | facts | trained.facts)
 
 
-def _train_mixed(
-    corpus: Corpus, recipe: Recipe, meanwhile: Callable[[], object], shares_stage_1: bool
-) -> tuple[Recipe, Segmenter, dict[str, Any]]:
-    """Weight the text and train. A tuned mix goes into the recipe, which then needs no dev set."""
-    facts: dict[str, Any] = {}
-    by_frequency = recipe.score.function is bpe_frequency
-    sample = memory.fitted(recipe.sample, recipe.memory_limit, recipe.memory_costs)
-    is_compiled = recipe.engine == "numba"
-    mix = Mix(
-        corpus,
-        recipe.normalizer,
-        by_frequency and is_compiled,
-        sample=sample,
-        meanwhile=meanwhile,
-        shares_stage_1=shares_stage_1,
-        compiled=is_compiled or corpus.size > SMALL_BYTES,
-    )
+def tuning_text(recipe: Recipe) -> list[Mapping[str, Any]]:
+    """The record of the text that the mix is tuned on, if any. It shapes the tokenizer too."""
+    return [remember(recipe.dev)] if recipe.dev else []
+
+
+def fit(
+    text: Corpus, recipe: Recipe, trainer: Trainer, others: Sequence[Mapping[str, Any]]
+) -> tuple[Recipe, Trained, dict[str, Any]]:
+    """The one way from text to a model, for `train`, `extend` and `prune`: curate, weight, learn.
+
+    Returns the recipe with its tuned mix and its sample, so that it repeats this run anywhere; what
+    the trainer made; and the record of the text, with those of the `others` that shaped the model.
+    """
+    options = recipe.curate if isinstance(recipe.curate, Mapping) else {}
+    sample = fitted_sample(recipe.sample, recipe.memory_limit, recipe.memory_costs)
+    mix = Mix(curate(text, **options)[0] if recipe.curate else text, sample)
     check_budgets(mix, recipe.budgets)
+    text.fingerprint  # noqa: B018 - both threads need the documents' hashes, which this keeps
+    remembered = in_background(partial(remember, text))  # merging leaves all cores but one idle
+    facts: dict[str, Any] = {}
     if recipe.mix == "parity":
-        # Stage 1 alone stands in for the algorithm: it is quicker, and ranks languages alike.
-        shared = "vocab_size pretokenizer normalizer single_digits portable".split()
-        plain = make_recipe(
-            {"algorithm": "bpe_frequency", "engine": "numba", "min_count": 1}
-            | {key: getattr(recipe, key) for key in shared}
-        )
         facts["mix_tuned"] = {"for": "parity", "dev_hash": recipe.dev and recipe.dev.fingerprint}
-        shares = parity_shares(
-            replace(mix, any_unit=True),
-            recipe.dev,
-            recipe.trainer_version > 1,
-            lambda m: _fit(m, plain)[0],
-        )
+        plain, in_passages = _stand_in(recipe), recipe.trainer_version > 1
+        shares = parity_shares(mix, recipe.dev, in_passages, lambda tried: trainer(tried, plain))
         recipe = replace(recipe, mix=shares, dev=None)
     mix = mix.weighted(recipe.mix, recipe.temperature)
-    backend: Segmenter
     if recipe.budgets:
-
-        def fit(weighted: Mix) -> tuple[tuple[Backend, dict[str, Any]], list[bytes]]:
-            backend, found = _fit(weighted, recipe)
-            return (backend, found), backend.token_bytes
-
-        (backend, found), mix, facts["script_shares"] = align(mix, recipe.budgets, fit)
-        facts["script_weights"] = dict(mix.by_script)
+        trained, shares_reached = align(mix, recipe.budgets, lambda tried: trainer(tried, recipe))
+        facts |= shares_reached
     else:
-        backend, found = _learn(mix, recipe)
-    if mix.thinning:
-        recipe, facts["sampled"] = replace(recipe, sample=sample), mix.thinning
-        done = ", ".join(f"{what} {value:,}" for what, value in mix.thinning.items())
-        notify(f"The text was sampled ({done}). The recipe records how, under 'sample'.")
-    return recipe, backend, found | facts
+        trained = trainer(mix, recipe)
+    if trained.sampled:
+        recipe, facts["sampled"] = replace(recipe, sample=sample), trained.sampled
+    earlier = [found for other in others for found in records(other)]
+    texts = result_of(remembered) | ({"other_texts": earlier} if earlier else {})
+    return recipe, replace(trained, facts=trained.facts | facts), texts
 
 
-def _learn(mix: Mix, recipe: Recipe) -> Trained:
-    if (kind := recipe.algorithm.kind) == "pruning":
-        from mutant_nb.training.fewest_tokens import train_pruned  # loads Numba
-
-        return train_pruned(mix, recipe)
-    trainers = {"merging": train_bpe, "boundless": train_boundless, "unigram": train_unigram}
-    return trainers.get(kind, train_patches)(mix, recipe)
+def _stand_in(recipe: Recipe) -> Recipe:
+    """To tune a mix, plain BPE stands in for the algorithm: it is quicker, and ranks alike."""
+    shared = ("vocab_size", "pretokenizer", "normalizer", "single_digits", "portable")
+    plain = {"algorithm": "bpe_frequency", "engine": "numba", "min_count": 1}
+    return make_recipe(plain | {key: getattr(recipe, key) for key in shared})
 
 
-def _fit(mix: Mix, recipe: Recipe) -> tuple[Backend, dict[str, Any]]:
-    """For mixes and budgets, which only an algorithm with a vocabulary takes."""
-    return cast(tuple[Backend, dict[str, Any]], _learn(mix, recipe))
+def _run_algorithm(mix: Mix, recipe: Recipe, reuse_stage_1: bool) -> Trained:
+    match recipe.algorithm.kind:
+        case "shortest_path":
+            from mutant_nb.training.fewest_tokens import train_fewest_tokens  # loads Numba
+
+            return train_fewest_tokens(mix, recipe)
+        case "merging":
+            return train_bpe(mix, recipe, reuse_stage_1)
+        case "boundless":
+            return train_boundless(mix, recipe)
+        case "unigram":
+            return train_unigram(mix, recipe)
+        case "patches":
+            contexts = surprising_contexts(
+                mix.corpus, recipe.order, recipe.smoothing, recipe.threshold, recipe.min_count
+            )
+            return Trained(
+                PatchBackend(*contexts, recipe.order, recipe.min_length, recipe.max_length)
+            )
+
+
+def _planned(corpus: Corpus, asked: Recipe) -> Recipe:
+    """The recipe with what the text decides. Says, before any work, what the user may change."""
+    recipe = replace(asked.with_engine(corpus.size), languages=tuple(corpus.languages))
+    if recipe.has("alphabet") and recipe.alphabet is None:
+        recipe = replace(recipe, alphabet=usual_characters(corpus.sizes, recipe.to_learn))
+    needed, limit = estimated_gb(corpus.size, recipe.memory_costs), recipe.memory_limit
+    if needed > limit and recipe.algorithm.has_vocabulary:
+        notify(
+            f"All of this text would take about {needed:,.1f} GB and the limit is {limit:.1f} "
+            "(memory_gb), so it will be sampled as far as need be."
+        )
+    return recipe
+
+
+def _provenance(recipe: Recipe, name: str) -> dict[str, Any]:
+    """What shaped the tokenizer besides its settings and text. Nothing ever runs the source."""
+    facts: dict[str, Any] = {"curation_version": 2} if recipe.curate else {}
+    if recipe.is_custom:
+        try:
+            facts["score_source"] = inspect.getsource(recipe.score.function)
+        except OSError:  # typed at a prompt
+            facts["score_source"] = None
+    if lexicon := recipe.lexicon:
+        words = corpus_of({"words": lexicon.to_polars()["word"]}, lexicon.name)
+        remember(words)
+        facts["lexicon"] = {
+            "name": lexicon.name,
+            "words": len(lexicon),
+            "hash": lexicon.fingerprint,
+            "words_hash": words.fingerprint,
+        }
+        if lexicon.name == STARTER:
+            notify(f"{name} uses the small model-labelled lexicon. For real work, pass lexicon=.")
+    return facts
 
 
 @public
@@ -295,130 +316,3 @@ def save_recipe(tokenizer: object, path: PathLike, *, overwrite: bool = False) -
     recipe, path = make_recipe(migrated(settings, version)), Path(path).expanduser()
     with writing(path.parent, "recipe", overwrite) as draft:
         write_file(draft / path.name, recipe.to_toml(tokenizer.name, **own))
-
-
-def _planned(corpus: Corpus, asked: Recipe) -> Recipe:
-    """The recipe with what the text decides. Says, before any work, what the user may change."""
-    recipe = replace(asked.with_engine(corpus.size), languages=tuple(corpus.languages))
-    if recipe.has("alphabet") and recipe.alphabet is None:
-        recipe = replace(recipe, alphabet=usual_characters(corpus.sizes, recipe.room))
-    needed, limit = memory.estimate(corpus.size, recipe.memory_costs), recipe.memory_limit
-    if needed > limit and recipe.algorithm.has_vocabulary:
-        notify(
-            f"All of this text would take about {needed:,.1f} GB and the limit is {limit:.1f} "
-            "(memory_gb), so it will be sampled as far as need be."
-        )
-    return recipe
-
-
-def _provenance(recipe: Recipe, name: str) -> dict[str, Any]:
-    """What shaped the tokenizer besides its settings and text. Nothing ever runs the source."""
-    record: dict[str, Any] = {"curation_version": 2} if recipe.curate else {}
-    if recipe.is_custom:
-        try:
-            record["score_source"] = inspect.getsource(recipe.score.function)
-        except OSError:  # typed at a prompt
-            record["score_source"] = None
-    if lexicon := recipe.lexicon:
-        words = corpus_of({"words": lexicon.to_polars()["word"]}, lexicon.name)
-        overlap.remember(words)
-        record["lexicon"] = {
-            "name": lexicon.name,
-            "words": len(lexicon),
-            "hash": lexicon.fingerprint,
-            "words_hash": words.fingerprint,
-        }
-        if lexicon.name == STARTER:
-            notify(f"{name} uses the small model-labelled lexicon. For real work, pass lexicon=.")
-    return record
-
-
-# `entropy_patches`: fit the byte model whose surprise decides where a patch starts.
-
-
-def train_patches(mix: Mix, recipe: Recipe) -> Trained:
-    corpus, count = mix.corpus, pl.col("count")
-    parts: list[pl.DataFrame] = []
-    with progress("Counting bytes", corpus.size, "B") as bar:
-        for batch in streamed(corpus):
-            data, contexts = byte_contexts(batch, recipe.order)
-            keys = np.concatenate([(c << 8 | data)[c > 0] for c in contexts])
-            parts.append(pl.Series("key", keys).value_counts().cast(pl.Int64))
-            if len(parts) > 32:
-                parts = [pl.concat(parts).group_by("key").agg(count.sum())]
-            bar.update(len(data))
-    seen = pl.concat(parts).group_by("key").agg(count.sum()).sort("key")
-
-    smoothing = recipe.smoothing
-    total = count.sum() + 256 * smoothing
-    p, unseen = (count + smoothing) / total, smoothing / total
-    entropy = -(p * p.log(2)).sum() - (256 - pl.len()) * unseen * unseen.log(2)
-    model = seen.group_by(context=pl.col("key") // 256).agg(count.sum(), bits=entropy)
-    # The stored contexts chain into text, so the rare ones would give away a password.
-    is_empty = pl.col("context") == 1
-    model = model.filter((count >= recipe.min_count) | is_empty).sort("context")
-    return PatchBackend(
-        model["context"].to_numpy(),
-        (model["bits"] > recipe.threshold).to_numpy(),
-        recipe.order,
-        recipe.min_length,
-        recipe.max_length,
-    ), {}
-
-
-# What extending and pruning share: the weighted text, and the record of what was done.
-
-
-SETTINGS = ("languages", "curate", "mix", "temperature", "dev", "memory_gb")
-
-#: From weighted text to the result, and facts for its recipe.
-Fit = Callable[[Mix], tuple[Backend, dict[str, Any]]]
-
-
-def checked_size(name: str, value: object) -> int:
-    whole = isinstance(value, Integral) and not isinstance(value, bool)
-    if not whole or not 0 < int(value) <= MAX_VOCAB_SIZE:  # type: ignore[call-overload]
-        raise InputError(
-            f"{name} must be a whole number from 1 to {MAX_VOCAB_SIZE:,}; got {value!r}."
-        )
-    return int(value)  # type: ignore[call-overload, no-any-return]
-
-
-def run(
-    base: Tokenizer,
-    config: Config,
-    source: Source,
-    fit: Fit,
-    name: str,
-    own: dict[str, Any],
-    settings: dict[str, Any],
-    executor: Executor | None,
-) -> Tokenizer:
-    """`own` are the job's settings, and `settings` those of its text, as `train` has them."""
-    check_tokenizer_name(name)
-    given = {key: value for key, value in settings.items() if value is not None}
-    for key in given:
-        check_name(f"setting for {own['algorithm']}", key, [*own, *SETTINGS][1:])
-    recipe = make_recipe(given)
-    with running_on(executor):
-        corpus = as_corpus(source)
-        if not (corpus := corpus.select(recipe.languages or corpus.languages)):
-            raise InputError(f"{corpus.name}: no text to learn from. Add some.")
-        sample = memory.fitted(recipe.sample, recipe.memory_limit, memory.ENGINE_COSTS["numba"])
-        mix = Mix(curated(corpus, recipe), "none", any_unit=True, sample=sample)
-        earlier = [base.recipe]
-        if recipe.mix == "parity":
-            earlier += [overlap.remember(recipe.dev)] if recipe.dev else []
-            recipe = replace(recipe, mix=parity_shares(mix, recipe.dev, True, lambda m: fit(m)[0]))
-        backend, facts = fit(mix.weighted(recipe.mix, recipe.temperature))
-        overlap.remember(corpus)
-    text = {key: value for key, value in recipe.settings().items() if key in SETTINGS}
-    record: dict[str, Any] = {
-        "settings": own | text | {"languages": corpus.languages},
-        **overlap.record(corpus, *earlier),
-        "base": {"name": base.name, "hash": base.fingerprint},
-    }
-    if mix.thinning:
-        record["sampled"] = mix.thinning
-        notify(f"To stay within memory_gb, {name} learned from a sample of the rarer words.")
-    return Tokenizer(backend, name, record | facts, config)

@@ -1,7 +1,6 @@
-"""The files beside a model that name its added tokens, their roles and the chat template."""
+"""The files of a tokenizer's folder, and its config: added tokens, roles and the chat template."""
 
 import codecs
-import contextlib
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,31 +19,17 @@ from mutant_nb.runtime.text import (
 from mutant_nb.tokenizer.control import Config, roles_in
 from mutant_nb.tokenizer.segmenter import Added
 
-# The bytes of one of a tokenizer's files, within the limit on its size.
-
-
-def read_file(path: Path) -> bytes:
-    """A file's bytes, as UTF-8 with no mark if an editor saved it with one."""
-    data = bytearray()
-    try:
-        with open_bytes(path) as stream:
-            while len(data) <= MAX_TOKENIZER_BYTES and (block := stream.read(1 << 20)):
-                data += block
-    except InputError as error:
-        raise InputError(str(error)) from None
-    if len(data) > MAX_TOKENIZER_BYTES:
-        raise InputError(
-            f"{path}: over the limit of {MAX_TOKENIZER_BYTES / 1e6:g} MB for a tokenizer's file. "
-            "Check that it is the tokenizer, and not the model's weights."
-        )
-    if not data:
-        raise InputError(f"{path}: empty or truncated. Download or save it again.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        with contextlib.suppress(UnicodeError):  # then it is refused as no known format
-            return data.decode("utf-16").encode()
-    return bytes(data).removeprefix(codecs.BOM_UTF8)
-
-
+VOCABULARY, MERGES, WORDPIECES = "vocab.json", "merges.txt", "vocab.txt"
+#: The files that hold a model, with the one that says most first.
+MODEL_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tekken.json",
+    "tiktoken.model",
+    VOCABULARY,
+)
 CONFIG = "tokenizer_config.json"
 #: `transformers` applies these to whichever tokenizer is beside them.
 CONFIGS = (CONFIG, "special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
@@ -65,6 +50,25 @@ _STALE = {
     *("added_tokens_decoder", "auto_map", "backend", "is_local", "local_files_only", "errors"),
     *("name_or_path", "split_special_tokens", "vocab_size", "vocab", "merges", "post_processor"),
 }
+
+
+def read_file(path: Path) -> bytes:
+    """One of a tokenizer's files, as UTF-8 with no mark if an editor saved it with one."""
+    data = bytearray()
+    with open_bytes(path) as stream:
+        while len(data) <= MAX_TOKENIZER_BYTES and (block := stream.read(1 << 20)):
+            data += block
+    if len(data) > MAX_TOKENIZER_BYTES:
+        raise InputError(
+            f"{path}: over the limit of {MAX_TOKENIZER_BYTES / 1e6:g} MB for a tokenizer's file. "
+            "Check that it is the tokenizer, and not the model's weights."
+        )
+    if not data:
+        raise InputError(f"{path}: empty or truncated. Download or save it again.")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with suppress(UnicodeError):  # then it is refused as no known format
+            return data.decode("utf-16").encode()
+    return bytes(data).removeprefix(codecs.BOM_UTF8)
 
 
 def _table(path: Path) -> dict[str, Any]:

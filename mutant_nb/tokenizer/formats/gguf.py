@@ -16,17 +16,16 @@ from tokenizers import Regex, pre_tokenizers, processors
 
 from mutant_nb.errors import InputError, require
 from mutant_nb.tokenizer import assemble
-from mutant_nb.tokenizer import assemble as shortest
 from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
 from mutant_nb.tokenizer.control import Config, roles_in
 from mutant_nb.tokenizer.formats import sentencepiece as spm
 from mutant_nb.tokenizer.formats.vocabularies import check_vocabulary
 from mutant_nb.tokenizer.parsed import (
+    BPE,
     PORTABLE_FIX,
-    ByteBPE,
-    CharacterUnigram,
-    as_unigram,
-    take_apart,
+    Unigram,
+    as_character_unigram,
+    exportable_bpe,
 )
 from mutant_nb.tokenizer.patterns import PUBLISHED
 from mutant_nb.tokenizer.segmenter import Added, Backend
@@ -57,8 +56,8 @@ _TEXTS_A_RUN = 5000  # its time grows with the square of the special tokens in a
 _SEPARATOR = "\ufdd0\ufdd1"  # noncharacters
 
 
-def _split_name(bpe: ByteBPE) -> str | None:
-    alike = [name for name, (splits, _) in _SPLITS.items() if splits == bpe.splits]
+def _split_name(bpe: BPE) -> str | None:
+    alike = [name for name, (splits, _) in _SPLITS.items() if splits == bpe.regexes]
     return min(alike, key=lambda name: _SPLITS[name][1] != bpe.ignore_merges, default=None)
 
 
@@ -85,13 +84,13 @@ def vocabulary_of(backend: Backend) -> Vocabulary:
     if model := _shortest(backend):
         kinds = [_ADDED[model.added.get(index)] for index in range(len(model.tokens))]
         # llama.cpp takes the text of an unknown token for it, as it does a control token's.
-        kinds[: shortest.FIRST_PIECE] = [_UNKNOWN if 0 in model.added else _UNUSED, *[_BYTE] * 256]
+        kinds[: assemble.FIRST_PIECE] = [_UNKNOWN if 0 in model.added else _UNUSED, *[_BYTE] * 256]
         scores = [_NEVER] * len(kinds)
         for index, piece in model.pieces.items():
             scores[index] = model.scores[index] * _SCALE
             kinds[index] = _USER_DEFINED if _is_cut_out(piece) else _NORMAL
         return Vocabulary(model.tokens, kinds, scores=scores)
-    bpe = take_apart(backend)
+    bpe = exportable_bpe(backend)
     kinds = [_ADDED[bpe.added.get(index)] for index in range(len(bpe.tokens))]
     split = _split_name(bpe) or "superbpe"  # the one that cuts least
     return Vocabulary(bpe.tokens, kinds, list(map(" ".join, bpe.merges)), split)
@@ -99,12 +98,12 @@ def vocabulary_of(backend: Backend) -> Vocabulary:
 
 def _is_cut_out(piece: str) -> bool:
     """llama.cpp has no regex for a shortest path, but it cuts out user-defined tokens first."""
-    return piece == shortest.BYTE_ORDER_MARK or shortest.is_block(piece)
+    return piece == assemble.BYTE_ORDER_MARK or assemble.is_block(piece)
 
 
-def _shortest(backend: Backend) -> CharacterUnigram | None:
-    model = as_unigram(backend)
-    if model and not model.is_shortest:
+def _shortest(backend: Backend) -> Unigram | None:
+    model = as_character_unigram(backend)
+    if model and not model.is_shortest_path:
         raise InputError(
             "It is a Unigram model of a kind that llama.cpp lacks. Train 'fewest_tokens' or "
             "'mutant_plus', from no older recipe."
@@ -116,14 +115,14 @@ def obstacles(backend: Backend) -> list[str]:
     if model := _shortest(backend):
         if model.normalizers:
             return ["It has a normaliser that llama.cpp lacks. Train it with normalizer='none'."]
-        drops = shortest.BYTE_ORDER_MARK not in model.tokens
+        drops = assemble.BYTE_ORDER_MARK not in model.tokens
         return ["It has no token for U+FEFF, which llama.cpp then drops. Raise vocab_size."] * drops
-    bpe = take_apart(backend)
+    bpe = exportable_bpe(backend)
     found = {
         None: ["cuts text by a regex that llama.cpp does not have"],
         "llama4": ["needs llama.cpp's llama4 split, which only approximates that regex"],
     }.get(_split_name(bpe), [])
-    return [f"It {' and '.join(all_)}. {PORTABLE_FIX}"] if (all_ := bpe.extras + found) else []
+    return [f"It {' and '.join(all_)}. {PORTABLE_FIX}"] if (all_ := bpe.other_steps + found) else []
 
 
 def write(path: Path, backend: Backend, config: Config, name: str) -> None:
@@ -178,7 +177,7 @@ def write_gguf(
 
 
 def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]] | None:
-    """llama.cpp takes one text a run, so a copy of the file gets a token to part them with."""
+    """llama.cpp takes one text a run, so a copy of the file gets a token to separate them."""
     if not (program := shutil.which("llama-tokenize")):
         return None
     vocabulary = vocabulary_of(backend)
@@ -188,11 +187,11 @@ def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]] | Non
         for index, (token, kind) in enumerate(zip(vocabulary.tokens, vocabulary.kinds, strict=True))
     ]
     kinds = [_NORMAL if kind in (_CONTROL, _UNKNOWN) else kind for kind in vocabulary.kinds]
-    size, parted = len(plain), replace(vocabulary, tokens=plain, kinds=kinds)
+    size, renamed = len(plain), replace(vocabulary, tokens=plain, kinds=kinds)
     rows: list[list[int]] = []
     with tempfile.TemporaryDirectory(prefix="mutant-nb-") as folder:
         copy, source = Path(folder, "check.gguf"), Path(folder, "check.txt")
-        write_gguf(copy, parted.with_control([_SEPARATOR]), backend, {}, "check")
+        write_gguf(copy, renamed.with_control([_SEPARATOR]), backend, {}, "check")
         flags = ["-m", copy, "-f", source, "--ids", "--no-bos", "--no-escape", "--log-disable"]
         for start in range(0, len(texts), _TEXTS_A_RUN):
             source.write_bytes(_SEPARATOR.join(texts[start : start + _TEXTS_A_RUN]).encode())
@@ -241,7 +240,7 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
             return SentencePieceBackend(spm.model_proto(pieces, "BPE", prefix, True, {})), config
         if kind == _SHORTEST_PATH and _MARK.encode() in _head(path):
             backend, end = _from_scores(tokens, found["scores"], kinds)
-            learned = range(shortest.FIRST_PIECE, end)
+            learned = range(assemble.FIRST_PIECE, end)
             if kinds[0] == _UNUSED:  # it only stood in for a role
                 config = {key: text for key, text in config.items() if text != tokens[0]}
         elif kind == "gpt2":
@@ -276,13 +275,13 @@ def _from_scores(
     tokens: list[str], scores: list[float], kinds: list[int]
 ) -> tuple[HuggingFaceBackend, int]:
     """The tokenizer with no added tokens, and the id after its last piece."""
-    rows = zip(tokens[shortest.FIRST_PIECE :], scores[shortest.FIRST_PIECE :], strict=True)
+    rows = zip(tokens[assemble.FIRST_PIECE :], scores[assemble.FIRST_PIECE :], strict=True)
     pieces = [
-        (t, round(s / _SCALE * shortest.UNITS) / shortest.UNITS) for t, s in rows if s != _NEVER
+        (t, round(s / _SCALE * assemble.UNITS) / assemble.UNITS) for t, s in rows if s != _NEVER
     ]
-    end = shortest.FIRST_PIECE + len(pieces)
+    end = assemble.FIRST_PIECE + len(pieces)
     control = takewhile(lambda index: kinds[index] == _CONTROL, range(end, len(tokens)))
-    library = shortest.to_library(pieces, "none", [tokens[n] for n in control])
+    library = assemble.shortest_path_unigram(pieces, "none", [tokens[n] for n in control])
     return HuggingFaceBackend(library), end
 
 

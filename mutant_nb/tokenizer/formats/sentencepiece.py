@@ -9,11 +9,11 @@ import tokenizers
 from tokenizers import Regex, decoders, models, normalizers
 
 from mutant_nb.errors import InputError
-from mutant_nb.tokenizer import assemble as shortest
+from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.assemble import gap_name
 from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
 from mutant_nb.tokenizer.control import Config, roles_in
-from mutant_nb.tokenizer.parsed import as_unigram
+from mutant_nb.tokenizer.parsed import as_character_unigram
 from mutant_nb.tokenizer.segmenter import SPACE_MARKER, Added, Backend
 
 ENGINE = "SentencePiece"
@@ -46,7 +46,7 @@ def model_proto(
     return bytes(model.SerializeToString())
 
 
-def as_bpe(backend: SentencePieceBackend) -> HuggingFaceBackend | None:
+def converted_bpe(backend: SentencePieceBackend) -> HuggingFaceBackend | None:
     """A BPE with byte fallback as `tokenizers` has it, with the same ids. None for another kind."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
@@ -104,28 +104,30 @@ def obstacles(backend: Backend) -> list[str]:
     if isinstance(backend, SentencePieceBackend):
         added = len(backend.files()) > 1
         return ["Its added tokens are not part of the model. Use save, which keeps them."] * added
-    if not (model := as_unigram(backend)) or not model.pieces:
+    if not (model := as_character_unigram(backend)) or not model.pieces:
         raise InputError(
             "It is not a Unigram model of ours. Train 'fewest_tokens' or 'unigram_lm' "
             "with portable=True."
         )
     found = ["has a normaliser that SentencePiece lacks"] * bool(model.normalizers)
-    if model.is_shortest:
-        has_runs = any(map(shortest.is_block, model.pieces.values()))
+    if model.is_shortest_path:
+        has_runs = any(map(assemble.is_block, model.pieces.values()))
         found += ["has tokens such as '----', which SentencePiece puts in another order"] * has_runs
     elif len(model.cuts) > 1:  # one cut only keeps text from spelling a reserved piece
         found.append("cuts text by a regex, which SentencePiece cannot")
-    name = "fewest_tokens" if model.is_shortest else "unigram_lm"
+    name = "fewest_tokens" if model.is_shortest_path else "unigram_lm"
     return [f"It {' and '.join(found)}. Pass algorithm={name!r}, portable=True."] if found else []
 
 
 def write(path: Path, backend: Backend, config: Config, name: str) -> None:
-    if not (model := as_unigram(backend)):
+    if not (model := as_character_unigram(backend)):
         path.write_bytes(backend.files()["tokenizer.model"])
         return
     # SentencePiece adds in 32 bits, which keeps the last digit only of a whole number.
     scores = (
-        [round(s * shortest.UNITS) for s in model.scores] if model.is_shortest else model.scores
+        [round(s * assemble.UNITS) for s in model.scores]
+        if model.is_shortest_path
+        else model.scores
     )
     kinds = dict.fromkeys(model.byte_ids, _BYTE) | {model.unknown: _UNKNOWN}
     kinds = {

@@ -11,7 +11,7 @@ from mutant_nb.tokenizer.assemble import from_symbols, to_symbols
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.control import Config
 from mutant_nb.tokenizer.formats.config import from_transformers
-from mutant_nb.tokenizer.parsed import PORTABLE_FIX, ByteBPE, take_apart
+from mutant_nb.tokenizer.parsed import BPE, PORTABLE_FIX, exportable_bpe
 from mutant_nb.tokenizer.save import json_table
 from mutant_nb.tokenizer.segmenter import Added, Backend
 
@@ -23,16 +23,16 @@ def companion(path: Path) -> Path:
     return path.with_name(f"{path.name}.json")
 
 
-def _ranks(bpe: ByteBPE) -> dict[bytes, int]:
+def _ranks(bpe: BPE) -> dict[bytes, int]:
     spelled = ((from_symbols(token), token, index) for index, token in enumerate(bpe.tokens))
     return {b: n for b, token, n in spelled if b and n not in bpe.added and to_symbols(b) == token}
 
 
 def obstacles(backend: Backend) -> list[str]:
-    bpe = take_apart(backend)
+    bpe = exportable_bpe(backend)
     assert isinstance(backend, HuggingFaceBackend)
-    ranks, found = _ranks(bpe), list(bpe.extras)
-    if len(bpe.splits) > 1:
+    ranks, found = _ranks(bpe), bpe.other_steps
+    if len(bpe.regexes) > 1:
         found.append("cuts text in several steps, where tiktoken has one regex")
     if not all(bpe.added.values()):
         found.append("has added tokens that are not special")
@@ -48,12 +48,12 @@ def obstacles(backend: Backend) -> list[str]:
 
 
 def write(path: Path, backend: Backend, config: Config, name: str) -> None:
-    bpe = take_apart(backend)
+    bpe = exportable_bpe(backend)
     lines = b"".join(b"%s %d\n" % (base64.b64encode(t), n) for t, n in _ranks(bpe).items())
     stored = {
         "format_version": FORMAT_VERSION,
         "name": name,
-        "pat_str": bpe.splits[-1] if bpe.splits else r"[\s\S]+",
+        "pat_str": bpe.regexes[-1] if bpe.regexes else r"[\s\S]+",
         "special_tokens": {bpe.tokens[index]: index for index in sorted(bpe.added)},
         "config": config,
         "ranks_hash": digest(lines),

@@ -15,22 +15,81 @@ from mutant_nb.errors import InputError
 from mutant_nb.runtime.cache import once
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.text import MAX_LOADED_VOCABULARY, MAX_RANKED_TOKEN_BYTES, parse_json
-from mutant_nb.tokenizer import assemble, baselines, patches
+from mutant_nb.tokenizer import baselines, patches
 from mutant_nb.tokenizer.assemble import byte_bpe, gap_name, to_symbols
 from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
 from mutant_nb.tokenizer.control import Config
-from mutant_nb.tokenizer.formats.config import CONFIG, NETWORK, kind_of, read_file
+from mutant_nb.tokenizer.formats.config import (
+    CONFIG,
+    MERGES,
+    NETWORK,
+    VOCABULARY,
+    kind_of,
+    read_file,
+)
 from mutant_nb.tokenizer.patterns import PUBLISHED
 from mutant_nb.tokenizer.segmenter import Added, Segmenter
-
-# Rank files (tiktoken's and Tekken's), converted exactly to a `tokenizers` BPE.
-
 
 _RANK_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*+[A-Za-z0-9+/]++=*[ \t]+\d+\s")
 # The first control tokens of a Tekken file that lists none, as those before version 11 need not.
 _TEKKEN_CONTROL = """<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS]
 [TOOL_RESULTS] [/TOOL_RESULTS] [TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE]
 [SUFFIX] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT]""".split()
+
+
+_CONTROL = ("<|endoftext|>", "<s>", "<pad>", "</s>", "<unk>", "<mask>")
+_LIKE_GPT2 = ("", "GPT2", "Roberta", "Bart", "Longformer", "CodeGen", "Whisper", "Deberta")
+_LIKE_BERT = re.compile(
+    "(|conv|distil|megatron.?|mobile|squeeze|visual_)bert|dpr.*|electra|ernie|layoutlm|lxmert",
+    re.IGNORECASE,
+)
+_ROLES = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
+
+
+def parse_model(
+    path: Path,
+    data: bytes,
+    pattern: str | None = None,
+    added: Sequence[Added] = (),
+    exported: bool = False,
+) -> Segmenter:
+    """Tell the formats apart by content: `tokenizer.model` names two of them.
+
+    If `export` wrote it, then `added` are all the tokens that it has beside its ranks.
+    """
+    named = {token.id: token.text for token in added if token.id is not None}
+    if is_rank_file(data):
+        if not (pattern := pattern or baselines.known_pattern(data)):
+            raise InputError(
+                f"{path}: a rank file with no known regex. Pass pattern= to mn.load, such as "
+                "'cl100k_base', and save the result. For Llama's, install the extra 'baselines'."
+            )
+        control = [] if named or exported else baselines.known_control_tokens(data)
+        return from_rank_file(path, data, pattern, named, control)
+    is_json = re.match(rb'\s*\{\s*"', data)
+    # Any key of the other formats can also be a token, but a token never maps to an object.
+    is_library = is_json and re.search(rb'"model"\s*:\s*\{', data)
+    if is_json and not is_library and b'"default_num_special_tokens"' in data:
+        return from_tekken(path, data, named)
+    try:
+        if not is_json:
+            backend = SentencePieceBackend(data)
+            check_vocabulary(path, backend.vocab_size)
+            return backend
+        if not is_library and b'"entropy_patches"' in data:
+            return patches.PatchBackend.from_json(path, data)
+        library = tokenizers.Tokenizer.from_buffer(data)
+        # Tables are indexed by id, so one huge id costs as much as a huge vocabulary.
+        check_vocabulary(path, max(library.get_vocab().values(), default=-1) + 1)
+        return HuggingFaceBackend(library)
+    except (InputError, KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:  # a Rust panic is not an Exception
+        cause = f" ({error})" if is_json else ""
+        raise InputError(
+            f"{path}: not a tokenizer.json, a SentencePiece model or a rank file{cause}. "
+            "Check the path, or download it again."
+        ) from None
 
 
 def check_vocabulary(path: Path, size: int) -> None:
@@ -112,6 +171,7 @@ def _convert(
     named: dict[int, str],
     control: Sequence[str],
 ) -> tokenizers.Tokenizer:
+    """Ranks as a BPE of `tokenizers` that gives exactly their ids."""
     if re.search(r"\{\d*,?\d+\}\+|(?<!\\)\$(?:\||$)", pattern):
         raise InputError(
             f"{path}: the pattern uses {{m,n}}+ or $, which mean something else to tokenizers. "
@@ -139,7 +199,7 @@ def _convert(
     try:
         library = byte_bpe(vocabulary, merges, pattern, ignore_merges=True)
     except Exception as error:  # the library raises nothing narrower
-        raise InputError(f"{path}: the pattern does not compile ({error}). Mend it.") from None
+        raise InputError(f"{path}: the pattern does not compile ({error}). Fix it.") from None
     library.add_special_tokens(list(control))
     return library
 
@@ -152,17 +212,11 @@ def _through_cache(
     return tokenizers.Tokenizer.from_buffer(stored), stored
 
 
-# `vocab.json` with `merges.txt`, as GPT-2 and its descendants store a byte-level BPE.
-
-
-VOCABULARY, MERGES = "vocab.json", "merges.txt"
-
-_CONTROL = ("<|endoftext|>", "<s>", "<pad>", "</s>", "<unk>", "<mask>")
-_LIKE_GPT2 = ("", "GPT2", "Roberta", "Bart", "Longformer", "CodeGen", "Whisper", "Deberta")
-
-
 def from_pair(path: Path, pattern: str | None, config: dict[str, object]) -> HuggingFaceBackend:
-    """Neither file says how to pre-tokenize, so `pattern` or the config's class does."""
+    """`vocab.json` with `merges.txt`, as GPT-2 and its descendants store a byte-level BPE.
+
+    Neither file says how to pre-tokenize, so `pattern` or the config's class does.
+    """
     kind = str(config.get("tokenizer_class", "")).partition("Tokenizer")[0]
     if not pattern and kind not in (*_LIKE_GPT2, "Qwen2"):
         raise InputError(
@@ -176,11 +230,11 @@ def from_pair(path: Path, pattern: str | None, config: dict[str, object]) -> Hug
         rows = [line.split(" ") for line in lines.decode().replace("\r", "").split("\n") if line]
         merges = [(left, right) for left, right, *_ in rows if left != "#version:"]
         made = set(map("".join, merges))
-        if not ids.keys() >= set(assemble.to_symbols(b" a")) or "a</w>" in ids:
+        if not ids.keys() >= set(to_symbols(b" a")) or "a</w>" in ids:
             raise ValueError("it is no byte-level vocabulary")
         check_vocabulary(path, max(ids.values()) + 1)
         normalizer = "nfc" if kind == "Qwen2" else "none"
-        library = assemble.byte_bpe(ids, merges, pattern, normalizer)
+        library = byte_bpe(ids, merges, pattern, normalizer)
     except InputError:
         raise
     except Exception as error:  # the library raises nothing narrower
@@ -189,30 +243,20 @@ def from_pair(path: Path, pattern: str | None, config: dict[str, object]) -> Hug
             "Give the model's tokenizer.json."
         ) from None
     if config.get("add_prefix_space") is True and pattern == PUBLISHED["gpt2"]:
-        library.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
+        library.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
     if kind in ("Roberta", "Bart", "Longformer") or ids.get("<s>") == 0 == ids.get("</s>", 0) - 2:
         ends = ("</s>", ids.get("</s>", 2)), ("<s>", ids.get("<s>", 0))
-        library.post_processor = tokenizers.processors.RobertaProcessing(*ends, True, False)
+        library.post_processor = processors.RobertaProcessing(*ends, True, False)
     # Neither file marks them, and the class in transformers knows them by name.
     return HuggingFaceBackend(library).with_added(
         [Added(text, None, {"special": True}) for text in _CONTROL if text in ids.keys() - made]
     )
 
 
-# `vocab.txt` with its config, as BERT and its descendants store a WordPiece model.
-
-
-_LIKE_BERT = re.compile(
-    "(|conv|distil|megatron.?|mobile|squeeze|visual_)bert|dpr.*|electra|ernie|layoutlm|lxmert",
-    re.IGNORECASE,
-)
-_ROLES = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
-
-
 def from_wordpieces(
     path: Path, data: bytes, config: Config, added: Sequence[Added], network: Mapping[str, Any]
 ) -> tuple[HuggingFaceBackend, Config]:
-    """What the config leaves out is as `BertTokenizer` has it."""
+    """`vocab.txt`, as BERT stores it. What the config leaves out is as `BertTokenizer` has it."""
     if not config and not network:
         raise InputError(
             f"{path}: does not say whether text is lower-cased. Put the model's {CONFIG} or "
@@ -249,52 +293,3 @@ def from_wordpieces(
             "Give the model's tokenizer.json."
         ) from None
     return backend, config
-
-
-# One file as a tokenizer's model, whichever library wrote it.
-
-
-def parse_model(
-    path: Path,
-    data: bytes,
-    pattern: str | None = None,
-    added: Sequence[Added] = (),
-    exported: bool = False,
-) -> Segmenter:
-    """Tell the formats apart by content: `tokenizer.model` names two of them.
-
-    If `export` wrote it, then `added` are all the tokens that it has beside its ranks.
-    """
-    named = {token.id: token.text for token in added if token.id is not None}
-    if is_rank_file(data):
-        if not (pattern := pattern or baselines.known_pattern(data)):
-            raise InputError(
-                f"{path}: a rank file with no known regex. Pass pattern= to mn.load, such as "
-                "'cl100k_base', and save the result. For Llama's, install the extra 'baselines'."
-            )
-        control = [] if named or exported else baselines.known_control_tokens(data)
-        return from_rank_file(path, data, pattern, named, control)
-    is_json = re.match(rb'\s*\{\s*"', data)
-    # Any key of the other formats can also be a token, but a token never maps to an object.
-    is_library = is_json and re.search(rb'"model"\s*:\s*\{', data)
-    if is_json and not is_library and b'"default_num_special_tokens"' in data:
-        return from_tekken(path, data, named)
-    try:
-        if not is_json:
-            backend = SentencePieceBackend(data)
-            check_vocabulary(path, backend.vocab_size)
-            return backend
-        if not is_library and b'"entropy_patches"' in data:
-            return patches.PatchBackend.from_json(path, data)
-        library = tokenizers.Tokenizer.from_buffer(data)
-        # Tables are indexed by id, so one huge id costs as much as a huge vocabulary.
-        check_vocabulary(path, max(library.get_vocab().values(), default=-1) + 1)
-        return HuggingFaceBackend(library)
-    except (InputError, KeyboardInterrupt, SystemExit, MemoryError):
-        raise
-    except BaseException as error:  # a Rust panic is not an Exception
-        cause = f" ({error})" if is_json else ""
-        raise InputError(
-            f"{path}: not a tokenizer.json, a SentencePiece model or a rank file{cause}. "
-            "Check the path, or download it again."
-        ) from None

@@ -1,4 +1,9 @@
-"""One compiled scanner for any pattern, which gives it the meaning that Oniguruma does."""
+"""One compiled scanner that cuts text by any regex as Oniguruma would, and counts the pre-tokens.
+
+A regex is first read into a program of steps. Only its structure is read here. What matches one
+character, such as `[a-z]`, stays text: it is a *set*, with a bit of its own, and Oniguruma itself
+is asked which characters are in it. The scanner then runs the program over the characters' bits.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -9,15 +14,9 @@ import regex
 from numpy.typing import NDArray
 from tokenizers import Regex, normalizers
 
-from mutant_nb.runtime.jit import in_place, inlined
-from mutant_nb.tokenizer.fast.lookup import NONE, Bytes, character_at
+from mutant_nb.runtime.jit import in_place, inlined, prefetch
+from mutant_nb.tokenizer.lookup import LOW, NONE, Bytes, character_at, chunk, hashed
 from mutant_nb.tokenizer.segmenter import Integers
-
-# A regex as instructions for the scanner, with the meaning that Oniguruma gives it.
-#
-# Only its structure is read here. What matches one character, such as `[^\s\p{L}]`, stays text: it
-# is a *set*, with a bit of its own, and Oniguruma itself is asked which characters are in it.
-
 
 #: RUN takes LEAST to MOST characters of a SET, and gives them back one by one unless it is a HOLD.
 #: FORK goes on, and to its TARGET if that fails. CUT forgets the forks since the MARK at TARGET,
@@ -40,6 +39,11 @@ _PART = regex.compile(
 _REPEAT = re.compile(r"([*+?])([+?]?)|\{(\d+)(?:(,)(\d*))?\}(\??)")
 # Without regard to case, one character may match two, as ß does "ss".
 _PLAIN_LETTERS = re.compile(r"(?!.*(s[st]|f[fil]))[a-z'|\[\]]+", re.ASCII | re.IGNORECASE)
+_PAGE = 256  # characters are looked up this many at a time, when one of them first occurs
+_GAVE_UP = -2
+_MOST_FORKS = 1 << 20
+_RETRIES = 1000  # for each character
+_AT_ONCE = 256  # pre-tokens whose slots are asked for together
 
 Step = tuple[int, int, int, int, int]  # with its TARGET counted from itself
 
@@ -177,15 +181,6 @@ def _with_first(steps: Integers) -> Integers:
     return steps
 
 
-# One compiled scanner for any pattern: it runs the pattern's program over bits of characters.
-
-
-_PAGE = 256  # characters are looked up this many at a time, when one of them first occurs
-_GAVE_UP = -2
-_MOST_FORKS = 1 << 20
-_RETRIES = 1000  # for each character
-
-
 class Scanner:
     def __init__(self, program: Program) -> None:
         self._steps, self._bits = program.steps, np.zeros(0x110000, np.int64)
@@ -316,3 +311,69 @@ def _scan(
         if cut < size:
             ends[found], found = place, found + 1
     return len(documents), found
+
+
+def count_distinct(data: bytes, ends: Integers) -> tuple[bytes, Integers, Integers]:
+    """The distinct pre-tokens end to end, where each ends, and how often each occurs."""
+    slots, codes = np.zeros(_AT_ONCE, np.int64), np.empty(_AT_ONCE, np.int64)
+    # Zeros take no memory until they are written to.
+    kept, rows = np.zeros(len(data), np.uint8), np.zeros((len(ends) + 1, 2), np.int64)
+    given, done, found = (np.frombuffer(data, np.uint8), ends), 0, 0
+    while done < len(ends):
+        old, slots = slots, np.zeros(8 * len(slots), np.int64)
+        done, found = _count(*given, old, slots, codes, kept, rows, done, found)
+    bounds, counts = rows[1 : found + 1].T.copy()
+    return kept[: rows[found, 0]].tobytes(), bounds, counts
+
+
+@in_place
+def _count(
+    data: Bytes,
+    ends: Integers,
+    old: Integers,
+    slots: Integers,
+    codes: Integers,
+    kept: Bytes,
+    rows: Integers,
+    done: int,
+    found: int,
+) -> tuple[int, int]:
+    """Move the `old` slots to these, and count until they are half full.
+
+    A slot holds a pre-token's hash and its row; a row, where it ends in `kept` and its count.
+    """
+    mask = len(slots) - 1
+    for entry in old:
+        slot = entry >> 32 & mask
+        while entry and slots[slot]:
+            slot = (slot + 1) & mask
+        slots[slot] |= entry
+    while done < len(ends) and 2 * found < len(slots):
+        size, start = min(len(codes), len(ends) - done), ends[done - 1] if done else 0
+        for index in range(size):
+            codes[index], start = hashed(data, start, ends[done + index]), ends[done + index]
+            prefetch(slots, codes[index] & mask)
+        start = ends[done - 1] if done else 0
+        for index in range(size):
+            code, length = codes[index], ends[done + index] - start
+            slot = code & mask
+            while slots[slot]:
+                row = slots[slot] & LOW
+                first, same = rows[row - 1, 0], 0
+                if slots[slot] >> 32 == code and rows[row, 0] - first == length:
+                    while same < length and chunk(kept, first + same, length - same) == chunk(
+                        data, start + same, length - same
+                    ):
+                        same += 8
+                    if same >= length:
+                        break
+                slot = (slot + 1) & mask
+            if not slots[slot]:
+                first, found = rows[found, 0], found + 1
+                for at in range(length):
+                    kept[first + at] = data[start + at]
+                slots[slot], rows[found, 0] = code << 32 | found, first + length
+            rows[slots[slot] & LOW, 1] += 1
+            start += length
+        done += size
+    return done, found

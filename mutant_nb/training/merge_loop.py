@@ -1,4 +1,10 @@
-"""The inner loops of counting and of the merge engine, compiled by Numba once and cached."""
+"""The merge engine's inner loops, compiled by Numba once and cached.
+
+Each token of each row starts as a *node* in one array, and knows the pair that starts at it. Each
+pair lists its nodes in a pool; an entry goes stale when a neighbour merges, and is then passed
+over. Pairs that score at least a floor sit in a heap that knows their places: a merge lowers f(u)
+and f(v), and can thereby raise the score of any other pair that holds u or v.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -10,16 +16,8 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from mutant_nb.runtime.jit import in_place, inlined, prefetch
-from mutant_nb.tokenizer.fast.lookup import LOW, NONE, Bytes, chunk, find_slot, hashed
+from mutant_nb.tokenizer.lookup import NONE, find_slot
 from mutant_nb.tokenizer.segmenter import Integers
-
-# The merge engine's inner loops, compiled by Numba once and cached.
-#
-# Each token of each row starts as a *node* in one array, and knows the pair that starts at it. Each
-# pair lists its nodes in a pool; an entry goes stale when a neighbour merges, and is then passed
-# over. Pairs that score at least a floor sit in a heap that knows their places: a merge lowers f(u)
-# and f(v), and can thereby raise the score of any other pair that holds u or v.
-
 
 # Columns of `nodes`. SYMBOL is NONE between rows, and in a pre-token that is not yet whole
 # (boundless_bpe). In a token of several nodes, the second and the last hold minus their number.
@@ -49,30 +47,29 @@ PAIR_TYPE = np.dtype(
 _AHEAD = 8  # entries of a list
 NODES_A_CALL = 250_000  # so that Python sees Ctrl-C between calls
 
-Small = NDArray[np.int32]
-Large = NDArray[np.int64]
+Int32s = NDArray[np.int32]
 
 
 class State(NamedTuple):
-    nodes: Small
-    weights: Large
+    nodes: Int32s
+    weights: Integers
     marks: NDArray[np.uint8]  # of the last nodes, which spell a lexicon
-    tokens: Large
+    tokens: Integers
     taken: NDArray[np.bool_]  # whether a token has this hash
     pairs: Any
-    extras: Large
-    pool: Small
-    fresh: Small  # (node, pair) for the nodes that got a new pair in this step
-    heap: Small
-    pending: Small  # the pairs whose counts changed in this step
+    extras: Integers
+    pool: Int32s
+    fresh: Int32s  # (node, pair) for the nodes that got a new pair in this step
+    heap: Int32s
+    pending: Int32s  # the pairs whose counts changed in this step
     #: For each token, the last pair that it made with a new token: on its left, and on its right.
-    pair_with: Small
-    totals: Large
+    pair_with: Int32s
+    totals: Integers
     floor: NDArray[np.float64]
-    rule: Large
+    rule: Integers
     #: Row r, once it is one token, appears at the nodes waiting[offsets[r]:offsets[r + 1]].
-    waiting: Small
-    offsets: Large
+    waiting: Int32s
+    offsets: Integers
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -257,7 +254,7 @@ def best_pair(s: State, left: int, right: int, merged: int) -> int:
 
 
 @in_place
-def lay_out(s: State, ids: Any, lengths: Large, weight_of_row: Large) -> None:
+def lay_out(s: State, ids: Any, lengths: Integers, weight_of_row: Integers) -> None:
     """Each row after a node of no token, and two more of those at the end."""
     node = source = 0
     for row in range(len(lengths)):
@@ -276,7 +273,7 @@ def lay_out(s: State, ids: Any, lengths: Large, weight_of_row: Large) -> None:
 
 
 @in_place
-def index_pairs(s: State, slots: Large) -> None:
+def index_pairs(s: State, slots: Integers) -> None:
     """Fill an empty open-addressed table of (left << 32 | right, pair)."""
     for pair in range(s.totals[PAIRS]):
         key = np.int64(s.pairs[pair].left) << 32 | s.pairs[pair].right
@@ -285,7 +282,7 @@ def index_pairs(s: State, slots: Large) -> None:
 
 
 @in_place
-def count_pairs(s: State, slots: Large, start: int, stop: int) -> None:
+def count_pairs(s: State, slots: Integers, start: int, stop: int) -> None:
     for node in range(start, stop):
         left, right = s.nodes[node, SYMBOL], s.nodes[node + 1, SYMBOL]
         if left != NONE and right != NONE:
@@ -299,7 +296,7 @@ def count_pairs(s: State, slots: Large, start: int, stop: int) -> None:
 
 
 @inlined
-def _make_room(s: State, first_pair: int) -> None:
+def _allot_pool(s: State, first_pair: int) -> None:
     """Give each pair from this one on as much of the pool as its size, and empty its list."""
     for pair in range(first_pair, s.totals[PAIRS]):
         p = s.pairs[pair]
@@ -327,7 +324,7 @@ def _list_anew(s: State) -> None:
 def list_nodes(s: State) -> None:
     """Write every pair's list, given its size."""
     s.totals[POOL] = 0
-    _make_room(s, 0)
+    _allot_pool(s, 0)
     for node in range(len(s.nodes)):
         if s.nodes[node, PAIR] != NONE:
             _append(s, s.nodes[node, PAIR], node)
@@ -425,7 +422,7 @@ def _merge(s: State, pair: int, token: int) -> int:
     if known or s.totals[POOL] + used > len(s.pool):
         _list_anew(s)
     else:
-        _make_room(s, s.totals[FIRST_NEW])
+        _allot_pool(s, s.totals[FIRST_NEW])
         for index in range(used):
             _append(s, s.fresh[index, 1], s.fresh[index, 0])
     s.tokens[left, FREQUENCY] -= merged
@@ -436,7 +433,7 @@ def _merge(s: State, pair: int, token: int) -> int:
 
 
 @in_place
-def advance(s: State, pair: int, token: int, unused: int, crowded: int, more: Large) -> Any:
+def advance(s: State, pair: int, token: int, unused: int, crowded: int, more: Integers) -> Any:
     """Merge a pair into a token. Then go on, into tokens from `unused`, until Python is needed.
 
     Returns the next best pair, and how many rows of `more` now hold the further merges.
@@ -451,75 +448,3 @@ def advance(s: State, pair: int, token: int, unused: int, crowded: int, more: La
         if not has_room or s.totals[HEAP] > crowded or s.totals[UNDEFINED] != NONE:
             return pair, made
         more[made, 0], more[made, 1], made = s.pairs[pair].left, s.pairs[pair].right, made + 1
-
-
-# The distinct pieces of a text and their counts, by a compiled loop.
-
-
-_AT_ONCE = 256  # pieces whose slots are asked for together
-
-
-def distinct(data: bytes, ends: Integers) -> tuple[bytes, Integers, Integers]:
-    """The distinct pieces end to end, where each ends, and how often each occurs."""
-    slots, codes = np.zeros(_AT_ONCE, np.int64), np.empty(_AT_ONCE, np.int64)
-    # Zeros take no memory until they are written to.
-    kept, rows = np.zeros(len(data), np.uint8), np.zeros((len(ends) + 1, 2), np.int64)
-    given, done, found = (np.frombuffer(data, np.uint8), ends), 0, 0
-    while done < len(ends):
-        old, slots = slots, np.zeros(8 * len(slots), np.int64)
-        done, found = _count_pieces(*given, old, slots, codes, kept, rows, done, found)
-    bounds, counts = rows[1 : found + 1].T.copy()
-    return kept[: rows[found, 0]].tobytes(), bounds, counts
-
-
-@in_place
-def _count_pieces(
-    data: Bytes,
-    ends: Integers,
-    old: Integers,
-    slots: Integers,
-    codes: Integers,
-    kept: Bytes,
-    rows: Integers,
-    done: int,
-    found: int,
-) -> tuple[int, int]:
-    """Move the `old` slots to these, and count until they are half full.
-
-    A slot holds a piece's hash and its row; a row, where the piece ends in `kept` and its count.
-    """
-    mask = len(slots) - 1
-    for entry in old:
-        slot = entry >> 32 & mask
-        while entry and slots[slot]:
-            slot = (slot + 1) & mask
-        slots[slot] |= entry
-    while done < len(ends) and 2 * found < len(slots):
-        size, start = min(len(codes), len(ends) - done), ends[done - 1] if done else 0
-        for index in range(size):
-            codes[index], start = hashed(data, start, ends[done + index]), ends[done + index]
-            prefetch(slots, codes[index] & mask)
-        start = ends[done - 1] if done else 0
-        for index in range(size):
-            code, length = codes[index], ends[done + index] - start
-            slot = code & mask
-            while slots[slot]:
-                row = slots[slot] & LOW
-                first, same = rows[row - 1, 0], 0
-                if slots[slot] >> 32 == code and rows[row, 0] - first == length:
-                    while same < length and chunk(kept, first + same, length - same) == chunk(
-                        data, start + same, length - same
-                    ):
-                        same += 8
-                    if same >= length:
-                        break
-                slot = (slot + 1) & mask
-            if not slots[slot]:
-                first, found = rows[found, 0], found + 1
-                for at in range(length):
-                    kept[first + at] = data[start + at]
-                slots[slot], rows[found, 0] = code << 32 | found, first + length
-            rows[slots[slot] & LOW, 1] += 1
-            start += length
-        done += size
-    return done, found
