@@ -257,7 +257,6 @@ def test_tekken_gets_mistrals_own_ids(outside):
 
 
 def test_mistrals_sentencepiece_model(text):
-
     path = files(pytest.importorskip("mistral_common")) / "data"
     path /= "mistral_instruct_tokenizer_240323.model.v3"
     theirs, starter = sentencepiece.SentencePieceProcessor(str(path)), mn.read_corpus()
@@ -278,12 +277,16 @@ def test_mistrals_sentencepiece_model(text):
     ],
 )
 def test_a_sentencepiece_folder_keeps_its_first_and_last_tokens(settings, before, after, tmp_path):
-    model = files(pytest.importorskip("mistral_common")) / "data" / "tokenizer.model.v1"
-    (tmp_path / "tokenizer.model").write_bytes(model.read_bytes())
+    with (tmp_path / "tokenizer.model").open("wb") as model:
+        options = {"model_type": "bpe", "byte_fallback": True, "vocab_size": 270, "minloglevel": 2}
+        lines = iter(["a cat sat on a mat"] * 20)
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=lines, model_writer=model, **options
+        )
     config = {"tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>"}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config | settings))
     text = {"ta": ["அம்மா a"]}
-    for changed in (mn.extend(tmp_path, text, 2), mn.prune(tmp_path, text, 300)):
+    for changed in (mn.extend(tmp_path, text, 2), mn.prune(tmp_path, text, 265)):
         assert stock(changed).encode("a").tokens == [*before, "▁a", *after]
 
 

@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -185,3 +187,10 @@ def test_a_small_job_on_a_librarys_trainer_compiles_nothing():
             mn.evaluate([mn.train(text, name, 600)], {"hi": ["ek do teen"]})
         print("numba" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_one_call_reaches_our_encoders():
+    """So that they can be deleted whole."""
+    naming = re.compile(r"tokenizer\.fast\b|tokenizer import .*\bfast\b").findall
+    paths = Path(mn.__file__).parent.rglob("*.py")
+    assert [p.name for p in paths for _ in naming(p.read_text("utf-8"))] == ["backends.py"]

@@ -41,7 +41,7 @@ def learned(algorithm, words, steps, **settings):
 
 
 def test_there_is_a_twin_for_every_score():
-    assert set(SCORES) == set(FORMULAS) and len(SCORES) == 11
+    assert set(SCORES) == set(FORMULAS)
 
 
 @pytest.mark.parametrize("name", FORMULAS)

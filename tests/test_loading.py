@@ -126,13 +126,13 @@ def test_a_gated_model_says_how_to_sign_in(monkeypatch):
 
 def test_misuse_is_an_input_error(trained):
     tokenizer = trained["mutant"]
-    for misuse in (
-        lambda: mn.load(42),
-        lambda: tokenizer.encode(["a"]),
-        lambda: tokenizer.encode("\ud800"),
-        lambda: tokenizer.decode([1500]),
-    ):
-        with pytest.raises(mn.InputError):
+    for misuse, message in [
+        (lambda: mn.load(42), "Cannot load a tokenizer from int"),
+        (lambda: tokenizer.encode(["a"]), "as a string, not as list"),
+        (lambda: tokenizer.encode("\ud800"), "lone surrogate"),
+        (lambda: tokenizer.decode([1500]), "has ids 0 to 1499"),
+    ]:
+        with pytest.raises(mn.InputError, match=message):
             misuse()
 
 

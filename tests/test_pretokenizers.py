@@ -41,18 +41,19 @@ def test_llama4_is_metas_pattern(outside):
     assert PRETOKENIZERS["llama4"].pattern == known_pattern(baseline_path("llama4").read_bytes())
 
 
-@pytest.mark.parametrize("name", PRETOKENIZERS)
+# A mark counts as part of a word, so only true symbols make up an ending.
+CROSSING = rf"[{SENTENCE_ENDS}][^\s\p{{L}}\p{{N}}\p{{M}}]*\s+\w|[\r\n].*\p{{L}}|\p{{L}}.*[\r\n]"
+
+
 @settings(max_examples=400)
 @given(TRICKY_TEXT)
-def test_both_stages_keep_their_rules(name, text):
-    rule = PRETOKENIZERS[name]
-    words, sentences = split(rule.pattern, text), split(rule.sentences, text)
-    assert regex.findall(rule.pattern, text) == words
-    assert regex.findall(rule.sentences, text) == sentences
-    assert set(accumulate(map(len, sentences))) <= set(accumulate(map(len, words)))
-    # A mark counts as part of a word, so only true symbols make up an ending.
-    crossing = rf"[{SENTENCE_ENDS}][^\s\p{{L}}\p{{N}}\p{{M}}]*\s+\w|[\r\n].*\p{{L}}|\p{{L}}.*[\r\n]"
-    assert not any(regex.search(crossing, sentence, regex.S) for sentence in sentences)
+def test_both_stages_keep_their_rules(text):
+    for name, rule in PRETOKENIZERS.items():
+        words, sentences = split(rule.pattern, text), split(rule.sentences, text)
+        assert regex.findall(rule.pattern, text) == words, name
+        assert regex.findall(rule.sentences, text) == sentences, name
+        assert set(accumulate(map(len, sentences))) <= set(accumulate(map(len, words))), name
+        assert not any(regex.search(CROSSING, sentence, regex.S) for sentence in sentences), name
 
 
 @given(TRICKY_TEXT)

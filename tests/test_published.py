@@ -88,18 +88,21 @@ def test_resampling_biases_renyi_efficiency(flores, outside):
     assert np.mean([entropy(draw) < entropy(range(30)) for draw in draws]) > 0.8
 
 
-def test_mutant_indic_beats_llama4_on_flores_22(flores, outside):
-    flores_22 = flores.select(set(scheduled_and_english()) - {"doi_Deva"})
-    nsl = mn.evaluate(outside("mutant-indic"), flores_22, baseline=outside("llama4"), metrics="nsl")
-    assert nsl.height == 22 and nsl["value"].max() < 1
-    assert 1 - nsl["value"].mean() >= 0.49
+@pytest.fixture(scope="module")
+def nsl_on_flores_22(flores, outside):
+    text = flores.select(set(scheduled_and_english()) - {"doi_Deva"})
+    ours = [outside("mutant-indic"), outside("mutant-indic-plus")]
+    return mn.evaluate(ours, text, baseline=outside("llama4"), metrics="nsl", resamples=0)
 
 
-def test_mutant_indic_plus_leads_on_flores_22_and_on_romanised_text(shared, flores, outside):
-    flores_22 = flores.select(set(scheduled_and_english()) - {"doi_Deva"})
+@pytest.mark.parametrize(("name", "saving"), [("mutant-indic", 0.49), ("mutant-indic-plus", 0.52)])
+def test_ours_beat_llama4_on_flores_22(nsl_on_flores_22, name, saving):
+    nsl = nsl_on_flores_22.filter(tokenizer=name)["value"]
+    assert len(nsl) == 22 and nsl.max() < 1 and 1 - nsl.mean() >= saving
+
+
+def test_mutant_indic_plus_leads_on_romanised_text(shared, outside):
     pair = {"tokenizers": outside("mutant-indic-plus"), "baseline": outside("llama4")}
-    nsl = mn.evaluate(corpus=flores_22, metrics="nsl", resamples=0, **pair)["value"]
-    assert nsl.max() < 1 and 1 - nsl.mean() >= 0.52
     if not (more := shared.with_name("more-data") / "test").is_dir():
         pytest.skip("needs more-data")
     nsl = mn.evaluate(corpus=more, metrics="nsl", resamples=0, **pair)["value"]

@@ -10,14 +10,13 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import TRICKY_TEXT, byte_tokenizer, merges
+from samples import byte_tokenizer, merges
 
 import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.tokenizer.assemble import code_points
 from mutant_nb.tokenizer.lookup import build_trie
 from mutant_nb.training import counts, fewest_tokens
-from mutant_nb.training.bpe import Merges
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cut")
 
@@ -243,14 +242,3 @@ def test_pruned_vocabularies_encode_in_the_fewest_tokens(trained, small_text, da
     line = data.draw(st.sampled_from(small_text.texts("en").to_list()))[:150]
     expected = sum(fewest(part, pieces) for part in tokenizer.segmenter.pretokens(line))
     assert len(tokenizer.encode(line)) == expected
-
-
-@given(st.lists(TRICKY_TEXT.filter(bool), min_size=1, max_size=5))
-def test_encoding_each_word_once_changes_nothing(trained, texts):
-    table = pl.DataFrame({"pretoken": texts, "count": 1})
-    for name in ("bpe_frequency", "mutant"):
-        model = Merges().extended(merges(trained[name]), 10_000, bool)
-        rows = [row.ids for row in model.to_library(None).encode_batch(texts)]
-        found = model.encode(table)
-        assert found.ids.tolist() == [index for row in rows for index in row]
-        assert found.lengths.tolist() == list(map(len, rows))

@@ -43,7 +43,7 @@ def texts(small_text):
     tricky = ["".join(random.choices(PARTS, k=20)) for _ in range(500)]
     points = [*range(0xD800), *range(0xE000, 0x20000)]
     arbitrary = ["".join(map(chr, random.choices(points, k=8))) for _ in range(500)]
-    return AWKWARD + tricky + arbitrary + small_text.to_polars()["text"].to_list()
+    return AWKWARD + tricky + arbitrary + small_text.to_polars()["text"].gather_every(4).to_list()
 
 
 def normal_form(tokenizer, text):

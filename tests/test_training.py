@@ -14,6 +14,7 @@ from mutant_nb.runtime import parallel
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import libraries
 from mutant_nb.training.counts import cut_at_graphemes
+from mutant_nb.training.fewest_tokens import cohesion
 from mutant_nb.training.libraries import run_trainer
 
 ALGORITHMS = ["fewest_tokens", "bpe_frequency", "mutant", "unigram_lm"]
@@ -202,8 +203,6 @@ _PHRASES = st.lists(st.sampled_from([" a", " b", " ab", " कि", "b"]), min_si
     st.dictionaries(_PHRASES.map("".join), st.integers(1, 5), min_size=1),
 )
 def test_cohesion_equals_its_slow_twin(pieces, sentences):
-    from mutant_nb.training.fewest_tokens import cohesion
-
     counts = pl.DataFrame({"pretoken": list(sentences), "count": list(sentences.values())})
     found = cohesion(pl.Series(pieces), counts, r" ?[\p{L}\p{M}]+| ")
     assert found.tolist() == pytest.approx([slow_cohesion(piece, sentences) for piece in pieces])

@@ -3,7 +3,7 @@
 import re
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
@@ -92,10 +92,10 @@ class HuggingFaceBackend(Backend):
     def encode_in_bulk(self, texts: pl.Series) -> Encoded:
         with _SETTING_UP:
             fast = self._fast
-        return (fast or self.encode_flat)(texts)
+        return fast.encode(texts, self.encode_flat) if fast else self.encode_flat(texts)
 
     @cached_property
-    def _fast(self) -> Callable[[pl.Series], Encoded] | None:
+    def _fast(self) -> Any:
         from mutant_nb.tokenizer.fast import fast_encoder  # loads Numba
 
         return fast_encoder(self, self.library)

@@ -55,9 +55,7 @@ _MEMO = 400_000, 3_000_000  # pieces, and numbers to store them: 32 MB in all
 _PIECE = np.dtype([("score", "f8"), ("length", "i4"), ("shorter", "i4")])
 
 
-def fast_encoder(
-    backend: Backend, library: tokenizers.Tokenizer
-) -> Callable[[pl.Series], Encoded] | None:
+def fast_encoder(backend: Backend, library: tokenizers.Tokenizer) -> "FastEncoder | None":
     """For a byte-level BPE, or a Unigram model with byte fallback, under plain steps. Else None."""
     forms = [step["type"].lower() for step in steps_of(library.normalizer)]
     steps = steps_of(library.pre_tokenizer)
@@ -83,7 +81,7 @@ def fast_encoder(
     model = _BestPath(_PathTables(**arrays)) if is_unigram else _Merging(_MergeTables(**arrays))
     form, added = [*forms, "none"][0], pl.Series(json.loads(files["added"]), dtype=pl.String)
     added = pl.concat([added, normalized(added, form)]).unique()
-    return _Pipeline(form, splits, model, added, backend.encode_flat).encode
+    return FastEncoder(form, splits, model, added)
 
 
 def _stored_tables(backend: Backend) -> dict[str, bytes]:
@@ -120,16 +118,15 @@ def _falls_back(model: Unigram) -> bool:
 
 
 @dataclass(frozen=True)
-class _Pipeline:
+class FastEncoder:
     form: str
     #: Each cuts the parts that the one before left. True if a match stands alone.
     splits: list[tuple[Scanner, bool]]
     model: "_Merging | _BestPath"
     #: A document that holds one of these is left to the library, whose rules for them are many.
     added: pl.Series
-    by_library: Callable[[pl.Series], Encoded]
 
-    def encode(self, texts: pl.Series) -> Encoded:
+    def encode(self, texts: pl.Series, by_library: Callable[[pl.Series], Encoded]) -> Encoded:
         plain = normalized(texts, self.form)
         holds = pl.all().str.contains_any(pl.lit(self.added).implode())
         sides = {"plain": plain} | ({} if plain is texts else {"given": texts})
@@ -138,14 +135,14 @@ class _Pipeline:
         ends = documents
         for scanner, isolated in self.splits:
             if (found := scanner.scan(data, ends, isolated)) is None:
-                return self.by_library(texts)
+                return by_library(texts)
             ends = found
         ids, placed = self.model.encode(data, ends)
         bounds = np.append(0, placed)[np.searchsorted(ends, documents, "right")]
         lengths = np.zeros(len(texts), np.int64)
         lengths[~left.to_numpy()] = np.diff(bounds, prepend=0)
         if left.any():
-            others, counts = self.by_library(texts.filter(left))
+            others, counts = by_library(texts.filter(left))
             ids = np.insert(ids, np.repeat(np.cumsum(lengths)[left.to_numpy()], counts), others)
             lengths[left.to_numpy()] = counts
         return ids, lengths

@@ -180,12 +180,8 @@ def parity_shares(
             }
             tried.append((max(costs.values()), sum(costs.values()), weights))
             middle = median(costs.values())
-            weights = weights | {
-                code: min(
-                    max(weights[code] * (cost / middle) ** _PARITY_POWER, 1.0), _MAX_LANGUAGE_WEIGHT
-                )
-                for code, cost in costs.items()
-            }
+            raised = {c: weights[c] * (cost / middle) ** _PARITY_POWER for c, cost in costs.items()}
+            weights = weights | {c: min(max(raised[c], 1.0), _MAX_LANGUAGE_WEIGHT) for c in raised}
             bar.update()
     allowed = [attempt for attempt in tried if attempt[1] <= tried[0][1] * (1 + _MAX_RISE)]
     weights = min(allowed, key=lambda attempt: attempt[0])[2]
