@@ -19,7 +19,7 @@ import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.tokenizer import assemble
 
-pytestmark = pytest.mark.filterwarnings("ignore::mutant_nb.errors.Notice")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::mutant_nb.errors.Notice")]
 
 KINDS = ["llama", "gpt2", "fallback"]
 TEMPLATE = "{% for m in messages %}<s>{{ m.content }}</s>{% endfor %}"

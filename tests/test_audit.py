@@ -94,6 +94,7 @@ def test_a_token_that_one_source_alone_uses(tmp_path):
         assert tokens.filter("one_source")["token", "source"].rows() == [("xy", "bible")]
 
 
+@pytest.mark.slow
 @short_is_fine
 def test_an_alphabet_keeps_letters_that_the_text_lacks():
     text = {"en": [f"the number {n} comes after {n - 1}" for n in range(99)]}

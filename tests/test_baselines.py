@@ -35,6 +35,7 @@ def roles(tokenizer, *names):
     return [tokenizer.special_tokens[tokenizer.config[f"{name}_token"]] for name in names]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama3", "llama4"])
 def test_llama_has_metas_ids_and_control_tokens(outside, name):
     meta = pytest.importorskip(f"llama_models.{name}.tokenizer").Tokenizer.get_instance()
@@ -46,6 +47,7 @@ def test_llama_has_metas_ids_and_control_tokens(outside, name):
     assert ids[0] == meta.bos_id and ours.decode(ids) == TEXTS[-1]
 
 
+@pytest.mark.slow
 def test_tekken_has_mistrals_ids_and_control_tokens(outside, mistral):
     ours, expected = outside("tekken"), [mistral.encode(t, bos=False, eos=False) for t in TEXTS]
     assert ours.special_tokens == {mistral.id_to_piece(n): n for n in range(1000)}
@@ -57,6 +59,7 @@ def test_tekken_has_mistrals_ids_and_control_tokens(outside, mistral):
     assert counted == sum(map(len, expected))
 
 
+@pytest.mark.slow
 def test_shards_of_tekken_end_each_document_with_its_eos(outside, mistral, tmp_path):
     mn.tokenize(outside("tekken"), {"en": ["Hello world"]}, tmp_path)
     expected = mistral.encode("Hello world", bos=False, eos=True)
@@ -70,6 +73,7 @@ def tekken_file(folder, **more):
     return write(folder, "tekken.json", json.dumps({"config": config, "vocab": ranks, **more}))
 
 
+@pytest.mark.slow
 def test_any_tekken_file_puts_its_control_tokens_first(tmp_path):
     listed = [{"rank": n, "token_str": text} for n, text in enumerate(["<unk>", "<s>", "[X]"])]
     ours = mn.load(tekken_file(tmp_path / "a", special_tokens=listed))
@@ -98,6 +102,7 @@ def test_metas_file_has_the_control_tokens_that_are_stored_with_it(tmp_path, mon
     assert mn.load(tmp_path / "bare.tiktoken").special_tokens == {}
 
 
+@pytest.mark.slow
 def test_a_folder_of_tekkens_bare_ranks_keeps_its_ids_and_extends_as_before(outside, tmp_path):
     stored = json.loads(outside("tekken").segmenter.files()["tokenizer.json"])
     ranks = {token: n - 1000 for token, n in stored["model"]["vocab"].items() if n >= 1000}
@@ -140,6 +145,7 @@ def test_a_hub_repository_with_only_a_bert_vocabulary(hub, tmp_path):
     assert mn.load("some/bert").encode("Cafés") == [2, 3]
 
 
+@pytest.mark.slow
 def test_an_extensions_ids_do_not_depend_on_what_is_cached(hub, tmp_path):
     def first_new_id(base="qwen3"):
         return mn.extend(base, TAMIL, 2).recipe["first_new_id"]
@@ -173,12 +179,14 @@ def test_a_name_that_is_a_baseline_and_a_path_is_refused(hub, tmp_path, monkeypa
         mn.evaluate([byte_tokenizer(), "baseline:gemma3"], TAMIL)
 
 
+@pytest.mark.slow
 def test_the_playgrounds_rivals_are_not_the_users_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mutant-indic").mkdir()
     assert mn.load(usual_rivals()[0]).vocab_size == 200_000
 
 
+@pytest.mark.slow
 def test_a_saved_mbert_gives_token_types(outside, tmp_path):
     outside("mbert").save(tmp_path)
     pair = ("Hello world", "नमस्ते")
@@ -195,6 +203,7 @@ print(json.dumps([t.__version__[0], dict(found)]))"""
     assert json.loads(found) == ["4", expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "says", "gives"),
     [
@@ -223,11 +232,13 @@ def test_half_a_download_is_no_tokenizer(hub, tmp_path):
         mn.load("qwen3")
 
 
+@pytest.mark.slow
 def test_an_objects_name_is_not_its_path(tmp_path):
     byte_tokenizer().save(tmp_path / "mine")
     assert mn.load(transformers.AutoTokenizer.from_pretrained(tmp_path / "mine")).name == "mine"
 
 
+@pytest.mark.slow
 def test_a_reports_rivals_are_not_the_users_folders(tmp_path, monkeypatch):
     from mutant_nb.reports import build as request
 

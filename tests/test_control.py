@@ -33,6 +33,7 @@ def chat_ids(folder):
     return auto.apply_chat_template(CHAT, add_generation_prompt=True)["input_ids"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["mutant", "unigram_lm"])
 def test_a_chat_has_its_control_ids(small_text, tmp_path, algorithm):
     settings = {"special_tokens": ROLES, "chat_template": "chatml", "reserved": 2}
@@ -64,6 +65,7 @@ def test_a_vocabulary_that_falls_short_is_filled_up_to_the_multiple():
     assert ours.special_tokens["<|reserved_60|>"] == 319  # after 256 bytes, `ab` and ChatML's two
 
 
+@pytest.mark.slow
 def test_the_command_takes_roles_and_a_template_file(tmp_path):
     (tmp_path / "en.txt").write_text("ab ab")
     (tmp_path / "t.jinja").write_text("{{ bos_token }}{{ messages[0].content[:1] }}")
@@ -129,6 +131,7 @@ def smol(outside, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_smollm2_keeps_its_chat_through_load_save_and_merge(smol, outside, tmp_path):
     mn.merge([SMOL, smol]).save(tmp_path)
     assert chat_ids(smol) == chat_ids(tmp_path) == chat_ids(SMOL)
@@ -151,6 +154,7 @@ def with_control(*merges):
     )
 
 
+@pytest.mark.slow
 def test_merge_keeps_the_firsts_ids_and_says_whose_move(tmp_path):
     with pytest.warns(mn.Notice, match="renumbers 6 of"):  # two merges, four added tokens
         merged = mn.merge([with_control(("a", "b")), with_control(("c", "d"), ("e", "f"))])
@@ -160,6 +164,7 @@ def test_merge_keeps_the_firsts_ids_and_says_whose_move(tmp_path):
     assert chat_ids(tmp_path) == [257, 260, 258]
 
 
+@pytest.mark.slow
 def test_a_model_keeps_its_control_tokens_under_a_new_tokenizer(trained, tmp_path):
     saved_model(tmp_path / "old", "llama", tied=True)
     with_control().save_pretrained(tmp_path / "old")
@@ -186,6 +191,7 @@ print(json.dumps([t.__version__[0], ids, t.AutoConfig.from_pretrained(sys.argv[1
     assert json.loads(found) == ["4", [1500, *moved.tokenizer.encode("नाव"), 1501], 123]
 
 
+@pytest.mark.slow
 def test_a_qwen2_model_comes_back_with_its_new_tokenizer(trained, small_text, tmp_path):
     moved = mn.lm.replace_tokenizer(saved_model(tmp_path / "old", "qwen2", True), trained["mutant"])
     with pytest.warns(mn.Notice, match="AutoTokenizer gives other ids.*qwen2"):
@@ -195,6 +201,7 @@ def test_a_qwen2_model_comes_back_with_its_new_tokenizer(trained, small_text, tm
     assert again.encode_batch(texts).equals(trained["mutant"].encode_batch(texts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gpt2", "mbert"])
 def test_roles_that_a_class_implies_are_written_out(outside, tmp_path, name):
     outside(name).save(tmp_path)
@@ -211,6 +218,7 @@ def test_merge_keeps_our_control_tokens_last_as_the_first_release_did():
         assert mn.merge(parts).encode("ab<s>cd", "all") == [256, 258, 257]
 
 
+@pytest.mark.slow
 def test_a_replaced_tokenizers_other_templates_go_with_it(tmp_path):
     live = with_control()
     live.chat_template = {"default": "{{ 1 }}", "tool_use": "{{ 2 }}"}
@@ -219,6 +227,7 @@ def test_a_replaced_tokenizers_other_templates_go_with_it(tmp_path):
     assert transformers.AutoTokenizer.from_pretrained(tmp_path).chat_template is None
 
 
+@pytest.mark.slow
 def test_a_new_tokenizers_roles_give_way_aloud_and_a_model_is_no_vocabulary(tmp_path):
     chat = mn.train(TEXT, "mutant", 300, chat_template="chatml", portable=True)
     with pytest.warns(mn.Notice, match="keeps the eos_token that it was trained with"):

@@ -21,9 +21,12 @@ from mutant_nb.runtime.files import bundled
 from mutant_nb.tokenizer.assemble import is_block
 from mutant_nb.training.recipe import ALGORITHMS
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*tokens asked for", "ignore:Cut", "ignore:.*model-labelled"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore:.*tokens asked for", "ignore:Cut", "ignore:.*model-labelled"
+    ),
+]
 
 END = SPECIAL[0]
 CHANGED_BY_NFKC = "10⁶ m² ™ ﬁ น้ำ \u0958 e\u0301"

@@ -22,7 +22,7 @@ from mutant_nb.tokenizer import assemble, fast, patterns
 from mutant_nb.tokenizer.patterns import pretokenize
 from mutant_nb.tokenizer.scanner import scanner_for
 
-pytestmark = pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::mutant_nb.Notice")]
 
 RULES = [
     patterns.make_rule(n, digits) for n in patterns.PRETOKENIZERS for digits in patterns.DIGITS
@@ -175,7 +175,7 @@ def test_evaluation_in_bulk_gives_the_same_results(trained, small_text, monkeypa
 def test_a_second_process_finds_the_tables_in_the_cache(trained, monkeypatch):
     library = trained["mutant_plus"].segmenter.library
     first = in_bulk(mn.load(library), AWKWARD)
-    monkeypatch.delattr(fast, "_stored_tables")
+    monkeypatch.setattr(fast, "_stored_tables", lambda _: pytest.fail("built again"))
     assert in_bulk(mn.load(library), AWKWARD) == first
 
 

@@ -16,9 +16,12 @@ from mutant_nb.training import engine
 from mutant_nb.training.bpe import Merges
 from mutant_nb.training.scores import SCORES, wp_bpe_pig
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*tokens asked for", "ignore:Cut", "ignore:.*model-labelled"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore:.*tokens asked for", "ignore:Cut", "ignore:.*model-labelled"
+    ),
+]
 
 WORD = st.text("aaabbcक", min_size=1, max_size=9)
 TABLE = st.lists(st.tuples(WORD, st.sampled_from([1, 1, 2, 3, 40, 300])), min_size=1, max_size=14)

@@ -24,6 +24,8 @@ from mutant_nb.corpus import corpus
 from mutant_nb.lm.model import LanguageModel
 from mutant_nb.tokenizer import shards
 
+pytestmark = pytest.mark.slow
+
 END = "<|end_of_text|>"
 DIGITS = st.text("0123456789१२²½ ,.", max_size=12)
 TEXTS = st.lists(st.tuples(ANY_TEXT, DIGITS, ANY_TEXT).map("".join), min_size=50, max_size=50)

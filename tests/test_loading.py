@@ -59,12 +59,14 @@ def test_sentencepiece_unknowns_are_measured(sentencepiece_model, tmp_path):
     assert found["word_split_rate"] == 0
 
 
+@pytest.mark.slow
 def test_a_copy_of_llamas_rank_file_is_recognised(outside, tmp_path):
     expected = outside("llama3").fingerprint
     shutil.copy(baselines.baseline_path("llama3"), tmp_path / "mine.tiktoken")
     assert mn.load(tmp_path / "mine.tiktoken").fingerprint == expected
 
 
+@pytest.mark.slow
 def test_settings_that_would_change_counts_are_ignored(trained, tmp_path):
     text = "the quick brown fox jumps over the function"
     live = tokenizers.Tokenizer.from_buffer(trained["mutant"].segmenter.files()["tokenizer.json"])
@@ -79,6 +81,7 @@ def test_settings_that_would_change_counts_are_ignored(trained, tmp_path):
     assert live.truncation["max_length"] == 3
 
 
+@pytest.mark.slow
 def test_known_encodings(outside):
     assert len(outside("gpt2").encode("<|endoftext|>")) == 7
     assert len(outside("xlm-r").encode("भारत")) == 1
@@ -124,6 +127,7 @@ def test_a_gated_model_says_how_to_sign_in(monkeypatch):
         mn.load("google/gemma-3-1b-pt")
 
 
+@pytest.mark.slow
 def test_misuse_is_an_input_error(trained):
     tokenizer = trained["mutant"]
     for misuse, message in [
@@ -192,6 +196,7 @@ def test_a_rank_file_takes_its_added_tokens_from_the_config(tmp_path):
         mn.load(path, pattern="cl100_base")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["GPT2Tokenizer", "Qwen2Tokenizer"])
 def test_a_vocabulary_with_its_merges(trained, small_text, tmp_path, kind):
     trained["bpe_frequency"].segmenter.library.model.save(str(tmp_path))
@@ -204,6 +209,7 @@ def test_a_vocabulary_with_its_merges(trained, small_text, tmp_path, kind):
         assert [ours.encode(text, "all") for text in texts] == theirs
 
 
+@pytest.mark.slow
 def test_sentencepiece_keeps_its_added_tokens(sentencepiece_model, tmp_path):
     path = write(tmp_path, "a/tokenizer.model", sentencepiece_model)
     write(tmp_path, "a/added_tokens.json", '{"भारत": 14, "<e>": 15}')
@@ -245,6 +251,7 @@ def test_a_sentencepiece_vocabulary_in_gguf(tmp_path):
         mn.load(write(tmp_path, "b.gguf", (tmp_path / "a.gguf").read_bytes()[:200]))
 
 
+@pytest.mark.slow
 def test_a_cut_character_is_one_replacement_mark(trained):
     for name in ("unigram_lm", "mutant_plus", "mutant"):
         ids = trained[name].encode("ᱥᱟᱱᱛᱟ")
@@ -259,6 +266,7 @@ def test_an_added_token_that_looks_like_byte_symbols_round_trips():
     assert {256, 257} < set(ids) and mn.load(library).decode(ids) == "tôi đi học<é>"
 
 
+@pytest.mark.slow
 def test_the_text_of_a_special_token_is_ordinary_in_every_model(outside):
     xlmr = outside("xlm-r")
     assert min(xlmr.encode("<s>old</s> <unk><pad>")) > 3
@@ -299,6 +307,7 @@ def test_t5s_sentinels_are_numbered_from_the_end(sentencepiece_model, tmp_path):
     assert mn.load(tmp_path).encode("<extra_id_0><extra_id_1>", "all") == [15, 14]
 
 
+@pytest.mark.slow
 def test_a_slow_class_that_renumbers_its_pieces_is_refused(sentencepiece_model, tmp_path):
     class Shifted(transformers.SentencePieceBackend):
         def _convert_token_to_id(self, token):
@@ -308,6 +317,7 @@ def test_a_slow_class_that_renumbers_its_pieces_is_refused(sentencepiece_model, 
         mn.load(Shifted(vocab_file=str(write(tmp_path, "a.model", sentencepiece_model))))
 
 
+@pytest.mark.slow
 def test_sampling_takes_special_text_for_ordinary_text(outside):
     assert min(min(row) for row in outside("xlm-r").sample(["<s>old</s>"] * 20)) > 3
 
@@ -326,6 +336,7 @@ PIECES = "[PAD] [UNK] [CLS] [SEP] [MASK] <u> cafe café Cafe Café ##s 中 文 #
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "files",
     [
@@ -370,6 +381,7 @@ def test_a_vocabulary_that_may_not_be_berts_is_refused_and_never_replaced(tmp_pa
     assert (path.read_text("utf-8").split(), mn.load(tmp_path).vocab_size) == (PIECES, 256)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "read"),
     [

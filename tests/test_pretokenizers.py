@@ -4,6 +4,7 @@ import pytest
 import regex
 from hypothesis import given, settings
 from samples import TRICKY_TEXT
+from tokenizers import Regex, pre_tokenizers
 from twins import split
 
 from mutant_nb.tokenizer.baselines import baseline_path, known_pattern
@@ -36,6 +37,7 @@ def test_stage_2_by_hand(name, pieces):
     assert split(PRETOKENIZERS[name].sentences, "".join(pieces)) == pieces
 
 
+@pytest.mark.slow
 def test_llama4_is_metas_pattern(outside):
     outside("llama4")
     assert PRETOKENIZERS["llama4"].pattern == known_pattern(baseline_path("llama4").read_bytes())
@@ -43,13 +45,18 @@ def test_llama4_is_metas_pattern(outside):
 
 # A mark counts as part of a word, so only true symbols make up an ending.
 CROSSING = rf"[{SENTENCE_ENDS}][^\s\p{{L}}\p{{N}}\p{{M}}]*\s+\w|[\r\n].*\p{{L}}|\p{{L}}.*[\r\n]"
+SPLITS = {
+    pattern: pre_tokenizers.Split(Regex(pattern), "isolated").pre_tokenize_str
+    for rule in PRETOKENIZERS.values()
+    for pattern in (rule.pattern, rule.sentences)
+}
 
 
 @settings(max_examples=400)
 @given(TRICKY_TEXT)
 def test_both_stages_keep_their_rules(text):
     for name, rule in PRETOKENIZERS.items():
-        words, sentences = split(rule.pattern, text), split(rule.sentences, text)
+        words, sentences = ([p for p, _ in SPLITS[r](text)] for r in (rule.pattern, rule.sentences))
         assert regex.findall(rule.pattern, text) == words, name
         assert regex.findall(rule.sentences, text) == sentences, name
         assert set(accumulate(map(len, sentences))) <= set(accumulate(map(len, words))), name

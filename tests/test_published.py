@@ -16,6 +16,8 @@ from mutant_nb.runtime.files import bundled
 from mutant_nb.training.recipe import make_recipe, migrated
 from mutant_nb.training.train import plan_training, training_text
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("name", "column"), [("gpt2", "GPT-2"), ("xlm-r", "XLM-RoBERTa")])
 def test_petrov_counts_for_every_language(shared, outside, name, column):

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Cut")
 UNEVEN = {"en": ["ab"] * 9, "fr": ["cd"] * 4, "de": ["ef"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mix", "order"),
     [
@@ -37,6 +38,7 @@ def test_explicit_mixes_by_hand(mix, order):
     assert b" ".join(map(b"".join, found)).decode() == order
 
 
+@pytest.mark.slow
 def test_temperature_by_hand():
     # 32 and 2 bytes. At T = 2 the shares are 4 to 1, so `gh` counts as 4 of English's pairs.
     text = {"en": ["ab"] * 8 + ["cd"] * 5 + ["ef"] * 3, "fr": ["gh"]}
@@ -59,6 +61,7 @@ def shares_by_name(tokenizer, scripts):
     return {script: found[script] / found.total() for script in scripts}
 
 
+@pytest.mark.slow
 def test_budgets_are_met_from_one_reading(three_scripts, monkeypatch, tmp_path):
     read, count = [], counts.count_shard
     monkeypatch.setenv("MUTANT_NB_CACHE", str(tmp_path))
@@ -74,6 +77,7 @@ def test_budgets_are_met_from_one_reading(three_scripts, monkeypatch, tmp_path):
     assert len(read) == 4 * 2  # each language, under each stage's pattern
 
 
+@pytest.mark.slow
 def test_budgets_that_the_text_cannot_fill(three_scripts):
     with pytest.raises(mn.InputError, match="no Oriya to fill"):
         mn.train(three_scripts, budgets={"Latin": 1, "Odia": 1})
@@ -107,6 +111,7 @@ def invented(letters, lines, seed):
     return [" ".join(chance.choices(words, weights, k=8)) for _ in range(lines)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_dev", [True, False])
 def test_parity_helps_the_costliest_language(with_dev, tmp_path):
     alphabets = {"en": "abcdefgh", "fr": "ijklmnop", "de": "qrstuvwx"}
@@ -130,6 +135,7 @@ def test_parity_refuses_test_text(tmp_path, name):
         mn.train(UNEVEN, mix="parity", dev=(tmp_path / name).parent)
 
 
+@pytest.mark.slow
 def test_a_recipe_file_reproduces_the_folder(three_scripts, tmp_path):
     three_scripts.to_polars().write_parquet(tmp_path / "text.parquet")
     data = {
@@ -163,6 +169,7 @@ def test_merging_stacks_in_order_and_the_audit_shows_the_cost():
     ].to_list() == ["abc"]
 
 
+@pytest.mark.slow
 def test_only_like_tokenizers_merge(trained, tmp_path):
     with pytest.raises(mn.InputError, match="differ in their normalizer"):
         mn.merge([trained["mutant"], trained["bpe_frequency"]])
@@ -186,6 +193,7 @@ def test_the_audit_by_hand():
     ]
 
 
+@pytest.mark.slow
 def test_what_we_train_is_reachable_and_its_control_tokens_stand_apart(trained):
     for name in ("fewest_tokens", "mutant", "bpe_frequency", "mutant_plus"):
         tokens = mn.audit(trained[name]).tokens
@@ -193,6 +201,7 @@ def test_what_we_train_is_reachable_and_its_control_tokens_stand_apart(trained):
         assert tokens.filter("control")["token"].to_list()[-2:] == ["<|end_of_text|>", "<s>"]
 
 
+@pytest.mark.slow
 def test_the_audit_of_outside_tokenizers(outside):
     lost = mn.audit(outside("gpt2")).tokens.filter("unreachable", pl.col("bytes") > 1)
     assert "<|endoftext|>" not in lost["token"] and lost.height < 10
@@ -212,6 +221,7 @@ def fewest(text, pieces):
     return rest(0)
 
 
+@pytest.mark.slow
 @given(st.lists(st.text("abक", min_size=1, max_size=4), min_size=1, unique=True), st.data())
 def test_savings_are_what_dropping_a_piece_adds(pieces, data):
     rows = data.draw(st.lists(st.text("abक", min_size=1, max_size=7), min_size=1, max_size=4))
@@ -226,6 +236,7 @@ def test_savings_are_what_dropping_a_piece_adds(pieces, data):
                 assert saved == added
 
 
+@pytest.mark.slow
 def test_savings_within_one_document_are_discounted():
     # Each of two words has a piece that saves one token. One is four times in the first document.
     rows = np.array([(0, 0, 4), *((document, 1, 1) for document in range(1, 5))], np.int32)
@@ -234,6 +245,7 @@ def test_savings_within_one_document_are_discounted():
     assert (whole.tolist(), kept.tolist()) == ([3 * 4, 3 * 4], [3 * 4**0.5, 3 * 4])
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.data())
 def test_pruned_vocabularies_encode_in_the_fewest_tokens(trained, small_text, data):

@@ -22,6 +22,7 @@ def frequencies(tokenizer, text, **options):
     return {"|".join(tokenizer.decode([i]) for i in ids): n / DRAWS for ids, n in drawn.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "weights"),
     [
@@ -41,6 +42,7 @@ def test_unigram_samples_match_their_exact_probabilities(options, weights):
     assert frequencies(UNIGRAM, "abc", **options) == pytest.approx(exact, abs=0.012)
 
 
+@pytest.mark.slow
 def test_dropout_matches_its_exact_probabilities():
     # Each step tries ab, then cd, skipping each with p; it stops when it has skipped them all.
     tokenizer, p, q = byte_tokenizer("t", ("a", "b"), ("c", "d")), 0.3, 0.7
@@ -48,6 +50,7 @@ def test_dropout_matches_its_exact_probabilities():
     assert frequencies(tokenizer, "abcd", dropout=p) == pytest.approx(exact, abs=0.012)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(ANY_TEXT)
 def test_the_extremes_are_the_plain_and_the_byte_encoding(trained, text):
@@ -58,6 +61,7 @@ def test_the_extremes_are_the_plain_and_the_byte_encoding(trained, text):
     assert trained["unigram_lm"].sample(text, k_best=1) == trained["unigram_lm"].encode(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bpe_frequency", "unigram_lm"])
 def test_samples_are_seeded_and_lossless(trained, small_text, name):
     tokenizer, texts = trained[name], ["", *AWKWARD, "", *small_text.texts("ta").head(200), ""]
@@ -66,6 +70,7 @@ def test_samples_are_seeded_and_lossless(trained, small_text, name):
     assert list(map(tokenizer.decode, drawn)) == texts
 
 
+@pytest.mark.slow
 def test_other_peoples_tokenizers_can_be_sampled(outside):
     text = "भारत is ᱥᱟᱱᱛᱟᱲᱤ ᱯᱟ unbelievable"
     assert outside("gpt2").sample(text, dropout=0) == outside("gpt2").encode(text)
@@ -73,6 +78,7 @@ def test_other_peoples_tokenizers_can_be_sampled(outside):
     assert t5.sample(text, k_best=1) == t5.encode(text)
 
 
+@pytest.mark.slow
 def test_options_that_do_not_apply(trained):
     with pytest.raises(mn.InputError, match="dropout is for BPE"):
         UNIGRAM.sample("a", dropout=0.1)
@@ -80,6 +86,7 @@ def test_options_that_do_not_apply(trained):
         trained["mutant"].sample("a", dropout=10)
 
 
+@pytest.mark.slow
 def test_patches_equal_their_twin_and_survive_saving(small_text, tmp_path):
     training = small_text.to_polars()["text"].to_list()
     mn.train(small_text, "entropy_patches").save(tmp_path)
@@ -96,6 +103,7 @@ def test_patches_store_no_context_that_occurs_once():
     assert {b"the", b" ca"} <= spelled and not set(b"pwZq7#") & set(b"".join(spelled))
 
 
+@pytest.mark.slow
 def test_patches_have_every_metric_that_needs_no_vocabulary():
     patches = mn.train({"en": ["abc"]}, "entropy_patches", threshold=0, min_length=3)
     assert patches.tokens("ab cdefg") == [b"ab ", b"cde", b"fg"]

@@ -15,6 +15,8 @@ from samples import ANY_TEXT, AWKWARD, PARTS
 
 import mutant_nb as mn
 
+pytestmark = pytest.mark.slow
+
 RUN_IN_1_0 = """
 import json, sys, tokenizers
 assert tokenizers.__version__.startswith("1.")

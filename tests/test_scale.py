@@ -42,6 +42,7 @@ def test_normalising_equals_the_tokenizers_own_for_every_character(form):
     assert normalized(pl.Series(texts), form).to_list() == list(map(own, texts))
 
 
+@pytest.mark.slow
 @given(st.lists(st.text("ab  \n", min_size=1, max_size=30), min_size=1, max_size=6), st.data())
 def test_rows_are_encoded_as_the_library_does(rows, data):
     merges = Merges()
@@ -53,6 +54,7 @@ def test_rows_are_encoded_as_the_library_does(rows, data):
     assert [part.tolist() for part in np.split(found.ids, found.lengths.cumsum()[:-1])] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["mutant", "wp_bpe_ppig", "wp_bpe_base"])
 def test_the_heaps_floor_changes_no_merge(small_text, algorithm, monkeypatch):
     found = []
@@ -91,6 +93,7 @@ def in_one_piece(text):
     return everything(text)
 
 
+@pytest.mark.slow
 def test_shards_on_disk_change_nothing(in_one_piece, text, small_shards):
     corpus = mn.read_corpus(text)
     assert sum(bool(shard._stored) for shard in corpus._shards["tam_Taml"]) > 3
@@ -98,6 +101,7 @@ def test_shards_on_disk_change_nothing(in_one_piece, text, small_shards):
     assert everything(corpus) == in_one_piece
 
 
+@pytest.mark.slow
 def test_a_killed_run_and_other_algorithms_reuse_the_counts(text, small_shards, monkeypatch):
     corpus, count_shard, done = mn.read_corpus(text), counts.count_shard, []
 
@@ -119,6 +123,7 @@ def test_a_killed_run_and_other_algorithms_reuse_the_counts(text, small_shards, 
     assert mn.train(corpus, "bpe_frequency", 500, engine="numba").fingerprint == first.fingerprint
 
 
+@pytest.mark.slow
 def test_a_sample_does_not_hold_on_to_its_source():
     """Run apart, where nothing else has freed memory for the sample to hide in."""
     script = """
@@ -143,6 +148,7 @@ def test_a_total_has_the_interval_of_as_many_documents():
     assert high - low == pytest.approx(2 * 1.96 * lengths.std() * 1500**0.5, rel=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["tokenizers", "numba"])
 def test_counts_equal_a_counter(text, small_shards, trainer):
     pattern = PRETOKENIZERS["llama4"].pattern
@@ -162,6 +168,7 @@ def test_thinning_keeps_the_common_and_the_expected_counts():
     assert kept.equals(counts.thinned(table.reverse(), 25_000, np.random.default_rng(0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["mutant", "mutant_plus", "unigram_lm", "boundless_bpe"])
 def test_past_the_limit_the_recipe_repeats_the_sample(small_text, algorithm, monkeypatch, tmp_path):
     monkeypatch.setattr("mutant_nb.training.mix.BASE_BYTES", 1e9 - 600_000)
@@ -180,6 +187,7 @@ def test_past_the_limit_the_recipe_repeats_the_sample(small_text, algorithm, mon
     assert again.fingerprint == tokenizer.fingerprint != other.fingerprint
 
 
+@pytest.mark.slow
 def test_auto_takes_numba_for_a_large_corpus_without_a_word(small_text, monkeypatch):
     needs = [mn.estimate_memory(small_text, "mutant", engine=e) for e in ("auto", "numba")]
     assert needs[0] > needs[1] > 0.5
@@ -203,6 +211,7 @@ def test_synthetic_text_keeps_making_new_words_and_sentences(small_text, tmp_pat
     assert words.n_unique() > 1.3 * words.head(len(words) // 2).n_unique()
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_when_a_worker_is_killed(
     in_one_piece, text, small_shards, tmp_path, monkeypatch
 ):
@@ -267,12 +276,14 @@ def test_dask_gives_the_same_when_a_worker_is_killed(
                 worker.wait()
 
 
+@pytest.mark.slow
 def test_a_scheduler_address_that_makes_no_sense():
     pytest.importorskip("distributed")
     with pytest.raises(mn.InputError, match="no Dask scheduler"), on_scheduler("nonsense://"):
         pass
 
 
+@pytest.mark.slow
 def test_importing_loads_nothing_heavy():
     script = "import sys, mutant_nb.cli; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

@@ -31,6 +31,7 @@ def stages(monkeypatch, tmp_path):
     return begun
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_what_training_each_alone_does(small_text, stages, tmp_path):
     shared = {"algorithm": "mutant", "vocab_size": 600, "normalizer": "nfkc", "engine": "numba"}
     results = mn.sweep(small_text, TEST, VARIANTS, baseline="plain", out=tmp_path, **shared)

@@ -28,6 +28,7 @@ def test_bpe_by_hand():
     assert tokenizer.tokens("aaabdaaabac") == [b"aaab", b"d", b"aaab", b"a", b"c"]
 
 
+@pytest.mark.slow
 @short_is_fine
 @settings(max_examples=12)
 @given(st.lists(st.text("aab क.\n", min_size=5, max_size=40).map("a{}".format), min_size=1))
@@ -42,6 +43,7 @@ def test_both_stages_equal_a_recount(lines):
     assert merges(ours) == expected
 
 
+@pytest.mark.slow
 def test_stage_1_is_a_prefix(small_text, trained):
     plain = mn.train(small_text, "bpe_frequency", 1350, normalizer="nfkc")
     assert merges(trained["mutant"])[: 1350 - 256] == merges(plain)
@@ -57,10 +59,12 @@ def test_multi_word_tokens_stop_at_sentence_ends_and_max_words():
     assert max(len((left + right).split()) for left, right in merges(tokenizer)) == 3
 
 
+@pytest.mark.slow
 def test_sizes_are_met_exactly(trained):
     assert {tokenizer.vocab_size for tokenizer in trained.values()} == {1500}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_training_repeats_on_any_thread_count(small_text, tmp_path, monkeypatch, algorithm):
     for threads in "14":
@@ -72,6 +76,7 @@ def test_training_repeats_on_any_thread_count(small_text, tmp_path, monkeypatch,
     assert set(one) >= {"tokenizer.json", "tokenizer_config.json", "recipe.json"}
 
 
+@pytest.mark.slow
 def test_sentencepiece_is_held_to_the_one_thread_on_which_it_repeats(small_text, monkeypatch):
     learned = {}
 
@@ -87,6 +92,7 @@ def test_sentencepiece_is_held_to_the_one_thread_on_which_it_repeats(small_text,
     assert learned["ours"] == learned[1] != learned[7]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_sizes_out_of_reach(algorithm):
     lines = [f"line number {word}" for word in "abcdefghi"]
@@ -105,6 +111,7 @@ def test_unigram_with_more_characters_than_room(small_text, size):
     assert tokenizer.decode(tokenizer.encode("भारत is")) == "भारत is"
 
 
+@pytest.mark.slow
 @short_is_fine
 @pytest.mark.filterwarnings("ignore:Cut")
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -118,6 +125,7 @@ def test_rare_scripts_and_long_lines_are_trained_on(algorithm):
         assert tokenizer.decode(tokenizer.encode(line)) == line
 
 
+@pytest.mark.slow
 @short_is_fine
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_huge_pretokens_are_cut_and_counted(algorithm):
@@ -198,6 +206,7 @@ def slow_cohesion(piece, sentences):
 _PHRASES = st.lists(st.sampled_from([" a", " b", " ab", " कि", "b"]), min_size=1, max_size=4)
 
 
+@pytest.mark.slow
 @given(
     st.lists(_PHRASES.map("".join), min_size=1, unique=True),
     st.dictionaries(_PHRASES.map("".join), st.integers(1, 5), min_size=1),
@@ -208,6 +217,7 @@ def test_cohesion_equals_its_slow_twin(pieces, sentences):
     assert found.tolist() == pytest.approx([slow_cohesion(piece, sentences) for piece in pieces])
 
 
+@pytest.mark.slow
 def test_cohesion_keeps_a_set_phrase_and_drops_a_chance_pair():
     words = ["red", "tall", "old", "wet"]
     text = {"en": [f"so {a} {b} in Hong Kong" for a in words for b in words] * 3}
@@ -218,6 +228,7 @@ def test_cohesion_keeps_a_set_phrase_and_drops_a_chance_pair():
     assert b" in Hong Kong" in spans[1] and not any(b"red" in token for token in spans[1])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Cut 1 pre-token")
 @pytest.mark.parametrize("portable", [False, True])
 def test_likeliest_settles_ties_by_frequency_and_adds_no_token(portable):

@@ -79,11 +79,13 @@ print(in_a_fork(use) == expected, in_a_fork(load_and_use) == expected)
 """
 
 
+@pytest.mark.slow
 @forks
 def test_a_forked_worker_encodes_and_refuses_only_what_would_hang(folders, tmp_path):
     assert printed(IN_A_FORK, tmp_path, *folders, TOKENIZERS_PARALLELISM="true") == ["True"] * 4
 
 
+@pytest.mark.slow
 @forks
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
 def test_a_data_loader_gets_the_ids():
@@ -116,6 +118,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_use_changes_neither_the_pickle_nor_its_hash(folders, tmp_path):
     pytest.importorskip("datasets")
     exec(HASHES, program := {"__name__": "here"})
