@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -14,14 +16,13 @@ from hypothesis import strategies as st
 from samples import ANY_TEXT, AWKWARD, TRICKY_TEXT
 
 import mutant_nb as mn
-from mutant_nb.corpus import corpus as shards
+from mutant_nb.corpus.corpus import cut_at, utf8
 from mutant_nb.metrics import documents
 from mutant_nb.tokenizer import assemble, fast, patterns
-from mutant_nb.tokenizer.fast import merging as bpe
-from mutant_nb.tokenizer.fast.scanner import scanner_for
 from mutant_nb.tokenizer.patterns import pretokenize
+from mutant_nb.tokenizer.scanner import scanner_for
 
-pytestmark = pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::mutant_nb.Notice")]
 
 RULES = [
     patterns.make_rule(n, digits) for n in patterns.PRETOKENIZERS for digits in patterns.DIGITS
@@ -36,8 +37,8 @@ LETTERS = "aAǅकि\u0301\u200d'''sSſrvELl1112½   \t\n\r\xa0/.।,$😀\0"
 
 def scanned(texts, pattern):
     """With no other engine to fall back on."""
-    data, ends = shards.utf8(pl.Series(texts, dtype=pl.String))
-    return shards.cut_at(data, scanner_for(pattern).scan(data, ends)).to_list()
+    data, ends = utf8(pl.Series(texts, dtype=pl.String))
+    return cut_at(data, scanner_for(pattern).scan(data, ends)).to_list()
 
 
 def expected(texts, pattern):
@@ -93,7 +94,7 @@ def test_the_scanner_on_random_regexes():
 def test_other_regexes_go_to_the_library(pattern, texts):
     assert scanner_for(pattern) is None
     data, ends, _ = pretokenize(pl.Series(texts, dtype=pl.String), pattern)
-    assert shards.cut_at(data, ends).to_list() == expected(texts, pattern)
+    assert cut_at(data, ends).to_list() == expected(texts, pattern)
 
 
 def test_the_scanner_gives_up_on_endless_backtracking():
@@ -113,7 +114,7 @@ def test_every_trained_kind_on_any_text(trained, texts):
 
 
 def test_every_trained_kind_with_a_memo_that_overflows(trained, small_text, monkeypatch):
-    monkeypatch.setattr(bpe, "_MEMO", (50, 400))
+    monkeypatch.setattr(fast, "_MEMO", (50, 400))
     texts = [*small_text.to_polars()["text"], "a" * 30_000, "कि" * 9000, " " * 5000]
     for name, tokenizer in trained.items():
         again = mn.load(tokenizer.segmenter.library)
@@ -174,7 +175,7 @@ def test_evaluation_in_bulk_gives_the_same_results(trained, small_text, monkeypa
 def test_a_second_process_finds_the_tables_in_the_cache(trained, monkeypatch):
     library = trained["mutant_plus"].segmenter.library
     first = in_bulk(mn.load(library), AWKWARD)
-    monkeypatch.delattr(fast, "_stored_tables")
+    monkeypatch.setattr(fast, "_stored_tables", lambda _: pytest.fail("built again"))
     assert in_bulk(mn.load(library), AWKWARD) == first
 
 
@@ -186,3 +187,10 @@ def test_a_small_job_on_a_librarys_trainer_compiles_nothing():
             mn.evaluate([mn.train(text, name, 600)], {"hi": ["ek do teen"]})
         print("numba" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_one_call_reaches_our_encoders():
+    """So that they can be deleted whole."""
+    naming = re.compile(r"tokenizer\.fast\b|tokenizer import .*\bfast\b").findall
+    paths = Path(mn.__file__).parent.rglob("*.py")
+    assert [p.name for p in paths for _ in naming(p.read_text("utf-8"))] == ["backends.py"]

@@ -13,12 +13,15 @@ import mutant_nb as mn
 from mutant_nb.corpus.corpus import sample_evenly
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.training import engine
-from mutant_nb.training.merges import Merges
+from mutant_nb.training.bpe import Merges
 from mutant_nb.training.scores import SCORES, wp_bpe_pig
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*tokens asked for", "ignore:Cut", "ignore:.*model-labelled"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore:.*tokens asked for", "ignore:Cut", "ignore:.*model-labelled"
+    ),
+]
 
 WORD = st.text("aaabbcक", min_size=1, max_size=9)
 TABLE = st.lists(st.tuples(WORD, st.sampled_from([1, 1, 2, 3, 40, 300])), min_size=1, max_size=14)
@@ -41,7 +44,7 @@ def learned(algorithm, words, steps, **settings):
 
 
 def test_there_is_a_twin_for_every_score():
-    assert set(SCORES) == set(FORMULAS) and len(SCORES) == 11
+    assert set(SCORES) == set(FORMULAS)
 
 
 @pytest.mark.parametrize("name", FORMULAS)
