@@ -12,8 +12,8 @@ from mutant_nb.errors import InputError, Notice
 from mutant_nb.metrics.audit import audit
 from mutant_nb.metrics.compare import compare
 from mutant_nb.metrics.costs import cost
+from mutant_nb.metrics.definitions import Metric
 from mutant_nb.metrics.evaluate import evaluate
-from mutant_nb.metrics.metric import Metric
 from mutant_nb.metrics.rank import leaderboard, over_seeds, rank_agreement
 from mutant_nb.metrics.tally import Counts, tally
 from mutant_nb.results import load_results, save_results

@@ -59,9 +59,8 @@ from mutant_nb.tokenizer.load import load_all
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.save import claim_folder, source_paths
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.training.algorithms import ALGORITHMS, find_algorithm
 from mutant_nb.training.counts import MAX_PRETOKEN_BYTES
-from mutant_nb.training.recipe import make_recipe, shared_settings
+from mutant_nb.training.recipe import ALGORITHMS, find_algorithm, make_recipe, shared_settings
 from mutant_nb.training.sweep import trained_once
 
 if TYPE_CHECKING:

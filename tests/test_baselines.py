@@ -252,4 +252,5 @@ def test_a_reports_rivals_are_not_the_users_folders(tmp_path, monkeypatch):
 def test_stored_results_of_bare_ranks_still_have_a_cost():
     results = mn.evaluate(ours := byte_tokenizer(), TAMIL)
     signature = results["signature"].str.replace(ours.fingerprint, "0bafa3b033f01146")
-    assert mn.cost(results.with_columns(signature), 64, 2)["vocab_size"].to_list() == [200_000]
+    older = results[:, :13].with_columns(signature)  # the columns of format 1
+    assert mn.cost(older, 64, 2)["vocab_size"].to_list() == [200_000]

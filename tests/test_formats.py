@@ -61,8 +61,8 @@ def test_stored_results_open_whole(name):
     with (STORED / "results.csv").open(encoding="utf-8", newline="") as file:
         header, *rows = (row[:-1] for row in csv.reader(file))
     results = mn.load_results(STORED / name)
-    assert results.columns == [*header, "changed", "seen", "blocks"]
-    assert results.rows() == [
+    assert results.columns[: len(header)] == header
+    assert results[*header, "changed", "seen", "blocks"].rows() == [
         (*r[:4], *map(float, r[4:7]), 2, False, None, None, None, r[12], None, None, None)
         for r in rows
     ]
@@ -161,7 +161,7 @@ def test_the_second_releases_report_opens_whole():
     assert_holds(counts.tokens, stored("details/token_counts.parquet"))
     assert_holds(counts.boundaries, stored("details/boundaries.parquet"))
     assert_holds(counts.sources, stored("details/sources.parquet"))
-    [run] = mn.reports.load_runs(folder)
+    [run] = report.runs
     assert_holds(run.averages, stored("averages.parquet"))
     assert run.trained_on == ["eng_Latn", "hin_Deva"]
 

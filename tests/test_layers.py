@@ -4,7 +4,7 @@ from pathlib import Path
 import mutant_nb
 
 LAYERS = """errors runtime results corpus tokenizer metrics training lm charts widgets reports
-notebook notebook_models __init__ cli __main__""".split()
+notebook __init__ cli __main__""".split()
 
 
 def imported(path):

@@ -31,7 +31,7 @@ from mutant_nb.cli import main
 from mutant_nb.cli.lab import copy_notebooks
 from mutant_nb.lm.model import new_model
 from mutant_nb.lm.presets import PROXIES, choose_preset
-from mutant_nb.reports import save_run
+from mutant_nb.notebook import save_run
 from mutant_nb.reports.build import Request, build_report
 from mutant_nb.runtime import outputs
 from mutant_nb.runtime.cache import keep
@@ -496,7 +496,7 @@ def test_evaluate_never_writes_over_its_input(tmp_path, monkeypatch, capsys, sou
     (tmp_path / "alias").symlink_to(text.parent)
     (tmp_path / "hard.csv").hardlink_to(text)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mutant_nb.cli.commands.contestants", never)
+    monkeypatch.setattr("mutant_nb.cli.contestants", never)
     before = contents(tmp_path)
     for flag in ([], ["--overwrite"]):
         assert run("evaluate", source, "--tokenizer", RELEASE / "rival", "--out", out, *flag) == 2
@@ -523,7 +523,7 @@ def test_train_and_sweep_refuse_before_training(tmp_path, monkeypatch, capsys):
         return mn.sweep(corpus, {"en": ["a b"]}, variants, out=tmp_path, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr("mutant_nb.cli.commands.run_recipe", never)
+        patch.setattr("mutant_nb.cli.run_recipe", never)
         patch.setattr("mutant_nb.training.sweep.trained_once", never)
         assert run(*train) == 2 and "--overwrite" in capsys.readouterr().err
         assert run(*train, theirs, "--overwrite") == 2 and "never" in capsys.readouterr().err
@@ -581,7 +581,7 @@ def test_a_damaged_summary_is_no_report(tmp_path, content):
     ],
 )
 def test_notebooks_refuse_before_training(tmp_path, monkeypatch, notebook, name):
-    for trainer in ("train", "sweep", "experiments.models.trained_once"):
+    for trainer in ("train", "sweep", "notebook.trained_once"):
         monkeypatch.setattr(f"mutant_nb.{trainer}", never)
     write(tmp_path, name, THEIRS)
     given = {"data": RELEASE / "data", "out": tmp_path, "languages": "en"}

@@ -151,7 +151,7 @@ def test_a_cluster_gets_a_tokenizer_once(client, taken, monkeypatch):
 # One word of 10^12 copies keeps the Rust trainer busy for days.
 ENDLESS = """
 import polars as pl
-from mutant_nb.training.engines.native import run_trainer
+from mutant_nb.training.libraries import run_trainer
 job = {"kind": "bpe", "alphabet": "ab", "merges": 1, "min_count": 1}
 run_trainer(job, pl.DataFrame({"word": "ab", "count": 10**12}), "", 1, lambda line: None)
 """
@@ -159,7 +159,7 @@ STARTERS = {
     "trainer": ENDLESS,
     # What the fresh process unpickles is the endless job.
     "timed": f"""
-from mutant_nb.training.reuse import _in_a_fresh_process
+from mutant_nb.training.sweep import _in_a_fresh_process
 class Endless:
     def __reduce__(self): return exec, ({ENDLESS!r},)
 _in_a_fresh_process(Endless(), None, "endless")

@@ -40,7 +40,7 @@ def test_a_sweep_gives_what_training_each_alone_does(small_text, stages, tmp_pat
     assert_frame_equal(mn.sweep(small_text, TEST, VARIANTS, baseline="plain", **shared), results)
     assert not stages
     alone = [mn.train(small_text, name=name, **shared | own) for name, own in VARIANTS.items()]
-    assert_frame_equal(results.drop("vocab_size"), mn.evaluate(alone, TEST, baseline="plain"))
+    assert_frame_equal(results, mn.evaluate(alone, TEST, baseline="plain"))
     for tokenizer in alone:
         saved = mn.load(tmp_path / "trained" / tokenizer.name)
         assert (saved.fingerprint, saved.recipe) == (tokenizer.fingerprint, tokenizer.recipe)

@@ -10,16 +10,16 @@ import polars as pl
 from mutant_nb.charts import style
 from mutant_nb.errors import check_name
 from mutant_nb.metrics.averages import averaged
-from mutant_nb.metrics.catalogue import metric_of
 from mutant_nb.metrics.compare import COLUMNS, MACRO
+from mutant_nb.metrics.definitions import metric_of
 from mutant_nb.metrics.rank import leaderboard, with_averaged, without_vocabulary
 from mutant_nb.results import (
     TRAINED_ON_IT,
     final_values,
+    migrated,
     reads_table,
     refuse_comparison,
     select_metric,
-    signed,
 )
 from mutant_nb.tokenizer.load import one_or_many
 from mutant_nb.tokenizer.tokenizer import name_of
@@ -283,7 +283,7 @@ def trade_off(results: pl.DataFrame, x: str | None = None, y: str | None = None)
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
         >>> mn.charts.trade_off(results, "fertility", "renyi_efficiency")
     """
-    own = results.filter(signed("metric").is_not_null())["metric"]
+    own = migrated(results).filter(pl.col("own_title").is_not_null())["metric"]
     rows = _averages(results, [*filter(None, (x, y)), *_AXES, *own])
     titles = [_averages(results, [name])["title"][0] if name else None for name in (x, y)]
     first = titles[0] or next(iter(rows.remove(title=titles[1] or "")["title"]), "")

@@ -14,7 +14,7 @@ import polars as pl
 from altair.utils.html import TEMPLATES
 
 from mutant_nb.corpus.languages import language_name
-from mutant_nb.metrics.catalogue import described, metric_of
+from mutant_nb.metrics.definitions import described, metric_of
 
 # The newest kind that JupyterLab draws by itself, with no network. Our charts need nothing newer.
 CHART_MIME = "application/vnd.vegalite.v5+json"

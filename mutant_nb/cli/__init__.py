@@ -20,7 +20,7 @@ from mutant_nb.cli.lab import copy_notebooks, offer_refresh, open_lab
 from mutant_nb.corpus.datasets import is_data_folder, open_data
 from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.errors import InputError, Notice, TrainingError, plural
-from mutant_nb.metrics.catalogue import choose
+from mutant_nb.metrics.definitions import choose
 from mutant_nb.metrics.tally import contestants
 from mutant_nb.results import results_path
 from mutant_nb.runtime.outputs import claim

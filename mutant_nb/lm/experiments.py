@@ -134,6 +134,7 @@ class Run:
             dataset=pl.lit(f"{validation.name}, {self.experiment} {self.preset.name}"),
             seed=pl.lit(self.seed, pl.Int64),
             signature=pl.col("signature") + "|paired:yes" * isinstance(self.preset, LadderPreset),
+            paired=isinstance(self.preset, LadderPreset),
         )
 
     def _train_and_score(self, name: str, validation: Corpus, curve: bool) -> pl.DataFrame:
@@ -238,6 +239,7 @@ def proxy_lm(
                     rows = rows.with_columns(
                         pl.col("dataset") + ", equal FLOPs",
                         pl.col("signature") + f"|flops of:{loaded[0].fingerprint}",
+                        flops_of=pl.lit(loaded[0].fingerprint),
                     )
                 tables.append(rows)
                 bar.update()

@@ -13,11 +13,11 @@ from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import check_positive
 from mutant_nb.lm.model import LanguageModel, ModelSource, load_model
 from mutant_nb.lm.windows import UNSCORED, id_stream, losses, sliding_windows
-from mutant_nb.metrics.catalogue import METRICS
+from mutant_nb.metrics.definitions import METRICS
 from mutant_nb.metrics.documents import check_sizes, lost_bytes
 from mutant_nb.metrics.intervals import Bootstrap, Floats, block_sums, written
 from mutant_nb.metrics.tally import loses_text, seen_documents
-from mutant_nb.results import OVERALL, SCHEMA, signature
+from mutant_nb.results import OVERALL, SCHEMA, signed_with
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest
 from mutant_nb.runtime.progress import progress
@@ -169,8 +169,7 @@ def likeliest_choices(
 
 def as_results(rows: Iterable[Mapping[str, object]], **settings: object) -> pl.DataFrame:
     """Rows of a results table, signed with `settings`. The default language is `overall`."""
-    signed = signature(version=1, **settings)
-    shared = {"language": OVERALL, "flagged": False, "signature": signed}
+    shared = {"language": OVERALL, "flagged": False} | signed_with(version=1, **settings)
     return pl.DataFrame([{**shared, **row} for row in rows], schema=SCHEMA)
 
 

@@ -40,8 +40,13 @@ from mutant_nb.tokenizer.baselines import BUNDLED, PREFIX
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
 from mutant_nb.tokenizer.save import source_paths, tokenizer_paths
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.training.algorithms import ALGORITHMS
-from mutant_nb.training.recipe import DEFAULT_ALGORITHM, Recipe, make_recipe, shared_settings
+from mutant_nb.training.recipe import (
+    ALGORITHMS,
+    DEFAULT_ALGORITHM,
+    Recipe,
+    make_recipe,
+    shared_settings,
+)
 from mutant_nb.training.sweep import TRAINING_CODE
 
 DEFAULT_ALGORITHMS = (DEFAULT_ALGORITHM, "mutant", "bpe_frequency", "unigram_lm")

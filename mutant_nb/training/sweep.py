@@ -18,7 +18,7 @@ from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.datasets import remember
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import InputError, TrainingError, collected_notices, notify
-from mutant_nb.metrics.catalogue import Chosen, choose
+from mutant_nb.metrics.definitions import Chosen, choose
 from mutant_nb.metrics.evaluate import metrics_for, score_tests
 from mutant_nb.metrics.intervals import Bootstrap
 from mutant_nb.metrics.tally import Tests, as_tests
@@ -39,7 +39,7 @@ from mutant_nb.training.train import plan_training, run_recipe, training_text
 
 #: The parts of the package that decide what is trained.
 TRAINING_CODE = ("corpus", "tokenizer", "training")
-_SIZE = {"tokenizer": pl.String, "vocab_size": pl.Int64}
+_NAME = {"tokenizer": pl.String}
 _COST = {"seconds": pl.Float64, "peak_megabytes": pl.Int64}
 
 
@@ -115,10 +115,9 @@ def sweep(
         scores = score_tests(ours, tests, reference, asked, Bootstrap(), cached=True)
     cache.trim()
     facts = [
-        {"tokenizer": t.name, "vocab_size": t.vocab_size or None, **costs.get(name, {})}
-        for name, t in zip(plans, ours, strict=True)
+        {"tokenizer": t.name, **costs.get(name, {})} for name, t in zip(plans, ours, strict=True)
     ]
-    table = pl.DataFrame(facts, _SIZE | _COST if timed else _SIZE)
+    table = pl.DataFrame(facts, _NAME | _COST if timed else _NAME)
     scores = scores if resampled else scores.select(SCHEMA.names())
     return GuardedTable(scores.join(table, "tokenizer", maintain_order="left"))
 

@@ -15,8 +15,7 @@ from mutant_nb.tokenizer.baselines import BASELINES, PREFIX, PRETRAINED, baselin
 from mutant_nb.tokenizer.load import load, load_all, one_or_many
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.training.algorithms import ALGORITHMS
-from mutant_nb.training.recipe import default_recipe
+from mutant_nb.training.recipe import ALGORITHMS, default_recipe
 from mutant_nb.training.train import train
 from mutant_nb.widgets.views import (
     LanguageScores,

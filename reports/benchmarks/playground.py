@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import mutant_nb as mn
-from mutant_nb.training.algorithms import ALGORITHMS
+from mutant_nb.training.recipe import ALGORITHMS
 from mutant_nb.widgets.app import EXAMPLE, LANGUAGES, MAX_CHARACTERS, MERGES, TOKENS
 
 UPDATE_MS, TRAINING_MS = 200, 2000
