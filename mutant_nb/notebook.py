@@ -51,9 +51,10 @@ from mutant_nb.reports.markup import cards, heading, not_run, say, sortable, tab
 from mutant_nb.reports.store import RUN_KINDS, Run, reference_runs, save_run
 from mutant_nb.results import TRAINED_ON_IT, save_results, save_summary
 from mutant_nb.runtime.cache import cached
+from mutant_nb.runtime.children import run_measured
 from mutant_nb.runtime.files import PathLike, bundled, digest
 from mutant_nb.runtime.outputs import carry_over, claim, writing
-from mutant_nb.runtime.parallel import cores, on_scheduler, run_measured
+from mutant_nb.runtime.parallel import cores, on_scheduler
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.load import load_all
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS

@@ -13,9 +13,10 @@ import polars as pl
 
 from mutant_nb.errors import InputError, check_format
 from mutant_nb.runtime.calls import F, public
-from mutant_nb.runtime.delimited import GuardedTable, guarded, read_cells, typed, unguarded
+from mutant_nb.runtime.delimited import read_cells, typed
 from mutant_nb.runtime.files import PathLike, digest, to_parquet, update_file
 from mutant_nb.runtime.outputs import writing
+from mutant_nb.runtime.tables import GuardedTable, guarded, unguarded
 from mutant_nb.runtime.text import parse_parquet, refuse_pointer
 
 FORMAT_VERSION = 2

@@ -188,7 +188,7 @@ KILLED = """
 import os, sys, signal, mutant_nb as mn
 from mutant_nb.corpus import corpus
 from mutant_nb.tokenizer import shards
-corpus.SHARD_BYTES, shards.SHARD_BYTES, write = 8000, 9000, shards.write_file
+corpus.CHUNK_BYTES, shards.SHARD_BYTES, write = 8000, 9000, shards.write_file
 def kill(path, content):
     write(path, content)
     if path.name == "tokens-00003.npy":
@@ -205,7 +205,7 @@ def test_shards_decode_to_the_corpus_and_a_killed_run_resumes(
     ours, text, whole, cut = trained["portable"], *(tmp_path / n for n in ("a.parquet", "1", "2"))
     small_text.to_polars().write_parquet(text)
     ours.save(tmp_path / "ours")
-    monkeypatch.setattr(corpus, "SHARD_BYTES", 8000)
+    monkeypatch.setattr(corpus, "CHUNK_BYTES", 8000)
     monkeypatch.setattr(shards, "SHARD_BYTES", 9000)
     table = mn.tokenize(tmp_path / "ours", text, whole)
     assert table.height > 5 and np.load(whole / table["tokens"][0]).dtype == np.uint16

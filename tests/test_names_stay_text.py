@@ -11,8 +11,7 @@ import pytest
 from samples import byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.runtime.delimited import unguarded
-from mutant_nb.runtime.tables import Summary
+from mutant_nb.runtime.tables import Summary, unguarded
 
 TEXT = {"en": ["ab ab", "ab c"], "fr": ["le ab", "la"]}
 SCRIPTS = ["</script><script>window.ran = 1</script>", "<!--<script>"]

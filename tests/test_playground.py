@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 import mutant_nb as mn
 from mutant_nb.runtime import progress
 from mutant_nb.tokenizer import baselines
-from mutant_nb.tokenizer.replay import MergeList
 from mutant_nb.training.recipe import ALGORITHMS, default_recipe
 from mutant_nb.widgets.app import LANGUAGES, MERGES, TOKENS, usual_rivals
+from mutant_nb.widgets.replay import MergeList
 from mutant_nb.widgets.views import choose_sample
 
 HOSTILE = '<script>alert("x")</script>'

@@ -63,10 +63,10 @@ def shares_by_name(tokenizer, scripts):
 
 @pytest.mark.slow
 def test_budgets_are_met_from_one_reading(three_scripts, monkeypatch, tmp_path):
-    read, count = [], counts.count_shard
+    read, count = [], counts.count_chunk
     monkeypatch.setenv("MUTANT_NB_CACHE", str(tmp_path))
     monkeypatch.setattr(counts, "_STORED_FROM_BYTES", 0)
-    monkeypatch.setattr(counts, "count_shard", lambda s, **rule: read.append(1) or count(s, **rule))
+    monkeypatch.setattr(counts, "count_chunk", lambda s, **rule: read.append(1) or count(s, **rule))
     budgets = {"Latn": 2, "deva": 3, "Tamil": 5}
     tokenizer = mn.train(three_scripts, "mutant", 2000, normalizer="nfkc", budgets=budgets)
     wanted = {"Latin": 0.2, "Devanagari": 0.3, "Tamil": 0.5}

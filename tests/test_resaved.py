@@ -6,16 +6,20 @@ import json
 import re
 import shutil
 import tarfile
+import tomllib
+from dataclasses import replace
 
 import polars as pl
 import pytest
 import tokenizers
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from test_formats import STORED
 from test_reading import write
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.training.recipe import read_recipe
+from mutant_nb.training.recipe import default_recipe, read_recipe
 
 HEADER = "tokenizer,dataset,language,metric,value,low,high,n,flagged,baseline,seed,step,signature"
 CSV = (
@@ -181,3 +185,12 @@ def test_notes_that_were_added_to_results_are_not_written_over(tmp_path):
         mn.save_results(results, path)
     mn.save_results(mn.load_results(path), path, overwrite=True)
     assert mn.load_results(path)["notes"].to_list() == ["notes"] * 2
+
+
+@settings(max_examples=25)
+@given(st.text(min_size=1), st.floats(allow_nan=False))
+def test_a_saved_recipe_is_toml_whatever_it_holds(text, number):
+    stated = {"chat_template": text, "mix": {text: 0.5, "hin_Deva": 1e-07}, "alphabet": text}
+    stated |= {"special_tokens": {"other": [text]}, "burst": number}
+    written = replace(default_recipe(), **stated).to_toml(text)
+    assert tomllib.loads(written).items() >= (stated | {"name": text}).items()

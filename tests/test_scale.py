@@ -1,4 +1,4 @@
-"""Fast paths against slow ones, shards, stored counts, the memory limit, and other executors."""
+"""Fast paths against slow ones, chunks, stored counts, the memory limit, and other executors."""
 
 import pickle
 import subprocess
@@ -19,7 +19,7 @@ from twins import split
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.corpus import corpus as shards
+from mutant_nb.corpus import corpus as storage
 from mutant_nb.runtime.files import bundled
 from mutant_nb.runtime.parallel import on_scheduler
 from mutant_nb.tokenizer import assemble
@@ -65,12 +65,12 @@ def test_the_heaps_floor_changes_no_merge(small_text, algorithm, monkeypatch):
 
 
 @pytest.fixture
-def small_shards(monkeypatch, tmp_path):
+def small_chunks(monkeypatch, tmp_path):
     """Text of a few hundred kilobytes then goes the way of gigabytes."""
     monkeypatch.setenv("MUTANT_NB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(shards, "SHARD_BYTES", 4000)
-    monkeypatch.setattr(shards, "IN_MEMORY_BYTES", 10_000)
-    monkeypatch.setattr(shards, "BATCH_BYTES", 1500)
+    monkeypatch.setattr(storage, "CHUNK_BYTES", 4000)
+    monkeypatch.setattr(storage, "IN_MEMORY_BYTES", 10_000)
+    monkeypatch.setattr(storage, "BATCH_BYTES", 1500)
     monkeypatch.setattr(counts, "_STORED_FROM_BYTES", 0)
     monkeypatch.setattr(counts, "_FOLD_ROWS", 500)
 
@@ -94,31 +94,31 @@ def in_one_piece(text):
 
 
 @pytest.mark.slow
-def test_shards_on_disk_change_nothing(in_one_piece, text, small_shards):
+def test_chunks_on_disk_change_nothing(in_one_piece, text, small_chunks):
     corpus = mn.read_corpus(text)
-    assert sum(bool(shard._stored) for shard in corpus._shards["tam_Taml"]) > 3
+    assert sum(bool(chunk._stored) for chunk in corpus._chunks["tam_Taml"]) > 3
     assert corpus.to_polars().equals(text.sort("language", maintain_order=True))
     assert everything(corpus) == in_one_piece
 
 
 @pytest.mark.slow
-def test_a_killed_run_and_other_algorithms_reuse_the_counts(text, small_shards, monkeypatch):
-    corpus, count_shard, done = mn.read_corpus(text), counts.count_shard, []
+def test_a_killed_run_and_other_algorithms_reuse_the_counts(text, small_chunks, monkeypatch):
+    corpus, count_chunk, done = mn.read_corpus(text), counts.count_chunk, []
 
-    def counting(shard, **rule):
+    def counting(chunk, **rule):
         if len(done) == 6 and not resumed:
             raise KeyboardInterrupt
-        done.append(shard)
-        return count_shard(shard, **rule)
+        done.append(chunk)
+        return count_chunk(chunk, **rule)
 
-    monkeypatch.setattr(counts, "count_shard", counting)
+    monkeypatch.setattr(counts, "count_chunk", counting)
     resumed = False
     with pytest.raises(KeyboardInterrupt), ThreadPoolExecutor(1) as one:
         mn.train(corpus, "bpe_frequency", 500, engine="numba", executor=one)
     resumed = True
     first = mn.train(corpus, "bpe_frequency", 500, engine="numba")
     mn.train(corpus, "length_penalized", 400, mix="temperature")
-    assert len(done) == len(set(done)) == sum(map(len, corpus._shards.values()))
+    assert len(done) == len(set(done)) == sum(map(len, corpus._chunks.values()))
     next(counts.cache.cached("work").iterdir()).write_bytes(b"damaged")
     assert mn.train(corpus, "bpe_frequency", 500, engine="numba").fingerprint == first.fingerprint
 
@@ -150,7 +150,7 @@ def test_a_total_has_the_interval_of_as_many_documents():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["tokenizers", "numba"])
-def test_counts_equal_a_counter(text, small_shards, trainer):
+def test_counts_equal_a_counter(text, small_chunks, trainer):
     pattern = PRETOKENIZERS["llama4"].pattern
     expected = Counter(part for line in text["text"] for part in split(pattern, line))
     recipe = make_recipe({"algorithm": "bpe_frequency", "engine": trainer})
@@ -213,7 +213,7 @@ def test_synthetic_text_keeps_making_new_words_and_sentences(small_text, tmp_pat
 
 @pytest.mark.slow
 def test_dask_gives_the_same_when_a_worker_is_killed(
-    in_one_piece, text, small_shards, tmp_path, monkeypatch
+    in_one_piece, text, small_chunks, tmp_path, monkeypatch
 ):
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
@@ -291,9 +291,9 @@ def test_importing_loads_nothing_heavy():
 
 
 def test_many_languages_share_one_bound_on_what_waits_in_memory(monkeypatch):
-    monkeypatch.setattr(shards, "_WAITING_BYTES", 20_000)
+    monkeypatch.setattr(storage, "_WAITING_BYTES", 20_000)
     runs = [(f"label{n % 50}", pl.Series([f"{n:0500}"])) for n in range(1000)]
-    gathered = shards.gather(runs)
+    gathered = storage.gather(runs)
     assert sum(len(own) for own in gathered.values()) >= 1000 * 500 // 20_000 + 50
-    texts = [text for shard in gathered["label7"] for text in shard.texts()]
+    texts = [text for chunk in gathered["label7"] for text in chunk.texts()]
     assert texts == [f"{n:0500}" for n in range(7, 1000, 50)]

@@ -26,9 +26,9 @@ from mutant_nb.runtime.tables import html_table
 from mutant_nb.runtime.text import ROW_BYTES
 
 BATCH_BYTES = 500_000  # small enough for native code to return, and see Ctrl-C, within a second
-SHARD_BYTES = 8_000_000
+CHUNK_BYTES = 8_000_000
 IN_MEMORY_BYTES = 64_000_000  # of one corpus
-_WAITING_BYTES = 32_000_000  # in shards that are not yet full, however many languages there are
+_WAITING_BYTES = 32_000_000  # in chunks that are not yet full, however many languages there are
 
 Mask = NDArray[np.bool_]
 
@@ -72,7 +72,7 @@ def cut_at(data: bytes, ends: NDArray[np.int64]) -> pl.Series:
 def compacted(texts: pl.Series) -> pl.Series:
     """The same texts in bytes of their own: Polars' strings keep alive all that they came from."""
     parts = [no_text()]
-    for data, ends in map(utf8, batches(texts, SHARD_BYTES)):
+    for data, ends in map(utf8, batches(texts, CHUNK_BYTES)):
         parts.append(cut_at(data, ends))
     return pl.concat(parts).alias(texts.name)
 
@@ -109,7 +109,7 @@ class _Spool:
         return pl.read_ipc(data).to_series()
 
 
-class Shard:
+class Chunk:
     """Consecutive documents of one language."""
 
     def __init__(self, texts: pl.Series, spool: _Spool | None = None) -> None:
@@ -128,29 +128,29 @@ class Shard:
     def hashes(self) -> NDArray[np.uint64]:
         return document_hashes(self.texts())
 
-    def __reduce__(self) -> tuple[type["Shard"], tuple[pl.Series]]:
+    def __reduce__(self) -> tuple[type["Chunk"], tuple[pl.Series]]:
         """Another process gets the text itself, so workers need no shared disk."""
-        return Shard, (self.texts(),)
+        return Chunk, (self.texts(),)
 
 
 def no_text() -> pl.Series:
     return pl.Series("text", [], pl.String)
 
 
-def gather(parts: Iterable[tuple[str, pl.Series]]) -> dict[str, list[Shard]]:
-    """Runs of documents, each with its language, as each language's shards."""
-    shards: dict[str, list[Shard]] = {}
+def gather(parts: Iterable[tuple[str, pl.Series]]) -> dict[str, list[Chunk]]:
+    """Runs of documents, each with its language, as each language's chunks."""
+    chunks: dict[str, list[Chunk]] = {}
 
     def runs() -> Iterator[tuple[str, pl.Series]]:
         waiting: dict[str, list[pl.Series]] = defaultdict(list)
         sizes: dict[str, float] = defaultdict(int)
         for language, texts in parts:
-            shards.setdefault(language, [])
-            is_small = 0 < _memory(texts) < SHARD_BYTES // 2
-            for batch in [texts] if is_small else batches(texts, SHARD_BYTES // 4):
+            chunks.setdefault(language, [])
+            is_small = 0 < _memory(texts) < CHUNK_BYTES // 2
+            for batch in [texts] if is_small else batches(texts, CHUNK_BYTES // 4):
                 waiting[language].append(batch)
                 sizes[language] += _memory(batch)
-                if sizes[language] >= SHARD_BYTES or sum(sizes.values()) > _WAITING_BYTES:
+                if sizes[language] >= CHUNK_BYTES or sum(sizes.values()) > _WAITING_BYTES:
                     del sizes[fullest := max(sizes, key=sizes.__getitem__)]
                     yield fullest, pl.concat(waiting.pop(fullest), rechunk=True)
         yield from ((code, pl.concat(rest, rechunk=True)) for code, rest in waiting.items())
@@ -159,19 +159,19 @@ def gather(parts: Iterable[tuple[str, pl.Series]]) -> dict[str, list[Shard]]:
     with ThreadPoolExecutor(1) as writer:  # it starts only once there is something to write
         for language, texts in runs():
             if (held := held + _memory(texts)) <= IN_MEMORY_BYTES:
-                shards[language].append(Shard(texts))
+                chunks[language].append(Chunk(texts))
                 continue
             if written:  # one at a time, so that none pile up
                 written.result()
             spool = spool or _Spool()
-            written = writer.submit(_add_shard, shards[language], texts, spool)
+            written = writer.submit(_add_chunk, chunks[language], texts, spool)
     if written:
         written.result()
-    return shards
+    return chunks
 
 
-def _add_shard(shards: list[Shard], texts: pl.Series, spool: _Spool) -> None:
-    shards.append(Shard(texts, spool))
+def _add_chunk(chunks: list[Chunk], texts: pl.Series, spool: _Spool) -> None:
+    chunks.append(Chunk(texts, spool))
 
 
 def _memory(texts: pl.Series) -> float:
@@ -192,10 +192,11 @@ class Corpus:
         >>> corpus.sizes
     """
 
-    _shards: Mapping[str, Sequence[Shard]]
+    _chunks: Mapping[str, Sequence[Chunk]]
     name: str
     parallel: bool = False
-    _files: Mapping[str, Collection[str]] = field(default_factory=dict)
+    #: The files that each language was read from.
+    files: Mapping[str, Collection[str]] = field(default_factory=dict)
     #: The names and columns that gave each language.
     told_by: Mapping[str, Collection[str]] = field(default_factory=dict)
     #: For held-out text, the `datasets.record` of the corpus that it was taken from.
@@ -204,12 +205,12 @@ class Corpus:
     @property
     def languages(self) -> list[str]:
         """The codes of its languages, such as `hin_Deva`, in alphabetical order."""
-        return sorted(self._shards)
+        return sorted(self._chunks)
 
     @property
     def sizes(self) -> dict[str, int]:
         """Each language's bytes of text."""
-        return {code: sum(shard.size for shard in self._shards[code]) for code in self.languages}
+        return {code: sum(chunk.size for chunk in self._chunks[code]) for code in self.languages}
 
     @property
     def size(self) -> int:
@@ -226,9 +227,9 @@ class Corpus:
             >>> mn.read_corpus({"hi": ["एक", "दो"]}).texts("Hindi").to_list()
             ['एक', 'दो']
         """
-        if language not in self._shards:
+        if language not in self._chunks:
             [language] = choose_languages(language, self.languages)
-        return pl.concat([shard.texts() for shard in self._shards[language]] or [no_text()])
+        return pl.concat([chunk.texts() for chunk in self._chunks[language]] or [no_text()])
 
     def select(self, languages: Iterable[str]) -> Self:
         """The same corpus with only some of its languages.
@@ -241,7 +242,7 @@ class Corpus:
             ['tam_Taml']
         """
         chosen = choose_languages(languages, self.languages)
-        return replace(self, _shards={code: self._shards[code] for code in chosen})
+        return replace(self, _chunks={code: self._chunks[code] for code in chosen})
 
     def to_polars(self) -> pl.DataFrame:
         """All the text as a table with the columns `language` and `text`.
@@ -260,7 +261,7 @@ class Corpus:
         return digest({code: text_fingerprint(self, code) for code in self.languages})
 
     def __len__(self) -> int:
-        return sum(shard.documents for _, shard in shards(self))
+        return sum(chunk.documents for _, chunk in chunks(self))
 
     def __repr__(self) -> str:
         size = plural(len(self), "document")
@@ -275,7 +276,7 @@ class Corpus:
 
         rows = []
         for code, size in self.sizes.items():
-            told = [some(facts.get(code, ())) for facts in (self.told_by, self._files)]
+            told = [some(facts.get(code, ())) for facts in (self.told_by, self.files)]
             amounts = f"{count_documents(self, code):,}", f"{size:,}"
             rows.append([language_name(code), code, *told, *amounts])
         header = ["Language", "Code", "Told by", "Files", "Documents", "Bytes"]
@@ -283,10 +284,10 @@ class Corpus:
         return html_table(header, rows, [False] * 4 + [True] * 2, title)
 
 
-def with_shards(corpus: Corpus, new: Mapping[str, Sequence[Shard]], **changes: Any) -> Corpus:
+def with_chunks(corpus: Corpus, new: Mapping[str, Sequence[Chunk]], **changes: Any) -> Corpus:
     """The same languages with this text. A language that is not in `new` stays, empty."""
     return replace(
-        corpus, _shards={code: new.get(code, []) for code in corpus.languages}, **changes
+        corpus, _chunks={code: new.get(code, []) for code in corpus.languages}, **changes
     )
 
 
@@ -296,44 +297,44 @@ def corpus_of(documents: Mapping[str, pl.Series], name: str) -> Corpus:
 
 def origin(corpus: Corpus, language: str) -> str:
     """The file that a language came from, for messages."""
-    files = corpus._files.get(language, ())
+    files = corpus.files.get(language, ())
     return next(iter(files)) if len(files) == 1 else f"{language} in {corpus.name}"
 
 
-def shards(corpus: Corpus) -> list[tuple[str, Shard]]:
-    return [(code, shard) for code in corpus.languages for shard in corpus._shards[code]]
+def chunks(corpus: Corpus) -> list[tuple[str, Chunk]]:
+    return [(code, chunk) for code in corpus.languages for chunk in corpus._chunks[code]]
 
 
-def shards_of(corpus: Corpus, language: str) -> Sequence[Shard]:
-    return corpus._shards[language]
+def chunks_of(corpus: Corpus, language: str) -> Sequence[Chunk]:
+    return corpus._chunks[language]
 
 
 def streamed(corpus: Corpus, language: str | None = None) -> Iterator[pl.Series]:
     """The documents of one language or of all, a batch at a time."""
-    for code, shard in shards(corpus):
+    for code, chunk in chunks(corpus):
         if language in (None, code):
-            yield from batches(shard.texts())
+            yield from batches(chunk.texts())
 
 
 def count_documents(corpus: Corpus, language: str) -> int:
-    return sum(shard.documents for shard in corpus._shards[language])
+    return sum(chunk.documents for chunk in corpus._chunks[language])
 
 
 def text_fingerprint(corpus: Corpus, language: str) -> str:
-    return digest(b"".join(shard.hashes.tobytes() for shard in corpus._shards[language]))
+    return digest(b"".join(chunk.hashes.tobytes() for chunk in corpus._chunks[language]))
 
 
-def filtered(corpus: Corpus, keep: Callable[[Shard], Mask]) -> Corpus:
+def filtered(corpus: Corpus, keep: Callable[[Chunk], Mask]) -> Corpus:
     """The documents that a mask keeps. A language that loses all of them stays, empty."""
-    parts = ((code, compacted(shard.texts().filter(keep(shard)))) for code, shard in shards(corpus))
-    return with_shards(corpus, gather(parts))
+    parts = ((code, compacted(chunk.texts().filter(keep(chunk)))) for code, chunk in chunks(corpus))
+    return with_chunks(corpus, gather(parts))
 
 
 def sample_share(corpus: Corpus, share: float, seed: int) -> Corpus:
     """Each document with this chance, by its hash and the seed, so that order does not matter."""
     # An odd multiplier deals the hashes anew for each seed.
     multiplier = np.random.default_rng(seed).integers(2**63, dtype=np.uint64) * np.uint64(2) + 1
-    return filtered(corpus, lambda shard: shard.hashes * multiplier < share * 2.0**64)
+    return filtered(corpus, lambda chunk: chunk.hashes * multiplier < share * 2.0**64)
 
 
 def sample_evenly(corpus: Corpus, size: int) -> Corpus:
@@ -342,15 +343,15 @@ def sample_evenly(corpus: Corpus, size: int) -> Corpus:
     for done, language in enumerate(sorted(sizes, key=sizes.__getitem__)):
         kept[language] = sample_bytes(corpus, language, size // (len(sizes) - done))
         size -= total_bytes(kept[language])
-    return replace(corpus, _shards=gather(kept.items()), parallel=False)
+    return replace(corpus, _chunks=gather(kept.items()), parallel=False)
 
 
 def sample_bytes(corpus: Corpus, language: str, size: int) -> pl.Series:
     """Whole documents that reach `size` bytes. A larger sample holds every smaller one."""
     kept, lengths = pl.DataFrame(), pl.col("length")
-    for shard in corpus._shards[language]:
-        texts = shard.texts()
-        rows = pl.DataFrame({"text": texts, "hash": shard.hashes, "length": byte_lengths(texts)})
+    for chunk in corpus._chunks[language]:
+        texts = chunk.texts()
+        rows = pl.DataFrame({"text": texts, "hash": chunk.hashes, "length": byte_lengths(texts)})
         kept = pl.concat([kept, rows], how="diagonal").sort("hash", maintain_order=True)
         kept = kept.filter(lengths.cum_sum() - lengths < size)
         kept = kept.with_columns(compacted(kept["text"]))

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mutant_nb.corpus.corpus import Corpus, compacted, gather, streamed, total_bytes, with_shards
+from mutant_nb.corpus.corpus import Corpus, compacted, gather, streamed, total_bytes, with_chunks
 from mutant_nb.corpus.languages import CODE, language_code
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.corpus.scripts import (
@@ -113,12 +113,12 @@ def curate(
         _tell_of_losses(dropped[-1], language, total)
 
     with running_on(executor), progress("Curating", corpus.size, "B") as bar:
-        shards = gather((code, texts) for code in corpus.languages for texts in kept(code))
+        chunks = gather((code, texts) for code in corpus.languages for texts in kept(code))
     table = pl.concat(dropped)
-    if not any(shards.values()):
+    if not any(chunks.values()):
         reasons = ", ".join(table["reason"].unique().sort())
         raise InputError(f"{corpus.name}: curation drops every line ({reasons}). Pass keep=.")
-    return with_shards(corpus, shards, parallel=corpus.parallel and table.is_empty()), table
+    return with_chunks(corpus, chunks, parallel=corpus.parallel and table.is_empty()), table
 
 
 def _tell_of_losses(dropped: pl.DataFrame, language: str, total: int) -> None:

@@ -15,18 +15,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from mutant_nb.corpus.corpus import (
+    Chunk,
     Corpus,
     Mask,
-    Shard,
     byte_lengths,
+    chunks,
+    chunks_of,
     compacted,
     count_documents,
     document_hashes,
     filtered,
     gather,
-    shards,
-    shards_of,
-    with_shards,
+    with_chunks,
 )
 from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.gold import Gold, in_languages, mine_identifiers, read_morphology
@@ -98,21 +98,21 @@ def split_off(corpus: Corpus, languages: Sequence[str], in_passages: bool) -> tu
     chosen = corpus.select(languages)
 
     def side(held: bool) -> Iterator[tuple[str, pl.Series]]:
-        for code, shard in shards(chosen):
+        for code, chunk in chunks(chosen):
             if in_passages and count_documents(chosen, code) < FEW_TO_SPLIT:
-                yield code, _passages_on_side(shard, held)
+                yield code, _passages_on_side(chunk, held)
             else:
-                on_side = (shard.hashes % HOLD_OUT_ONE_IN == 0) == held
-                yield code, compacted(shard.texts().filter(on_side))
+                on_side = (chunk.hashes % HOLD_OUT_ONE_IN == 0) == held
+                yield code, compacted(chunk.texts().filter(on_side))
 
-    rest = {c: shards_of(corpus, c) for c in corpus.languages if c not in chosen.languages}
-    test = with_shards(chosen, gather(side(True)), name="held-out", parallel=False)
-    return with_shards(corpus, rest | gather(side(False))), replace(test, cut_from=record(corpus))
+    rest = {c: chunks_of(corpus, c) for c in corpus.languages if c not in chosen.languages}
+    test = with_chunks(chosen, gather(side(True)), name="held-out", parallel=False)
+    return with_chunks(corpus, rest | gather(side(False))), replace(test, cut_from=record(corpus))
 
 
-def _passages_on_side(shard: Shard, held: bool) -> pl.Series:
+def _passages_on_side(chunk: Chunk, held: bool) -> pl.Series:
     """Each held-out passage is a document. What is left of a document stays one."""
-    rows = passages(shard.texts()).to_frame().with_row_index().explode("text").fill_null("")
+    rows = passages(chunk.texts()).to_frame().with_row_index().explode("text").fill_null("")
     rows = rows.filter((document_hashes(rows["text"]) % HOLD_OUT_ONE_IN == 0) == held)
     if not held:
         rows = rows.group_by("index", maintain_order=True).agg(pl.col("text").str.join(""))
@@ -283,32 +283,32 @@ def identifier_test(data: Data) -> Gold:
 Hashes = NDArray[np.uint64]
 
 
-def _stripped_hashes(shard: Shard) -> Hashes:
+def _stripped_hashes(chunk: Chunk) -> Hashes:
     """Of each document without the whitespace around it."""
-    texts, hashes = shard.texts(), shard.hashes.copy()
+    texts, hashes = chunk.texts(), chunk.hashes.copy()
     padded = texts.str.strip_chars().str.len_bytes() != texts.str.len_bytes()
     hashes[padded.to_numpy()] = document_hashes(texts.filter(padded).str.strip_chars())
     return hashes
 
 
-def _lines(shard: Shard) -> pl.DataFrame:
+def _lines(chunk: Chunk) -> pl.DataFrame:
     """Those of the documents that have several."""
-    rows = shard.texts().to_frame().with_row_index("document")
+    rows = chunk.texts().to_frame().with_row_index("document")
     rows = rows.filter(pl.col("text").str.contains("\n", literal=True))
     lines = rows.with_columns(pl.col("text").str.split("\n")).explode("text")
     return lines.with_columns(pl.col("text").str.strip_chars()).filter(pl.col("text") != "")
 
 
-def _part_hashes(job: tuple[Shard, bool]) -> Hashes:
-    shard, is_few = job
-    parts = [_lines(shard)["text"]]
-    parts += [passages(shard.texts()).explode().drop_nulls().str.strip_chars()] if is_few else []
-    return np.concatenate([_stripped_hashes(shard), *map(document_hashes, parts)])
+def _part_hashes(job: tuple[Chunk, bool]) -> Hashes:
+    chunk, is_few = job
+    parts = [_lines(chunk)["text"]]
+    parts += [passages(chunk.texts()).explode().drop_nulls().str.strip_chars()] if is_few else []
+    return np.concatenate([_stripped_hashes(chunk), *map(document_hashes, parts)])
 
 
 def _known(corpus: Corpus) -> Hashes:
     """The sorted hashes of each document, of its lines, and of any passages that are held out."""
-    jobs = ((s, count_documents(corpus, code) < FEW_TO_SPLIT) for code, s in shards(corpus))
+    jobs = ((s, count_documents(corpus, code) < FEW_TO_SPLIT) for code, s in chunks(corpus))
     hashes = np.concatenate([np.zeros(0, np.uint64), *in_order(_part_hashes, jobs, local=True)])
     hashes.sort()
     return hashes
@@ -318,25 +318,25 @@ def _among(hashes: Hashes, known: Hashes) -> Mask:
     return np.searchsorted(known, hashes) < np.searchsorted(known, hashes, "right")
 
 
-def _seen(shard: Shard, known: Hashes) -> Mask:
+def _seen(chunk: Chunk, known: Hashes) -> Mask:
     """The documents that are known, or of which three quarters are in lines that are."""
-    lines = _lines(shard)
+    lines = _lines(chunk)
     votes = np.where(_among(document_hashes(lines["text"]), known), 1, -3)
-    most = np.bincount(lines["document"], votes * byte_lengths(lines["text"]), shard.documents) > 0
-    return np.asarray(_among(_stripped_hashes(shard), known) | most)
+    most = np.bincount(lines["document"], votes * byte_lengths(lines["text"]), chunk.documents) > 0
+    return np.asarray(_among(_stripped_hashes(chunk), known) | most)
 
 
 def unseen(test: Corpus, training: Corpus) -> Corpus:
     """`test` without the documents that also occur in `training`, whole or nearly so."""
     known = _known(training)
-    return filtered(test, lambda shard: ~_seen(shard, known))
+    return filtered(test, lambda chunk: ~_seen(chunk, known))
 
 
 def text_hashes(corpus: Corpus) -> dict[str, str]:
     """Each language's, in any order of its documents. One document alone gets none."""
     found = {}
     for code in corpus.languages:
-        parts = [shard.hashes for shard in shards_of(corpus, code)]
+        parts = [chunk.hashes for chunk in chunks_of(corpus, code)]
         hashes = np.sort(np.concatenate([np.zeros(0, np.uint64), *parts]))
         if len(hashes) and hashes[0] != hashes[-1]:
             found[code] = digest(hashes.tobytes())
@@ -400,5 +400,5 @@ def seen_in(test: Corpus, trained_on: Iterable[Mapping[str, Any]]) -> dict[str, 
             ):
                 mask[:] = True
             elif len(known) and len(mask):
-                mask |= np.concatenate([_seen(shard, known) for shard in shards_of(test, code)])
+                mask |= np.concatenate([_seen(chunk, known) for chunk in chunks_of(test, code)])
     return seen

@@ -12,7 +12,7 @@ from typing import Any
 
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, gather, no_text, shards
+from mutant_nb.corpus.corpus import Corpus, chunks, gather, no_text
 from mutant_nb.corpus.corpus import origin as file_of
 from mutant_nb.corpus.formats import (
     FORMATS,
@@ -123,7 +123,7 @@ def read_corpus(
         source, name = starter_training_text(), name or "starter"
     if isinstance(source, Corpus):
         if given:
-            own = {given.code: [shard for _, shard in shards(source)]}
+            own = {given.code: [chunk for _, chunk in chunks(source)]}
             source = Corpus(own, source.name, told_by={given.code: [given.where]})
         parallel = source.parallel if parallel is None else parallel
         corpus = replace(source, name=name or source.name, parallel=parallel)
@@ -243,7 +243,7 @@ def read_files(
 
 
 class LanguageNotices:
-    """Gathers doubts about languages, so that a thousand shards give one notice."""
+    """Gathers doubts about languages, so that a thousand files give one notice."""
 
     def __init__(self) -> None:
         self._places: dict[str, dict[object, None]] = defaultdict(dict)
@@ -288,7 +288,7 @@ def build_corpus(parts: Iterable[Part], name: str, parallel: bool | None) -> Cor
                 reasons[found.code][found.where] = None
                 files[found.code] |= file
 
-    corpus = Corpus(gather(runs()), name, False, files, reasons)
+    corpus = Corpus(gather(runs()), name, files=files, told_by=reasons)
     if not corpus:
         where = ", ".join(sorted({path for paths in files.values() for path in paths})[:3]) or name
         raise InputError(f"{where}: no text found. Give at least one line that is not blank.")

@@ -28,7 +28,7 @@ _SHARED = ("Zyyy", "Zinh", "Zzzz")
 # A line may break between these letters, which is how Unicode marks writing with no spaces.
 _BREAKS_ANYWHERE = r"[\p{lb=ID}\p{lb=CJ}\p{lb=SA}\p{lb=AK}\p{lb=AS}]"
 _ENDS = "TSHEG|WORDSPACE|WORD (SEPARATOR|DIVIDER)"  # in the names of marks that end a word
-LONG = 1_000  # characters; a document with no more is one passage
+LONGEST_PASSAGE = 1_000  # characters; a document with no more is one passage
 # ISO 15924 has these codes for kinds and mixtures of Han, and Unicode has not.
 _HAN = dict.fromkeys(["Hans", "Hant", "Hanb", "Hrkt", "Jpan"], "Hani")
 
@@ -167,7 +167,7 @@ def word_pattern(language: str) -> str:
 @cache
 def _passage() -> regex.Pattern[str]:
     return regex.compile(
-        rf"(?s)\A.{{1,{LONG}}}\Z|.{{1,600}}\Z|.{{200,600}}\n|.{{200,600}}\p{{STerm}}\s"
+        rf"(?s)\A.{{1,{LONGEST_PASSAGE}}}\Z|.{{1,600}}\Z|.{{200,600}}\n|.{{200,600}}\p{{STerm}}\s"
         rf"|.{{200,}}?(?:\s|(?:(?<=[{_separators(_ENDS)}])|(?={_BREAKS_ANYWHERE}))(?=\p{{L}})|\Z)"
     )
 

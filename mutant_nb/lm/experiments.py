@@ -248,7 +248,7 @@ def proxy_lm(
 
 def _without(corpus: Corpus, other: Corpus) -> Corpus:
     hashes = document_hashes(other.to_polars()["text"])
-    return filtered(corpus, lambda shard: ~np.isin(shard.hashes, hashes))
+    return filtered(corpus, lambda chunk: ~np.isin(chunk.hashes, hashes))
 
 
 def budgeted(corpus: Corpus, preset: Preset) -> Corpus:

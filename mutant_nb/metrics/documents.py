@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, batches, byte_lengths, origin, shards, streamed
+from mutant_nb.corpus.corpus import Corpus, batches, byte_lengths, chunks, origin, streamed
 from mutant_nb.corpus.gold import DELIMITERS
-from mutant_nb.corpus.scripts import LONG, passages, word_pattern
+from mutant_nb.corpus.scripts import LONGEST_PASSAGE, passages, word_pattern
 from mutant_nb.errors import InputError
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.tokenizer.segmenter import (
@@ -50,8 +50,8 @@ _COSTLY = [{"placed_words", "split_words", "word_tokens"}, {"round_trips", "exac
 
 
 def check_sizes(corpus: Corpus) -> None:
-    for language, shard in shards(corpus):
-        if shard.longest > MAX_DOCUMENT_BYTES:
+    for language, chunk in chunks(corpus):
+        if chunk.longest > MAX_DOCUMENT_BYTES:
             sizes = pl.concat(map(byte_lengths, streamed(corpus, language)))
             over = (sizes > MAX_DOCUMENT_BYTES).arg_true()[0]
             raise InputError(
@@ -62,13 +62,15 @@ def check_sizes(corpus: Corpus) -> None:
 
 def _are_few_and_long(corpus: Corpus, language: str) -> bool:
     """Whether a few long documents hold most of the text. Short lines beside them do not count."""
-    longest = max((shard.longest for code, shard in shards(corpus) if code == language), default=0)
-    if longest <= LONG:
+    longest = max((chunk.longest for code, chunk in chunks(corpus) if code == language), default=0)
+    if longest <= LONGEST_PASSAGE:
         return False
     lengths = pl.concat(texts.str.len_chars() for texts in streamed(corpus, language)).to_numpy()
     large = lengths[lengths >= lengths.max() / 100]
     return bool(
-        lengths.max() > LONG and len(large) < FEW_DOCUMENTS and 2 * large.sum() > lengths.sum()
+        lengths.max() > LONGEST_PASSAGE
+        and len(large) < FEW_DOCUMENTS
+        and 2 * large.sum() > lengths.sum()
     )
 
 

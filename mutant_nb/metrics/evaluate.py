@@ -50,9 +50,9 @@ from mutant_nb.metrics.tally import (
 )
 from mutant_nb.results import KEY, MOSTLY_SEEN, SCHEMA, signed_with
 from mutant_nb.runtime.calls import public
-from mutant_nb.runtime.delimited import GuardedTable
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import running_on
+from mutant_nb.runtime.tables import GuardedTable
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 #: A row of `Counts.sources`: one tokenizer on one language of one test set.

@@ -29,10 +29,10 @@ from mutant_nb.corpus.datasets import fetched_folder
 from mutant_nb.errors import Notice, notify
 from mutant_nb.reports.pages import Page, read_notebook
 from mutant_nb.runtime import cache
+from mutant_nb.runtime.children import Scratch
 from mutant_nb.runtime.files import digest, update_file, write_file
 from mutant_nb.runtime.parallel import cores, given_executor, in_order
 from mutant_nb.runtime.progress import POLL_SECONDS, RELAY, progress
-from mutant_nb.runtime.scratch import Scratch
 
 MAX_KERNELS = 8  # each takes about 300 MB
 RENEW = (

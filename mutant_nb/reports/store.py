@@ -40,9 +40,9 @@ from mutant_nb.results import (
     write_table,
 )
 from mutant_nb.runtime.cache import code_hash, once
-from mutant_nb.runtime.delimited import unguarded
 from mutant_nb.runtime.files import bundled, digest, file_name, to_json, to_parquet, update_file
 from mutant_nb.runtime.outputs import destination, settle
+from mutant_nb.runtime.tables import unguarded
 from mutant_nb.runtime.text import refuse_pointer
 from mutant_nb.tokenizer.save import json_table
 from mutant_nb.tokenizer.tokenizer import Tokenizer

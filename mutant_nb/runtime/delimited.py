@@ -17,9 +17,6 @@ import numpy as np
 import polars as pl
 
 from mutant_nb.errors import InputError, plural
-from mutant_nb.runtime.tables import GuardedTable as GuardedTable
-from mutant_nb.runtime.tables import guarded as guarded
-from mutant_nb.runtime.tables import unguarded as unguarded
 from mutant_nb.runtime.text import MAX_ROW_BYTES, BadLines, Lines, open_bytes, read_parts
 
 #: How many of a line's cells name columns that the caller knows.

@@ -1,20 +1,15 @@
 """Where work runs: this machine's cores and memory, its threads, or the user's executor."""
 
-import contextlib
 import ctypes
 import math
 import os
 import platform
-import subprocess
-import tempfile
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
 from itertools import chain, count, islice, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,13 +18,12 @@ import psutil
 
 from mutant_nb.errors import InputError, require
 from mutant_nb.runtime.progress import POLL_SECONDS
-from mutant_nb.runtime.scratch import Scratch
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_THREADS = 16
-_AWAY_AT_ONCE = 64  # tasks handed to a user's executor; each holds up to a shard of text
+_AWAY_AT_ONCE = 64  # tasks handed to a user's executor; each holds up to a chunk of text
 _executor: ContextVar[Executor | None] = ContextVar("executor", default=None)
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 _ROOT = Path("/")
@@ -104,42 +98,6 @@ def _limits(controller: str, *names: str) -> Iterator[list[int]]:
                     words = b" ".join((tree / group / name).read_bytes() for name in names).split()
                     if words and all(map(bytes.isdigit, words)):  # no limit is `max` or -1
                         yield list(map(int, words))
-
-
-# The time and peak memory of a command, child processes included.
-
-
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    megabytes: int  # resident memory of all its processes, sampled ten times a second
-    log: str
-
-
-def run_measured(command: list[str], variables: dict[str, str] | None = None) -> Run:
-    environment = os.environ | {"TQDM_DISABLE": "1", "PYTHONUTF8": "1"} | (variables or {})
-    start, peak = time.perf_counter(), 0
-    with (
-        contextlib.closing(Scratch()) as scratch,
-        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env=environment) as child,
-    ):
-        try:
-            scratch.watch(child.pid)
-            while child.poll() is None:
-                with contextlib.suppress(psutil.Error):
-                    root = psutil.Process(child.pid)
-                    family = [root, *root.children(recursive=True)]
-                    peak = max(peak, sum(member.memory_info().rss for member in family))
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(POLL_SECONDS)
-        finally:
-            child.kill()  # its own guards then end its children, and remove their files
-        log.seek(0)
-        run = Run(time.perf_counter() - start, round(peak / 1e6), log.read())
-    if child.returncode:
-        raise subprocess.CalledProcessError(child.returncode, command, stderr=run.log)
-    return run
 
 
 class _OnDask(Executor):

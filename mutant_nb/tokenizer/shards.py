@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mutant_nb.corpus.corpus import Corpus, Shard, batches, shards
+from mutant_nb.corpus.corpus import Chunk, Corpus, batches, chunks
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import InputError, check_format, check_name
 from mutant_nb.runtime.calls import public
@@ -86,7 +86,7 @@ def tokenize(
         "complete": False,
         "shards": [],
     }
-    inputs: list[object] = [corpus, list(map(list, text._files.values()))]
+    inputs: list[object] = [corpus, list(map(list, text.files.values()))]
     encode = partial(_encode, end, dtype.str, text.size >= BULK_BYTES)
     with (
         writing(folder, "shards", overwrite, inputs, partial(_names, folder), resume=True) as draft,
@@ -98,9 +98,9 @@ def tokenize(
             paths = _paths(draft, number)
             if isinstance(entry := done.get(number), dict) and entry.get("hash") == _hash(paths):
                 index["shards"].append(entry)
-                bar.update(sum(shard.size for shard in group))
+                bar.update(sum(chunk.size for chunk in group))
                 continue
-            pieces = (batch for shard in group for batch in batches(shard.texts()))
+            pieces = (batch for chunk in group for batch in batches(chunk.texts()))
             parts = []
             for ids, lengths, size in in_order(encode, pieces, shared=[loaded.segmenter]):
                 parts.append((ids, lengths))
@@ -118,15 +118,15 @@ def tokenize(
     return pl.DataFrame(index["shards"]).drop("hash")
 
 
-def _groups(corpus: Corpus) -> Iterator[tuple[str, list[Shard]]]:
+def _groups(corpus: Corpus) -> Iterator[tuple[str, list[Chunk]]]:
     """The text of each file of ids, which has one language."""
-    language, group = "", list[Shard]()
-    for code, shard in shards(corpus):
+    language, group = "", list[Chunk]()
+    for code, chunk in chunks(corpus):
         if group and (code != language or sum(s.size for s in group) >= SHARD_BYTES):
             yield language, group
             group = []
         language = code
-        group.append(shard)
+        group.append(chunk)
     yield language, group
 
 

@@ -10,7 +10,7 @@ import polars as pl
 import regex
 import tokenizers
 
-from mutant_nb.corpus.corpus import SHARD_BYTES, batches, cut_at, utf8
+from mutant_nb.corpus.corpus import CHUNK_BYTES, batches, cut_at, utf8
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest
@@ -68,7 +68,7 @@ class Merges:
             ids, lengths = model.encode_in_bulk(texts) if in_bulk else model.encode_flat(texts)
             return ids.astype(np.int32), lengths
 
-        texts = batches(counts["pretoken"], 0 if model else SHARD_BYTES)
+        texts = batches(counts["pretoken"], 0 if model else CHUNK_BYTES)
         parts = list(in_order(encode, texts, local=True))
         ids = np.concatenate([np.zeros(0, np.uint8), *(ids for ids, _ in parts)])
         lengths = np.concatenate([np.zeros(0, np.int64), *(lengths for _, lengths in parts)])

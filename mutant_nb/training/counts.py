@@ -9,7 +9,7 @@ import polars as pl
 import regex
 from numpy.typing import NDArray
 
-from mutant_nb.corpus.corpus import Corpus, Shard, compacted, cut_at, shards, total_bytes
+from mutant_nb.corpus.corpus import Chunk, Corpus, chunks, compacted, cut_at, total_bytes
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.errors import notify, plural
 from mutant_nb.runtime import cache
@@ -154,33 +154,33 @@ def thinned(
 def _counted(corpus: Corpus, pattern: str, recipe: Recipe) -> Iterator[tuple[str, pl.DataFrame]]:
     """The language and counts of each part of a corpus, in order. They are cached by content."""
     normalizer, compiled, cut = recipe.normalizer, recipe.repays_compiling(corpus.size), 0
-    count = partial(count_shard, pattern=pattern, normalizer=normalizer, compiled=compiled)
+    count = partial(count_chunk, pattern=pattern, normalizer=normalizer, compiled=compiled)
     keys = {
-        shard: digest("counts", _COUNTS_VERSION, shard.hashes.tobytes(), pattern, normalizer)
-        for _, shard in shards(corpus)
-        if shard.size >= _STORED_FROM_BYTES
+        chunk: digest("counts", _COUNTS_VERSION, chunk.hashes.tobytes(), pattern, normalizer)
+        for _, chunk in chunks(corpus)
+        if chunk.size >= _STORED_FROM_BYTES
     }
-    missing = {s: None for _, s in shards(corpus) if not (s in keys and cache.holds(keys[s]))}
+    missing = {s: None for _, s in chunks(corpus) if not (s in keys and cache.holds(keys[s]))}
     fresh = in_order(count, missing)
     with progress("Counting pre-tokens", corpus.size, "B") as bar:
-        for language, shard in shards(corpus):
-            if shard not in missing and (stored := cache.recall(keys[shard])):
+        for language, chunk in chunks(corpus):
+            if chunk not in missing and (stored := cache.recall(keys[chunk])):
                 table = pl.read_ipc(stored["counts"])
             else:
-                table = next(fresh) if shard in missing else count(shard)
-                if shard in keys:
-                    cache.keep(keys[shard], {"counts": table.write_ipc(None).getvalue()})
+                table = next(fresh) if chunk in missing else count(chunk)
+                if chunk in keys:
+                    cache.keep(keys[chunk], {"counts": table.write_ipc(None).getvalue()})
             table, long = _cut_long(table)
             cut += long
             yield language, table
-            bar.update(shard.size)
+            bar.update(chunk.size)
     cache.trim()
     if cut:
         notify(f"Cut {plural(cut, 'pre-token')} over 1 KB at a grapheme, for training only.")
 
 
-def count_shard(shard: Shard, pattern: str, normalizer: str, compiled: bool) -> pl.DataFrame:
-    data, ends, _ = pretokenize(normalized(shard.texts(), normalizer), pattern, compiled)
+def count_chunk(chunk: Chunk, pattern: str, normalizer: str, compiled: bool) -> pl.DataFrame:
+    data, ends, _ = pretokenize(normalized(chunk.texts(), normalizer), pattern, compiled)
     if not compiled:
         return cut_at(data, ends).alias("pretoken").value_counts().cast(_SCHEMA)
     from mutant_nb.tokenizer.scanner import count_distinct  # five times as fast as Polars

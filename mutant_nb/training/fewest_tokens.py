@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mutant_nb.corpus.corpus import batches, compacted, cut_at, shards, total_bytes
+from mutant_nb.corpus.corpus import batches, chunks, compacted, cut_at, total_bytes
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.corpus.starter import TWO_SPELLINGS
 from mutant_nb.runtime.jit import compiled
@@ -312,8 +312,8 @@ def _read(mix: Mix, pattern: str, normalizer: str, trie: Integers) -> _Text:
 
     jobs = (
         (language, texts)
-        for language, shard in shards(mix.corpus)
-        for texts in batches(shard.texts(), _BATCH_BYTES)
+        for language, chunk in chunks(mix.corpus)
+        for texts in batches(chunk.texts(), _BATCH_BYTES)
     )
     tables: dict[str, list[NDArray[np.int32]]] = {}
     found, documents, words = [], 0, 0

@@ -18,8 +18,8 @@ import numpy as np
 import polars as pl
 
 from mutant_nb.errors import InputError, TrainingError
+from mutant_nb.runtime.children import Scratch
 from mutant_nb.runtime.progress import POLL_SECONDS, progress
-from mutant_nb.runtime.scratch import Scratch
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.training.counts import (

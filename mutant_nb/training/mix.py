@@ -138,7 +138,7 @@ def fitted_sample(sample: SampleSizes, gigabytes: float, costs: tuple[int, int])
 
 
 def check_dev(dev: Corpus) -> None:
-    files = [path for paths in dev._files.values() for path in paths]
+    files = [path for paths in dev.files.values() for path in paths]
     for path in files:
         parts = path.lower().replace("\\", "/").split("/")[-3:]
         if parts[0] == "parallel" or "test" in parts[-2:-1] or "devtest" in "".join(parts[-2:]):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mutant_nb.corpus.corpus import Shard, batches, shards
+from mutant_nb.corpus.corpus import Chunk, batches, chunks
 from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.starter import usual_characters
 from mutant_nb.errors import InputError
@@ -145,16 +145,16 @@ def _parts(base: Base) -> list[list[int]]:
 def _uses(base: Base, mix: Mix) -> np.ndarray:
     text, uses = mix.corpus, np.zeros(len(base.tokens))
     count = partial(_count, base.backend(), len(uses), text.size >= BULK_BYTES)
-    counted = in_order(count, (shard for _, shard in shards(text)))
+    counted = in_order(count, (chunk for _, chunk in chunks(text)))
     with progress("Counting tokens", text.size, "B") as bar:
-        for (language, shard), counts in zip(shards(text), counted, strict=True):
+        for (language, chunk), counts in zip(chunks(text), counted, strict=True):
             uses += mix.by_language.get(language, 1) * counts
-            bar.update(shard.size)
+            bar.update(chunk.size)
     return uses
 
 
-def _count(backend: Backend, size: int, in_bulk: bool, shard: Shard) -> Integers:
+def _count(backend: Backend, size: int, in_bulk: bool, chunk: Chunk) -> Integers:
     encode, counts = backend.encode_in_bulk if in_bulk else backend.encode_flat, np.zeros(size, int)
-    for batch in batches(shard.texts()):
+    for batch in batches(chunk.texts()):
         counts += np.bincount(encode(batch)[0], minlength=size)
     return counts

@@ -1,5 +1,6 @@
 """Each algorithm, and the `Recipe`: every setting with its default, range and check, as TOML."""
 
+import json
 import math
 import os
 import re
@@ -12,7 +13,6 @@ from types import FunctionType
 from typing import Any, Literal, Self
 
 import regex
-import tomli_w
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.curate import check_curation
@@ -311,7 +311,20 @@ class Recipe:
 
     def to_toml(self, name: str, **facts: str) -> str:
         heading = {"format_version": FORMAT_VERSION, "name": name, **facts}
-        return tomli_w.dumps(heading | self.settings())
+        return "".join(f"{_toml_pair(*pair)}\n" for pair in (heading | self.settings()).items())
+
+
+def _toml_pair(key: str, value: object) -> str:
+    return f"{key if key.isascii() and key.isidentifier() else _toml(key)} = {_toml(value)}"
+
+
+def _toml(value: object) -> str:
+    """TOML spells a value as JSON does, but for tables, infinity and the character DEL."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(_toml_pair(*pair) for pair in value.items()) + "}"
+    if isinstance(value, float):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 SETTINGS = {item.name: item for item in fields(Recipe) if item.metadata}

@@ -25,11 +25,11 @@ from mutant_nb.metrics.tally import Tests, as_tests
 from mutant_nb.results import SCHEMA
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.calls import public
-from mutant_nb.runtime.delimited import GuardedTable
+from mutant_nb.runtime.children import Scratch, run_measured
 from mutant_nb.runtime.files import PathLike, digest, file_name, to_json
-from mutant_nb.runtime.parallel import run_measured, running_on
+from mutant_nb.runtime.parallel import running_on
 from mutant_nb.runtime.progress import progress
-from mutant_nb.runtime.scratch import Scratch
+from mutant_nb.runtime.tables import GuardedTable
 from mutant_nb.tokenizer.formats.vocabularies import parse_model
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
 from mutant_nb.tokenizer.save import claim_folder, names_a_file, source_paths

@@ -26,8 +26,8 @@ from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import InputError, Notice, TrainingError, collected_notices, notify, plural
 from mutant_nb.metrics.evaluate import evaluate
 from mutant_nb.runtime.progress import drawn_on
-from mutant_nb.tokenizer.replay import MergeList, Replay
 from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.widgets.replay import MergeList, Replay
 
 SAMPLE_BYTES = 100_000  # little enough to train on and to score while the user waits
 # Shared among all of the starter's languages, the sample would be too thin to learn any.

@@ -13,7 +13,7 @@ import mutant_nb as mn
 from mutant_nb.corpus.datasets import open_data
 from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.languages import CODE, scheduled_and_english
-from mutant_nb.runtime.parallel import run_measured
+from mutant_nb.runtime.children import run_measured
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.base import open_base
 

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 import mutant_nb as mn
-from mutant_nb.runtime.parallel import run_measured
+from mutant_nb.runtime.children import run_measured
 
 MEGABYTES = 1000
 READERS = {

@@ -1,4 +1,4 @@
-"""A temporary folder and child processes that do not outlive this process, however it ends.
+"""Child processes and temporary folders that do not outlive this process, however it ends.
 
 A killed process cleans up nothing, and a native trainer that holds the GIL cannot look out for its
 parent. So a guard does: this file, run as a script, which waits for its input to close.
@@ -11,7 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -41,6 +42,42 @@ class Scratch:
                 self._temporary.cleanup()
             finally:
                 self._guard.kill()
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    megabytes: int  # resident memory of all its processes, sampled ten times a second
+    log: str
+
+
+def run_measured(command: list[str], variables: dict[str, str] | None = None) -> Measured:
+    """The time and peak memory of a command, with its own children."""
+    import psutil  # the guard runs without site-packages
+
+    environment = os.environ | {"TQDM_DISABLE": "1", "PYTHONUTF8": "1"} | (variables or {})
+    start, peak = time.perf_counter(), 0
+    with (
+        closing(Scratch()) as scratch,
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env=environment) as child,
+    ):
+        try:
+            scratch.watch(child.pid)
+            while child.poll() is None:
+                with suppress(psutil.Error):
+                    root = psutil.Process(child.pid)
+                    family = [root, *root.children(recursive=True)]
+                    peak = max(peak, sum(member.memory_info().rss for member in family))
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(0.1)
+        finally:
+            child.kill()  # its own guards then end its children, and remove their files
+        log.seek(0)
+        run = Measured(time.perf_counter() - start, round(peak / 1e6), log.read())
+    if child.returncode:
+        raise subprocess.CalledProcessError(child.returncode, command, stderr=run.log)
+    return run
 
 
 def _guard(folder: Path) -> None:
