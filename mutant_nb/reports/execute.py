@@ -35,7 +35,7 @@ from mutant_nb.runtime.parallel import cores, given_executor, in_order
 from mutant_nb.runtime.progress import POLL_SECONDS, RELAY, progress
 
 MAX_KERNELS = 8  # each takes about 300 MB
-RENEW = "If the notebook is a copy from another version, run `mutant-nb lab --refresh` to get a new one."
+RENEW = "If the notebook is a copy from another version, run `mutant-nb lab --refresh`."
 _KERNEL_OPTIONS = [
     "--HistoryManager.enabled=False",
     f"--IPKernelApp.exec_lines=__import__('importlib').import_module('{__name__}').prepare_kernel()",
