@@ -99,7 +99,7 @@ def evaluate(
         `flagged` marks a tokenizer that loses over 1% of that text.
 
     Example:
-        >>> results = mn.evaluate(["mutant-indic", "llama4"], "evidence/test")
+        >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
         >>> results.filter(metric="fertility").select("tokenizer", "language", "value")
     """
     asked, bootstrap = choose(metrics, renyi_order), Bootstrap(resamples, seed)
