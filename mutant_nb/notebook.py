@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import polars as pl
 from IPython.core.getipython import get_ipython
 
-from mutant_nb.charts.comparisons import draw_profile, draw_trade_off, grid
+from mutant_nb.charts.comparisons import draw_trade_off
 from mutant_nb.charts.models import gaps_by_size
 from mutant_nb.charts.style import draw_offline
 from mutant_nb.corpus.corpus import (
@@ -38,17 +38,17 @@ from mutant_nb.corpus.gold import Gold
 from mutant_nb.corpus.languages import CODE, choose_languages, language_name, scheduled_and_english
 from mutant_nb.corpus.read import read_corpus
 from mutant_nb.corpus.scripts import main_scripts, scripts_of_language
-from mutant_nb.corpus.starter import starter_test_text
+from mutant_nb.corpus.starter import starter_test_text, udhr_languages
 from mutant_nb.errors import InputError, check_name, check_positive, plural
 from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.compare import lead, standings, verdicts
-from mutant_nb.metrics.definitions import MODEL_METRICS, described
+from mutant_nb.metrics.definitions import described
 from mutant_nb.metrics.evaluate import with_intervals
 from mutant_nb.metrics.intervals import bounds_of_means
-from mutant_nb.metrics.rank import without_vocabulary
+from mutant_nb.metrics.rank import SIZE_FACTOR, ranked_averages, without_vocabulary
 from mutant_nb.reports.execute import assigned
-from mutant_nb.reports.markup import cards, heading, not_run, say, sortable, table
-from mutant_nb.reports.store import RUN_KINDS, Run, reference_runs, save_run
+from mutant_nb.reports.markup import cards, folded, heading, not_run, say, sortable, table
+from mutant_nb.reports.store import RUN_KINDS, reference_runs, save_run
 from mutant_nb.results import TRAINED_ON_IT, save_results, save_summary
 from mutant_nb.runtime.cache import cached
 from mutant_nb.runtime.children import run_measured
@@ -56,6 +56,7 @@ from mutant_nb.runtime.files import PathLike, bundled, digest
 from mutant_nb.runtime.outputs import carry_over, claim, writing
 from mutant_nb.runtime.parallel import cores, on_scheduler
 from mutant_nb.runtime.progress import progress
+from mutant_nb.tokenizer.baselines import BASELINES
 from mutant_nb.tokenizer.load import load_all
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.save import claim_folder, source_paths
@@ -70,20 +71,21 @@ if TYPE_CHECKING:
 
 # Parameters and output folders
 __all__ = ["check_out", "check_parameters", "listed", "results_folder", "save_run", "save_summary"]
-__all__ += ["training_bytes", "whole_numbers"]
+__all__ += ["check_positive", "training_bytes", "whole_numbers"]
 # Text
 __all__ += ["DataFolder", "main_scripts", "open_lesson", "sample_each", "sample_share", "unseen"]
-__all__ += ["language_name", "scheduled_and_english", "scripts_of_language"]
+__all__ += ["language_name", "scripts_of_language", "speakers"]
 # Training and timing
-__all__ += ["ALGORITHMS", "PRETOKENIZERS", "ModelExperiment", "find_algorithm", "on_scheduler"]
+__all__ += ["ALGORITHMS", "BASELINES", "PRETOKENIZERS", "ModelExperiment", "find_algorithm"]
+__all__ += ["load_all", "on_scheduler"]
 __all__ += ["cores", "progress", "run_contender", "shared_settings"]
 # From counts to scores, averages and verdicts
-__all__ += ["MODEL_METRICS", "TRAINED_ON_IT", "averaged", "bounds_of_means", "described"]
+__all__ += ["SIZE_FACTOR", "TRAINED_ON_IT", "averaged", "bounds_of_means", "described"]
 __all__ += ["macro_average", "standings", "verdicts", "with_intervals", "without_vocabulary"]
 # Pages
 __all__ += ["cards", "heading", "lead", "not_run", "plural", "say", "sortable", "table"]
-__all__ += ["draw_profile", "draw_trade_off", "gaps_by_size", "grid"]
-__all__ += ["RUN_KINDS", "Run", "reference_runs"]
+__all__ += ["draw_trade_off", "folded", "gaps_by_size"]
+__all__ += ["RUN_KINDS", "ranked_averages", "reference_runs"]
 
 T = TypeVar("T")
 
@@ -352,6 +354,19 @@ def open_lesson(*languages: str, kilobytes: int = 150) -> tuple[Corpus, Corpus]:
     train = sample_evenly(read_corpus(short, name="starter"), 1000 * kilobytes)
     test = read_corpus(starter_test_text(), languages, name="UDHR", parallel=False)
     return train, unseen(test, train)
+
+
+def speakers() -> pl.DataFrame:
+    """For each `language` of "udhr": its `script`, and its `speakers` by Google Fonts' data."""
+    mixed = {"Jpan": "Japanese", "Kore": "Korean"}
+    return pl.DataFrame(
+        {
+            "language": code,
+            "script": mixed.get(data.script) or [*scripts_of_language(code), data.script][0],
+            "speakers": data.population,
+        }
+        for code, data in udhr_languages().items()
+    )
 
 
 def run_contender(arguments: list[str], environment: Mapping[str, str]) -> tuple[float, float, str]:

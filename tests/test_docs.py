@@ -97,10 +97,12 @@ def test_a_pages_examples_run_from_nothing(page, desk, capsys):
 
 
 @pytest.mark.slow
-def test_the_readmes_example_prints_what_the_readme_shows(outside, tmp_path):
+def test_the_readmes_examples_give_what_the_readme_shows(outside, tmp_path):
     """As printed, in a fresh Python. The starter's text changes a little with Python's version."""
     outside("llama4")
-    [source], [shown] = blocks(PAGES[0], "python"), blocks(PAGES[0], "text")
+    [picture, training], [shown] = blocks(PAGES[0], "python"), blocks(PAGES[0], "text")
+    drawn = picture.replace("mn.charts", "chart = mn.charts")
+    source = f"{drawn}assert len(chart.data.values) == 3 * 6\n{training}"
     command = [sys.executable, "-X", "utf8", "-c", source]
     printed = subprocess.check_output(command, cwd=tmp_path, encoding="utf-8")
     number = r"-?\d[\d.]*"

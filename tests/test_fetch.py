@@ -170,6 +170,17 @@ def server(tmp_path, monkeypatch):
     HfFileSystem.clear_instance_cache()
 
 
+def test_flores_by_its_name_is_fetched_once_and_only_as_asked(
+    server, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("MUTANT_NB_CACHE", str(tmp_path / "cache"))
+    for _ in range(2):
+        text = mn.read_corpus("flores200", "Hindi")
+    assert text.texts("hi").to_list() == FILES["/flores/hin_Deva.devtest"].decode().splitlines()
+    assert len(server.seen) == 2 and capsys.readouterr().out.count("Fetching") == 1  # with English
+    assert not server.out.exists()  # reports still use the starter, and say nothing of it
+
+
 def stored(folder):
     files = visible(folder)
     return sorted(name for name in files if not name.startswith(("credits", ".unfinished")))

@@ -233,7 +233,9 @@ def test_the_readmes_example_runs_offline_and_is_still_there_after_a_reload(
     browser, address, folder
 ):
     readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
-    example, printed = re.search(r"```python\n(.*?)```\s*```text\n(.*?)```", readme, re.S).groups()
+    example, printed = re.search(
+        r"```python\n([^`]*)```\s*```text\n(.*?)```", readme, re.S
+    ).groups()
     page = run_cells(
         browser,
         address,

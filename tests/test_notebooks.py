@@ -68,8 +68,8 @@ def parameters(data, out):
         },
         "corpus": {"data": str(data)},
         "playground": {"corpus": str(data / "test"), "rivals": []},
-        # The overview comes last, so that it finds what the others wrote.
-        **{name: {"folder": str(out)} for name in ("language", "tokenizer", "overview")},
+        # The page of experiments comes last, so that it finds what the others wrote.
+        **{name: {"folder": str(out)} for name in ("language", "tokenizer", "experiments")},
     }
 
 
@@ -188,7 +188,7 @@ def test_ladder(ran, outputs):
     bits = results.filter(metric="bpb", language="overall", dataset=pl.last("dataset"))
     means = bits.group_by("tokenizer").agg(pl.mean("value")).sort("tokenizer")["value"]
     assert f"short {means[1] / means[0] - 1:+.2%}" in outputs["ladder"]
-    assert f"</strong> {means.min():.3f}" in outputs["overview"]
+    assert f"</strong> {means.min():.3f}" in outputs["experiments"]
 
 
 def test_choose(ran, outputs):
@@ -237,8 +237,11 @@ def test_the_dashboard_shows_these_runs(ran, outputs):
     kinds = [run.kind for run in mn.reports.load_report(ran).runs]
     assert kinds == "report benchmark proxy-lm ladder swap replacement inference".split()
     assert (
-        "not run" not in outputs["overview"].lower() and "has no vocabulary" in outputs["overview"]
+        "not run" not in outputs["experiments"].lower()
+        and "has no vocabulary" in outputs["experiments"]
     )
     bits = mn.load_results(ran / "proxy-lm" / "results.parquet")
     bits = bits.filter(metric="bpb", language="overall", tokenizer="mutant")
-    assert f">{bits['value'][:2].mean():.3f}<" in outputs["overview"]  # two seeds of the first size
+    assert (
+        f">{bits['value'][:2].mean():.3f}<" in outputs["experiments"]
+    )  # two seeds of the first size

@@ -538,8 +538,8 @@ def test_train_and_sweep_refuse_before_training(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     "name",
-    """index.html reference.html results.csv results.parquet reference.csv mixes.csv
-    averages.parquet assets/vega.js details/report.json details/tallies.parquet
+    """index.html experiments.html reference.html results.csv results.parquet reference.csv
+    mixes.csv averages.parquet assets/vega.js details/report.json details/tallies.parquet
     executed/overview.ipynb languages/hin_Deva.html tokenizers/mutant.html training/mutant.html
     trained/mutant/tokenizer.json""".split(),
 )

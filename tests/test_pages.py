@@ -86,15 +86,29 @@ def stored(root, **keys):
     return mn.load_results(root / "out" / "results.parquet").filter(**keys)
 
 
-def card(page, title):
-    return page.locator(".leader", has=page.get_by_text(title, exact=True)).first.inner_text()
+def figures(page, title):
+    """The row of a metric in the table of what the figures mean."""
+    return page.locator("tr", has_text=f"{title} (").first.inner_text()
+
+
+def leaders(page):
+    """For each language of the chart, the boxed tokenizer and whether its box is solid."""
+    boxes = page.locator(".chart").first.locator(".mark-rect path[stroke=black]")
+    found = boxes.evaluate_all(
+        "all => all.map(b => [b.ariaLabel, b.getAttribute('stroke-dasharray')])"
+    )
+    facts = [
+        (dict(part.split(": ", 1) for part in text.split("; ")), dashes) for text, dashes in found
+    ]
+    return {fact["language"]: (fact["tokenizer"], not dashes) for fact, dashes in facts}
 
 
 def test_every_page_draws_and_says_only_whole_sentences(root, visit):
     for name in every_page(root):
         page = visit(name)
         drawn = "all => all.map(chart => !!chart.querySelector('.role-mark > [aria-label]'))"
-        assert set(page.locator(".chart").evaluate_all(drawn)) == {True}, name
+        assert all(charts := page.locator(".chart").evaluate_all(drawn)), name
+        assert charts or name.name == "experiments.html", name  # none was run
         text = page.inner_text("main")
         assert not re.search(r"(?<![\d.,])1 (language|document|token|pre-token|word)s\b", text), (
             name
@@ -102,32 +116,29 @@ def test_every_page_draws_and_says_only_whole_sentences(root, visit):
         assert not re.search(r"not yet run|\bNone\b|\bnan\b|\bnull\b", text), name
         assert "…" not in "".join(page.locator("main p, main table").all_inner_texts()), name
         # Each heading has something under it besides its prose and its folded code.
-        for section in re.split(r"<h2>", page.inner_html("main"))[1:]:
+        for section in re.split(r"<h2[ >]", page.inner_html("main"))[1:]:
             assert re.search(r'<table|class="chart|class="leader|<p (style|class)', section), name
 
 
-def test_languages_of_every_test_set_are_on_the_dashboard(root, visit):
+def test_an_undecided_report_says_so_and_what_would_decide(root, visit):
     page = visit("index.html")
-    text = page.inner_text("main")
+    answer = page.inner_text(".answer")
     # Tamil's one line outweighs the rest of the average, and one line can show nothing.
-    assert "word, bpe_frequency has the best average. No lead over" in text
-    assert f"{HOSTILE} is best in French. bpe_frequency is best in English. In 1 of 3" in text
-    assert "character, bpe_frequency is best on average. The lead is real" in text
-    assert re.search("Left out of that average.*: German", text)
     rows = stored(root, tokenizer="bpe_frequency", metric="nsl").remove(language="deu_Latn")
-    assert f"{fmean(rows['value']):.3f}" in card(page, "Tokens per baseline token")
-    # Rényi efficiency has no interval, nor has an average with Tamil's one line in it.
-    bounds = page.locator("table.sortable tbody tr").first.locator("td div").all_inner_texts()
-    assert sum(bool(re.fullmatch(r"[\d.]+ to [\d.]+", found)) for found in bounds) == 4
+    saving = f"needs {1 - fmean(rows['value']):.0%} fewer tokens than {HOSTILE}"
+    assert answer.startswith("No verdict yet.") and saving in answer
+    assert "surely ahead in 2 of 4 languages; in 1 the test cannot tell" in answer
+    assert re.search(r"About [\d,]+ test documents would settle it", answer)
+    assert "The catch: it needs more tokens in French and German" in answer
+    assert re.search("Left out of it.*: German", page.inner_text("main"))
 
 
 def test_thai_is_counted_per_character_and_apart(root, visit):
     page, rows = visit("index.html"), stored(root, tokenizer="bpe_frequency", metric="fertility")
     spaced = rows.filter(pl.col("language").is_in(["fra_Latn", "eng_Latn", "tam_Taml"]))
-    assert f"{fmean(spaced['value']):.3f}" in card(page, "Tokens per word")
-    assert f"{rows.filter(language='tha_Thai')['value'].item():.3f}" in card(
-        page, "Tokens per character"
-    )
+    assert f"{fmean(spaced['value']):.3f}" in figures(page, "Tokens per word")
+    thai = rows.filter(language="tha_Thai")["value"].item()
+    assert f"{thai:.3f}" in figures(page, "Tokens per character")
     thai = visit("languages/tha_Thai.html").inner_text("main")
     assert "Tokens per character" in thai and not re.search("per word|a word", thai)
 
@@ -139,42 +150,68 @@ def test_one_verdict_everywhere(root, visit):
     row = "bpe_frequency\t{difference:.3f}\t{low:.3f}\t{high:.3f}".format(**gap)
     assert gap["winner"] == HOSTILE and row in visit("languages/fra_Latn.html").inner_text("main")
 
-    dashboard = visit("index.html")
-    best = {"French": HOSTILE, "English": "bpe_frequency", "Tamil": None}
+    boxed = leaders(visit("index.html"))
+    best = {"French": (HOSTILE, True), "English": ("bpe_frequency", True)}
+    best["Tamil"] = "bpe_frequency", False
     for code, language in zip(("fra_Latn", "eng_Latn", "tam_Taml"), best, strict=True):
         text = visit(f"languages/{code}.html").inner_text("main")
-        found = re.search(r"Tokens per word, on .*?: (\S+) has .* The lead is real", text)
-        assert (found and found[1]) == best[language]
-        assert (f"{best[language]} is best in {language}." in dashboard.inner_text("main")) == bool(
-            found
-        )
+        name, rest = re.search(r"Tokens per word, on .*?: (\S+) has (.*)", text).groups()
+        assert boxed[language] == best[language] == (name, "The lead is real" in rest)
 
-    assert "The lead is real" in card(dashboard, "Morph F1")
-    rows = visit("tokenizers/bpe_frequency.html").locator("tr", has_text="Morph F1")
-    assert "bpe_frequency" in rows.first.inner_text()
+    own = visit("tokenizers/bpe_frequency.html")
+    assert f"it needs fewer tokens than {HOSTILE} in 2 and more in 1." in own.inner_text("main")
+    assert figures(visit("index.html"), "Morph F1").endswith("\tbpe_frequency")
+    assert "bpe_frequency" in own.locator("tr", has_text="Morph F1").first.inner_text()
 
 
 def test_fairness_leaves_english_out_and_outside_tokenizers_in(root, visit):
-    page = visit("index.html")
-    for name, value in stored(root, metric="premium", language="fra_Latn")[
-        "tokenizer", "value"
-    ].rows():
-        assert f"{value:.3f}" in card(page, "Tokens per English token")
-        chart = page.locator(".chart", has_text="Mean premium in 1 language trained on")
-        assert name[:12] in chart.text_content() and f"{value:.3f}" in chart.text_content()
+    row = figures(visit("index.html"), "Tokens per English token")
+    values = stored(root, metric="premium", language="fra_Latn")["value"]
+    assert len(values) == 2 and all(f"{value:.3f}" in row for value in values)
 
 
-def test_concepts_come_from_the_definitions(visit):
-    page = visit("index.html")
-    expected = {
-        "fertility": "Σ tokens / Σ words",
-        "bpb": "Σ bits / Σ bytes",
-        "mutant": "never across",
-    }
-    expected |= {name: score.function.__doc__ for name, score in SCORES.items()}
-    for name, formula in expected.items():
+def test_a_report_on_two_languages_decides_and_shows_only_those(root, browser, tmp_path):
+    out = shutil.copytree(root / "out", tmp_path / "out")  # which spares it the reference page
+    options = ["--data", root / "data", "--out", out, "--vocab-size", 310]
+    options += ["--language", "Thai", "--language", "German", "--tokenizer", "bpe_frequency"]
+    assert main(["report", *map(str, [*options, root / "rival"])]) == 0
+    assert sorted(path.stem for path in out.glob("languages/*")) == ["deu_Latn", "tha_Thai"]
+    page = browser.new_context(offline=True, viewport={"width": 360, "height": 740}).new_page()
+    page.goto((out / "index.html").as_uri())
+    page.wait_for_function("!document.querySelector('.chart:not(.drawn)')")
+
+    results = mn.load_results(out / "results.parquet").filter(tokenizer="bpe_frequency")
+    [thai] = results.filter(metric="nsl", language="tha_Thai")["value"]
+    answer, text = page.inner_text(".answer"), page.inner_text("main")
+    assert answer.startswith(f"Adopt bpe_frequency.\n\nIt needs {1 - thai:.0%} fewer tokens")
+    assert "The catch: it needs more tokens in German" in answer
+    assert "Morph F1 needs a list" in text and "Identifier F1 needs source code" in text
+    assert not re.search("Hindi|Tamil|model-labelled", text)
+    assert leaders(page) == {"Thai": ("bpe_frequency", True), "German": (HOSTILE, True)}
+
+    chart = page.locator(".chart").first
+    number = chart.get_by_text(f"{100 * thai:.0f}", exact=True).bounding_box()
+    assert number["y"] + number["height"] < 740 and number["height"] > 9
+    chart.get_by_text("Thai", exact=True).click()
+    page.wait_for_url(re.compile("languages/tha_Thai"))
+
+
+def test_the_reference_page_has_contents_and_the_rule_of_each_score(visit):
+    page = visit("reference.html")
+    links = page.locator(".contents a")
+    assert links.all_inner_texts() == page.locator("main h2").all_inner_texts() != []
+    assert page.locator(links.last.get_attribute("href")).inner_text() == links.last.inner_text()
+    for name, score in SCORES.items():
         row = page.locator("tr", has=page.get_by_role("cell", name=name, exact=True)).last
-        assert formula in row.inner_text()
+        assert score.function.__doc__ in row.inner_text()
+
+
+def test_tokenizers_are_ranked_only_among_those_of_their_size(visit):
+    rows = visit("reference.html").locator(".board").first.locator("tbody tr")
+    cells = rows.evaluate_all("all => all.map(r => [...r.cells].map(c => c.dataset.value))")
+    firsts = {name: int(size) for rank, name, size, *_ in cells if rank == "1"}
+    assert list(firsts.values()) == [200_000, 131_072, 50_257, 32_768]
+    assert {"gpt2", "fewest_tokens"} < set(firsts)
 
 
 def exported(page, board, title):
@@ -192,11 +229,11 @@ def test_exports_follow_the_screen(visit):
             "all => all.map(c => c.dataset.value)"
         )
 
-    before = list(map(float, column(5)))
+    before = list(map(float, column(6)))
     board.get_by_text("Bytes per token").click()
-    assert list(map(float, column(5))) == sorted(before) != before and len(before) >= 14
+    assert list(map(float, column(6))) == sorted(before, reverse=True) != before
     heads = [
-        " ".join(t.replace("↕", "").replace("↑", "").split())
+        " ".join(t.replace("↕", "").replace("↓", "").split())
         for t in board.locator("th").all_inner_texts()
     ]
     header, *rows = csv.reader(io.StringIO(exported(page, board, "CSV")))
@@ -255,13 +292,12 @@ def test_the_map_follows_its_menus_and_no_names_overlap(visit):
         assert all(abs(a["y"] - b["y"]) >= a["height"] for a, b in combinations(boxes, 2))
 
 
-def test_what_has_no_vocabulary_is_grey_in_every_grid(visit):
-    cells = visit("reference.html").locator(".mark-rect [aria-label*='tokenizer: entropy_patches']")
-    fills = cells.evaluate_all(
-        "all => all.map(c => [c.ariaRoleDescription, c.getAttribute('fill')])"
-    )
-    fills = [fill for kind, fill in fills if kind == "rect mark"]
-    assert len(fills) > 40 and set(fills) == {"#d9d9d9"}
+def test_what_has_no_vocabulary_is_not_ranked(visit):
+    rows = visit("reference.html").locator(".board tr", has_text="entropy_patches")
+    assert [
+        re.match(r"–\s+entropy_patches\s+has no vocabulary", text) is not None
+        for text in rows.all_inner_texts()
+    ] == [True, True]
 
 
 def test_pages_fit_a_phone(root, visit):
@@ -274,12 +310,12 @@ def test_pages_fit_a_phone(root, visit):
     # One page of each kind, since the others of that kind have the same charts.
     kinds = {name.parent.name or name: name for name in reversed(every_page(root))}
     for name in [*kinds.values(), "languages/fra_Latn.html"]:
-        page = visit(name, 390)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390, name
+        page = visit(name, 360)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, name
         widths = page.locator("svg.marks").evaluate_all(
             "all => all.map(s => s.width.baseVal.value)"
         )
-        assert max(widths) <= 390, name  # so none was shrunk to fit
+        assert max(widths) <= 360, name  # so none was shrunk to fit
         assert page.locator(".chart").evaluate_all(cut) == [], name
         page.evaluate("scrollTo(0, document.body.scrollHeight)")
         assert page.locator("nav summary").bounding_box()["y"] < 10

@@ -21,9 +21,8 @@ import pytest
 from samples import byte_tokenizer
 
 import mutant_nb as mn
-from mutant_nb.corpus.datasets import fetched_folder
 from mutant_nb.runtime import parallel as machine
-from mutant_nb.runtime.cache import cached
+from mutant_nb.runtime.cache import cached, fetched_folder
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.training.mix import default_limit
 

@@ -80,7 +80,7 @@ def changed_by(root, *more):
 def test_pages_link_up_and_need_no_network(first):
     out = first / "out {a}"
     pages = list(out.rglob("*.html"))
-    assert len(pages) == len(list(out.glob("executed/*.ipynb"))) == 2 + 2 + 4 + 1
+    assert len(pages) == len(list(out.glob("executed/*.ipynb"))) == 3 + 2 + 3 + 1
     assert sorted(path.name for path in first.iterdir()) == ["data", "out {a}", "rival"]
     for page in pages:
         html = page.read_text(encoding="utf-8")
@@ -105,10 +105,9 @@ def test_the_table_and_the_findings_are_what_evaluate_gives(first):
     value = direct.filter(tokenizer="mutant", language="hin_Deva", metric="fertility")["value"][0]
     page = (out / "languages" / "hin_Deva.html").read_text(encoding="utf-8")
     assert f"Tokens per word, on 3 documents of set: mutant has {value:.3f}" in page
-    five = {"fertility", "nsl", "renyi_efficiency", "morph_f1", "identifier_f1"}
     everything = mn.load_results(out / "results.parquet")
-    assert five <= set(everything["metric"])
-    assert {"starter (model-labelled)", "starter code"} < set(everything["dataset"])
+    assert {"fertility", "nsl", "renyi_efficiency", "morph_f1"} < set(everything["metric"])
+    assert set(everything["dataset"]) == {"set", "held-out", "starter (model-labelled)"}
 
 
 def test_a_rerun_does_only_what_changed(root):
@@ -123,11 +122,7 @@ def test_a_rerun_does_only_what_changed(root):
     changed_by(root, "--language", "hi", "--baseline", "bpe_frequency")  # an algorithm may be that
     assert set(mn.load_results(out / "results.parquet")["baseline"]) == {None, "bpe_frequency"}
     assert copy.exists() and not (out / "executed/language-eng_Latn.ipynb").exists()
-    assert sorted(p.name for p in (out / "languages").iterdir()) == [
-        "code.html",
-        "hin_Deva.html",
-        "notes.html",
-    ]
+    assert sorted(p.name for p in (out / "languages").iterdir()) == ["hin_Deva.html", "notes.html"]
 
 
 def test_what_is_missing_is_made_again_and_what_was_changed_needs_overwrite(root):
@@ -139,7 +134,7 @@ def test_what_is_missing_is_made_again_and_what_was_changed_needs_overwrite(root
         "details/languages/hin_Deva.parquet": "\0" * 99,
         "trained/mutant/recipe.json": "[]",
         "executed/language-eng_Latn.ipynb": '{"cells": [3], "metadata": {}}',
-        "executed/language-code.ipynb": "[]",
+        "executed/language-hin_Deva.ipynb": "[]",
     }
     (out / "results.csv").unlink()
     assert changed_by(root) == {"results.csv"}
@@ -267,7 +262,7 @@ def test_a_notebook_with_a_new_name_is_run_and_linked(root):
     out = root / "out {a}"
     links = re.findall(r'href="(more/[^"]+)"', (out / "index.html").read_text(encoding="utf-8"))
     pages = "".join((out / link).read_text(encoding="utf-8") for link in links)
-    assert len(links) == 2 + 4 and "<pre>once" in pages and "<pre>hin_Deva of .." in pages
+    assert len(links) == 2 + 3 and "<pre>once" in pages and "<pre>hin_Deva of .." in pages
     (out / "executed" / "more-saves.ipynb").unlink()
     # What an abandoned run left in the draft is no part of the next report.
     for name in ("trained/private/tokenizer.json", "details/languages/deu_Latn.parquet"):
@@ -295,7 +290,7 @@ def test_a_notebook_that_cannot_give_its_figures_is_refused_before_any_work(
 ):
     mine = edited(name, tmp_path / "mine", (f'{parameter} = ""', ""))
     assert report(first, "--notebooks", mine, "--out", tmp_path / "out") == 2
-    message = rf"{name}\.ipynb: has no parameter {parameter}.*`mutant-nb lab`"
+    message = rf"{name}\.ipynb: has no parameter {parameter}.*`mutant-nb lab --refresh`"
     assert re.search(message, capsys.readouterr().err) and not (tmp_path / "out").exists()
 
 
@@ -304,13 +299,15 @@ def test_failures_and_notices_are_passed_on_and_the_rest_still_runs(root, capsys
     leak += "import os, warnings\nwarnings.warn(os.getcwd())\nprint(__import__('mutant_nb'))\n"
     leak += "warnings.warn(f'A \\\"notice\\\" from {os.getcwd()}', mn.Notice)\n"
     mine = with_cell(root, f"{leak}if language == 'hin_Deva':\n    raise KeyError(os.getcwd())")
-    edited("overview", root / "mine", ("    reference_runs,\n", "    open_dashboard,\n"))
+    edited("overview", root / "mine", ("    sortable,\n", "    open_dashboard,\n"))
     assert report(root, *mine) == 1
     printed = capsys.readouterr().err
     assert printed.count('A "notice" from ‹report›/executed') == 1
     language, overview = re.findall("error: .*", printed)
     assert "language-hin_Deva.ipynb failed: KeyError: '" in language
-    assert re.search(r"overview\.ipynb failed: .*'open_dashboard'.*`mutant-nb lab`", overview)
+    assert re.search(
+        r"overview\.ipynb failed: .*'open_dashboard'.*`mutant-nb lab --refresh`", overview
+    )
     out = root / "out {a}"
     index = (out / "index.html").read_text(encoding="utf-8")
     assert "‹report›/executed" in index and 'class="sortable"' not in index
@@ -351,12 +348,18 @@ def test_a_misspelt_notebook_parameter(first):
 def test_notebooks_run_with_their_defaults(monkeypatch, tmp_path):
     """With no folder, a notebook makes a report on the starter data. The others then read that."""
     byte_tokenizer().save(tmp_path)
-    small = {"languages": ["hi"], "tokenizers": ["mutant", str(tmp_path)], "vocab_size": 400}
+    small = {
+        "languages": ["hi", "code"],
+        "tokenizers": ["mutant", str(tmp_path)],
+        "vocab_size": 400,
+    }
     monkeypatch.setattr(build, "Request", partial(build.Request, **small))
     found = [shown_here("overview")]
     [folder] = cached("reports").iterdir()
     for shown in found + [shown_here(name, folder=folder) for name in ("language", "tokenizer")]:
         assert "uses the starter data" in shown and "vnd.vegalite" in shown
+    five = {"fertility", "nsl", "renyi_efficiency", "morph_f1", "identifier_f1"}
+    assert five < set(mn.reports.load_report(folder).results["metric"])
 
 
 def test_page_names_stay_in_their_folder():

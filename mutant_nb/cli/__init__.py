@@ -19,9 +19,11 @@ import mutant_nb as mn
 from mutant_nb.cli.lab import copy_notebooks, offer_refresh, open_lab
 from mutant_nb.corpus.datasets import is_data_folder, open_data
 from mutant_nb.corpus.formats import ReadOptions
+from mutant_nb.corpus.public_sets import public_set
 from mutant_nb.errors import InputError, Notice, TrainingError, plural
 from mutant_nb.metrics.definitions import choose
-from mutant_nb.metrics.tally import contestants
+from mutant_nb.metrics.evaluate import needs_english
+from mutant_nb.metrics.tally import as_tests, contestants
 from mutant_nb.results import results_path
 from mutant_nb.runtime.outputs import claim
 from mutant_nb.runtime.parallel import on_scheduler
@@ -310,10 +312,13 @@ def _evaluate(options: Namespace) -> int:
     inputs = [options.path, *map(source_paths, [*options.tokenizer, options.baseline])]
     if out:
         claim(out.parent, "table", [out.name], options.overwrite, inputs)
-    choose(options.metric)
+    asked = choose(options.metric)
     tokenizers, baseline = contestants(options.tokenizer, options.baseline)
+    tests: Sequence[object]
     if is_data_folder(options.path):
         tests = open_data(options.path, options.language, _read_options(options)).tests
+    elif public_set(options.path):
+        tests = as_tests(options.path, options.language, not asked or needs_english(asked))
     else:
         tests = [_read([options.path], options)]
     results = mn.evaluate(tokenizers, tests, baseline=baseline, metrics=options.metric)

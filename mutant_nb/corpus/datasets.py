@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import platformdirs
 import polars as pl
 from numpy.typing import NDArray
 
@@ -30,8 +29,9 @@ from mutant_nb.corpus.corpus import (
 )
 from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.gold import Gold, in_languages, mine_identifiers, read_morphology
-from mutant_nb.corpus.languages import CODE, choose_languages, is_romanised
+from mutant_nb.corpus.languages import CODE, choose_languages, is_romanised, label
 from mutant_nb.corpus.paths import find_files
+from mutant_nb.corpus.public_sets import offered, public_set
 from mutant_nb.corpus.read import (
     Source,
     as_corpus,
@@ -43,7 +43,7 @@ from mutant_nb.corpus.read import (
 from mutant_nb.corpus.scripts import passages
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import InputError, notify
-from mutant_nb.runtime.cache import cached
+from mutant_nb.runtime.cache import cached, fetched_folder
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest, staged, write_file
 from mutant_nb.runtime.parallel import in_order
@@ -123,12 +123,6 @@ def is_data_folder(path: Path) -> bool:
     return (path / "train").is_dir()
 
 
-def fetched_folder() -> Path:
-    """Where `fetch` stores data unless it is given a folder."""
-    folder = os.environ.get("MUTANT_NB_FETCHED") or platformdirs.user_data_dir("mutant-nb", False)
-    return Path(folder).expanduser()
-
-
 def data_folder(given: PathLike | None) -> Path | None:
     """The folder given, else `MUTANT_NB_DATA`, else what was fetched; None means the starter."""
     if folder := given or os.environ.get("MUTANT_NB_DATA"):
@@ -149,7 +143,10 @@ def open_data(given: Folders, languages: list[str] | None, options: ReadOptions)
     named: Any = given if isinstance(given, list | tuple) and given else [given or None]
     found = filter(None, map(data_folder, named))
     folders = list({folder.resolve(): folder for folder in found}.values())
-    parts = _read_folders(folders, languages, options) if folders else _starter()
+    own = [folder for folder in folders if not public_set(folder)]
+    parts = _read_folders(own, languages, options) if own else [None] if folders else _starter()
+    public = [name for name in map(public_set, folders) if name]
+    parts = [parts[0], *(_public_part(name, languages, parts[0]) for name in public), *parts[1:]]
     if languages is not None:
         present = sorted({code for part in parts if part for code in part.languages})
         chosen = set(choose_languages(languages, present))
@@ -173,6 +170,14 @@ def open_data(given: Folders, languages: list[str] | None, options: ReadOptions)
             "Add documents, or files under test/ or parallel/<set>/."
         )
     return Data(train or None, [part for test in tests for part in _romanised_apart(test)], folders)
+
+
+def _public_part(name: str, languages: list[str] | None, train: Corpus | None) -> Corpus | None:
+    """Beside training text, a named test set gives only that text's languages."""
+    if not train:
+        return read_corpus(name, languages)
+    shared = set(offered(name)).intersection(map(label, languages or train.languages))
+    return read_corpus(name, sorted(shared)) if shared else None
 
 
 def _romanised_apart(test: Corpus) -> list[Corpus]:
@@ -221,7 +226,8 @@ def _read_folders(
 
 
 def training_folders(folders: list[Path]) -> list[Path]:
-    return [train for folder in folders if (train := _layout(folder, len(folders) > 1)[0])]
+    own = [folder for folder in folders if not public_set(folder)]
+    return [train for folder in own if (train := _layout(folder, len(own) > 1)[0])]
 
 
 def _layout(folder: Path, beside_others: bool) -> tuple[Path | None, dict[Path, bool | None]]:
@@ -247,7 +253,7 @@ def _layout(folder: Path, beside_others: bool) -> tuple[Path | None, dict[Path, 
 def morph_test(folder: Path | None, languages: Collection[str] = (), narrow: bool = False) -> Gold:
     """The data folder's lists, or else the model-labelled ones that are in these `languages`.
 
-    `narrow` keeps the folder's own to those languages too. If no list has any, all are kept.
+    `narrow` keeps the folder's own to those languages too, so the list may be empty.
     """
     lists = [read_morphology()]
     if folder and (folder / "morph").is_dir():
@@ -255,11 +261,10 @@ def morph_test(folder: Path | None, languages: Collection[str] = (), narrow: boo
             lists.insert(0, read_morphology(folder / "morph"))
         except InputError as error:
             notify(f"{error} Until then, morph F1 is measured on the model-labelled lists.")
-    if narrow or len(lists) == 1:
-        for gold in lists:
-            if kept := in_languages(gold, languages):
-                return kept
-    return lists[0]
+    if not languages or (len(lists) > 1 and not narrow):
+        return lists[0]
+    kept = [in_languages(gold, languages) for gold in lists]
+    return kept[0] or kept[-1]
 
 
 def lexicon_for(folder: Path | None, test: Gold) -> Gold:

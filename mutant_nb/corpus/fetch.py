@@ -23,9 +23,9 @@ import requests
 from urllib3 import Retry
 from xopen import xopen
 
-from mutant_nb.corpus.datasets import fetched_folder
 from mutant_nb.corpus.languages import choose_languages, label, language_code
 from mutant_nb.errors import InputError, check_name, notify
+from mutant_nb.runtime.cache import fetched_folder
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, bundled, check_folder, digest, write_file
 from mutant_nb.runtime.outputs import TEXT, claim, holding, intact, manifest, writing
@@ -122,6 +122,16 @@ def fetch(
     """
     root = Path(folder).expanduser() if folder else fetched_folder()
     jobs = _plan(_chosen_sets(sets), languages, _sample_size(megabytes), root)
+    _fetch(jobs, root, overwrite, print)
+    return root
+
+
+def fetch_quietly(name: str, root: Path, languages: Sequence[str]) -> None:
+    """Into a folder that is all ours, with no summary."""
+    _fetch(_plan(_chosen_sets([name]), languages, 0, root), root, True, lambda *_, **__: None)
+
+
+def _fetch(jobs: list[_Job], root: Path, overwrite: bool, tell: Callable[..., None]) -> None:
     for path in {root / "credits", *(job.target.parent for job in jobs)}:
         check_folder(path)
     missing = [job for job in jobs if not _is_stored(job, overwrite)]
@@ -131,7 +141,7 @@ def fetch(
         path = root / "credits" / f"{data_set.name}.txt"
         if not path.is_file() or path.read_bytes() != _credit_file(data_set):
             claim(path.parent, TEXT, [path.name], overwrite)
-    print(_summary(jobs, missing, root), flush=True)
+    tell(_summary(jobs, missing, root), flush=True)
     with holding(root) if missing else contextlib.nullcontext():
         failures = _run([job for job in missing if not _is_stored(job, overwrite)], root, overwrite)
     with contextlib.suppress(OSError):  # it still holds something to resume
@@ -142,7 +152,6 @@ def fetch(
             "\n".join([*failures[:5], f"{left} of {len(jobs)} files are missing from {root}."])
             + " Run it again to fetch only those."
         )
-    return root
 
 
 def _chosen_sets(names: Sequence[str]) -> list[DataSet]:

@@ -55,6 +55,7 @@ from mutant_nb.corpus.paths import (
     path_names,
     plain_labels,
 )
+from mutant_nb.corpus.public_sets import FLORES, public_set, public_text
 from mutant_nb.corpus.starter import starter_training_text
 from mutant_nb.errors import InputError, collected_notices, notify, plural
 from mutant_nb.runtime.calls import public
@@ -91,7 +92,8 @@ def read_corpus(
 
     Args:
         source: A file, a folder, a glob or a list of those; a DataFrame or a Hugging Face
-            `Dataset`; or `{language: source}`. With none, it reads the starter's training text.
+            `Dataset`; `{language: source}`; or the name of a test set, "udhr" or "flores200". With
+            none, it reads the starter's training text.
         languages: Keep only these. Each is a name or a code, such as "Hindi", "hi" or "hin_Deva".
         name: The `dataset` in results. The default is the name of the file or folder.
         parallel: Whether document i is the same sentence in every language. By default it is
@@ -121,6 +123,10 @@ def read_corpus(
         )
     if source is None:
         source, name = starter_training_text(), name or "starter"
+    elif public := public_set(
+        source[0] if isinstance(source, list) and len(source) == 1 else source
+    ):
+        source, languages = _public_corpus(public, languages), None
     if isinstance(source, Corpus):
         if given:
             own = {given.code: [chunk for _, chunk in chunks(source)]}
@@ -140,6 +146,17 @@ def read_corpus(
     else:
         corpus = build_corpus(taken, name or "corpus", parallel)
     return corpus if languages is None else corpus.select(languages)
+
+
+def _public_corpus(name: str, languages: list[str] | None) -> Corpus:
+    parts: list[Part] = []
+    for code, text in public_text(name, languages).items():
+        origin = Origin(text if isinstance(text, Path) else name, [], code, Name(code, name))
+        if isinstance(text, Path):
+            parts.append((origin, read_file(text, ReadOptions())))
+        else:
+            parts.append((origin, [pl.DataFrame({"text": text})]))
+    return build_corpus(parts, name, parallel=name == FLORES)
 
 
 def as_corpus(source: Source) -> Corpus:

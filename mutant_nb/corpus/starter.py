@@ -15,7 +15,14 @@ from typing import Any
 from babel import localedata, numbers
 from babel.core import get_global
 
-from mutant_nb.corpus.languages import CODE, ENGLISH, label, language_table, scheduled_and_english
+from mutant_nb.corpus.languages import (
+    CODE,
+    ENGLISH,
+    label,
+    language_code,
+    language_table,
+    scheduled_and_english,
+)
 from mutant_nb.corpus.scripts import scripts_of_language
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, write_file
@@ -31,7 +38,7 @@ _LOCALE_SECTIONS = (
     "languages territories scripts currency_names currency_names_plural time_zones meta_zones "
     "months days quarters eras day_periods unit_patterns unit_display_names date_fields"
 )
-_SENTENCE_GAP = re.compile(r"\n|(?<=[.।۔᱾꯫]) +")
+_SENTENCE_GAP = re.compile(r"\n|(?<=[.।۔᱾꯫።։။]) +|(?<=።)፡|(?<=。)")
 _PASSAGES = ("specimen_16", "specimen_21", "specimen_32", "specimen_36", "specimen_48", "tester")
 _SAMPLE_LANGUAGES = ("en", "hi", "or", "ta")
 _LONGEST_LINE = 500  # characters; training would cut a longer table of Python's help, with a notice
@@ -70,13 +77,34 @@ def starter_test_text() -> dict[str, list[str]]:
     """Passages of the Universal Declaration of Human Rights from `gflanguages`, and code."""
     text = {}
     for code, locale in _locales().items():
-        sample = language_data(locale.split("_")[0], code.split("_")[1]).sample_text
-        passages = (getattr(sample, key) for key in _PASSAGES)
-        lines = {line for passage in passages for line in _SENTENCE_GAP.split(passage) if line}
-        # Some passages repeat others, whole or in part.
-        if kept := sorted(a for a in lines if not any(a != b and a in b for b in lines)):
+        if kept := _sentences(language_data(locale.split("_")[0], code.split("_")[1])):
             text[code] = kept
     return text | {CODE: _library_source(_TEST_MODULES)}
+
+
+def _sentences(data: Any) -> list[str]:
+    passages = (getattr(data.sample_text, key) for key in _PASSAGES)
+    lines = {line for passage in passages for line in _SENTENCE_GAP.split(passage) if line.strip()}
+    # Some passages repeat others, whole or in part.
+    return sorted(a for a in lines if not any(a != b and a in b for b in lines))
+
+
+@cache
+def udhr_languages() -> dict[str, Any]:
+    """What `gflanguages` holds on each language that has passages, by our code for it."""
+    paths = sorted((files("gflanguages.data") / "languages").iterdir(), key=lambda path: path.name)
+    found = (language_data(*p.name.removesuffix(".textproto").rsplit("_", 1)) for p in paths)
+    languages = {}
+    # Where two have one code, as Yoruba and Yoruba in Benin do, the more widely spoken stays.
+    for data in sorted(found, key=lambda data: data.population):
+        if _sentences(data):
+            code = language_code(f"{data.language}_{data.script.replace('Kore', 'Hang')}")
+            languages[code or data.id] = data
+    return languages
+
+
+def udhr_sentences(language: str) -> list[str]:
+    return _sentences(udhr_languages()[language])
 
 
 def _locale_text(locale: str) -> list[str]:

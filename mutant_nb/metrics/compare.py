@@ -11,7 +11,7 @@ import polars as pl
 from mutant_nb.corpus.gold import Gold
 from mutant_nb.metrics.averages import averaged
 from mutant_nb.metrics.definitions import Chosen, choose
-from mutant_nb.metrics.evaluate import score_tests
+from mutant_nb.metrics.evaluate import needs_english, score_tests
 from mutant_nb.metrics.intervals import (
     LEVEL,
     PASSAGES,
@@ -26,7 +26,7 @@ from mutant_nb.metrics.intervals import (
     p_values,
     ratio,
 )
-from mutant_nb.metrics.tally import Tests, as_tests
+from mutant_nb.metrics.tally import Languages, Tests, as_tests
 from mutant_nb.results import TRAINED_ON_IT
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
@@ -51,6 +51,7 @@ def compare(
     baseline: object,
     corpus: Tests,
     *,
+    languages: Languages = None,
     metrics: Chosen | None = None,
     resamples: int = 1000,
     seed: int = 0,
@@ -66,7 +67,8 @@ def compare(
         tokenizer: A `Tokenizer`, or anything that `load` takes.
         baseline: The tokenizer to compare it with.
         corpus: The test text, as `read_corpus` takes it; or a `Gold` list of words; or a list of
-            those.
+            those. "udhr" is built in, and "flores200" is fetched once.
+        languages: Test only these. "flores200" also keeps its English where `premium` needs it.
         metrics: The names of the metrics, such as "fertility"; `{name: Metric}` for your own; or a
             list of both. The default is `fertility`, `bytes_per_token` and `nsl`.
         resamples: How often the documents are resampled for the intervals. With 0 there are none.
@@ -85,7 +87,7 @@ def compare(
     """
     asked, bootstrap = choose(metrics), Bootstrap(resamples, seed)
     first, second = distinct_names([load(tokenizer), load(baseline)])
-    tests = as_tests(corpus)
+    tests = as_tests(corpus, languages, needs_english(asked))
     usual = ([f"{t.kind}_f1"] if isinstance(t, Gold) else DEFAULT_METRICS for t in tests)
     asked = asked or choose([name for names in usual for name in names])
     with running_on(executor):

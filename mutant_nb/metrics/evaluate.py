@@ -39,6 +39,7 @@ from mutant_nb.metrics.tally import (
     KEYS,
     TOKEN_COLUMNS,
     Counts,
+    Languages,
     Test,
     Tests,
     as_tests,
@@ -71,6 +72,7 @@ def evaluate(
     tokenizers: object,
     corpus: Tests,
     *,
+    languages: Languages = None,
     baseline: object = None,
     metrics: Chosen | None = None,
     resamples: int = 1000,
@@ -83,7 +85,8 @@ def evaluate(
     Args:
         tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
         corpus: The test text, as `read_corpus` takes it; or a `Gold` list of words; or a list of
-            those.
+            those. "udhr" is built in, and "flores200" is fetched once.
+        languages: Test only these. "flores200" also keeps its English where `premium` needs it.
         baseline: A tokenizer to measure `nsl` and `nsl_per_line` against.
         metrics: The names of the metrics, such as "fertility"; `{name: Metric}` for your own; or a
             list of both. The default is all that apply.
@@ -104,9 +107,14 @@ def evaluate(
     """
     asked, bootstrap = choose(metrics, renyi_order), Bootstrap(resamples, seed)
     loaded, reference = contestants(tokenizers, baseline)
+    tests = as_tests(corpus, languages, not asked or needs_english(asked))
     with running_on(executor):
-        scores = score_tests(loaded, as_tests(corpus), reference, asked, bootstrap, renyi_order)
+        scores = score_tests(loaded, tests, reference, asked, bootstrap, renyi_order)
     return GuardedTable(scores.select(SCHEMA.names()))
+
+
+def needs_english(metrics: Mapping[str, Metric]) -> bool:
+    return any("english_tokens" in metric.columns for metric in metrics.values())
 
 
 def score_tests(

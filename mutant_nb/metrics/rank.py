@@ -1,6 +1,7 @@
 """Rankings from a results table: over languages, and over the seeds of language models."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.errors import InputError, check_name
 from mutant_nb.metrics.averages import averaged
-from mutant_nb.metrics.compare import NO_VOCABULARY, phrases, standings, verdicts
+from mutant_nb.metrics.compare import MACRO, NO_VOCABULARY, phrases, standings, verdicts
 from mutant_nb.metrics.definitions import described, metric_of
 from mutant_nb.metrics.intervals import LEVEL, holm
 from mutant_nb.results import (
@@ -28,6 +29,8 @@ from mutant_nb.runtime.files import digest, to_parquet
 from mutant_nb.runtime.tables import Summary
 from mutant_nb.tokenizer.tokenizer import Tokenizer, name_of
 
+#: A vocabulary that is more than this many times as large as another is of another size.
+SIZE_FACTOR = 1.5
 _KEYS = ["dataset", "tokenizer"]
 _AVERAGED = pl.when("averaged").then("value")
 #: What two tokenizers' rows must share to be ranked together.
@@ -190,6 +193,62 @@ def verdicts_among(
         key = digest(cache.code_hash("metrics"), scores.write_csv(), counted.write_csv())
         found.append(pl.read_parquet(cache.once(key, partial(judged, scores, counted))["verdicts"]))
     return pl.concat(found)
+
+
+def size_groups(sizes: Mapping[str, int | None]) -> dict[str, int]:
+    """For each tokenizer, the largest size in its group. An unknown size is 0."""
+    groups, largest = {}, math.inf
+    for name in sorted(sizes, key=lambda name: -(sizes[name] or 0)):
+        if (sizes[name] or 0) * SIZE_FACTOR < largest:
+            largest = sizes[name] or 0
+        groups[name] = int(largest)
+    return groups
+
+
+def ranked_averages(
+    averages: pl.DataFrame,
+    results: pl.DataFrame,
+    found: pl.DataFrame,
+    sizes: Mapping[str, int | None],
+) -> pl.DataFrame:
+    """A report's averages, each with its `rank` and `verdict` among tokenizers of about its size.
+
+    A `note` says why there is no rank, and `basis` what was averaged. `found` has the verdicts.
+    """
+    keys, groups = ["tokenizer", "metric", "unit"], size_groups(sizes)
+    name, rival = (
+        pl.col(side).replace_strict(groups, default=0) for side in ("tokenizer", "baseline")
+    )
+    said = standings(found.filter(name == rival, language=MACRO)).select(*keys, "verdict")
+    seen = results.filter(TRAINED_ON_IT).select("tokenizer", pl.struct("dataset", "language"))
+    inside = averages.select(*keys, dataset="averaged_over").explode("dataset")
+    inside = inside.join(seen, seen.columns, "semi").select(*keys, trained_on_it=True).unique()
+    note = (
+        pl.when("flagged")
+        .then("loses text in " + pl.col("loses_text_in"))
+        .when("trained_on_it")
+        .then(pl.lit("was trained on the test text"))
+        .when(pl.col("tokenizer").is_in(without_vocabulary(results)))
+        .then(pl.lit("has no vocabulary"))
+    )
+    cost = pl.when(better="lower").then("value").otherwise(-pl.col("value"))
+    languages = pl.col("languages").max().over("metric", "unit")
+    noun = pl.when(languages == 1).then(pl.lit("language")).otherwise(pl.lit("languages"))
+    changing = results.filter(pl.col("changed") > 0)["tokenizer"].to_list()
+    changes = pl.when(pl.col("tokenizer").is_in(changing)).then(pl.lit("changes text"))
+    size = pl.col("tokenizer").replace_strict(dict(sizes), default=None, return_dtype=pl.Int64)
+    return (
+        averages.join(inside, keys, "left", maintain_order="left")
+        .join(said, keys, "left", maintain_order="left")
+        .with_columns(note=note, group=name, vocab_size=size, verdict=phrases("verdict", changes))
+        .with_columns(
+            rank=pl.when(pl.col("note").is_null()).then(cost).rank("min").over("group", *keys[1:]),
+            basis=pl.format("{} is better; {} {} of {}", "better", languages, noun, "dataset"),
+        )
+        .sort(
+            "metric", "unit", -pl.col("group"), "rank", cost, nulls_last=True, maintain_order=True
+        )
+    )
 
 
 def t_test(t: float, freedom: float) -> tuple[float, float]:

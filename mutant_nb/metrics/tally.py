@@ -19,6 +19,7 @@ from mutant_nb.corpus.corpus import (
 from mutant_nb.corpus.datasets import records, seen_in
 from mutant_nb.corpus.gold import Gold, share_kept
 from mutant_nb.corpus.languages import ENGLISH
+from mutant_nb.corpus.public_sets import FLORES, public_set
 from mutant_nb.corpus.read import Source, as_corpus, read_corpus
 from mutant_nb.errors import InputError, notify, plural
 from mutant_nb.metrics.documents import TALLIES, check_sizes, tally_boundaries, tally_documents
@@ -47,6 +48,7 @@ SOURCES = pl.Schema(
 
 Test = Corpus | Gold
 Tests = Source | Gold | Iterable[Test]
+Languages = str | Sequence[str] | None
 Tables = dict[str, pl.DataFrame]
 
 
@@ -88,7 +90,12 @@ def joined(parts: Iterable[Tables]) -> Counts:
 
 @public
 def tally(
-    tokenizers: object, test: Tests, *, baseline: object = None, executor: Executor | None = None
+    tokenizers: object,
+    test: Tests,
+    *,
+    languages: Languages = None,
+    baseline: object = None,
+    executor: Executor | None = None,
 ) -> Counts:
     """Count what tokenizers make of a test set. Every metric is computed from these counts.
 
@@ -96,6 +103,7 @@ def tally(
         tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
         test: The test text, as `read_corpus` takes it; or a `Gold` list of words; or a list of
             those.
+        languages: Test only these. "flores200" also keeps its English.
         baseline: A tokenizer whose counts are added to each document, as `baseline_tokens`.
         executor: A `concurrent.futures` executor or a Dask client to work on. The default is this
             machine's threads.
@@ -110,7 +118,7 @@ def tally(
     """
     loaded, reference = contestants(tokenizers, baseline)
     with running_on(executor):
-        return count_all(loaded, as_tests(test), reference)
+        return count_all(loaded, as_tests(test, languages, True), reference)
 
 
 def count_all(
@@ -141,12 +149,22 @@ def contestants(tokenizers: object, baseline: object) -> tuple[list[Tokenizer], 
     return loaded, reference
 
 
-def as_tests(given: Any) -> list[Test]:
-    """A list of paths is one corpus. A list that holds a corpus or a gold list is several tests."""
-    several = isinstance(given, list | tuple) and any(isinstance(item, Test) for item in given)
+def as_tests(given: Any, languages: Languages = None, premium: bool = False) -> list[Test]:
+    """A list of paths is one corpus. A list with a corpus, gold list or set's name is several.
+
+    `languages` narrows each text. For `premium`, FLORES also keeps its English.
+    """
+    listed = given if isinstance(given, list | tuple) else []
+    several = any(isinstance(item, Test) or public_set(item) for item in listed)
+    wanted = [languages] if isinstance(languages, str) else languages and list(languages)
     tests: list[Test] = []
     for item in given if several else [given]:
-        test = item if isinstance(item, Gold) else as_corpus(item)
+        if isinstance(item, Gold) or wanted is None:
+            test = item if isinstance(item, Gold) else as_corpus(item)
+        else:
+            test = read_corpus(
+                item, [*wanted, *[ENGLISH] * (premium and public_set(item) == FLORES)]
+            )
         taken = [earlier.name for earlier in tests if type(earlier) is type(test)]
         if test.name in taken and isinstance(test, Corpus):
             test = read_corpus(test, name=f"{test.name} {len(tests) + 1}")

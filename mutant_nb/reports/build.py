@@ -10,12 +10,21 @@ from pathlib import Path
 
 from mutant_nb.corpus.datasets import Data, identifier_test, morph_test, open_data
 from mutant_nb.corpus.formats import ReadOptions
-from mutant_nb.corpus.languages import language_name
+from mutant_nb.corpus.languages import CODE, language_name
+from mutant_nb.corpus.public_sets import public_set
 from mutant_nb.errors import InputError, Notice, TrainingError, collected_notices, notify
 from mutant_nb.metrics.documents import check_sizes
 from mutant_nb.metrics.tally import Test, as_tests, check_aligned, count_all, has_premium
 from mutant_nb.reports.execute import RENEW, Kernels, Mask, Step, Steps, declared_parameters
-from mutant_nb.reports.pages import DASHBOARD, REFERENCE, REFERENCE_PAGE, SCRIPT, Page, write_pages
+from mutant_nb.reports.pages import (
+    DASHBOARD,
+    EXPERIMENTS_PAGE,
+    REFERENCE,
+    REFERENCE_PAGE,
+    SCRIPT,
+    Page,
+    write_pages,
+)
 from mutant_nb.reports.store import (
     AVERAGES,
     DETAILS,
@@ -138,7 +147,8 @@ def plan(request: Request) -> Plan:
     tested = {code for test in data.tests for code in test.languages}
     with_lists = next((folder for folder in data.folders if (folder / "morph").is_dir()), None)
     morphs = morph_test(with_lists, tested, narrow=request.languages is not None)
-    tests = as_tests([*data.tests, morphs, identifier_test(data)])
+    names_in_code = identifier_test(data) if CODE in tested else None
+    tests = as_tests([*data.tests, *filter(None, [morphs, names_in_code])])
     if data.train is None:
         notify("There is no training text in these languages, so nothing was trained.")
         if not rivals:
@@ -187,7 +197,7 @@ def _expected_pages(planned: Plan) -> list[Page]:
 def _file_names(out: Path, pages: Iterable[Page]) -> list[str]:
     """The files that every report has, and those of these pages."""
     paths = [out / "details" / "comparisons.parquet"]  # of the first release
-    for page in (DASHBOARD, REFERENCE_PAGE, *pages):
+    for page in (DASHBOARD, EXPERIMENTS_PAGE, REFERENCE_PAGE, *pages):
         made = {
             "train": tokenizer_paths(out / "trained" / page.subject),
             "language": [scores_path(out, page.subject)],
@@ -205,7 +215,7 @@ def _mask(request: Request, planned: Plan, draft: Path) -> Mask:
     folders = {path.parent: "‹tokenizer›" for path in named if path.exists()}
     folders |= {request.notebooks: "‹notebooks›"} if request.notebooks else {}
     folders |= {draft: "‹report›", request.out: "‹report›"}
-    return Mask(folders | dict.fromkeys(planned.data.folders, "‹data›"))
+    return Mask(folders | {path: "‹data›" for path in planned.data.folders if path.exists()})
 
 
 def _train(
@@ -214,7 +224,7 @@ def _train(
     text, training = planned.data.train, []
     if text is None:
         return []
-    folders = [str(folder.resolve()) for folder in planned.data.folders]
+    folders = [public_set(folder) or str(folder.resolve()) for folder in planned.data.folders]
     data = folders if len(folders) > 1 else "".join(folders)
     reading = {"languages": request.languages, **asdict(request.options)}
     shared = {"data": data, "reading": reading, "scheduler": request.scheduler or ""}
@@ -305,7 +315,7 @@ def _score_and_draw(
     tokenizers = _tokenizers(report, notebooks["tokenizer"], results)
     steps.run(tokenizers, kernels, "Averaging each tokenizer")
     save_averages(report)
-    last = [*_overviews(report, notebooks["overview"]), *_extras(report, extras)]
+    last = [*_overviews(report, notebooks), *_extras(report, extras)]
     steps.run(last, kernels, "Drawing the dashboard")
 
 
@@ -342,12 +352,13 @@ def _tokenizers(report: StoredReport, source: Path, results: str) -> list[Step]:
     ]
 
 
-def _overviews(report: StoredReport, source: Path) -> list[Step]:
-    own = _shown(report, report.notices, hashes_of_runs(report.folder))
+def _overviews(report: StoredReport, notebooks: Mapping[str, Path]) -> list[Step]:
+    own = _shown(report, report.notices, report.summary["audits"], hashes_of_runs(report.folder))
     reference = [own[0], hashes_of_runs(REFERENCE_FOLDER)]
-    usual = bundled("notebooks", "overview.ipynb")
+    usual = bundled("notebooks", "experiments.ipynb")
     return [
-        Step(DASHBOARD, source, _HERE, own),
+        Step(DASHBOARD, notebooks["overview"], _HERE, own),
+        Step(EXPERIMENTS_PAGE, notebooks["experiments"], _HERE, own),
         Step(REFERENCE_PAGE, usual, {"reference": True}, reference),
     ]
 

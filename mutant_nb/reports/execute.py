@@ -25,10 +25,10 @@ import nbformat
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
-from mutant_nb.corpus.datasets import fetched_folder
 from mutant_nb.errors import Notice, notify
 from mutant_nb.reports.pages import Page, read_notebook
 from mutant_nb.runtime import cache
+from mutant_nb.runtime.cache import fetched_folder
 from mutant_nb.runtime.children import Scratch
 from mutant_nb.runtime.files import digest, update_file, write_file
 from mutant_nb.runtime.parallel import cores, given_executor, in_order

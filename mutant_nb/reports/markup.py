@@ -57,6 +57,11 @@ def say(*sentences: str, label: str = "") -> HTML:
     return _fragment("say", label, list(filter(None, sentences)))
 
 
+def folded(label: str, *sentences: str) -> HTML:
+    """Sentences that show once their label is clicked. With none, there is no label."""
+    return _fragment("folded", label, list(filter(None, sentences)))
+
+
 def not_run(what: str, command: str) -> HTML:
     return _fragment("not_run", what, command)
 
@@ -67,33 +72,38 @@ def cards(entries: Iterable[Mapping[str, str]]) -> HTML:
 
 
 def sortable(rows: pl.DataFrame, name: str) -> HTML:
-    """A row for each `tokenizer`, with its `rank` and `note`, and a column for each `title`.
-
-    `rows` has those columns, a `basis` to put under each title, and `value`, `low` and `high`.
-    """
-    columns = (
-        rows.select("title", "basis").unique("title", keep="first", maintain_order=True).rows()
-    )
+    """A row for each tokenizer of `ranked_averages`, and a column for each of its titles."""
+    columns = rows.unique("title", keep="first", maintain_order=True)["title", "basis", "better"]
     figures = {
         row[:2]: row[2:] for row in rows["tokenizer", "title", "value", "low", "high"].rows()
     }
-    entries = rows.unique("tokenizer", keep="first", maintain_order=True)
+    entries = rows.unique("tokenizer", keep="first", maintain_order=True).select(
+        "rank", "tokenizer", pl.coalesce("note", "verdict"), "vocab_size", "group"
+    )
     shown, printed, numbers = [], [], []
-    for rank, tokenizer, note in entries["rank", "tokenizer", "note"].rows():
-        found = [figures.get((tokenizer, title), (None,) * 3) for title, _ in columns]
-        cells = [(rank, cell_text(rank), ""), (tokenizer, tokenizer, note or "")]
+    for rank, tokenizer, note, size, group in entries.rows():
+        found = [figures.get((tokenizer, title), (None,) * 3) for title in columns["title"]]
+        peers = entries.filter(group=group)["rank"].count()
+        among = f"of {peers}" if rank and entries["group"].n_unique() > 1 else ""
+        cells = [(rank, cell_text(rank), among), (tokenizer, tokenizer, note or "")]
+        cells.append((size, cell_text(size or None), ""))
         for value, low, high in found:
             bounds = "" if low is None else f"{cell_text(low)} to {cell_text(high)}"
             cells.append((value, cell_text(value), bounds))
-        shown.append(cells)
+        shown.append((group, cells))
         printed.append([f"{text}\n({under})" if under else text for _, text, under in cells])
         ends = [end for _, *both in found for end in both]
-        numbers.append([rank, tokenizer, *(value for value, *_ in found), note, *ends])
-    heads = ["Rank", "Tokenizer", *(f"{title}\n({basis})" for title, basis in columns)]
+        numbers.append([rank, tokenizer, size, *(value for value, *_ in found), note, *ends])
+    first = [(title, "", "lower") for title in ("Rank", "Tokenizer", "Size")]
+    heads = [
+        f"{title}\n({basis})" if basis else title for title, basis, _ in first + columns.rows()
+    ]
     names = [head.replace("\n", " ") for head in heads] + ["Note"]
-    names += [f"{title}, {end}" for title, _ in columns for end in ("low", "high")]
+    names += [f"{title}, {end}" for title in columns["title"] for end in ("low", "high")]
     files = {
-        ("CSV", "csv"): _as_csv(pl.DataFrame(numbers, names, orient="row")),
+        ("CSV", "csv"): _as_csv(
+            pl.DataFrame(numbers, names, orient="row", infer_schema_length=None)
+        ),
         ("Markdown", "md"): _as_markdown(heads, printed),
         ("LaTeX", "tex"): _as_latex(heads, printed),
     }
@@ -101,7 +111,7 @@ def sortable(rows: pl.DataFrame, name: str) -> HTML:
         (title, f"{name}.{end}", quote(_whole(parts)), parts)
         for (title, end), parts in files.items()
     ]
-    return _fragment("leaderboard", [("Rank", ""), ("Tokenizer", ""), *columns], shown, links)
+    return _fragment("leaderboard", first + columns.rows(), shown, links)
 
 
 def _as_csv(table: pl.DataFrame) -> Parts:

@@ -2,10 +2,10 @@
 
 import contextlib
 import json
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ GROUPS = {
 @dataclass(frozen=True)
 class Page:
     kind: str
-    subject: str  # for an overview: nothing, or REFERENCE
+    subject: str  # for an overview, the name of its file; the dashboard has none
     title: str
 
     @property
@@ -62,6 +62,7 @@ class Page:
 
 
 DASHBOARD = Page("overview", "", "Dashboard")
+EXPERIMENTS_PAGE = Page("overview", "experiments", "Experiments")
 REFERENCE_PAGE = Page("overview", REFERENCE, "Reference results")
 
 
@@ -111,13 +112,23 @@ def _remove_stale(draft: Path, pages: list[Page]) -> None:
 def _render(
     page: Page, cells: list[dict[str, Any]], pages: Sequence[Page], failures: Mapping[Page, str]
 ) -> str:
-    """Neighbouring cells that are tagged `method` fold into one block."""
-    sections = groupby(cells, lambda cell: "method" in cell["metadata"].get("tags", ()))
+    """The answer comes first. The cells that are tagged `method` fold into one block after it."""
+    method = [cell for cell in cells if "method" in cell["metadata"].get("tags", ())]
+    shown, headings = list(_blocks(cell for cell in cells if cell not in method)), list[str]()
+
+    def numbered(heading: re.Match[str]) -> str:
+        headings.append(heading[1])
+        return f'<h2 id="part-{len(headings)}">{heading[1]}</h2>'
+
+    for at, (kind, content) in enumerate(shown):
+        if kind == "prose":
+            shown[at] = kind, re.sub("<h2>(.*)</h2>", numbered, str(content))
     return TEMPLATES.get_template("page.html").render(
         page=page,
         groups={name: [p for p in pages if p.group == name] for name in GROUPS.values()},
         failures=failures,
-        sections=[(is_method, list(_blocks(part))) for is_method, part in sections],
+        sections=[(False, shown), (True, list(_blocks(method)))],
+        headings=headings,
         root="../" if page.group else "",
         table=f"{REFERENCE if page == REFERENCE_PAGE else 'results'}.csv",
         code_style=Markup(_CODE_STYLE),
@@ -131,12 +142,16 @@ def _blocks(cells: Iterable[dict[str, Any]]) -> Iterator[tuple[str, object]]:
         if tags & {"parameters", "injected-parameters", "papermill-error-cell-tag", "help"}:
             continue
         if cell["cell_type"] == "markdown":
-            yield "html", _MARKDOWN.render(source)
+            yield "prose", _MARKDOWN.render(source)
         elif cell["cell_type"] == "code":
-            if "setup" not in tags:
-                code = highlight(source, PythonLexer(), HtmlFormatter())
-                yield "html" if tags & {"show", "method"} else "folded", code
+            code = highlight(source, PythonLexer(), HtmlFormatter())
+            if is_open := tags & {"show", "method"} and "setup" not in tags:
+                yield "html", code
             yield from filter(None, map(_output, cell["outputs"]))
+            if not is_open and "setup" not in tags:
+                yield "folded", code
+            if "contents" in tags:
+                yield "contents", ""
 
 
 def _output(output: dict[str, Any]) -> tuple[str, object] | None:

@@ -135,6 +135,23 @@ class StoredReport:
         stored = self.summary.get("audits", {}).get(tokenizer, {})
         return {name: pl.DataFrame(columns) for name, columns in stored.items()}
 
+    def engines(self, tokenizer: str) -> list[str]:
+        """Those that run it. An older report names none."""
+        found = self.audit(tokenizer).get("engines")
+        return [] if found is None else found.filter("runs")["engine"].to_list()
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Each tokenizer's name with its size, as in `llama4, 202k`."""
+        return {
+            name: f"{name}, {size / 1000:.0f}k" if size >= 1000 else f"{name}, {size or 'no size'}"
+            for name, size, _ in self.tokenizers.rows()
+        }
+
+    @staticmethod
+    def page_of(language: str) -> str:
+        return f"languages/{file_name(language)}.html"
+
     @property
     def trained_on(self) -> list[str]:
         """The languages that this report trained its tokenizers on."""
@@ -370,7 +387,7 @@ def audit_tables(
     # The names of the files say which source a document is from.
     files = [str(path) for folder in training_folders(data.folders) for path in folder.rglob("*")]
     text = data.train and [data.train.fingerprint, sorted(files)]
-    shared = [code_hash("metrics", "reports"), languages, text]
+    shared = [code_hash("tokenizer", "metrics", "reports"), languages, text]
 
     def tables(tokenizer: Tokenizer) -> Any:
         key = digest("audit", tokenizer.fingerprint, shared)
@@ -406,6 +423,7 @@ def _audit_as_json(
         spread = tokens.gather_every(max(1, len(tokens) // _AUDIT_EXAMPLES)).head(_AUDIT_EXAMPLES)
         examples[kind.replace("_", " ")] = "  ".join(spread.str.head(30))
     tables = {name: getattr(found, name) for name in ("summary", "digits", "spellings", "letters")}
+    tables["engines"] = tokenizer.engines.select("engine", "runs")
     tables["examples"] = pl.DataFrame({"kind": list(examples), "examples": list(examples.values())})
     return {"tables": to_json({n: t.to_dict(as_series=False) for n, t in tables.items()}).encode()}
 

@@ -33,6 +33,12 @@ def cached(*parts: str) -> Path:
     return root.joinpath(*parts)
 
 
+def fetched_folder() -> Path:
+    """Where `fetch` stores data unless it is given a folder."""
+    folder = os.environ.get("MUTANT_NB_FETCHED") or platformdirs.user_data_dir("mutant-nb", False)
+    return Path(folder).expanduser()
+
+
 @cache
 def code_hash(*parts: str) -> str:
     """A hash of these parts of the package, so that an upgrade redoes what they made."""

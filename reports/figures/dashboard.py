@@ -1,4 +1,4 @@
-"""Picture a report's reference page: `python reports/figures/dashboard.py reports/latest`."""
+"""Picture a report's first screen: `python reports/figures/dashboard.py reports/latest`."""
 
 import shutil
 import sys
@@ -10,6 +10,8 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-    page = browser.new_context(offline=True, viewport={"width": 1250, "height": 1080}).new_page()
-    page.goto(Path(sys.argv[1], "reference.html").absolute().as_uri())
-    page.screenshot(path=Path(__file__).with_name("dashboard.png"))
+    page = browser.new_context(offline=True, viewport={"width": 1100, "height": 720}).new_page()
+    page.goto(Path(sys.argv[1], "index.html").absolute().as_uri())
+    page.wait_for_function("!document.querySelector('.chart:not(.drawn)')")
+    main = {"x": 225, "y": 0, "width": 875, "height": 720}
+    page.screenshot(path=Path(__file__).with_name("dashboard.png"), clip=main)
