@@ -20,6 +20,21 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 SPECIAL = ["<|end_of_text|>", "<s>"]
 
 
+LONGEST_FIRST = "report pages lab docs notebooks lessons scale".split()
+
+
+def pytest_collection_modifyitems(items):
+    """A file goes to one worker whole, so a long one that started last would leave a core idle."""
+    place = {f"test_{name}": at for at, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: place.get(item.path.stem, len(place)))
+
+
+@pytest.fixture
+def one_kernel(monkeypatch):
+    """Starting a kernel takes longer than a small report's notebooks do."""
+    monkeypatch.setattr("mutant_nb.reports.execute.MAX_KERNELS", 1)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     os.environ["MUTANT_NB_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -76,6 +76,7 @@ def test_a_tokens_script_is_that_of_most_of_its_letters():
     assert main_scripts(texts).to_list() == expected
 
 
+@pytest.mark.slow
 def test_flores_is_left_almost_whole(flores):
     dropped = mn.curate(flores)[1]["language"].value_counts()
     assert (dropped["count"] < 0.005 * 1012).all()
@@ -125,6 +126,7 @@ KINDS = ["broken_encoding", "markup", "boilerplate", "symbol_run", "wrong_script
 
 @pytest.mark.filterwarnings("ignore:.*as wrong_script")
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_seeded_junk_is_caught(flores, kind):
     chance, caught, seeded = random.Random(0), 0, 0
     for language, other in [("hi", "en"), ("ta", "hi"), ("ur", "ru"), ("bn", "te"), ("sat", "ur")]:
@@ -139,6 +141,7 @@ def test_seeded_junk_is_caught(flores, kind):
     assert caught / seeded >= 0.9
 
 
+@pytest.mark.slow
 def test_the_identifier_parts_languages_of_one_script(flores):
     hindi, marathi = (flores.texts(code).head(200).to_list() for code in ("hi", "mr"))
     text = {"hi": hindi + marathi[:100]}
@@ -188,6 +191,7 @@ def test_a_line_of_placeholders_is_dropped_with_its_reason():
 
 
 @pytest.mark.filterwarnings("ignore:.*tokens asked for")
+@pytest.mark.slow
 def test_a_recipe_of_format_1_curates_as_it_did(tmp_path):
     text = {"en": [f"Start %PRODUCTNAME {n} times." for n in range(20)]}
     old, new = tmp_path / "old.toml", tmp_path / "new.toml"

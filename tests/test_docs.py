@@ -87,6 +87,7 @@ def desk(downloads, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda p: p.name
 )
+@pytest.mark.slow
 def test_a_pages_examples_run_from_nothing(page, desk, capsys):
     scope = {}
     for source in blocks(page, "python"):
@@ -113,6 +114,7 @@ def test_the_readmes_examples_give_what_the_readme_shows(outside, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::mutant_nb.Notice")
 @pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.slow
 def test_a_docstrings_example_runs_and_prints_what_it_says(name, desk):
     mn.write_sample("sample")
     text = reference.sections(PUBLIC[name])["Example"]
@@ -141,6 +143,7 @@ def test_the_docstring_of_train_has_every_common_setting():
 
 
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name in NAMED])
+@pytest.mark.slow
 def test_a_misspelt_keyword_gets_one_message_with_the_right_one(name):
     function = FUNCTIONS[name]
     given = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]

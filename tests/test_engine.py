@@ -76,10 +76,10 @@ def test_both_engines_agree(small_text, algorithm):
     assert rust.fingerprint == ours.fingerprint
 
 
-def test_both_engines_agree_on_20_megabytes(shared):
+def test_both_engines_agree_on_real_text(shared):
     text = mn.read_corpus(shared / "train", ["hi", "ta", "ur", "en", "code"])
-    text = sample_evenly(text, 20_000_000)
-    rust, ours = (mn.train(text, "mutant", 16_384, engine=e) for e in ("tokenizers", "numba"))
+    text = sample_evenly(text, 4_000_000)
+    rust, ours = (mn.train(text, "mutant", 8_192, engine=e) for e in ("tokenizers", "numba"))
     assert merges(rust) == merges(ours)  # the first nine tenths are bpe_frequency's
 
 

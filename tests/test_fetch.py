@@ -293,6 +293,7 @@ def test_what_the_release_stored_counts_under_any_code(server, code):
         ("credits/wikipedia.txt", RELEASED_CREDIT + b"Cleaned by me.\n"),
     ],
 )
+@pytest.mark.slow
 def test_a_file_that_is_not_ours_is_written_over_only_on_request(server, name, data):
     if not name.startswith("credits"):
         fetch(megabytes=0.001)
@@ -306,6 +307,7 @@ def test_a_file_that_is_not_ours_is_written_over_only_on_request(server, name, d
 
 
 @needs_exchange
+@pytest.mark.slow
 def test_a_killed_fetch_leaves_one_sample_and_all_other_text(server, tmp_path):
     mine = put(server.out / "train/hi.wikipedia-mine.jsonl.zst", RELEASED)
     sample(0.001)

@@ -86,6 +86,7 @@ def behaviour(tokenizer):
 
 
 @pytest.mark.parametrize("name", EXPECTED["tokenizers"])
+@pytest.mark.slow
 def test_a_stored_folder_or_export_gives_the_releases_ids(name, tmp_path):
     tokenizer = mn.load(SECOND / name)
     tokenizer.save(tmp_path)
@@ -112,6 +113,7 @@ def test_a_stored_pruned_tokenizer_keeps_its_map_of_ids():
 
 @without_notices
 @pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.slow
 def test_a_saved_recipe_trains_the_releases_tokenizer(name):
     again = mn.train(SECOND / "text.json", recipe=SECOND / "recipes" / f"{name}.toml")
     assert behaviour(again) == EXPECTED["tokenizers"][f"tokenizers/{name}"]
@@ -119,6 +121,7 @@ def test_a_saved_recipe_trains_the_releases_tokenizer(name):
 
 @without_notices
 @pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.slow
 def test_a_short_recipe_keeps_the_defaults_of_its_release(name, tmp_path):
     (path := tmp_path / "recipe.toml").write_text(RECIPES[name]["toml"], encoding="utf-8")
     assert mn.train(SECOND / "text.json", recipe=path).fingerprint == RECIPES[name]["fingerprint"]
@@ -126,6 +129,7 @@ def test_a_short_recipe_keeps_the_defaults_of_its_release(name, tmp_path):
 
 @without_notices
 @pytest.mark.parametrize("name", ["format 1", *TRAINED])
+@pytest.mark.slow
 def test_a_recipe_saved_now_from_a_stored_folder_makes_it_again(name, tmp_path):
     if name == "format 1":
         text, folder = STORED / "text.json", STORED / "tokenizer"

@@ -88,6 +88,7 @@ DOCUMENTS = {
 @pytest.mark.parametrize("name", SAMPLES)
 @fuzz
 @given(EDITS)
+@pytest.mark.slow
 def test_damaged_bytes(tmp_path, name, edits):
     text, read = SAMPLES[name]
     content = text.encode()
@@ -111,6 +112,7 @@ def replaced(data, value):
 @pytest.mark.parametrize("name", DOCUMENTS)
 @fuzz
 @given(st.data())
+@pytest.mark.slow
 def test_json_of_the_wrong_shape(tmp_path, name, data):
     document, read = DOCUMENTS[name]
     with contextlib.suppress(mn.InputError):

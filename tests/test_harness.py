@@ -1,8 +1,10 @@
 """Our model class, in lm-evaluation-harness itself."""
 
+import inspect
 import json
-import subprocess
+import runpy
 import sys
+from functools import partialmethod
 
 import pytest
 import torch
@@ -83,7 +85,7 @@ def test_without_multi_word_tokens_the_scores_are_the_harness_s(folder):
     assert scores(HarnessModel(folder / "old"), *pairs) == pytest.approx(expected, rel=1e-5)
 
 
-def test_the_command_runs_a_local_task_and_picks_what_multiple_choice_does(folder):
+def test_the_command_runs_a_local_task_and_picks_what_multiple_choice_does(folder, monkeypatch):
     choices = ["the", "a", "cat", "best", "the best"]
     rows = [
         {"question": f"{start} {end}", "choices": choices, "answer": n % 5, "language": "en"}
@@ -99,7 +101,13 @@ def test_the_command_runs_a_local_task_and_picks_what_multiple_choice_does(folde
     (folder / "local.yaml").write_text(json.dumps(task))
     command = f"--model mutant-nb --model_args pretrained={folder / 'new'} --device cpu"
     command += f" --tasks {folder / 'local.yaml'} --output_path {folder / 'out'} --log_samples"
-    subprocess.run([sys.executable, "-m", "mutant_nb.lm.harness", *command.split()], check=True)
+    # The harness would first index its thousands of public tasks.
+    manager = pytest.importorskip("lm_eval.tasks").TaskManager
+    monkeypatch.setattr(
+        manager, "__init__", partialmethod(manager.__init__, include_defaults=False)
+    )
+    monkeypatch.setattr(sys, "argv", ["harness", *command.split()])
+    runpy.run_path(inspect.getfile(HarnessModel), run_name="__main__")
     [samples] = (folder / "out").rglob("samples_local*.jsonl")
     answered = [json.loads(line)["filtered_resps"] for line in samples.read_text().splitlines()]
     picked = [max(range(5), key=lambda n: float(row[n][0])) for row in answered]

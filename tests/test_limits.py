@@ -36,6 +36,7 @@ def nested(depth):
     return "[" * depth + "]" * depth
 
 
+@pytest.mark.slow
 def test_a_bomb_is_refused_long_before_it_is_unpacked(tmp_path):
     path = write(tmp_path, "en.txt.zst", zstd.compress(b"a" * 10**7) * 1000)  # 10 GB
     tracemalloc.start()
@@ -137,6 +138,7 @@ def test_deeper_nesting_is_refused_everywhere(tmp_path, depth):
             read(write(tmp_path, name, content))
 
 
+@pytest.mark.slow
 def test_a_huge_vocabulary_or_id_is_refused(tmp_path):
     stored = json.loads((STORED / "tokenizer" / "tokenizer.json").read_bytes())
     stored["model"]["vocab"]["far"] = 4_000_000_000

@@ -11,6 +11,7 @@ import sys
 import tomllib
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
@@ -26,12 +27,11 @@ from test_formats import SECOND, STORED
 from test_reading import write
 
 import mutant_nb as mn
-from mutant_nb import notebook as experiments
 from mutant_nb.cli import main
 from mutant_nb.cli.lab import copy_notebooks
 from mutant_nb.lm.model import new_model
 from mutant_nb.lm.presets import PROXIES, choose_preset
-from mutant_nb.notebook import save_run
+from mutant_nb.notebook import results_folder, save_run, save_summary
 from mutant_nb.reports.build import Request, build_report
 from mutant_nb.runtime import outputs
 from mutant_nb.runtime.cache import keep
@@ -57,8 +57,13 @@ def run(*arguments):
     return main(list(map(str, arguments)))
 
 
-def never(*_, **__):
-    raise AssertionError("the long work began")
+@contextmanager
+def no_training(tmp_path):
+    """Any training leaves its counts, or the hashes of its text, in the cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MUTANT_NB_CACHE", str(cache := tmp_path.with_name(f"{tmp_path.name}-cache")))
+        yield
+    assert not [*cache.glob("work/*"), *cache.glob("trained-on/*")]
 
 
 @pytest.fixture(scope="module")
@@ -181,6 +186,7 @@ def writers(kinds):
     "writer",
     ["another kind", *"tokenizer model shards export results recipe experiment sample lab".split()],
 )
+@pytest.mark.slow
 def test_a_killed_writer_leaves_the_old_output_or_the_new(writers, tmp_path, writer):
     """`test_fetch.py` and `test_report.py` do the same for theirs."""
     (kind, save), out = writers[writer], with_others(tmp_path / "out")
@@ -190,6 +196,7 @@ def test_a_killed_writer_leaves_the_old_output_or_the_new(writers, tmp_path, wri
 
 
 @needs_exchange
+@pytest.mark.slow
 def test_autotokenizer_finds_no_half_of_a_first_save(writers, tmp_path):
     out, found = with_others(tmp_path / "out"), []
     for copy in killed_copies(lambda: writers["tokenizer"][1](out, 0), out, tmp_path):
@@ -201,6 +208,7 @@ def test_autotokenizer_finds_no_half_of_a_first_save(writers, tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT", "SIGTERM"])
+@pytest.mark.slow
 def test_where_folders_cannot_trade_places(kinds, tmp_path, monkeypatch, name):
     """Ctrl-C and SIGTERM wait for the swap. After a kill, `load` finishes it."""
     monkeypatch.setattr(outputs, "_place_stand_in", lambda *_: False)
@@ -217,6 +225,7 @@ def test_where_folders_cannot_trade_places(kinds, tmp_path, monkeypatch, name):
 
 
 @needs_exchange
+@pytest.mark.slow
 def test_what_others_write_after_a_kill_is_kept(kinds, tmp_path):
     kinds["bpe"].save(out := with_others(tmp_path / "out"))
     for copy in killed_copies(lambda: kinds["other bpe"].save(out), out, tmp_path):
@@ -336,6 +345,7 @@ def test_writers_in_nested_folders_both_finish(kinds, tmp_path):
     assert found == [identity(kinds["other bpe"])] * 2
 
 
+@pytest.mark.slow
 def test_writers_in_one_folder_take_turns(kinds, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     savers = [subprocess.Popen([sys.executable, "-c", SAVER, tmp_path, n], **pipes) for n in "12"]
@@ -496,10 +506,10 @@ def test_evaluate_never_writes_over_its_input(tmp_path, monkeypatch, capsys, sou
     (tmp_path / "alias").symlink_to(text.parent)
     (tmp_path / "hard.csv").hardlink_to(text)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mutant_nb.cli.contestants", never)
     before = contents(tmp_path)
     for flag in ([], ["--overwrite"]):
-        assert run("evaluate", source, "--tokenizer", RELEASE / "rival", "--out", out, *flag) == 2
+        # The refusal comes before any tokenizer is loaded.
+        assert run("evaluate", source, "--tokenizer", "./absent", "--out", out, *flag) == 2
         assert "never written over" in capsys.readouterr().err
     assert contents(tmp_path) == before
 
@@ -512,7 +522,7 @@ def test_evaluate_replaces_its_results_beside_the_text_and_others_on_request(tmp
     assert run(*command, other, "--overwrite") == 0 and mn.load_results(other).height == 1
 
 
-def test_train_and_sweep_refuse_before_training(tmp_path, monkeypatch, capsys):
+def test_train_and_sweep_refuse_before_training(tmp_path, capsys):
     text = write(tmp_path, "text/en.txt", "\n".join(LINES))
     theirs = write(tmp_path, "trained/a/tokenizer.json", THEIRS).parent
     released = shutil.copytree(RELEASE / "rival", tmp_path / "trained" / "b")
@@ -522,9 +532,7 @@ def test_train_and_sweep_refuse_before_training(tmp_path, monkeypatch, capsys):
         variants = {name: "entropy_patches"}
         return mn.sweep(corpus, {"en": ["a b"]}, variants, out=tmp_path, **options)
 
-    with monkeypatch.context() as patch:
-        patch.setattr("mutant_nb.cli.run_recipe", never)
-        patch.setattr("mutant_nb.training.sweep.trained_once", never)
+    with no_training(tmp_path):
         assert run(*train) == 2 and "--overwrite" in capsys.readouterr().err
         assert run(*train, theirs, "--overwrite") == 2 and "never" in capsys.readouterr().err
         refuses(tmp_path, "tokenizer.json", sweep)
@@ -543,11 +551,11 @@ def test_train_and_sweep_refuse_before_training(tmp_path, monkeypatch, capsys):
     executed/overview.ipynb languages/hin_Deva.html tokenizers/mutant.html training/mutant.html
     trained/mutant/tokenizer.json""".split(),
 )
-def test_a_report_refuses_a_strangers_file_before_training(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("mutant_nb.reports.build._train", never)
-    rivals = ["mutant", str(RELEASE / "rival")]
+def test_a_report_refuses_a_strangers_file_before_training(tmp_path, name):
     write(tmp_path, name, THEIRS)
-    refuses(tmp_path, name, lambda: build_report(Request(tmp_path, RELEASE / "data", rivals)))
+    request = Request(tmp_path, RELEASE / "data", ["mutant", str(RELEASE / "rival")])
+    with no_training(tmp_path):
+        refuses(tmp_path, name, lambda: build_report(request))
 
 
 def test_a_report_never_writes_over_its_text_or_a_rival(tmp_path):
@@ -580,21 +588,20 @@ def test_a_damaged_summary_is_no_report(tmp_path, content):
         ("train", "tokenizer.model"),
     ],
 )
-def test_notebooks_refuse_before_training(tmp_path, monkeypatch, notebook, name):
-    for trainer in ("train", "sweep", "notebook.trained_once"):
-        monkeypatch.setattr(f"mutant_nb.{trainer}", never)
+def test_notebooks_refuse_before_training(tmp_path, notebook, name):
     write(tmp_path, name, THEIRS)
     given = {"data": RELEASE / "data", "out": tmp_path, "languages": "en"}
-    refuses(tmp_path, name, lambda: run_here(notebook, **given))
+    with no_training(tmp_path):
+        refuses(tmp_path, name, lambda: run_here(notebook, **given))
 
 
 def test_an_experiment_with_overwrite_keeps_a_file_until_it_has_the_new_one(tmp_path):
     costs, notes = (write(tmp_path, name, TABLE) for name in ("costs.csv", "notes.csv"))
-    experiments.results_folder(tmp_path, "benchmark", overwrite=True)
+    results_folder(tmp_path, "benchmark", overwrite=True)
     assert costs.read_text("utf-8") == TABLE
-    experiments.save_summary(table := pl.DataFrame({"seconds": [1]}), costs)
+    save_summary(table := pl.DataFrame({"seconds": [1]}), costs)
     assert costs.read_text("utf-8").startswith("seconds,")
-    refuses(tmp_path, "notes.csv", lambda: experiments.save_summary(table, notes))
+    refuses(tmp_path, "notes.csv", lambda: save_summary(table, notes))
 
 
 def zeroed(data):

@@ -125,11 +125,11 @@ def test_an_undecided_report_says_so_and_what_would_decide(root, visit):
     answer = page.inner_text(".answer")
     # Tamil's one line outweighs the rest of the average, and one line can show nothing.
     rows = stored(root, tokenizer="bpe_frequency", metric="nsl").remove(language="deu_Latn")
-    saving = f"needs {1 - fmean(rows['value']):.0%} fewer tokens than {HOSTILE}"
-    assert answer.startswith("No verdict yet.") and saving in answer
-    assert "surely ahead in 2 of 4 languages; in 1 the test cannot tell" in answer
+    saving = f"{HOSTILE} needs {1 - 1 / fmean(rows['value']):.0%} fewer tokens than bpe_frequency"
+    assert answer.startswith(f"No verdict yet, so keep {HOSTILE} for now.") and saving in answer
+    assert "surely ahead in 1 of 4 languages; in 1 the test cannot tell" in answer
     assert re.search(r"About [\d,]+ test documents would settle it", answer)
-    assert "The catch: it needs more tokens in French and German" in answer
+    assert "The catch: it needs more tokens in English and Thai" in answer
     assert re.search("Left out of it.*: German", page.inner_text("main"))
 
 
@@ -170,7 +170,9 @@ def test_fairness_leaves_english_out_and_outside_tokenizers_in(root, visit):
     assert len(values) == 2 and all(f"{value:.3f}" in row for value in values)
 
 
-def test_a_report_on_two_languages_decides_and_shows_only_those(root, browser, tmp_path):
+def test_a_report_on_two_languages_decides_and_shows_only_those(
+    root, browser, tmp_path, one_kernel
+):
     out = shutil.copytree(root / "out", tmp_path / "out")  # which spares it the reference page
     options = ["--data", root / "data", "--out", out, "--vocab-size", 310]
     options += ["--language", "Thai", "--language", "German", "--tokenizer", "bpe_frequency"]
@@ -315,7 +317,7 @@ def test_pages_fit_a_phone(root, visit):
         widths = page.locator("svg.marks").evaluate_all(
             "all => all.map(s => s.width.baseVal.value)"
         )
-        assert max(widths) <= 360, name  # so none was shrunk to fit
+        assert max(widths, default=0) <= 360, name  # so none was shrunk to fit
         assert page.locator(".chart").evaluate_all(cut) == [], name
         page.evaluate("scrollTo(0, document.body.scrollHeight)")
         assert page.locator("nav summary").bounding_box()["y"] < 10

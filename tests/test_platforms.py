@@ -103,6 +103,7 @@ def test_on_windows_the_cache_lies_outside_the_fetched_data(tmp_path, monkeypatc
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="blocks Linux's cache folder")
+@pytest.mark.slow
 def test_numba_where_neither_the_install_nor_home_is_writable(tmp_path):
     # Permissions do not hold root back, but a file where a folder should be does.
     (blocked := tmp_path / "__pycache__").touch()
@@ -136,6 +137,7 @@ def client():
 
 
 @pytest.mark.parametrize("taken", [False, True], ids=["client", "its executor"])
+@pytest.mark.slow
 def test_a_cluster_gets_a_tokenizer_once(client, taken, monkeypatch):
     text = {f"part {n}": [f"line {n} of some text"] for n in range(12)}
     tokenizer = byte_tokenizer()
@@ -201,6 +203,7 @@ def is_running(process):
         ("kernel", "SIGKILL", "itself"),
     ],
 )
+@pytest.mark.slow
 def test_a_kill_leaves_no_process_and_no_file(starter, name, whom, tmp_path):
     one_cell(tmp_path / "n.ipynb", ENDLESS)
     (temporary := tmp_path / "tmp").mkdir()
@@ -237,6 +240,7 @@ def shipped_code():
         yield from ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
 
 
+@pytest.mark.slow
 def test_all_that_is_imported_is_declared():
     def plain(requirement):
         return re.sub(r"[_.]", "-", re.match(r"[\w.-]+", requirement)[0]).lower()

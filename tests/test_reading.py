@@ -337,6 +337,7 @@ def test_a_data_folder_holds_out_what_has_no_parallel_text(tmp_path):
         mn.read_corpus(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_starter_trains_and_tests_every_scheduled_language():
     data = open_data(None, None, ReadOptions())
     tested = {code for test in data.tests for code in test.languages}

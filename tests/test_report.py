@@ -54,7 +54,7 @@ def first(tmp_path_factory):
 
 
 @pytest.fixture
-def root(first, tmp_path):
+def root(first, tmp_path, one_kernel):
     return shutil.copytree(first, tmp_path / "copy")
 
 
@@ -345,7 +345,7 @@ def test_a_misspelt_notebook_parameter(first):
         papermill.execute_notebook(bundled("notebooks", "language.ipynb"), None, parameters)
 
 
-def test_notebooks_run_with_their_defaults(monkeypatch, tmp_path):
+def test_notebooks_run_with_their_defaults(monkeypatch, tmp_path, one_kernel):
     """With no folder, a notebook makes a report on the starter data. The others then read that."""
     byte_tokenizer().save(tmp_path)
     small = {

@@ -68,7 +68,7 @@ def test_notebooks_show_a_stored_report_and_leave_it_as_it_is(release, rival, tm
 
 
 @pytest.mark.slow
-def test_a_report_over_the_stored_one_gives_the_stored_values(stored):
+def test_a_report_over_the_stored_one_gives_the_stored_values(stored, one_kernel):
     tokenizers = ["--tokenizer", "mutant", "bpe_frequency", RELEASE / "rival", "--vocab-size", 340]
     # That release trained under NFKC, which a copy of the notebook can still ask for.
     (own := stored.parent / "notebooks").mkdir()

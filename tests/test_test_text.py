@@ -15,6 +15,8 @@ from mutant_nb.corpus.datasets import hold_out, open_data
 from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.scripts import passages
 
+pytestmark = pytest.mark.slow  # its tokenizers need the compiled trainer
+
 AB, BYTES = byte_tokenizer("ab", ("a", "b")), byte_tokenizer()
 pytestmark = pytest.mark.filterwarnings("ignore:.*(reached|also occur|lexicon)")
 
