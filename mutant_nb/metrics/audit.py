@@ -214,8 +214,8 @@ def _reachable_in(backend: HuggingFaceBackend) -> Callable[[int], bool]:
         piece, token = library.id_to_token(index), backend.token_bytes[index]
         if piece is None or index in added:
             return piece is not None and not added[index].special
-        if BYTE_PIECE.fullmatch(piece) and len(token) == 1:  # unless the character has its own
-            return token[0] >= 0x80 or library.token_to_id(token.decode()) is None
+        if BYTE_PIECE.fullmatch(piece) and len(token) == 1:
+            return True  # byte fallback needs all 256, even where a character has its own token
         can_stand_alone = not (greedy or inner or last)
         if can_stand_alone and [part.id for part in library.model.tokenize(piece)] != [index]:
             return False
