@@ -175,6 +175,11 @@ def refuse_comparison(table: pl.DataFrame) -> None:
 
 def select_metric(results: pl.DataFrame, metric: str) -> pl.DataFrame:
     rows = results.filter(pl.col("metric") == metric)
+    if results.is_empty():
+        raise InputError(
+            "This table has no rows. If you filtered it, check the values that you asked for: "
+            "a language is a code there, such as 'hin_Deva'."
+        )
     if rows.is_empty():
         present = ", ".join(results["metric"].unique(maintain_order=True))
         raise InputError(f"These results hold no {metric!r}. They hold: {present}.")

@@ -151,6 +151,7 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
         >>> mn.charts.heatmap(results, "fertility")
     """
+    refuse_comparison(results)
     rows = _metric_rows(results, metric).select(_FIELDS)
     fair = pl.col("value").filter(~pl.col("flagged"))
     lower = metric_of(results, metric).better == "lower"
@@ -181,12 +182,12 @@ def heatmap(results: pl.DataFrame, metric: str = "fertility") -> alt.LayerChart:
 
 
 @reads_table(COLUMNS, "compare")
-def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart:
+def differences(comparison: pl.DataFrame, metric: str | None = None) -> alt.LayerChart:
     """Draw each language's paired difference and its interval, against a line at zero.
 
     Args:
         comparison: A table from `compare`.
-        metric: The name of the metric to draw.
+        metric: The name of the metric to draw. The default is `nsl`, or else the table's first.
 
     Returns:
         An Altair chart.
@@ -195,6 +196,8 @@ def differences(comparison: pl.DataFrame, metric: str = "nsl") -> alt.LayerChart
         >>> comparison = mn.compare("mutant-indic", "llama4", "sample/test")
         >>> mn.charts.differences(comparison, "fertility")
     """
+    if metric is None:
+        metric = "nsl" if "nsl" in comparison["metric"] else next(iter(comparison["metric"]), "nsl")
     rows = _metric_rows(comparison, metric)
     first, second = comparison["tokenizer"][0], comparison["baseline"][0]
     outcomes = [f"{first} is better", "no verdict", f"{second} is better"]

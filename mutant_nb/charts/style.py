@@ -11,6 +11,7 @@ from typing import Any
 
 import altair as alt
 import polars as pl
+from altair.utils import update_nested
 from altair.utils.html import TEMPLATES
 
 from mutant_nb.corpus.languages import language_name
@@ -34,6 +35,15 @@ _USUAL_TOKENIZERS = (
     *("mutant-indic", "llama4", "mutant", "bpe_frequency", "unigram_lm"),
     *("llama3", "tekken", "xlm-r", "gpt2", "fewest_tokens"),
 )
+# JupyterLab Dark turns a chart's ground dark, and leaves its numbers and lines black. Our colours
+# are chosen for white, so each chart states the defaults that this theme would change.
+_ON_WHITE: dict[str, Any] = {
+    "background": "white",
+    "view": {"stroke": "#ddd"},
+    "title": {"color": "black", "subtitleColor": "black"},
+    "style": {"guide-label": {"fill": "black"}, "guide-title": {"fill": "black"}},
+    "axis": {"domainColor": "#888", "gridColor": "#ddd", "tickColor": "#888"},
+}
 Marks = tuple[alt.Scale, alt.Scale]  # colours and shapes
 _fixed_slots: ContextVar[Mapping[str, int] | None] = ContextVar("slots", default=None)
 
@@ -113,6 +123,7 @@ def draw_offline() -> None:
 
     def render(spec: dict[str, Any], **_: object) -> dict[str, object]:
         spec = {key: value for key, value in spec.items() if key != "$schema"}
+        spec["config"] = update_nested(_ON_WHITE, spec.get("config", {}), copy=True)
         return {CHART_MIME: spec, "text/plain": "<a chart: run the cell, or trust the notebook>"}
 
     alt.renderers.register("mutant-nb", render)

@@ -107,6 +107,9 @@ def open_lab(folder: Path, options: Sequence[str] = ()) -> int:
     command = [sys.executable, "-P", "-m", "jupyterlab", *ours, *options]
     # Otherwise a kernel that the user registered as "python3" could hide this interpreter's.
     environment = {"JUPYTER_PREFER_ENV_PATH": "1", **os.environ}
+    # No option stops the prompt about news, but the file in labconfig/ does.
+    folders = [os.environ.get("JUPYTER_CONFIG_PATH"), str(Path(__file__).parent)]
+    environment["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, folders))
     if os.name == "posix":  # Jupyter takes this process over, and so answers Ctrl-C itself
         os.execve(sys.executable, command, environment)
     return subprocess.call(command, env=environment)

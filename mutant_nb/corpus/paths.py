@@ -70,6 +70,7 @@ _COPY = re.compile(r"(?i)^copy of |( - | )copy( \(?\d+\)?)?$| ?\(\d+\)$")
 _DIVISION = re.compile(rf"(?i){'|'.join(SPLITS)}|data|text|raw|(part|shard|chunk)?[\d._-]+|\w+=.*")
 _NUMBER = re.compile(r"(?i)[\W_]*((part|shard|chunk|of)[\W_]*\d+|(?<!\d)0\d+)")
 _MOST_LABELS = 100
+_GIVE_TEXT = ' If this is the text itself, give it with its language, as in {"hi": [text]}.'
 
 
 def as_paths(source: Iterable[PathLike] | PathLike) -> list[Path]:
@@ -95,6 +96,12 @@ def is_path(item: object) -> bool:
     return bool(steps and (steps[2] or os.path.isdir(os.path.expanduser(steps[1]))))  # noqa: PTH111, PTH112
 
 
+def reads_as_text(name: str) -> bool:
+    """Whether a name that leads to no file is more like a sentence than a mistyped path."""
+    is_path_like = re.search(r"^\S*[/\\]|\.[a-z]\w*$", name)
+    return not is_path_like and (len(name.split()) > 1 or not name.isascii())
+
+
 def find_files(roots: Iterable[Path]) -> Found:
     found: Found = {}
     for root in roots:
@@ -103,7 +110,8 @@ def find_files(roots: Iterable[Path]) -> Found:
             # pathlib's own glob takes no absolute pattern.
             matches = [] if "\0" in str(root) else glob.glob(str(root), recursive=True)  # noqa: PTH207
             if not (entries := list(map(Path, matches))):
-                raise InputError(f"{str(root)[:200]}: no such file or folder. Check the path.")
+                fix = "Check the path." + _GIVE_TEXT * reads_as_text(str(root))
+                raise InputError(f"{str(root)[:200]}: no such file or folder. {fix}")
             root = Path(*takewhile(lambda part: glob.escape(part) == part, root.parts))
         elif not root.is_dir():
             found[root] = root

@@ -7,7 +7,14 @@ import polars as pl
 from mutant_nb.errors import InputError, check_positive
 from mutant_nb.metrics.rank import without_vocabulary
 from mutant_nb.metrics.tally import contestants
-from mutant_nb.results import OVERALL, TRAINED_ON_IT, migrated, reads_table, select_metric
+from mutant_nb.results import (
+    OVERALL,
+    TRAINED_ON_IT,
+    migrated,
+    reads_table,
+    refuse_comparison,
+    select_metric,
+)
 from mutant_nb.runtime.tables import Summary
 
 Size = TypeVar("Size", int, pl.Expr)
@@ -60,6 +67,7 @@ def cost(
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
         >>> mn.cost(results, width=2048, layers=16)
     """
+    refuse_comparison(results)
     check_positive("width", width)
     check_positive("layers", layers)
     body = body_parameters(width, layers) if parameters is None else parameters

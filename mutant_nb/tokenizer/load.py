@@ -3,13 +3,17 @@
 import difflib
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
+from mutant_nb.corpus.corpus import Corpus
+from mutant_nb.corpus.formats import kind_of
+from mutant_nb.corpus.paths import reads_as_text
 from mutant_nb.errors import InputError, UnavailableError, notify, suggestion
 from mutant_nb.runtime.calls import public, survives_fork
 from mutant_nb.tokenizer import baselines, control
@@ -38,6 +42,12 @@ from mutant_nb.tokenizer.segmenter import Added, Backend, Segmenter
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 _NO_REVISION = "revision is for a model on the hub. Give its id, or no revision."
+_NOT_TEXT = (
+    "This looks like text, and a tokenizer goes here, as in "
+    'evaluate("llama4", {"hi": [text]}). To make one from text, use train.'
+)
+_TEXT_FILES = (".txt", ".jsonl", ".csv", ".tsv", ".parquet")
+_LONGEST_VALUE = 40  # characters of a setting, with its value, that a name can show
 
 
 @public
@@ -95,8 +105,13 @@ def load(
         return Tokenizer(backend, name or usual, None, config)
     text, path = os.fspath(source), Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
     if text and os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
-        return _from_path(path, name, pattern)
-    problem, kind = "Check the path.", InputError
+        try:
+            return _from_path(path, name, pattern)
+        except InputError:
+            if not _holds_text(path):
+                raise
+            raise InputError(f"{path}: not a tokenizer. {_NOT_TEXT}") from None
+    problem, kind = _NOT_TEXT if reads_as_text(text) else "Check the path.", InputError
     if isinstance(source, str) and _could_be_hub_id(path, text):
         try:
             found = hub_file(text, None)
@@ -106,14 +121,23 @@ def load(
             return _from_hub(found, name or text, pattern)
     if nearest := difflib.get_close_matches(text.lower(), baselines.BASELINES, n=1):
         problem = f"Did you mean {nearest[0]!r}?"
-    raise kind(f"Cannot load {text!r}: no such baseline, file or folder. {problem}")
+    raise kind(f"Cannot load {text[:200]!r}: no such baseline, file or folder. {problem}")
+
+
+def _holds_text(path: Path) -> bool:
+    entries = islice(path.rglob("[!.]*"), 100) if path.is_dir() else [path]
+    files = [entry for entry in entries if entry.is_file()]
+    return bool(files) and all(
+        kind_of(file) in _TEXT_FILES and file.name not in (WORDPIECES, "merges.txt")
+        for file in files
+    )
 
 
 def one_or_many(sources: object) -> list[object]:
     """One source or several as a list. In `{name: Tokenizer}`, each takes that name."""
     if isinstance(sources, Mapping) and all(isinstance(t, Tokenizer) for t in sources.values()):
         return [load(tokenizer, name=name) for name, tokenizer in sources.items()]
-    if isinstance(sources, Iterable) and not isinstance(sources, str):
+    if isinstance(sources, Iterable) and not isinstance(sources, str | Mapping):
         return list(sources)
     return [sources]
 
@@ -143,15 +167,40 @@ def load_all(
 
 
 def distinct_names(loaded: Iterable[Tokenizer]) -> list[Tokenizer]:
-    """The same tokenizers, with a hash after any name that different ones share."""
+    """The same tokenizers. Different ones that share a name get what differs after it."""
     loaded = list(loaded)
-    models = defaultdict(set)
+    namesakes: dict[str, dict[str, Tokenizer]] = defaultdict(dict)
     for tokenizer in loaded:
-        models[tokenizer.name].add(tokenizer.fingerprint)
+        namesakes[tokenizer.name].setdefault(tokenizer.fingerprint, tokenizer)
+    names = {
+        (name, fingerprint): f"{name} ({differs})" if differs else name
+        for name, group in namesakes.items()
+        for fingerprint, differs in zip(group, _differences([*group.values()]), strict=True)
+    }
+    uses = Counter(names.values())
+    names = {key: f"{new}@{key[1][:6]}" if uses[new] > 1 else new for key, new in names.items()}
     return [
-        load(t, name=f"{t.name}@{t.fingerprint[:6]}") if len(models[t.name]) > 1 else t
-        for t in loaded
+        t if (new := names[t.name, t.fingerprint]) == t.name else load(t, name=new) for t in loaded
     ]
+
+
+def _differences(group: list[Tokenizer]) -> list[str]:
+    """For each, its size and its settings, as far as they are not the same for all."""
+    facts = []
+    for tokenizer in group:
+        shown = {"vocab_size": ""}
+        for key, value in tokenizer.recipe.get("settings", {}).items():
+            if key not in ("engine", "alphabet"):  # these follow from the text and the size
+                value = "+".join(map(str, value)) if isinstance(value, list) else value
+                shown[key] = f"{key}={'none' if value == '' else value}"
+        facts.append(shown | {"vocab_size": f"{tokenizer.vocab_size:,} tokens"})
+    keys = [
+        key
+        for key in facts[0]
+        if all(key in own and len(own[key]) <= _LONGEST_VALUE for own in facts)
+        and len({own[key] for own in facts}) > 1
+    ]
+    return [", ".join(own[key] for key in keys) for own in facts]
 
 
 def _baseline_name(source: object) -> str | None:
@@ -199,6 +248,9 @@ def _could_be_hub_id(path: Path, text: str) -> bool:
 
 
 def _from_object(source: Any) -> Backend:
+    if isinstance(source, Corpus | Mapping):
+        named = " To name tokenizers, load them first." * isinstance(source, Mapping)
+        raise InputError(f"Cannot load a {type(source).__name__}. {_NOT_TEXT}{named}")
     for inner in (getattr(source, key, None) for key in ("backend_tokenizer", "_tokenizer")):
         source = inner if isinstance(inner, tokenizers.Tokenizer) else source
     if isinstance(source, tokenizers.Tokenizer):

@@ -198,9 +198,10 @@ def _say_limits(wider: Tokenizer) -> None:
     recipe, name = wider.recipe, wider.recipe["base"]["name"]
     if pieces := recipe.get("pretokens_per_word"):
         notify(
-            f"The regex of {name} cuts words at their vowel signs, so no extension can take this "
-            f"text below {pieces:.1f} tokens a word. join_marks=True (--join-marks) lifts that "
-            "limit and leaves English as it is, but llama.cpp has no such regex."
+            f"The regex of {name} cuts words at their vowel signs, so no extension can take the "
+            f"training text below {pieces:.1f} tokens a word. Other text has its own such limit. "
+            "join_marks=True (--join-marks) lifts it and leaves English as it is, but llama.cpp "
+            "has no such regex."
         )
     if recipe["added"] < recipe["settings"]["add"]:
         notify(

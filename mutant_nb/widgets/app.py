@@ -12,7 +12,7 @@ from mutant_nb.corpus.read import Source
 from mutant_nb.errors import InputError, UnavailableError, notify
 from mutant_nb.runtime.calls import public
 from mutant_nb.tokenizer.baselines import BASELINES, PREFIX, PRETRAINED, baseline_path
-from mutant_nb.tokenizer.load import load, load_all, one_or_many
+from mutant_nb.tokenizer.load import distinct_names, load, load_all, one_or_many
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 from mutant_nb.training.recipe import ALGORITHMS, default_recipe
@@ -93,8 +93,8 @@ def playground(
     """Type text, train with sliders, and compare. Make it the last line of a cell.
 
     Args:
-        tokenizers: The rivals, as `load` takes them. The default is "mutant-indic", with "llama4"
-            if that is installed.
+        tokenizers: The rivals, as `load` takes them, or algorithms to train. The default is
+            "mutant-indic", with "llama4" if that is installed.
         corpus: Text or a data folder. About 100 KB of it is trained on, drawn evenly from the
             languages. The default is the starter.
         languages: Those to train on. The default is all, or of the starter English, Hindi, Tamil
@@ -113,7 +113,12 @@ def playground(
     if not isinstance(text, str):
         raise InputError(f"text must be a string; got {type(text).__name__}.")
     sources = usual_rivals() if tokenizers is None else one_or_many(tokenizers)
-    return Playground(choose_sample(corpus, languages, test), load_all(sources), text)
+    algorithms = [source for source in sources if isinstance(source, str) and source in ALGORITHMS]
+    rivals = load_all(source for source in sources if source not in algorithms)
+    play = Playground(choose_sample(corpus, languages, test), rivals, text)
+    for algorithm in algorithms:
+        play.shelf.add(play.trainer.rival(algorithm))
+    return play
 
 
 def usual_rivals() -> list[str]:
@@ -140,7 +145,7 @@ class Playground:
             description="↩ Back to my text", layout={"width": "max-content", "display": "none"}
         )
         self.trainer = TrainingControls(texts.train, self._refresh)
-        self.shelf = RivalPicker(self._refresh)
+        self.shelf = RivalPicker(self._refresh, self.trainer.rival)
         self.keep = w.Button(description="Keep to compare", layout={"flex": "none"})
         self.tokens, self.stepper = w.HTML(), MergeStepper()
         self.costs = LanguageScores(texts, self._try)
@@ -212,13 +217,15 @@ class Playground:
 class RivalPicker:
     """The tokenizers to compare with: a tick for each, and a box that adds more."""
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
-        self._on_change = on_change
+    def __init__(self, on_change: Callable[[], None], trained: Callable[[str], Tokenizer]) -> None:
+        self._on_change, self._trained = on_change, trained
         self._tokenizers: dict[str, Tokenizer] = {}
         self.ticks: dict[str, Any] = {}
         self.status = StatusLine()
         self.source = w.Combobox(
-            options=BASELINES, placeholder="Add a baseline, path or hub id", continuous_update=False
+            options=[*BASELINES, *ALGORITHMS],
+            placeholder="Add a baseline, algorithm, path or hub id",
+            continuous_update=False,
         )
         self.source.observe(self._load, "value")
         self._box = w.Box([self.source], layout={"flex_flow": "row wrap"})
@@ -230,8 +237,8 @@ class RivalPicker:
 
     def add(self, tokenizer: Tokenizer) -> None:
         name = tokenizer.name
-        if name in self._tokenizers and self._tokenizers[name].fingerprint != tokenizer.fingerprint:
-            name = f"{name}@{tokenizer.fingerprint[:6]}"
+        while (other := self._tokenizers.get(name)) and other.fingerprint != tokenizer.fingerprint:
+            name = distinct_names(load(t, name=name) for t in (other, tokenizer))[1].name
         if name not in self.ticks:
             self._tokenizers[name] = tokenizer
             # A checkbox would typeset its description, so the name goes in a label of plain text.
@@ -245,7 +252,7 @@ class RivalPicker:
         source = self.source.value.strip()
         with self.status.reporting(source and f"Loading {source}…"):
             if source:
-                self.add(load(source))
+                self.add(self._trained(source) if source in ALGORITHMS else load(source))
                 self.source.value = ""
 
 
@@ -307,6 +314,14 @@ class TrainingControls:
             self.tokenizer = train(self._corpus, algorithm, **settings)
             self._compiled |= self.tokenizer.recipe["settings"].get("engine") == "numba"
         self._on_trained()
+
+    def rival(self, algorithm: str) -> Tokenizer:
+        """Another algorithm with its defaults, on the same text and at the same size."""
+        if not ALGORITHMS[algorithm].has_vocabulary:
+            return train(self._corpus, algorithm)
+        size = self.settings["vocab_size"].value if "vocab_size" in self.settings else self._size
+        trained = train(self._corpus, algorithm, size)
+        return load(trained, name=f"{algorithm} {trained.vocab_size:,}")
 
     def label(self) -> str:
         """The algorithm, the size that it reached, and any other settings that were changed."""
