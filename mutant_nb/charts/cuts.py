@@ -217,7 +217,7 @@ def _count_as_background(count: int) -> str:
     width = 6 * len(str(count))
     picture = (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} 10"><text y="8" '
-        f'font-size="10" font-family="sans-serif" fill="#C24E00">{count}</text></svg>'
+        f'font-size="10" font-family="sans-serif" fill="#D55E00">{count}</text></svg>'
     )
     return (
         f";background-image:url('data:image/svg+xml,{quote(picture)}');background-repeat:no-repeat;"
