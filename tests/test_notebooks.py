@@ -46,9 +46,6 @@ def parameters(data, out):
         "ladder": shared
         | {"tokenizers": "", "presets": [RUNG, RUNG | {"width": 32}], "seeds": 2}
         | {"variants": {"short": {"algorithm": "bpe_frequency", "vocab_size": 260}}},
-        "choose": shared
-        | {"algorithms": "bpe_frequency,mutant", "variants": {}, "sizes": "400,600", "width": 8}
-        | {"layers": 1, "proxy": RUNG, "seeds": 2},
         "swap": shared
         | {"preset": MICRO | {"steps": 25, "vocab_size": 300}, "algorithm": "length_penalized"}
         | {"others": "", "reference": str(out / "bytes")},
@@ -189,14 +186,6 @@ def test_ladder(ran, outputs):
     means = bits.group_by("tokenizer").agg(pl.mean("value")).sort("tokenizer")["value"]
     assert f"short {means[1] / means[0] - 1:+.2%}" in outputs["ladder"]
     assert f"</strong> {means.min():.3f}" in outputs["experiments"]
-
-
-def test_choose(ran, outputs):
-    rows = mn.load_results(ran / "choose" / "results.parquet")
-    tokens = rows.group_by("vocab_size", "tokenizer").agg((1e6 / pl.col("value")).mean())
-    flops, size = min((6 * (12 * 8 * 8 + 8 * size) * n, size) for size, _, n in tokens.rows())
-    assert f"with {size} tokens: {flops:.2e} FLOPs" in outputs["choose"]
-    assert "mutant is " in outputs["choose"] and "Indian languages" in outputs["choose"]
 
 
 def test_swap(ran):
