@@ -76,7 +76,8 @@ def outcomes(data, tmp_path_factory):
     byte_tokenizer().save(out / "bytes")
     saved_model(out / "old", "gpt2", tied=True)
     given = parameters(data, out)
-    paths = bundled("notebooks").glob("*.ipynb")
+    tested_elsewhere = ("choose", "languages", "overview")
+    paths = (p for p in bundled("notebooks").glob("*.ipynb") if p.stem not in tested_elsewhere)
     jobs = [
         Job(path, given[path.stem]) for path in sorted(paths, key=lambda p: [*given].index(p.stem))
     ]
