@@ -308,7 +308,27 @@ def profile(results: pl.DataFrame, metrics: Iterable[str] = PROFILE) -> alt.Laye
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
         >>> mn.charts.profile(results, ["fertility", "word_split_rate"])
     """
-    return draw_profile(_averages(results, [metrics] if isinstance(metrics, str) else metrics))
+    rows = _averages(results, [metrics] if isinstance(metrics, str) else metrics)
+    grey = pl.col("note").is_not_null()
+    fair = _COST.filter(~grey)
+    gain = ((fair.max() - _COST) / (fair.max() - fair.min())).fill_nan(1).over("title")
+    rows = rows.select("tokenizer", "title", "value", gain=gain, grey=grey)
+    title = alt.Title(
+        "Macro averages", subtitle="Darker is better, and grey is not ranked.", anchor="start"
+    )
+    top = alt.Axis(orient="top", labelAngle=-50 if rows["title"].n_unique() < 10 else -90)
+    base = alt.Chart(rows, title=title, width=alt.Step(54)).encode(
+        alt.X("title", sort=None, title=None, axis=top),
+        alt.Y("tokenizer", sort=None, title=None),
+        tooltip=["title", "tokenizer", alt.Tooltip("value", format=",.3f")],
+    )
+    scale = alt.Scale(domain=[0, 1], range=["#f7fbff", "#56B4E9"])
+    shade = alt.Color("gain:Q", scale=scale, legend=None)
+    cells = base.mark_rect(stroke="white").encode(
+        color=alt.when("datum.grey").then(alt.value("#d9d9d9")).otherwise(shade)
+    )
+    text = alt.expr("format(datum.value, abs(datum.value) < 1 ? '.3f' : '.3r')")
+    return cast(alt.LayerChart, cells + base.mark_text(text=text))
 
 
 def _averages(results: pl.DataFrame, metrics: Iterable[str]) -> pl.DataFrame:
@@ -373,41 +393,6 @@ def draw_trade_off(
     axes = alt.expr("['Across: ' + x_title, 'Up: ' + y_title]")
     title = alt.Title(text=axes, subtitle="Better is up and to the right.", anchor="start")
     return cast(alt.LayerChart, alt.layer(threads, points.add_params(*menus), labels, title=title))
-
-
-def draw_profile(rows: pl.DataFrame) -> alt.LayerChart:
-    """As `profile`, from averages. The worst ranked tokenizer is shaded 0, and the best 1."""
-    grey = pl.col("note").is_not_null()
-    fair = _COST.filter(~grey)
-    gain = ((fair.max() - _COST) / (fair.max() - fair.min())).fill_nan(1).over("title")
-    scale = alt.Scale(domain=[0, 1], range=["#f7fbff", "#56B4E9"])
-    title = alt.Title(
-        "Macro averages", subtitle="Darker is better, and grey is not ranked.", anchor="start"
-    )
-    rows = rows.select("tokenizer", "title", "value", gain=gain, grey=grey)
-    return grid(rows, "title", "tokenizer", alt.Color("gain:Q", scale=scale, legend=None), title)
-
-
-def grid(
-    rows: pl.DataFrame, across: str, down: str, shade: alt.Color, title: alt.Title
-) -> alt.LayerChart:
-    """A table of shaded values. The numbers shrink with the cells, until they cannot be read."""
-    base = alt.Chart(rows, title=title, width=alt.Step(54)).encode(
-        alt.X(
-            across,
-            sort=None,
-            title=None,
-            axis=alt.Axis(orient="top", labelAngle=-50 if rows[across].n_unique() < 10 else -90),
-        ),
-        alt.Y(down, sort=None, title=None),
-        tooltip=[across, down, alt.Tooltip("value", format=",.3f")],
-    )
-    cells = base.mark_rect(stroke="white").encode(
-        color=alt.when("datum.grey").then(alt.value("#d9d9d9")).otherwise(shade)
-    )
-    size = alt.expr("bandwidth('x') < 22 ? 0 : min(11, bandwidth('x') / 3)")
-    text = alt.expr("format(datum.value, abs(datum.value) < 1 ? '.3f' : '.3r')")
-    return cast(alt.LayerChart, cells + base.mark_text(fontSize=size, text=text))
 
 
 @reads_table(["share"], "audit(...).scripts")
