@@ -36,7 +36,7 @@ class ArgumentError(InputError, TypeError):
 
 
 class UnavailableError(InputError):
-    """A baseline that needs the network or a package that is not installed."""
+    """A baseline or test set that needs the network, or a package that is not installed."""
 
 
 class MissingExtraError(InputError, ImportError):

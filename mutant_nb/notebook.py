@@ -39,7 +39,7 @@ from mutant_nb.corpus.languages import CODE, choose_languages, language_name, sc
 from mutant_nb.corpus.read import read_corpus
 from mutant_nb.corpus.scripts import main_scripts, scripts_of_language
 from mutant_nb.corpus.starter import starter_test_text, udhr_languages
-from mutant_nb.errors import InputError, check_name, check_positive, plural
+from mutant_nb.errors import InputError, UnavailableError, check_name, check_positive, plural
 from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.compare import lead, standings, verdicts
 from mutant_nb.metrics.definitions import described
@@ -71,7 +71,7 @@ if TYPE_CHECKING:
 
 # Parameters and output folders
 __all__ = ["check_out", "check_parameters", "listed", "results_folder", "save_run", "save_summary"]
-__all__ += ["check_positive", "training_bytes", "whole_numbers"]
+__all__ += ["UnavailableError", "check_positive", "training_bytes", "whole_numbers"]
 # Text
 __all__ += ["DataFolder", "main_scripts", "open_lesson", "sample_each", "sample_share", "unseen"]
 __all__ += ["language_name", "scripts_of_language", "speakers"]

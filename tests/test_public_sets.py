@@ -9,6 +9,7 @@ from samples import byte_tokenizer
 import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.corpus import fetch
+from mutant_nb.notebook import DataFolder
 
 LINES = {"eng_Latn": ["a cat", "the dog"], "tha_Thai": ["แมว", "หมา"], "hin_Deva": ["एक", "दो"]}
 
@@ -61,6 +62,26 @@ def test_a_folder_of_that_name_comes_first(tmp_path):
     assert mn.read_corpus("udhr").to_polars().rows() == [("hin_Deva", "एक")]
 
 
+def test_a_test_set_is_not_trained_on():
+    with pytest.raises(mn.InputError, match="flores200 is a test set"):
+        mn.train("flores200")
+
+
+@pytest.mark.slow
+def test_beside_a_folder_udhr_comes_last_and_flores_brings_english(fetched, tmp_path):
+    write_lines(tmp_path / "own", {"hi.txt": [f"नदी {n}" for n in range(300)]})
+
+    def tests(*data, **reading):
+        return [(test.name, test.languages) for test in DataFolder(data, **reading).tests]
+
+    assert tests("udhr", "own") == [("held-out", ["hin_Deva"]), ("udhr", ["hin_Deva"])]
+    assert tests("own", "flores200") == [("flores200", ["eng_Latn", "hin_Deva"])]
+    asked = tests("own", "flores200", languages=["hi", "th"])
+    assert asked == [("flores200", ["hin_Deva", "tha_Thai"])]
+    with pytest.raises(mn.InputError, match="750 languages"):
+        tests("udhr")
+
+
 def test_the_command_takes_a_sets_name(fetched, tmp_path):
     byte_tokenizer().save(tmp_path / "bytes")
     assert main("evaluate flores200 --tokenizer bytes --language hi --out a.csv".split()) == 0
@@ -72,7 +93,7 @@ def test_the_notebook_prices_translations_and_offline_only_words(tmp_path, reque
     byte_tokenizer().save(tmp_path / "bytes")
     given, shown = {"tokenizers": "bytes", "languages": "Thai, Hindi", "price": 3}, []
     rough = run_here("languages", shown.append, **given)
-    assert rough["left_out"] == ["Thai"] and "compare words and not meanings" in shown[0].data
+    assert rough["left_out"] == ["Thai"] and "compare words and not meanings" in shown[1].data
     # With a token for each byte, only ASCII is whole.
     shares = dict(rough["shares"]["language", "share"].rows())
     assert shares["eng_Latn"] < 0.01 and shares["tha_Thai"] > 0.98

@@ -29,9 +29,9 @@ from mutant_nb.corpus.corpus import (
 )
 from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.gold import Gold, in_languages, mine_identifiers, read_morphology
-from mutant_nb.corpus.languages import CODE, choose_languages, is_romanised, label
+from mutant_nb.corpus.languages import CODE, ENGLISH, choose_languages, is_romanised, label
 from mutant_nb.corpus.paths import find_files
-from mutant_nb.corpus.public_sets import offered, public_set
+from mutant_nb.corpus.public_sets import UDHR, offered, public_set
 from mutant_nb.corpus.read import (
     Source,
     as_corpus,
@@ -144,8 +144,10 @@ def open_data(given: Folders, languages: list[str] | None, options: ReadOptions)
     found = filter(None, map(data_folder, named))
     folders = list({folder.resolve(): folder for folder in found}.values())
     own = [folder for folder in folders if not public_set(folder)]
-    parts = _read_folders(own, languages, options) if own else [None] if folders else _starter()
-    public = [name for name in map(public_set, folders) if name]
+    public = sorted({name for name in map(public_set, folders) if name})
+    # A language that the folders lack may be in a named set.
+    narrowed = None if public else languages
+    parts = _read_folders(own, narrowed, options) if own else [None] if public else _starter()
     parts = [parts[0], *(_public_part(name, languages, parts[0]) for name in public), *parts[1:]]
     if languages is not None:
         present = sorted({code for part in parts if part for code in part.languages})
@@ -154,7 +156,9 @@ def open_data(given: Folders, languages: list[str] | None, options: ReadOptions)
             part.select(shared) if part and (shared := chosen & set(part.languages)) else None
             for part in parts
         ]
-    train, tests = parts[0], [part for part in parts[1:] if part]
+    # The few sentences of "udhr" come last, and take the place of no other test text.
+    brief = [part for name, part in zip(public, parts[1:], strict=False) if part and name == UDHR]
+    train, tests = parts[0], [part for part in parts[1:] if part and part not in brief]
     if train:
         tested = {code for test in tests for code in test.languages}
         train, held = hold_out(train, [code for code in train.languages if code not in tested])
@@ -164,7 +168,7 @@ def open_data(given: Folders, languages: list[str] | None, options: ReadOptions)
             notify(f"Too few documents to hold any out, so not tested: {', '.join(thin)}.")
         if held:
             tests.append(held.select(set(held.languages) - set(thin)))
-    if not tests:
+    if not (tests := tests + brief):
         raise InputError(
             f"{' and '.join(map(str, folders))}: nothing to test on. "
             "Add documents, or files under test/ or parallel/<set>/."
@@ -173,10 +177,13 @@ def open_data(given: Folders, languages: list[str] | None, options: ReadOptions)
 
 
 def _public_part(name: str, languages: list[str] | None, train: Corpus | None) -> Corpus | None:
-    """Beside training text, a named test set gives only that text's languages."""
+    """The `languages`, or else those of the training text, with English for FLORES's premium."""
     if not train:
+        if name == UDHR and languages is None:
+            raise InputError("udhr has some 750 languages. Choose yours with --language.")
         return read_corpus(name, languages)
-    shared = set(offered(name)).intersection(map(label, languages or train.languages))
+    wanted = languages or [*train.languages, *[ENGLISH] * (name != UDHR)]
+    shared = set(offered(name)).intersection(map(label, wanted))
     return read_corpus(name, sorted(shared)) if shared else None
 
 

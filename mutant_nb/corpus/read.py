@@ -159,6 +159,15 @@ def _public_corpus(name: str, languages: list[str] | None) -> Corpus:
     return build_corpus(parts, name, parallel=name == FLORES)
 
 
+def as_training_text(source: Source) -> Corpus:
+    if name := public_set(source):
+        raise InputError(
+            f"{name} is a test set, and would judge no tokenizer that was trained on it. To train "
+            f"on it all the same, pass read_corpus({name!r}, languages)."
+        )
+    return as_corpus(source)
+
+
 def as_corpus(source: Source) -> Corpus:
     return source if isinstance(source, Corpus) else read_corpus(source)
 

@@ -11,7 +11,7 @@ import tokenizers
 from numpy.typing import NDArray
 from tokenizers.processors import TemplateProcessing
 
-from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.corpus.read import Source, as_training_text
 from mutant_nb.errors import InputError, UnavailableError, check_name, notify
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.tokenizer import baselines, control
@@ -74,7 +74,7 @@ def adapt(
     recipe = make_recipe(given | {"engine": "numba"})
     recipe = replace(recipe, algorithm=replace(recipe.algorithm, memory=ENGINE_COSTS["numba"]))
     with running_on(executor):
-        text = training_text(as_corpus(corpus), recipe)
+        text = training_text(as_training_text(corpus), recipe)
         recipe, trained, texts = fit(text, recipe, trainer, [base.recipe, *tuning_text(recipe)])
     if trained.sampled:
         notify(f"To stay within memory_gb, {name} learned from a sample of the rarer words.")

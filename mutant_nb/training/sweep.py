@@ -16,7 +16,7 @@ import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.datasets import remember
-from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.corpus.read import Source, as_corpus, as_training_text
 from mutant_nb.errors import InputError, TrainingError, collected_notices, notify
 from mutant_nb.metrics.definitions import Chosen, choose
 from mutant_nb.metrics.evaluate import metrics_for, score_tests
@@ -97,7 +97,7 @@ def sweep(
         claim_folder(folder, overwrite, [*texts, *map(source_paths, sources)])
     named = isinstance(baseline, str) and baseline in plans
     outside = [] if named or baseline is None else load_all([baseline], plans, skip=False)
-    text, tests = as_corpus(corpus), as_tests(test)
+    text, tests = as_training_text(corpus), as_tests(test)
     metrics_for(tests, baseline, asked)
     costs = {}
     with running_on(executor):

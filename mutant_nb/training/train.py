@@ -12,7 +12,7 @@ from mutant_nb.corpus.corpus import Corpus, corpus_of
 from mutant_nb.corpus.curate import curate
 from mutant_nb.corpus.datasets import record, records, remember, split_off
 from mutant_nb.corpus.gold import STARTER
-from mutant_nb.corpus.read import Source, as_corpus
+from mutant_nb.corpus.read import Source, as_training_text
 from mutant_nb.corpus.starter import usual_characters
 from mutant_nb.errors import InputError, notify
 from mutant_nb.runtime.calls import public
@@ -112,7 +112,7 @@ def train(
         recipe, settings | {"algorithm": algorithm, "vocab_size": vocab_size, "name": name}
     )
     with running_on(executor):
-        return run_recipe(as_corpus(corpus), plan, name)
+        return run_recipe(as_training_text(corpus), plan, name)
 
 
 @public
@@ -131,7 +131,7 @@ def estimate_memory(corpus: Source, algorithm: str | None = None, **settings: An
         >>> mn.estimate_memory("sample/train", "mutant_plus")
     """
     recipe, _ = plan_training(settings.pop("recipe", None), settings | {"algorithm": algorithm})
-    return needed_memory(as_corpus(corpus), recipe)
+    return needed_memory(as_training_text(corpus), recipe)
 
 
 def needed_memory(corpus: Corpus, recipe: Recipe) -> float:
