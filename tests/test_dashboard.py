@@ -93,6 +93,7 @@ def test_a_tokenizer_keeps_its_colour_across_sets():
 def test_exports_keep_names_as_text():
     name = "=a_b|<i>&%\\x"
     row = {"rank": 1, "tokenizer": name, "note": None, "title": "=nsl", "basis": "all"}
+    row |= {"better": "lower", "verdict": None, "vocab_size": 256, "group": 0}
     board = sortable(pl.DataFrame([row | {"value": 0.5, "low": None, "high": None}]), "board").data
     csv, markdown, latex = map(unquote, re.findall(r'href="data:[^,]*,([^"]*)"', board))
     found = pl.read_csv(io.StringIO(csv))

@@ -41,6 +41,12 @@ def test_text_where_a_tokenizer_goes(tmp_path):
             mn.evaluate(text, TEXT)
 
 
+def test_a_tokenizer_named_like_text_keeps_its_own_message(tmp_path):
+    (tmp_path / "ranks.txt").write_text("YQ== 0\nYg== 1\n")
+    with pytest.raises(mn.InputError, match="a rank file with no known regex"):
+        mn.load(tmp_path / "ranks.txt")
+
+
 @pytest.mark.parametrize("sentence", ["The cat sat.", "नदी बहती है।", "你好", "Is it 1/2?"])
 def test_a_sentence_where_a_corpus_goes(sentence):
     with pytest.raises(mn.InputError, match="text itself, give it with its language"):

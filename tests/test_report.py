@@ -84,8 +84,9 @@ def test_pages_link_up_and_need_no_network(first):
     assert sorted(path.name for path in first.iterdir()) == ["data", "out {a}", "rival"]
     for page in pages:
         html = page.read_text(encoding="utf-8")
-        links = set(re.findall(r'(?:href|src)="(?!data:)([^"]+)"', html))
+        links = set(re.findall(r'(?:href|src)="(?!data:|#)([^"]+)"', html))
         assert all((page.parent / link).is_file() for link in links)
+        assert all(f'id="{part}"' in html for part in re.findall(r'href="#([^"]+)"', html))
         assert set(pages) <= {(page.parent / link).resolve() for link in links}
         assert "<script>alert" not in html
     assert HOSTILE in unescape((out / "index.html").read_text(encoding="utf-8"))

@@ -31,6 +31,7 @@ from mutant_nb.tokenizer.formats.config import (
     with_inputs,
 )
 from mutant_nb.tokenizer.formats.vocabularies import (
+    NoTokenizerError,
     from_pair,
     from_wordpieces,
     is_rank_file,
@@ -107,7 +108,7 @@ def load(
     if text and os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
         try:
             return _from_path(path, name, pattern)
-        except InputError:
+        except NoTokenizerError:
             if not _holds_text(path):
                 raise
             raise InputError(f"{path}: not a tokenizer. {_NOT_TEXT}") from None

@@ -25,7 +25,7 @@ from mutant_nb.tokenizer.formats.config import (
     read_file,
     to_transformers,
 )
-from mutant_nb.tokenizer.formats.vocabularies import parse_model
+from mutant_nb.tokenizer.formats.vocabularies import NoTokenizerError, parse_model
 from mutant_nb.tokenizer.segmenter import Backend, Segmenter
 
 FORMAT_VERSION = 2
@@ -135,7 +135,7 @@ def open_folder(path: Path) -> tuple[Path, str, dict[str, Any]]:
         settle(path)
         found = [path / file for file in _READ_FILES if (path / file).is_file()]
         if not found:
-            raise InputError(
+            raise NoTokenizerError(
                 f"{path}: holds none of {', '.join(MODEL_FILES)}, {WORDPIECES}. "
                 "Give the file itself."
             )

@@ -46,6 +46,10 @@ _LIKE_BERT = re.compile(
 _ROLES = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
 
 
+class NoTokenizerError(InputError):
+    """A file or folder that is in none of the formats of a tokenizer."""
+
+
 def parse_model(
     path: Path,
     data: bytes,
@@ -86,7 +90,7 @@ def parse_model(
         raise
     except BaseException as error:  # a Rust panic is not an Exception
         cause = f" ({error})" if is_json else ""
-        raise InputError(
+        raise NoTokenizerError(
             f"{path}: not a tokenizer.json, a SentencePiece model or a rank file{cause}. "
             "Check the path, or download it again."
         ) from None
