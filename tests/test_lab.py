@@ -177,7 +177,7 @@ def run_all(browser, address, path="", size=(1200, 1400)):
     page.goto(f"{origin}/{path}?token={token}")
     page.get_by_text("| Idle").wait_for()
     page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_text("Run All Cells", exact=True).click()
+    page.locator("#jp-mainmenu-run").get_by_text("Run All Cells", exact=True).click()
     return page
 
 

@@ -65,7 +65,7 @@ def visit(root, browser):
         page = browser.new_context(offline=True, viewport=size).new_page()
         page.on("console", lambda line: line.type == "error" and problems.append(line.text))
         for event in ("pageerror", "requestfailed", "dialog"):
-            page.on(event, problems.append)
+            page.on(event, lambda problem: problems.append(problem))
         page.goto((root / "out" / name).as_uri())
         page.wait_for_function("!document.querySelector('.chart:not(.drawn)')")
         return page, problems
