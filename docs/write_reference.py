@@ -20,8 +20,8 @@ TOPICS = {
     "Text": "write_sample read_corpus Corpus curate hold_out fetch",
     "Training": "train PairStats sweep estimate_memory save_recipe merge extend prune",
     "Tokenizers": "load Tokenizer tokenize audit",
-    "Measuring": "evaluate compare leaderboard cost save_results load_results Metric tally Counts "
-    "read_morphology mine_identifiers Gold",
+    "Measuring": "evaluate compare leaderboard table Table predictability cost save_results "
+    "load_results Metric tally Counts read_morphology mine_identifiers Gold",
     "Drawing": " ".join([*(f"charts.{name}" for name in mn.charts.__all__), "widgets.playground"]),
     "Language models": " ".join(f"lm.{name}" for name in mn.lm.__all__)
     + " over_seeds rank_agreement",

@@ -14,7 +14,9 @@ from mutant_nb.metrics.compare import compare
 from mutant_nb.metrics.costs import cost
 from mutant_nb.metrics.definitions import Metric
 from mutant_nb.metrics.evaluate import evaluate
+from mutant_nb.metrics.predictability import predictability
 from mutant_nb.metrics.rank import leaderboard, over_seeds, rank_agreement
+from mutant_nb.metrics.table import Table, table
 from mutant_nb.metrics.tally import Counts, tally
 from mutant_nb.results import load_results, save_results
 from mutant_nb.runtime.progress import print_notices as _print_notices
@@ -38,6 +40,7 @@ __all__ = [
     "Metric",
     "Notice",
     "PairStats",
+    "Table",
     "Tokenizer",
     "audit",
     "compare",
@@ -52,6 +55,7 @@ __all__ = [
     "merge",
     "mine_identifiers",
     "over_seeds",
+    "predictability",
     "prune",
     "rank_agreement",
     "read_corpus",
@@ -59,6 +63,7 @@ __all__ = [
     "save_recipe",
     "save_results",
     "sweep",
+    "table",
     "tally",
     "tokenize",
     "train",

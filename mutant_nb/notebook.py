@@ -61,7 +61,8 @@ from mutant_nb.tokenizer.load import load_all
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS
 from mutant_nb.tokenizer.save import claim_folder, source_paths
 from mutant_nb.tokenizer.tokenizer import Tokenizer
-from mutant_nb.training.counts import MAX_PRETOKEN_BYTES
+from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, count_pretokens
+from mutant_nb.training.mix import Mix
 from mutant_nb.training.recipe import ALGORITHMS, find_algorithm, make_recipe, shared_settings
 from mutant_nb.training.sweep import trained_once
 
@@ -74,7 +75,7 @@ __all__ = ["check_out", "check_parameters", "listed", "results_folder", "save_ru
 __all__ += ["UnavailableError", "check_positive", "training_bytes", "whole_numbers"]
 # Text
 __all__ += ["DataFolder", "main_scripts", "open_lesson", "sample_each", "sample_share", "unseen"]
-__all__ += ["language_name", "scripts_of_language", "speakers"]
+__all__ += ["language_name", "pretoken_counts", "scripts_of_language", "speakers"]
 # Training and timing
 __all__ += ["ALGORITHMS", "BASELINES", "PRETOKENIZERS", "ModelExperiment", "find_algorithm"]
 __all__ += ["load_all", "on_scheduler"]
@@ -93,6 +94,8 @@ T = TypeVar("T")
 _TABLES = {
     "benchmark": "results.parquet averages.parquet mixes.csv costs.csv",
     "ablations": "results.parquet summary.csv",
+    "bound": "distances.csv",
+    "predictability": "results.parquet",
     "speed": "race.csv scale.csv sampling.csv",
     "proxy-lm": "results.parquet",
     "ladder": "results.parquet",
@@ -343,6 +346,13 @@ def sample_each(text: Corpus, share: float) -> Corpus:
     """This share of each language. A larger sample holds every smaller one."""
     kept = {code: sample_bytes(text, code, round(share * n)) for code, n in text.sizes.items()}
     return corpus_of(kept, text.name)
+
+
+def pretoken_counts(text: Corpus, pretokenizer: str) -> pl.DataFrame:
+    """Each distinct `pretoken` of a text, with its `count`."""
+    recipe = make_recipe({"algorithm": "bpe_frequency", "pretokenizer": pretokenizer})
+    counts, _ = count_pretokens(Mix(text), recipe.rule.pattern, recipe.with_engine(text.size))
+    return counts.sort("pretoken")
 
 
 def open_lesson(*languages: str, kilobytes: int = 150) -> tuple[Corpus, Corpus]:

@@ -26,7 +26,9 @@ PRESET = choose_preset(RUNG | {"layers": 2}, PROXIES)
 
 
 @pytest.mark.parametrize(("halved", "tolerance"), [(False, 1e-5), (True, 0.05)])
-def test_the_gradient_by_hand_is_autograd_s(monkeypatch, halved, tolerance):
+@pytest.mark.parametrize("windows_at_once", [2, 3])
+def test_the_gradient_by_hand_is_autograd_s(monkeypatch, halved, tolerance, windows_at_once):
+    monkeypatch.setattr(ladder, "_ACTIVATIONS", windows_at_once * 15 * PRESET.layers * PRESET.width)
     monkeypatch.setattr(ladder, "has_bfloat16", lambda device: halved)
     monkeypatch.setitem(ladder._LOGITS, "cpu", 4000)  # several parts
     network, draws = new_model(byte_tokenizer(), PRESET, 0).network, torch.Generator()

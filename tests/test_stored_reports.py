@@ -49,9 +49,10 @@ def test_the_stored_counts_give_the_stored_comparisons(stored):
         (pl.col("metric") != "nsl") | (pl.col("baseline") == report.baseline)
     )
     assert compared.height
-    for pair, expected in compared.group_by("tokenizer", "baseline"):
+    for (first, second), expected in compared.group_by("tokenizer", "baseline"):
         figures = expected.drop(*RENEWED, "winner")
-        assert_holds(comparison(report.scores, *pair).join(expected, KEYS, "semi"), figures)
+        found = comparison(first, {second: report.scores})
+        assert_holds(found.join(expected, KEYS, "semi"), figures)
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ _FIELDS = ("tokenizer", "label", "value", "low", "high", "flagged")
 _MOST_LANES, _LANE_PIXELS = 4, 11  # within a language's row, one for each tokenizer
 _UNRANKED = "loses over 1% of the text or was trained on it, not ranked"
 PROFILE = ("bytes_per_token", "morph_f1", "premium", "bpb", "identifier_f1", "renyi_efficiency")
-_AXES = (*PROFILE, "fertility", "word_split_rate", "gini", "active_fraction")
+_AXES = (*PROFILE, "bigram_bpb", "fertility", "word_split_rate", "gini", "active_fraction")
 _COST = pl.when(better="lower").then("value").otherwise(-pl.col("value"))  # the least is the best
 
 
@@ -200,20 +200,25 @@ def differences(comparison: pl.DataFrame, metric: str | None = None) -> alt.Laye
         metric = "nsl" if "nsl" in comparison["metric"] else next(iter(comparison["metric"]), "nsl")
     rows = _metric_rows(comparison, metric)
     first, second = comparison["tokenizer"][0], comparison["baseline"][0]
+    label = pl.col("label")
+    if rows["baseline"].n_unique() > 1:
+        second, label = "the baseline", pl.col("baseline") + ": " + label
     outcomes = [f"{first} is better", "no verdict", f"{second} is better"]
-    rows = rows.select(
+    winner = pl.when(pl.col("winner") != first).then(pl.lit(second)).otherwise("winner")
+    rows = rows.sort(pl.col("baseline").rle_id(), "difference").select(
         "tokenizer",
-        "label",
+        label.alias("label"),
         "difference",
         "low",
         "high",
-        outcome=(pl.col("winner") + " is better").fill_null(outcomes[1]),
-    ).sort("difference")
+        outcome=(winner + " is better").fill_null(outcomes[1]),
+    )
     slot = {first: 0, second: 1} | dict(style.slots([first, second]))
     ahead, behind = (style.COLOURS[slot[name] % len(style.COLOURS)] for name in (first, second))
     colours = alt.Scale(domain=outcomes, range=[ahead, "#999999", behind])
+    axis = alt.Axis(grid=True, labelLimit=300)
     base = alt.Chart().encode(
-        y=alt.Y("label:N", sort=rows["label"].to_list(), title=None, axis=alt.Axis(grid=True)),
+        y=alt.Y("label:N", sort=rows["label"].to_list(), title=None, axis=axis),
         color=alt.Color("outcome:N", scale=colours, title=None, legend=alt.Legend(labelLimit=300)),
     )
     title = style.axis_title(metric, ": difference", comparison)

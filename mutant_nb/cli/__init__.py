@@ -34,6 +34,7 @@ from mutant_nb.training.train import needed_memory, plan_training, run_recipe
 
 _TERMINAL_METRICS = ("tokens", "fertility", "bytes_per_token", "nsl", "premium", "unknown_rate")
 _TOKENIZER_HELP = "a baseline, a path or a hub id"
+_RIVAL_HELP = "a baseline, a path, a hub id, or FILE.py:FUNCTION"
 _PATHS_HELP = "files, folders, or a data folder"
 _MIN_COUNT_HELP = "learn no token that occurs fewer times (default: 2)"
 _NAMES: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
@@ -144,7 +145,7 @@ def _report_arguments(command: ArgumentParser) -> None:
     add("--data", action="extend", nargs="+", type=Path, metavar="DIR", help=folders)
     where = "where to write the report (default: reports/latest)"
     add("--out", type=Path, metavar="DIR", default=Path("reports/latest"), help=where)
-    add("--tokenizer", **_NAMES, default=[], help="an algorithm to train, or a rival to load")
+    add("--tokenizer", **_NAMES, default=[], help=f"an algorithm to train, or {_RIVAL_HELP}")
     add("--baseline", metavar="NAME", help="what the others are compared with (default: llama4)")
     size = "the number of tokens (default: 32768, or 16384 on the starter)"
     add("--vocab-size", type=int, metavar="N", help=size)
@@ -300,7 +301,7 @@ def _evaluate_arguments(command: ArgumentParser) -> None:
     _text_arguments(command)
     add = command.add_argument
     add("path", type=Path, metavar="PATH", help="a file, a folder, or a data folder")
-    add("--tokenizer", **_NAMES, required=True, help=_TOKENIZER_HELP)
+    add("--tokenizer", **_NAMES, required=True, help=_RIVAL_HELP)
     add("--baseline", metavar="NAME", help="adds nsl against this tokenizer")
     add("--metric", **_NAMES, help="the metrics to compute (default: all that apply)")
     add("--out", type=Path, metavar="FILE", help="write a .csv or .parquet; do not print")

@@ -25,6 +25,8 @@ WARM_UP, DECAY = 0.02, 0.5  # of the steps
 _WORTH_COMPILING = 3e12  # FLOPs in the layers
 _LOGITS = {"cpu": 2**24}  # held at once, within a factor of two
 _ACCELERATOR_LOGITS = 2**28
+# Tokens × layers × width whose activations are kept at once. Each takes about 100 bytes.
+_ACTIVATIONS = 40_000_000
 
 
 def new_network(rows: int, boundary: int, preset: Preset) -> Any:
@@ -149,12 +151,18 @@ class MuonLearner:
         return nats
 
     def backward(self, inputs: Integers, targets: Integers) -> Any:
-        """Set the gradients of the mean loss, and return the nats at each position."""
+        """Add up the gradients of the mean loss, a few windows at a time. Returns the nats."""
         x, y = (torch.as_tensor(a, device=self.device).long() for a in (inputs, targets))
-        states = self._final_states(x)
-        nats, gradient = self._head(states.detach().flatten(0, 1).to(self.dtype), y.flatten())
-        states.backward(gradient.view_as(states))
-        return nats.view_as(y)
+        config, count, parts = self.network.config, (y != UNSCORED).sum(), []
+        window = x.shape[1] * config.num_hidden_layers * config.hidden_size
+        rows = max(1, _ACTIVATIONS // window)
+        for ids, wanted in zip(x.split(rows), y.split(rows), strict=True):
+            states = self._final_states(ids)
+            flat = states.detach().flatten(0, 1).to(self.dtype)
+            nats, gradient = self._head(flat, wanted.flatten(), count)
+            states.backward(gradient.view_as(states))
+            parts.append(nats.view_as(wanted))
+        return torch.cat(parts)
 
     def _final_states(self, ids: Any) -> Any:
         """The network's own forward pass, written out so that one compiled layer serves all."""
@@ -168,7 +176,7 @@ class MuonLearner:
                 states = self.run_layer(layer, states, mask, rotation)
         return body.norm(states)
 
-    def _head(self, states: Any, targets: Any) -> tuple[Any, Any]:
+    def _head(self, states: Any, targets: Any, count: Any) -> tuple[Any, Any]:
         """The head is most of the work, so its gradient is by hand: p, less 1 at the target."""
         weight, size = self.network.lm_head.weight, len(self.logits)
         rows = weight.detach().to(self.dtype)
@@ -182,6 +190,7 @@ class MuonLearner:
             p[places] = hits[-1] - 1
             gradients.append(p @ rows)
             total += part.T @ p
-        weight.grad = total.div_(scored.sum()).T.contiguous()
+        total = total.div_(count).T.contiguous()
+        weight.grad = total if weight.grad is None else weight.grad.add_(total)
         nats = -torch.cat(hits).float().clamp(min=1e-30).log()
-        return nats * scored, torch.cat(gradients) * (scored / scored.sum())[:, None]
+        return nats * scored, torch.cat(gradients) * (scored / count)[:, None]

@@ -155,6 +155,7 @@ def _marker_ids(config: Any) -> dict[str, int]:
 def copy_library(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
     if not isinstance(tokenizer.segmenter, HuggingFaceBackend):
         kind = "is a SentencePiece model" if tokenizer.vocab_size else "has no vocabulary"
+        kind = "is Python code" if tokenizer.segmenter.in_python else kind
         raise InputError(f"{tokenizer.name} {kind}. Load a tokenizer.json.")
     return tokenizers.Tokenizer.from_str(tokenizer.segmenter.library.to_str())
 

@@ -1,6 +1,6 @@
 """`compare`, and the verdicts between tokenizers that it, `leaderboard` and every page show."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from itertools import combinations
 from statistics import NormalDist
@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from mutant_nb.corpus.gold import Gold
+from mutant_nb.errors import InputError
 from mutant_nb.metrics.averages import averaged
 from mutant_nb.metrics.definitions import Chosen, choose
-from mutant_nb.metrics.evaluate import needs_english, score_tests
+from mutant_nb.metrics.evaluate import needs_english, score_contests
 from mutant_nb.metrics.intervals import (
     LEVEL,
     PASSAGES,
@@ -32,7 +33,7 @@ from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import running_on
 from mutant_nb.runtime.tables import Summary
-from mutant_nb.tokenizer.load import distinct_names, load
+from mutant_nb.tokenizer.load import distinct_names, load, load_all, one_or_many
 
 DEFAULT_METRICS = ("fertility", "bytes_per_token", "nsl")
 COLUMNS = """tokenizer baseline dataset language metric value baseline_value difference low high n
@@ -40,6 +41,8 @@ flagged p_value note winner signature""".split()
 MACRO = "macro average"
 BEST, MAY_BE_BEST, BEHIND = "best", "may be best", "behind"
 NO_VOCABULARY = pl.col("has_vocabulary").eq_missing(False)
+#: A bigram model favours a larger vocabulary, so it compares only those within this factor.
+BIGRAM_METRICS, BIGRAM_SIZE_FACTOR = ("bigram_bpb", "bigram_ratio"), 1.1
 _AT_ONCE = 50_000  # tests, which take a few kilobytes each
 _SUBJECT = ["dataset", "language", "metric", "unit"]
 _EACH_SIDE = ["value", "flagged", "changed", "seen", "trained", "patches"]
@@ -57,7 +60,7 @@ def compare(
     seed: int = 0,
     executor: Executor | None = None,
 ) -> pl.DataFrame:
-    """Say which of two tokenizers is better in each language, and whether that is more than noise.
+    """Say whether a tokenizer beats a baseline in each language, and whether that is just noise.
 
     The test is a paired permutation test, which holds at any number of documents. Holm's method
     corrects each metric for all its rows, so that the chance of any false winner is at most 5%.
@@ -65,7 +68,7 @@ def compare(
 
     Args:
         tokenizer: A `Tokenizer`, or anything that `load` takes.
-        baseline: The tokenizer to compare it with.
+        baseline: The tokenizer to compare it with, or a list of them.
         corpus: The test text, as `read_corpus` takes it; or a `Gold` list of words; or a list of
             those. "udhr" is built in, and "flores200" is fetched once.
         languages: Test only these. "flores200" also keeps its English where `premium` needs it.
@@ -77,38 +80,52 @@ def compare(
             machine's threads.
 
     Returns:
-        A table with a row for each metric and language, and for their macro average. `difference`
-        is `value` less `baseline_value`, and `low` and `high` bound its 95% interval. There is a
-        `winner` if the corrected `p_value` is at most 0.05, unless it loses text. `note` says why
-        there is none and how much text would do, and names a tokenizer that changes text.
+        A table with a row for each baseline, metric and language, and for their macro average.
+        `difference` is `value` less `baseline_value`, and `low` and `high` bound its 95% interval.
+        There is a `winner` if the corrected `p_value` is at most 0.05, unless it loses text. `note`
+        says why there is none and how much text would do, and names a tokenizer that changes text.
 
     Example:
         >>> mn.compare("mutant-indic-plus", "llama4", "sample/test")
     """
     asked, bootstrap = choose(metrics), Bootstrap(resamples, seed)
-    first, second = distinct_names([load(tokenizer), load(baseline)])
+    first, given = load(tokenizer), one_or_many(baseline)
+    first, *others = distinct_names([first, *load_all(given, skip=len(given) > 1)])
+    if not (rivals := {rival.name: rival for rival in others}):
+        raise InputError("No baseline to compare with. Give at least one that is available.")
     tests = as_tests(corpus, languages, needs_english(asked))
     usual = ([f"{t.kind}_f1"] if isinstance(t, Gold) else DEFAULT_METRICS for t in tests)
     asked = asked or choose([name for names in usual for name in names])
     with running_on(executor):
-        scores = score_tests([first, second], tests, second, asked, bootstrap, warn=False)
-    return Summary(comparison(scores, first.name, second.name, bootstrap))
+        contests = [([first, rival], rival) for rival in rivals.values()]
+        scores = score_contests(contests, tests, asked, bootstrap)
+    return Summary(comparison(first.name, dict(zip(rivals, scores, strict=True)), bootstrap))
 
 
 def comparison(
-    scores: pl.DataFrame,
-    first: str,
-    second: str,
-    bootstrap: Bootstrap = USUAL,
+    first: str, scores: Mapping[str, pl.DataFrame], bootstrap: Bootstrap = USUAL
 ) -> pl.DataFrame:
-    """The table of `compare`, from scores: each dataset's languages, and then their average."""
-    scores = scores.filter(pl.col("tokenizer").is_in([first, second]))
-    text, unit = ["dataset", "metric"], pl.col("unit")
-    defined = scores.filter(pl.col("value").is_not_null().all().over(*text, "language"))
-    several = defined.filter(pl.col("language").n_unique().over(text) > 1)
-    counted = pl.concat([scores.clear(), *(averaged(t, []) for t in several.partition_by(text))])
-    found = verdicts(scores, counted, [(first, second)], bootstrap)
+    """The table of `compare`, from the scores against each baseline, corrected for them all."""
+    text, sides, tested = ["dataset", "metric"], {}, []
+    for second, rows in scores.items():
+        rows = rows.filter(pl.col("tokenizer").is_in([first, second]))
+        defined = rows.filter(pl.col("value").is_not_null().all().over(*text, "language"))
+        several = defined.filter(pl.col("language").n_unique().over(text) > 1)
+        counted = pl.concat([rows.clear(), *(averaged(t, []) for t in several.partition_by(text))])
+        sides[second] = rows, counted
+        tested.append(_pair_tests(rows, counted, [(first, second)], bootstrap))
+    found = _judged(pl.concat(tested, how="vertical_relaxed"))
+    found = found.with_columns(flagged=_either("flagged"))
+    return pl.concat(
+        _laid_out(found.filter(baseline=second), first, second, *sides[second]) for second in sides
+    )
 
+
+def _laid_out(
+    found: pl.DataFrame, first: str, second: str, scores: pl.DataFrame, counted: pl.DataFrame
+) -> pl.DataFrame:
+    """One baseline's verdicts: each dataset's languages, and then their average."""
+    text, unit = ["dataset", "metric"], pl.col("unit")
     # A row is signed as the first tokenizer's, but against the second and on all that it averages.
     hashed = (
         pl.col("text_hash").implode().map_elements(lambda texts: digest(list(texts)), pl.String)
@@ -150,27 +167,7 @@ def verdicts(
     Both tables are `described`. Holm's method corrects each metric for all of its tests. With no
     `pairs`, every two tokenizers are tested, and are listed both ways round.
     """
-    both = pl.concat([scores, counted])
-    names = both["tokenizer"].unique().sort()
-    chosen = pl.DataFrame(
-        list(combinations(names, 2) if pairs is None else pairs),
-        {"tokenizer": pl.String, "baseline": pl.String},
-        orient="row",
-    )
-    metrics = both["metric"].unique(maintain_order=True).to_list() or [""]
-    tests = both.height * chosen.height // max(len(names), 1)
-    at_once = max(len(metrics) * _AT_ONCE // max(tests, 1), 1)
-    tested = [
-        _tested(
-            rows.filter(pl.col("metric").is_in(metrics[at : at + at_once])),
-            chosen,
-            bootstrap,
-            average,
-        )
-        for at in range(0, len(metrics), at_once)
-        for rows, average in ((scores, False), (counted, True))
-    ]
-    rows = _judged(pl.concat(tested, how="vertical_relaxed"))
+    rows = _judged(_pair_tests(scores, counted, pairs, bootstrap))
     if pairs is None:
         sides = {"tokenizer": "baseline"} | {name: f"baseline_{name}" for name in _EACH_SIDE}
         turned = rows.rename(sides | {theirs: ours for ours, theirs in sides.items()})
@@ -184,7 +181,7 @@ def verdicts(
         *("tokenizer", "baseline", *_SUBJECT, "value", "baseline_value", "difference"),
         *("low", "high", "n", _either("flagged").alias("flagged"), "p_value", "note", "winner"),
         "remark",
-        ranked=~_either("flagged") & ~_either("trained") & ~_either("patches"),
+        ranked=~_either("flagged") & ~_either("trained") & ~_either("patches") & ~pl.col("unlike"),
     )
 
 
@@ -222,6 +219,35 @@ def _either(name: str) -> pl.Expr:
     return pl.col(name) | pl.col(f"baseline_{name}")
 
 
+def _pair_tests(
+    scores: pl.DataFrame,
+    counted: pl.DataFrame,
+    pairs: Iterable[tuple[str, str]] | None,
+    bootstrap: Bootstrap,
+) -> pl.DataFrame:
+    both = pl.concat([scores, counted])
+    names = both["tokenizer"].unique().sort()
+    chosen = pl.DataFrame(
+        list(combinations(names, 2) if pairs is None else pairs),
+        {"tokenizer": pl.String, "baseline": pl.String},
+        orient="row",
+    )
+    metrics = both["metric"].unique(maintain_order=True).to_list() or [""]
+    tests = both.height * chosen.height // max(len(names), 1)
+    at_once = max(len(metrics) * _AT_ONCE // max(tests, 1), 1)
+    tested = [
+        _tested(
+            rows.filter(pl.col("metric").is_in(metrics[at : at + at_once])),
+            chosen,
+            bootstrap,
+            average,
+        )
+        for at in range(0, len(metrics), at_once)
+        for rows, average in ((scores, False), (counted, True))
+    ]
+    return pl.concat(tested, how="vertical_relaxed")
+
+
 def _tested(
     scores: pl.DataFrame, pairs: pl.DataFrame, bootstrap: Bootstrap, average: bool
 ) -> pl.DataFrame:
@@ -229,11 +255,20 @@ def _tested(
     blocks = Blocks.read(scores["blocks"])
     sides = scores.with_columns(trained=TRAINED_ON_IT, patches=NO_VOCABULARY).with_row_index("at")
     theirs = sides.select(
-        *_SUBJECT, pl.col("at", *_EACH_SIDE).name.prefix("baseline_"), baseline="tokenizer"
+        *_SUBJECT,
+        pl.col("at", "vocab_size", *_EACH_SIDE).name.prefix("baseline_"),
+        baseline="tokenizer",
     )
     rows = (
         sides.select(
-            "tokenizer", *_SUBJECT, "better", "n", "at", *_EACH_SIDE, pl.col("kept").fill_null(100)
+            "tokenizer",
+            *_SUBJECT,
+            "better",
+            "n",
+            "at",
+            "vocab_size",
+            *_EACH_SIDE,
+            pl.col("kept").fill_null(100),
         )
         .join(pairs, "tokenizer", maintain_order="left_right")
         .join(theirs, ["baseline", *_SUBJECT], maintain_order="left")
@@ -245,6 +280,11 @@ def _tested(
     spread.errors[np.isnan(gaps)] = np.nan
     # Entropy patches are as long as their threshold makes them, so no lead means anything.
     gaps[rows.select(_either("patches")).to_series().to_numpy()] = np.nan
+    sizes = ["vocab_size", "baseline_vocab_size"]
+    is_unlike = pl.max_horizontal(sizes) > BIGRAM_SIZE_FACTOR * pl.min_horizontal(sizes)
+    is_unlike = pl.col("metric").is_in(BIGRAM_METRICS) & is_unlike.fill_null(False)
+    rows = rows.with_columns(unlike=is_unlike).drop(sizes)
+    gaps[rows["unlike"].to_numpy()] = np.nan
     totals = ours.above.sum(1), others.above.sum(1)
     rows = rows.drop("at", "baseline_at").with_columns(
         excess=ratio(totals[0] - totals[1], totals[0] + totals[1]),
@@ -302,6 +342,8 @@ def _judged(rows: pl.DataFrame) -> pl.DataFrame:
         .then(flaw)
         .when(_either("patches") | _either("trained") | pl.col("difference").is_null())
         .then(None)
+        .when("unlike")
+        .then(pl.lit("not tested: their sizes differ"))
         .when("unpaired")
         .then(pl.lit("not tested: evaluate them in one call"))
         .when(p.is_null())

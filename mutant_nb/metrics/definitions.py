@@ -6,6 +6,7 @@ copies each block into the cell of `language.ipynb` that has the tag.
 
 import ast
 import contextlib
+import inspect
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -18,7 +19,9 @@ import polars as pl
 from mutant_nb.corpus.languages import language_name
 from mutant_nb.corpus.scripts import unit_of
 from mutant_nb.errors import InputError, check_name
+from mutant_nb.metrics.documents import Counter
 from mutant_nb.results import migrated
+from mutant_nb.runtime.callbacks import function_hash, function_name
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 
@@ -27,7 +30,13 @@ _WORD_COLUMNS = {"words", "placed_words", "split_words", "word_tokens"}
 _NOISE = re.compile(r'col\("(\w+)"\)|dyn \w+: |\.strict_cast\(\w+\)|\.first\(\)|\.(?=when)')
 
 
-def _written(expression: pl.Expr, summed: bool) -> str:
+def _column_of(counter: Counter) -> str:
+    return f"{function_name(counter)} {id(counter)}"
+
+
+def _written(expression: pl.Expr | Counter, summed: bool) -> str:
+    if callable(expression):
+        return f"Σ {function_name(expression)}(text, tokens)"
     text = _NOISE.sub(r"\1", str(expression)).replace("[", "(").replace("]", ")")
     with contextlib.suppress(SyntaxError):  # unparsing drops the needless brackets
         text = ast.unparse(ast.parse(text))
@@ -45,8 +54,9 @@ class Metric:
     Args:
         title: Its name in charts.
         better: "lower" or "higher".
-        numerator: A Polars expression over the counts, which is summed.
-        denominator: Another, whose sum divides the first.
+        numerator: What is summed. It is a Polars expression over the counts, or a function that
+            takes a document's text and its tokens, as a list of `bytes`, and gives a number.
+        denominator: Another of either kind, whose sum divides the first.
         needs: A column that the counts must have, besides those that it reads.
         statistic: In place of sums, any expression that gives one number for a table. It gets no
             interval.
@@ -60,8 +70,8 @@ class Metric:
 
     title: str
     better: Literal["lower", "higher"]
-    numerator: pl.Expr | None = None
-    denominator: pl.Expr | None = None
+    numerator: pl.Expr | Counter | None = None
+    denominator: pl.Expr | Counter | None = None
     needs: str | None = None
     _: KW_ONLY
     statistic: pl.Expr | None = None
@@ -69,12 +79,31 @@ class Metric:
     def __post_init__(self) -> None:
         check_name("direction", self.better, ["lower", "higher"])
         above = [self.numerator] * (self.denominator is not None)
-        if not all(isinstance(part, pl.Expr) for part in [*above, *self.parts]):
-            raise InputError(f'{self.title}: give Polars expressions, such as pl.col("tokens").')
+        is_sum = all(isinstance(p, pl.Expr) or callable(p) for p in [*above, *self._given])
+        if not is_sum or callable(self.statistic):
+            raise InputError(
+                f'{self.title}: give Polars expressions, such as pl.col("tokens"). A numerator or '
+                "a denominator may also be a function of a text and its tokens."
+            )
+        for counter in self.counters.values():
+            try:
+                with contextlib.suppress(ValueError):  # a built-in may have no signature
+                    inspect.signature(counter).bind("", [])
+            except TypeError:
+                name = function_name(counter)
+                raise InputError(f"{self.title}: define it as {name}(text, tokens).") from None
+
+    @property
+    def _given(self) -> list[pl.Expr | Counter]:
+        return [p for p in (self.numerator, self.denominator, self.statistic) if p is not None]
+
+    @property
+    def counters(self) -> dict[str, Counter]:
+        return {_column_of(part): part for part in self._given if callable(part)}
 
     @property
     def parts(self) -> list[pl.Expr]:
-        return [p for p in (self.numerator, self.denominator, self.statistic) if p is not None]
+        return [pl.col(_column_of(part)) if callable(part) else part for part in self._given]
 
     @cached_property
     def columns(self) -> set[str]:
@@ -101,7 +130,15 @@ class Metric:
 
     @cached_property
     def formula(self) -> str:
-        return " / ".join(_written(part, self.statistic is None) for part in self.parts)
+        return " / ".join(_written(part, self.statistic is None) for part in self._given)
+
+    @cached_property
+    def identity(self) -> list[str]:
+        """All that tells it from another metric."""
+        found = [self.title, self.better, self.formula, *map(function_hash, self.counters.values())]
+        with contextlib.suppress(Exception):  # a Python function in an expression has no JSON
+            found += [p.meta.serialize(format="json") for p in self._given if not callable(p)]
+        return found
 
 
 # %% five-metrics
@@ -193,8 +230,12 @@ identifier_f1 identifier_precision identifier_recall unknown_rate round_trip_rat
 exact_round_trip_rate""".split()
 _bytes, _seconds, _each = pl.col("bytes"), pl.col("seconds"), pl.lit(1)
 
-#: Those that `mn.lm` measures.
+#: Those that `predictability` and `mn.lm` measure.
 MODEL_METRICS = {
+    "bigram_bpb": Metric("Bits per byte, bigram model", "lower", pl.col("bits"), _bytes),
+    "bigram_ratio": Metric(
+        "Bits per baseline bit, bigram model", "lower", pl.col("bits"), pl.col("baseline_bits")
+    ),
     "bpb": Metric("Bits per byte", "lower", pl.col("bits"), _bytes),
     "train_bpb": Metric("Bits per byte in training", "lower"),
     "train_flops": Metric("FLOPs in training", "lower"),
@@ -246,21 +287,14 @@ def version_of(name: str, metric: Metric, language: str) -> int:
 
 def own_settings(metric: Metric, usual: Metric | None) -> dict[str, str | None]:
     """What a signature must add if this is not the usual metric of its name."""
-    if metric is usual or (usual and _identity(metric) == _identity(usual)):
+    if metric is usual or (usual and metric.identity == usual.identity):
         return {}
     return {
-        "metric": digest(_identity(metric)),
+        "metric": digest(metric.identity),
         "title": metric.title,
         "better": metric.better,
         "counts": "words" if metric.counts_words else None,
     }
-
-
-def _identity(metric: Metric) -> list[str]:
-    parts = [metric.title, metric.better, metric.formula]
-    with contextlib.suppress(Exception):  # a Python function in an expression has no JSON
-        parts += [part.meta.serialize(format="json") for part in metric.parts]
-    return parts
 
 
 def metric_of(results: pl.DataFrame, name: str) -> Metric:

@@ -3,8 +3,11 @@
 Places in a text are counted in non-blank bytes, since tokenizers mark, move and drop whitespace.
 """
 
-from collections.abc import Callable, Set
+import math
+from collections.abc import Callable, Mapping, Set
 from functools import partial
+from itertools import chain, pairwise
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +17,7 @@ from mutant_nb.corpus.corpus import Corpus, batches, byte_lengths, chunks, origi
 from mutant_nb.corpus.gold import DELIMITERS
 from mutant_nb.corpus.scripts import LONGEST_PASSAGE, passages, word_pattern
 from mutant_nb.errors import InputError
+from mutant_nb.runtime.callbacks import ONE_AT_A_TIME, function_name
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.tokenizer.segmenter import (
     BLANK,
@@ -23,6 +27,7 @@ from mutant_nb.tokenizer.segmenter import (
     Integers,
     Segmenter,
     nonblank_bytes,
+    same_text,
 )
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
@@ -47,6 +52,11 @@ TALLIES = pl.Schema(
 )
 # The columns that take most of the time, in the groups that are counted together.
 _COSTLY = [{"placed_words", "split_words", "word_tokens"}, {"round_trips", "exact_round_trips"}]
+
+#: A user's own count for a document, from its text and its tokens.
+Counter = Callable[[str, list[bytes]], float]
+#: By the name of the column that each fills.
+Counters = Mapping[str, Counter]
 
 
 def check_sizes(corpus: Corpus) -> None:
@@ -79,6 +89,7 @@ def tally_documents(
     corpus: Corpus,
     language: str,
     columns: Set[str],
+    counters: Counters,
     advance: Callable[[int], object],
 ) -> dict[str, pl.DataFrame]:
     """The `documents`, with at least these columns, and the count of each of the `tokens` used.
@@ -87,12 +98,13 @@ def tally_documents(
     """
     unneeded = {column for group in _COSTLY if not group & columns for column in group}
     schema = pl.Schema({name: kind for name, kind in TALLIES.items() if name not in unneeded})
+    schema.update(dict.fromkeys(counters, pl.Float64()))
     bulk = corpus.size >= BULK_BYTES
     in_passages = _are_few_and_long(corpus, language)
-    job = partial(_tally_batch, word_pattern(language), schema, bulk, in_passages)
+    job = partial(_tally_batch, word_pattern(language), schema, bulk, in_passages, counters)
     parts, cut, counts = [schema.to_frame()], [], np.zeros(0, np.int64)
-    texts = streamed(corpus, language)
-    for part, pieces, found in in_order(job, texts, shared=[tokenizer.segmenter]):
+    texts, local = streamed(corpus, language), bool(counters) or tokenizer.segmenter.in_python
+    for part, pieces, found in in_order(job, texts, local, shared=[tokenizer.segmenter]):
         if pieces is not None:
             cut.append(pieces.with_columns(pl.col("document") + sum(map(len, parts))))
         parts.append(part)
@@ -113,19 +125,21 @@ def _tally_batch(
     schema: pl.Schema,
     bulk: bool,
     in_passages: bool,
+    counters: Counters,
     texts: pl.Series,
     backend: Segmenter,
 ) -> tuple[pl.DataFrame, pl.DataFrame | None, Integers]:
     columns: dict[str, Any] = {"bytes": byte_lengths(texts), "words": texts.str.count_matches(word)}
     if isinstance(backend, Backend):
         ids, tokens = backend.encode_in_bulk(texts) if bulk else backend.encode_flat(texts)
-        if backend.lossless and not (in_passages or {"placed_words", "round_trips"} & set(schema)):
+        needs_cuts = in_passages or counters or {"placed_words", "round_trips"} & set(schema)
+        if backend.lossless and not needs_cuts:
             table = pl.DataFrame(columns).with_columns(tokens=tokens, lost_bytes=0, changed=0)
             return table.cast(schema), None, np.bincount(ids)
         cuts = backend.cuts_of(texts, ids, tokens)
     else:
         ids, cuts = np.zeros(0, np.int64), backend.cut(texts)
-    normalized = backend.normalize(texts)
+    normalized = _normalized(backend, texts, cuts)
     columns["tokens"] = np.bincount(cuts.document, minlength=len(texts))
     words = _placed_words(normalized, word, cuts) if "placed_words" in schema else None
     columns |= _word_counts(words.document, words.tokens, len(texts)) if words else {}
@@ -133,7 +147,40 @@ def _tally_batch(
     same, exact = _round_trips(backend, texts, normalized, cuts, "round_trips" in schema)
     columns |= {"round_trips": same, "exact_round_trips": exact, "changed": ~same}
     pieces = _tally_passages(backend, texts, word, cuts, words) if in_passages else None
-    return pl.DataFrame(columns).select(*schema).cast(schema), pieces, np.bincount(ids)
+    table = pl.DataFrame(columns).with_columns(text=texts)
+    if counters:
+        spelled = _spelled(backend, texts, cuts)
+        table = _with_counters(table, counters, spelled)
+        pieces = None if pieces is None else _with_counters(pieces, counters, spelled)
+    pieces = None if pieces is None else pieces.drop("text")
+    return table.select(*schema).cast(schema), pieces, np.bincount(ids)
+
+
+def _normalized(backend: Segmenter, texts: pl.Series, cuts: Cuts) -> pl.Series:
+    return backend.normalize(texts) if cuts.normalized is None else cuts.normalized
+
+
+def _spelled(backend: Segmenter, texts: pl.Series, cuts: Cuts) -> list[bytes]:
+    """The bytes of each token, as `Tokenizer.tokens` gives them."""
+    if isinstance(backend, Backend):
+        return list(np.array(backend.token_bytes, object)[cuts.ids])
+    return cuts.pieces or list(chain.from_iterable(map(backend.spell, texts)))
+
+
+def _with_counters(rows: pl.DataFrame, counters: Counters, tokens: list[bytes]) -> pl.DataFrame:
+    """Each row has its `text`, and takes so many of the `tokens` in turn."""
+    spans = list(zip(rows["text"], pairwise([0, *rows["tokens"].cum_sum()]), strict=True))
+    for column, counter in counters.items():
+        with ONE_AT_A_TIME:
+            values = [counter(text, tokens[start:end]) for text, (start, end) in spans]
+        for value in values:
+            if not isinstance(value, Real | np.bool_) or not math.isfinite(value):
+                raise InputError(
+                    f"{function_name(counter)} must give a finite number for each document; it "
+                    f"gave {repr(value)[:40]}."
+                )
+        rows = rows.with_columns(pl.Series(column, np.array(values, np.float64)))
+    return rows
 
 
 def _per_document(document: Integers, values: np.ndarray, documents: int) -> Integers:
@@ -204,7 +251,7 @@ def _tally_passages(
     }
     columns["tokens"] = np.bincount(passage_of(cuts), minlength=len(text))
     columns |= _word_counts(passage_of(words), words.tokens, len(text)) if words else {}
-    return pl.DataFrame(columns).cast(pl.Int64)
+    return pl.DataFrame(columns).cast(pl.Int64).with_columns(text=text)
 
 
 def lost_bytes(
@@ -231,27 +278,21 @@ def lost_bytes(
     return np.asarray(nonblank_bytes(texts).to_numpy() * (1 - kept) + lost_blanks)
 
 
-def _differ(first: pl.Series, second: pl.Series) -> pl.Series:
-    """Whether two texts are other than spellings that Unicode holds to be the same."""
-    if first.equals(second):
-        return first != second
-    return first.str.normalize("NFC") != second.str.normalize("NFC")
-
-
 def _round_trips(
     backend: Segmenter, texts: pl.Series, normalized: pl.Series, cuts: Cuts, decode_all: bool
 ) -> tuple[pl.Series, pl.Series]:
     """Which texts decode to themselves up to canonical equivalence, and which exactly."""
     spelled = _per_document(cuts.document, cuts.spelled + cuts.blanks, len(texts))
-    is_whole = (byte_lengths(texts) == pl.Series(spelled)) & (normalized == texts)
-    # Patches are slices of the text, so they hold it exactly when they cover it.
+    covers = byte_lengths(normalized) == pl.Series(spelled)
+    is_whole = covers & (normalized == texts)
+    # With no ids, tokens are slices of the text, so they hold it when they cover it.
     if cuts.ids is None or not isinstance(backend, Backend):
-        return is_whole, is_whole
-    to_decode = (~is_whole | decode_all).arg_true()
+        return covers, is_whole
+    to_decode = (~is_whole | decode_all | backend.in_python).arg_true()
     ids, bounds = cuts.ids, np.searchsorted(cuts.document, np.arange(len(texts) + 1))
     found = backend.decode([ids[bounds[n] : bounds[n + 1]].tolist() for n in to_decode])
     decoded = texts.clone().scatter(to_decode, pl.Series(found, dtype=pl.String))
-    return ~_differ(decoded, texts), decoded == texts
+    return same_text(decoded, texts), decoded == texts
 
 
 def tally_boundaries(
@@ -269,7 +310,7 @@ def tally_boundaries(
 def _tally_words(
     backend: Segmenter, words: pl.Series, morphs: pl.Series, identifiers: bool
 ) -> pl.DataFrame:
-    cuts, normalized = backend.cut(words), backend.normalize(words)
+    normalized = _normalized(backend, words, cuts := backend.cut(words))
     table = pl.DataFrame({"word": words, "size": nonblank_bytes(normalized)}).with_row_index(
         "entry"
     )
@@ -303,6 +344,6 @@ def _tally_words(
         name: np.bincount(rows["entry"], minlength=len(words)) for name, rows in found.items()
     }
     lost = lost_bytes(backend, words, normalized, cuts)
-    changed = (_differ(normalized, words) | pl.Series(lost > 0)).cast(pl.Int64)
+    changed = (~same_text(normalized, words) | pl.Series(lost > 0)).cast(pl.Int64)
     facts = {"bytes": byte_lengths(words), "lost_bytes": lost, "changed": changed}
     return pl.DataFrame(counts | facts)

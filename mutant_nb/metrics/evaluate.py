@@ -3,14 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus, Mask
-from mutant_nb.errors import InputError, check_name
+from mutant_nb.errors import InputError, check_name, notify
 from mutant_nb.metrics.definitions import (
     MODEL_METRICS,
     RENYI_ORDER,
@@ -23,7 +22,7 @@ from mutant_nb.metrics.definitions import (
     own_settings,
     version_of,
 )
-from mutant_nb.metrics.documents import TALLIES
+from mutant_nb.metrics.documents import TALLIES, Counters
 from mutant_nb.metrics.intervals import (
     PASSAGES,
     USUAL,
@@ -42,6 +41,7 @@ from mutant_nb.metrics.tally import (
     Languages,
     Test,
     Tests,
+    against,
     as_tests,
     columns_of,
     contestants,
@@ -65,6 +65,7 @@ _TABLES = [
     TOKEN_COLUMNS,
     {*BOUNDARY_COLUMNS, *ENTRIES.values()},
 ]
+_OF_BASELINE = {"baseline_tokens", "baseline_bits"}
 
 
 @public
@@ -125,25 +126,60 @@ def score_tests(
     bootstrap: Bootstrap,
     order: float = RENYI_ORDER,
     cached: bool = False,
-    warn: bool = True,
 ) -> pl.DataFrame:
-    """Scores, a language at a time, so that only one language's counts are in memory."""
-    names = pl.col("tokenizer").cast(pl.Enum(list(dict.fromkeys(t.name for t in tokenizers))))
-    tables = []
-    for test, metrics in zip(tests, metrics_for(tests, baseline, asked, order), strict=True):
+    contest = tokenizers, baseline
+    return score_contests([contest], tests, asked, bootstrap, order, cached, warn=True)[0]
+
+
+def score_contests(
+    contests: Sequence[tuple[Sequence[Tokenizer], Tokenizer | None]],
+    tests: Sequence[Test],
+    asked: dict[str, Metric],
+    bootstrap: Bootstrap,
+    order: float = RENYI_ORDER,
+    cached: bool = False,
+    warn: bool = False,
+) -> list[pl.DataFrame]:
+    """The scores of each group of tokenizers against its baseline.
+
+    Each tokenizer encodes the text once, and only one language's counts are in memory.
+    """
+    scored = [tokenizer for tokenizers, _ in contests for tokenizer in tokenizers]
+    baselines = [baseline for _, baseline in contests if baseline]
+    names = pl.col("tokenizer").cast(pl.Enum(list(dict.fromkeys(t.name for t in scored))))
+    usable = metrics_for(tests, baselines, asked, order)
+    _warn_of_vocabulary(scored, {name: m for found in usable for name, m in found.items()})
+    tables: list[list[pl.DataFrame]] = [[] for _ in contests]
+    for test, metrics in zip(tests, usable, strict=True):
         if not metrics:
             continue
         columns = set().union(*(metric.columns for metric in metrics.values()))
-        parts = count_each(tokenizers, test, baseline, columns, cached)
-        scores, sources = [], []
-        for _, group in groupby(parts, lambda part: part["sources"]["language"][0]):
-            counts = joined(group)
-            scores.append(score(counts, metrics, order, bootstrap))
-            sources.append(counts.sources)
+        everyone = scored + baselines * isinstance(test, Corpus)
+        languages, sources = [], []
+        for counted in count_each(everyone, test, columns, _counters(metrics), cached):
+            counts = [joined(against(counted, *contest)) for contest in contests]
+            languages.append([score(each, metrics, order, bootstrap) for each in counts])
+            sources.append(counts[0].sources)
         if warn and "baseline_tokens" in columns:
             warn_of_baseline(pl.concat(sources))
-        tables.append(pl.concat(scores).sort(names, "language", maintain_order=True))
-    return pl.concat(tables).unique(KEY, keep="first", maintain_order=True)
+        for found, scores in zip(tables, zip(*languages, strict=True), strict=True):
+            found.append(pl.concat(scores).sort(names, "language", maintain_order=True))
+    return [pl.concat(found).unique(KEY, keep="first", maintain_order=True) for found in tables]
+
+
+def _counters(metrics: Mapping[str, Metric]) -> Counters:
+    own = (metric.counters for metric in metrics.values() if isinstance(metric, Metric))
+    return {column: counter for counters in own for column, counter in counters.items()}
+
+
+def _warn_of_vocabulary(tokenizers: Sequence[Tokenizer], metrics: Mapping[str, Metric]) -> None:
+    lacking = dict.fromkeys(t.name for t in tokenizers if not t.vocab_size)
+    needing = [name for name, metric in metrics.items() if metric.columns <= TOKEN_COLUMNS]
+    if lacking and needing:
+        notify(
+            f"These metrics need a vocabulary, so they are null for {', '.join(lacking)}: "
+            f"{', '.join(needing)}."
+        )
 
 
 def metrics_for(
@@ -153,7 +189,9 @@ def metrics_for(
     _check_metrics({name: m for name, m in asked.items() if m is not MODEL_METRICS.get(name)})
     chosen = []
     for test in tests:
-        columns = columns_of(test, baseline)
+        columns = columns_of(test, baseline).union(
+            _counters(asked) if isinstance(test, Corpus) else ()
+        )
         # Alone, a corpus is taken as aligned if premium is asked for, and checked for that.
         columns |= (
             {"english_tokens"} if asked and tests == [test] and isinstance(test, Corpus) else set()
@@ -167,7 +205,7 @@ def metrics_for(
         raise InputError(
             f"{name} is not measured on {', '.join(test.name for test in tests)}, which has: "
             f"{', '.join(known)}. Boundary metrics need read_morphology or mine_identifiers, "
-            "and those of models come from mn.lm."
+            "and those of models come from mn.predictability and mn.lm."
         )
     return chosen
 
@@ -176,11 +214,17 @@ def _check_metrics(metrics: Mapping[str, Metric], counts: Counts | None = None) 
     """Refuse a metric that no table of counts could ever give."""
     present = vars(counts or joined([])).values()
     tables = [{*usual, *table.columns} for usual, table in zip(_TABLES, present, strict=False)]
+    tables[0] |= set() if counts else set(_counters(metrics))
     for name, metric in metrics.items():
         if not isinstance(metric, Metric) or not metric.columns or not metric.parts:
             raise InputError(f"{name} must be a Metric that reads a column of the counts.")
         if name in (*KEYS, "metric", "value"):
             raise InputError(f"{name} is a column of the results. Give the metric another name.")
+        if not metric.counters.keys() <= tables[0]:
+            raise InputError(
+                f"{name} is a function of the text, which these counts do not hold. Pass it to "
+                "evaluate or compare, or write it with the columns of the counts."
+            )
         for column in metric.columns:
             check_name(f"column for {name}", column, sorted(set().union(*tables)))
         if not any(metric.columns <= table for table in tables):
@@ -220,7 +264,7 @@ def with_intervals(
     measured = "measured" if "measured" in values.columns else "value"
     figures = values.select(*KEY, "value", measured=measured).fill_nan(None)
     given = figures.rows_by_key(KEY)
-    usual = built_in(renyi_order)
+    usual = built_in(renyi_order) | MODEL_METRICS
     own = {name: own_settings(metric, usual.get(name)) for name, metric in metrics.items()}
     options = {"order": float(renyi_order), **vars(bootstrap)}
     rows, sums = [], []
@@ -236,6 +280,7 @@ def with_intervals(
             key, by_block = None, None
             if terms is not None and not is_edited:
                 figure = [settings[k] for k in ("version", "text", "english", "baseline")]
+                figure += filter(None, [settings["training"]])
                 key, by_block = evidence.sums(metric, terms, [*figure, own[name]])
             row = {
                 "metric": name,
@@ -264,7 +309,8 @@ def _settings(source: Source, name: str, metric: Metric) -> dict[str, object]:
         "english": source["english"] if "english_tokens" in metric.columns else None,
         "model": source["model"],
         "vocabulary": "none" if source.get("has_vocabulary") is False else None,
-        "baseline": source["baseline_model"] if "baseline_tokens" in metric.columns else None,
+        "baseline": source["baseline_model"] if metric.columns & _OF_BASELINE else None,
+        "training": source.get("training") if "bits" in metric.columns else None,
     }
 
 

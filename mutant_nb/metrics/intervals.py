@@ -121,14 +121,17 @@ class Blocks:
         return np.asarray(pulls * np.sqrt(ratio(count - 1, count)))
 
     def gaps_to(self, other: "Blocks") -> Floats:
-        """Each block's part in this figure less the other. They sum to that difference.
+        """Each block's part in this figure less the other. They sum to about that difference.
 
-        Swapping the two on a block turns the sign of its part, and rescales all parts alike.
+        Swapping the two on a block turns the sign of its part, and rescales all parts alike. A block
+        on which the two agree has no part, or one rare event would seem to show in every block.
         """
         ours, theirs = (side.below.sum(1, keepdims=True) for side in (self, other))
         pooled = ratio((self.above + other.above).sum(1, keepdims=True), ours + theirs)
         gaps = self.above - other.above - pooled * (self.below - other.below)
         gaps *= ratio(ours + theirs, 2 * ours * theirs)
+        evident = gaps * (self.each != other.each)
+        gaps = evident * (np.sign(evident.sum(1)) == np.sign(gaps.sum(1)))[:, None]
         is_paired = (self.key == other.key).fill_null(False).to_numpy()
         return np.where(is_paired[:, None], gaps, np.nan)
 

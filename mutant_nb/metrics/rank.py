@@ -10,7 +10,15 @@ import polars as pl
 from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.errors import InputError, check_name
 from mutant_nb.metrics.averages import averaged
-from mutant_nb.metrics.compare import MACRO, NO_VOCABULARY, phrases, standings, verdicts
+from mutant_nb.metrics.compare import (
+    BIGRAM_METRICS,
+    BIGRAM_SIZE_FACTOR,
+    MACRO,
+    NO_VOCABULARY,
+    phrases,
+    standings,
+    verdicts,
+)
 from mutant_nb.metrics.definitions import described, metric_of
 from mutant_nb.metrics.intervals import LEVEL, holm
 from mutant_nb.results import (
@@ -54,12 +62,18 @@ def with_averaged(results: pl.DataFrame) -> pl.DataFrame:
 def without_vocabulary(results: pl.DataFrame) -> list[str]:
     """Entropy patches are as long as their threshold makes them, so they lead nothing."""
     results = migrated(results)
-    rows = results.filter(pl.col("n") > 0, ~pl.col("flagged"), metric="active_fraction")
+    older = results.filter(pl.col("changed").is_null(), metric="active_fraction")
+    rows = older.filter(pl.col("n") > 0, ~pl.col("flagged"))
     counted = rows.group_by("tokenizer").agg(pl.col("value").count())
     # Results of format 1 show it only by having no share of a vocabulary.
     return sorted(
         {*results.filter(NO_VOCABULARY)["tokenizer"], *counted.filter(value=0)["tokenizer"]}
     )
+
+
+def usual_metric(results: pl.DataFrame) -> str:
+    first = next(iter(results["metric"]), "fertility")
+    return "fertility" if "fertility" in results["metric"] else str(first)
 
 
 @reads_table()
@@ -73,6 +87,7 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
 
     A tokenizer has no rank, and a `note` that says why, if it loses text in any language, was
     trained on the text, has no vocabulary, or was measured on other text or settings than the rest.
+    A bigram model ranks only those of the commonest size.
 
     Args:
         results: A results table, as `evaluate` gives it.
@@ -91,11 +106,11 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
     """
     refuse_comparison(results)
     present = results["metric"].unique(maintain_order=True).to_list()
-    metric = metric or ("fertility" if "fertility" in present or not present else present[0])
+    metric = metric or usual_metric(results)
     higher = metric_of(results, metric).better == "higher"
     results = with_averaged(final_values(results))
     results = results.unique([*_KEYS, "language", "metric", "signature"], maintain_order=True)
-    _check_names(results)
+    check_names(results)
 
     basis = pl.col("language") + _BASIS
     ranked = select_metric(results, metric).group_by(_KEYS, maintain_order=True)
@@ -108,7 +123,8 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
         basis=basis.sort().str.join("|"),
     )
     sharing = pl.len().over("dataset", "basis")
-    board = board.with_columns(sharing=sharing)
+    board = board.with_columns(sharing=sharing, size=comparable(results, metric))
+    board = board.with_columns(of_size=pl.len().over("dataset", "size"))
     usual = pl.col("basis").sort_by("sharing", "languages", "basis").last().over("dataset")
     board = board.with_columns(
         note=pl.when(pl.col("lost") != "")
@@ -119,6 +135,8 @@ def leaderboard(results: pl.DataFrame, metric: str | None = None) -> pl.DataFram
         .then(pl.lit("has no vocabulary"))
         .when(pl.col("basis") != usual)
         .then(pl.lit("measured on other text or settings"))
+        .when(pl.col("size") != pl.col("size").sort_by("of_size", "size").last().over("dataset"))
+        .then(pl.lit("is of another size"))
     )
     fair = pl.when(pl.col("note").is_null()).then("score")
     board = board.with_columns(
@@ -164,7 +182,7 @@ def _with_verdicts(board: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     return board.with_columns(remark=phrases("remark", changes))
 
 
-def _check_names(results: pl.DataFrame) -> None:
+def check_names(results: pl.DataFrame) -> None:
     models = results.group_by("tokenizer").agg(models=pl.col("fingerprint").drop_nulls().n_unique())
     if shared := models.filter(pl.col("models") > 1)["tokenizer"].to_list():
         raise InputError(
@@ -195,14 +213,21 @@ def verdicts_among(
     return pl.concat(found)
 
 
-def size_groups(sizes: Mapping[str, int | None]) -> dict[str, int]:
+def size_groups(sizes: Mapping[str, int | None], factor: float = SIZE_FACTOR) -> dict[str, int]:
     """For each tokenizer, the largest size in its group. An unknown size is 0."""
     groups, largest = {}, math.inf
     for name in sorted(sizes, key=lambda name: -(sizes[name] or 0)):
-        if (sizes[name] or 0) * SIZE_FACTOR < largest:
+        if (sizes[name] or 0) * factor < largest:
             largest = sizes[name] or 0
         groups[name] = int(largest)
     return groups
+
+
+def comparable(rows: pl.DataFrame, metric: str) -> pl.Expr:
+    """What tokenizers must share for this metric to rank them: for a bigram model, their size."""
+    sizes = dict(rows["tokenizer", "vocab_size"].rows()) if metric in BIGRAM_METRICS else {}
+    groups = size_groups(sizes, BIGRAM_SIZE_FACTOR)
+    return pl.col("tokenizer").replace_strict(groups, default=0, return_dtype=pl.Int64)
 
 
 def ranked_averages(

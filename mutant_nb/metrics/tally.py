@@ -22,13 +22,20 @@ from mutant_nb.corpus.languages import ENGLISH
 from mutant_nb.corpus.public_sets import FLORES, public_set
 from mutant_nb.corpus.read import Source, as_corpus, read_corpus
 from mutant_nb.errors import InputError, notify, plural
-from mutant_nb.metrics.documents import TALLIES, check_sizes, tally_boundaries, tally_documents
+from mutant_nb.metrics.documents import (
+    TALLIES,
+    Counters,
+    check_sizes,
+    tally_boundaries,
+    tally_documents,
+)
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import in_order, running_on
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.load import distinct_names, load, load_all, one_or_many
+from mutant_nb.tokenizer.patches import PatchBackend
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 MAX_UNKNOWN_RATE = 0.01  # above it, a result is flagged and not ranked
@@ -43,6 +50,7 @@ SOURCES = pl.Schema(
     | dict.fromkeys(["flagged", "baseline_flagged", "has_vocabulary"], pl.Boolean())
     | {"vocab_size": pl.Int64()}
     | {"seen": pl.String()}  # a hash of which documents were trained on
+    | {"tallied": pl.String()}  # a hash of the counts of Python code, which may change unseen
     | {"kept": pl.String()}  # the share of a gold list's entries, if some were dropped
 )
 
@@ -128,11 +136,12 @@ def count_all(
     cached: bool = False,
 ) -> Counts:
     """`tally`, for tokenizers and tests that are loaded already."""
-    counts = joined(
-        part
-        for test in tests
-        for part in count_each(tokenizers, test, baseline, columns_of(test, baseline), cached)
-    )
+    parts: list[Tables] = []
+    for test in tests:
+        everyone = [*tokenizers, baseline] if baseline and isinstance(test, Corpus) else tokenizers
+        for counted in count_each(everyone, test, columns_of(test, baseline), {}, cached):
+            parts += against(counted, tokenizers, baseline)
+    counts = joined(parts)
     warn_of_baseline(counts.sources)
     return counts
 
@@ -185,39 +194,54 @@ def columns_of(test: Test, baseline: object) -> set[str]:
 def count_each(
     tokenizers: Sequence[Tokenizer],
     test: Test,
-    baseline: Tokenizer | None,
     columns: Set[str],
+    counters: Counters,
     cached: bool = False,
-) -> Iterator[Tables]:
-    """The tables of one tokenizer on one language at a time, with at least these columns."""
-    shown = {tokenizer.name: tokenizer for tokenizer in tokenizers}
-    compared = {baseline.name: baseline} if baseline and isinstance(test, Corpus) else {}
-    everyone = list((shown | compared).values())
+) -> Iterator[dict[str, Tables]]:
+    """For one language at a time, each tokenizer's tables, with at least these columns."""
+    everyone = list({tokenizer.name: tokenizer for tokenizer in tokenizers}.values())
     tables = (
-        _of_text(everyone, test, columns, cached)
+        _of_text(everyone, test, columns, counters, cached)
         if isinstance(test, Corpus)
         else _of_gold(everyone, test, cached)
     )
     for source, by_name in tables:
-        for name, tokenizer in shown.items():
-            part = dict(by_name[name])
-            lossy = loses_text(rows := part["documents" if "documents" in part else "boundaries"])
-            facts = {"tokenizer": name, "model": tokenizer.fingerprint, "flagged": lossy}
-            facts["has_vocabulary"] = tokenizer.vocab_size > 0
-            facts["vocab_size"] = tokenizer.vocab_size or None
-            facts["seen"] = digest(rows["seen"].to_numpy().tobytes())
-            for other in compared.values():
-                theirs = by_name[other.name]["documents"]
-                for kind in part.keys() & {"documents", "passages"}:
-                    counted = by_name[other.name][kind]["tokens"]
-                    part[kind] = part[kind].with_columns(baseline_tokens=counted)
-                facts |= {"baseline": other.name, "baseline_model": other.fingerprint}
-                facts["baseline_flagged"] = loses_text(theirs)
-            keys = [pl.lit((facts | source)[key]).alias(key) for key in KEYS]
-            part = {
-                kind: t.with_columns(keys).select(*KEYS, *t.columns) for kind, t in part.items()
-            }
-            yield part | {"sources": pl.DataFrame([facts | source], SOURCES)}
+        yield {t.name: _labelled(by_name[t.name], t, source) for t in everyone}
+
+
+def _labelled(part: Tables, tokenizer: Tokenizer, source: dict[str, Any]) -> Tables:
+    rows, model = part["documents" if "documents" in part else "boundaries"], tokenizer.segmenter
+    facts = source | {
+        "tokenizer": tokenizer.name,
+        "model": tokenizer.fingerprint,
+        "flagged": loses_text(rows),
+        "has_vocabulary": not isinstance(model, PatchBackend),  # a function's is only unknown
+        "vocab_size": tokenizer.vocab_size or None,
+        "seen": digest(rows["seen"].to_numpy().tobytes()),
+        "tallied": digest(rows.write_csv()) if model.in_python else None,
+    }
+    keys = [pl.lit(facts[key]).alias(key) for key in KEYS]
+    part = {kind: t.with_columns(keys).select(*KEYS, *t.columns) for kind, t in part.items()}
+    return part | {"sources": pl.DataFrame([facts], SOURCES)}
+
+
+def against(
+    counted: dict[str, Tables], tokenizers: Sequence[Tokenizer], baseline: Tokenizer | None
+) -> Iterator[Tables]:
+    """Some of one language's tables. On text, each row also has the baseline's counts."""
+    for name in dict.fromkeys(tokenizer.name for tokenizer in tokenizers):
+        part = dict(counted[name])
+        if baseline and "documents" in part:
+            theirs = counted[baseline.name]
+            for kind in part.keys() & {"documents", "passages"}:
+                sums = theirs[kind].select(pl.col("^(tokens|bits)$").name.prefix("baseline_"))
+                part[kind] = part[kind].hstack(sums)
+            part["sources"] = part["sources"].with_columns(
+                baseline=pl.lit(baseline.name),
+                baseline_model=pl.lit(baseline.fingerprint),
+                baseline_flagged=theirs["sources"]["flagged"],
+            )
+        yield part
 
 
 def loses_text(counted: pl.DataFrame) -> bool:
@@ -233,16 +257,18 @@ def warn_of_baseline(sources: pl.DataFrame) -> None:
         )
 
 
-def _through_cache(cached: bool, count: Callable[[], Tables], *inputs: object) -> Tables:
-    if not cached:
+def _through_cache(
+    cached: bool, count: Callable[[], Tables], tokenizer: Tokenizer, *inputs: object
+) -> Tables:
+    if not cached or tokenizer.segmenter.in_python:
         return count()
-    key = digest(cache.code_hash("corpus", "tokenizer", "metrics"), *inputs)
+    key = digest(cache.code_hash("corpus", "tokenizer", "metrics"), tokenizer.fingerprint, *inputs)
     files = cache.once(key, lambda: {n: t.write_ipc(None).getvalue() for n, t in count().items()})
     return {name: pl.read_ipc(content) for name, content in files.items()}
 
 
 def _of_text(
-    tokenizers: list[Tokenizer], corpus: Corpus, columns: Set[str], cached: bool
+    tokenizers: list[Tokenizer], corpus: Corpus, columns: Set[str], counters: Counters, cached: bool
 ) -> Iterator[tuple[dict[str, Any], dict[str, Tables]]]:
     check_sizes(corpus)
     seen = seen_documents(tokenizers, corpus)
@@ -256,9 +282,9 @@ def _of_text(
         def counted(language: str) -> tuple[str, dict[str, Tables]]:
             text, found = text_fingerprint(corpus, language), {}
             for t in tokenizers:
-                count = partial(tally_documents, t, corpus, language, columns, bar.update)
-                inputs = t.fingerprint, text, language, sorted(columns & set(TALLIES))
-                found[t.name] = _through_cache(cached, count, *inputs)
+                count = partial(tally_documents, t, corpus, language, columns, counters, bar.update)
+                inputs = text, language, sorted(columns & set(TALLIES))
+                found[t.name] = _through_cache(cached and not counters, count, t, *inputs)
             return text, found
 
         languages = sorted(corpus.languages, key=lambda code: code != ENGLISH)
@@ -290,7 +316,7 @@ def _of_gold(
             text, found = digest(entries["morphs"].to_list()), {}
             for t in tokenizers:
                 count = partial(tally_boundaries, t, entries, gold.kind == "identifier")
-                table = _through_cache(cached, count, t.fingerprint, text, gold.kind)["boundaries"]
+                table = _through_cache(cached, count, t, text, gold.kind)["boundaries"]
                 table = table.with_columns(seen=seen[t.name][entries["index"]].astype("int64"))
                 found[t.name] = {"boundaries": table.select(entries["word"], one, pl.all())}
                 bar.update(entries.height)

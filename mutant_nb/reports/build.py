@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from mutant_nb.corpus.datasets import Data, identifier_test, morph_test, open_data
+from mutant_nb.corpus.datasets import Data, identifier_test, morph_test, open_data, unseen
 from mutant_nb.corpus.formats import ReadOptions
 from mutant_nb.corpus.languages import CODE, language_name
 from mutant_nb.corpus.public_sets import public_set
@@ -21,6 +21,7 @@ from mutant_nb.reports.pages import (
     EXPERIMENTS_PAGE,
     REFERENCE,
     REFERENCE_PAGE,
+    SCREEN_PAGE,
     SCRIPT,
     Page,
     write_pages,
@@ -32,6 +33,7 @@ from mutant_nb.reports.store import (
     MIXES,
     REFERENCE_FOLDER,
     RESULTS,
+    SCREENED,
     StoredReport,
     audit_tables,
     averages_path,
@@ -116,7 +118,7 @@ def build_report(request: Request) -> Steps:
         (draft / "executed").mkdir(exist_ok=True)
         steps = Steps(draft, _mask(request, planned, draft))
         with collected_notices() as later_notices:
-            trained = _train(request, planned, notebooks["train"], steps, kernels)
+            trained = _train(request, planned, notebooks, steps, kernels)
         _count(request, planned, trained, steps, [*notices, *later_notices])
         del planned, trained  # the kernels need the memory that the text takes
         _score_and_draw(StoredReport(draft), notebooks, extras, steps, kernels)
@@ -191,7 +193,8 @@ def _expected_pages(planned: Plan) -> list[Page]:
         "tokenizer": [*trained, *(rival.name for rival in planned.rivals)],
         "language": [code for test in planned.tests for code in test.languages],
     }
-    return [Page(kind, name, name) for kind, names in subjects.items() for name in names]
+    pages = [Page(kind, name, name) for kind, names in subjects.items() for name in names]
+    return pages + [SCREEN_PAGE] * (len(trained) > 1)
 
 
 def _file_names(out: Path, pages: Iterable[Page]) -> list[str]:
@@ -202,6 +205,7 @@ def _file_names(out: Path, pages: Iterable[Page]) -> list[str]:
             "train": tokenizer_paths(out / "trained" / page.subject),
             "language": [scores_path(out, page.subject)],
             "tokenizer": [averages_path(out, page.subject)],
+            "overview": [out / SCREENED] * (page == SCREEN_PAGE),
         }
         paths += [out / page.html, out / page.executed, *made.get(page.kind, [])]
     tables = [*RESULTS, f"{REFERENCE}.csv", AVERAGES, MIXES]
@@ -219,7 +223,7 @@ def _mask(request: Request, planned: Plan, draft: Path) -> Mask:
 
 
 def _train(
-    request: Request, planned: Plan, source: Path, steps: Steps, kernels: Kernels
+    request: Request, planned: Plan, notebooks: Mapping[str, Path], steps: Steps, kernels: Kernels
 ) -> list[Tokenizer]:
     text, training = planned.data.train, []
     if text is None:
@@ -227,23 +231,48 @@ def _train(
     folders = [public_set(folder) or str(folder.resolve()) for folder in planned.data.folders]
     data = folders if len(folders) > 1 else "".join(folders)
     reading = {"languages": request.languages, **asdict(request.options)}
-    shared = {"data": data, "reading": reading, "scheduler": request.scheduler or ""}
+    shared = {"data": data, "reading": reading}
     sources = [text.fingerprint, [t.name for t in planned.tests], cache.code_hash(*TRAINING_CODE)]
     for recipe in planned.recipes:
         name = recipe.name
         settings = {key: getattr(recipe, key) for key in ("vocab_size", "engine")}
-        parameters = shared | settings | {"algorithm": name, "out": f"../trained/{name}"}
+        own = {"scheduler": request.scheduler or "", "algorithm": name, "out": f"../trained/{name}"}
+        page, product = Page("train", name, name), steps.out / "trained" / name
         inputs = [*sources, settings]
-        product = steps.out / "trained" / name
-        training.append(Step(Page("train", name, name), source, parameters, inputs, product))
+        training.append(Step(page, notebooks["train"], shared | settings | own, inputs, product))
     with closing(Kernels(steps.out / "executed", 1)) as alone, warnings.catch_warnings():
         # The notebooks read the text again, and would repeat what was said of its files.
         warnings.filterwarnings("ignore", "‹data›", Notice)
-        together = text.size < _TRAINED_TOGETHER_BYTES
-        steps.run(training, kernels if together else alone, "Training", local=True)
-    for page, cause in steps.failures.items():
-        raise TrainingError(f"{steps.out / page.executed} failed: {cause}")
-    return [load(step.product) for step in training]
+        chosen = kernels if text.size < _TRAINED_TOGETHER_BYTES else alone
+        steps.run(training, chosen, "Training", local=True)
+        for page, cause in steps.failures.items():
+            raise TrainingError(f"{steps.out / page.executed} failed: {cause}")
+        trained = {step.page.subject: load(step.product) for step in training}
+        screen = _screen(planned.data, trained, notebooks["predictability"], shared, steps.out)
+        steps.run(screen, chosen, "Screening for model quality", local=True)
+    return list(trained.values())
+
+
+def _screen(
+    data: Data,
+    trained: Mapping[str, Tokenizer],
+    source: Path,
+    shared: Mapping[str, object],
+    out: Path,
+) -> list[Step]:
+    """It needs two vocabularies, and test text in a language that they were trained on."""
+    text, names = data.train, [name for name in trained if trained[name].vocab_size]
+    if not text or len(names) < 2:
+        return []
+    held_out = (unseen(test, text).sizes for test in data.tests)
+    if not any(sizes.get(code) for sizes in held_out for code in text.languages):
+        return []
+    names.sort(key=lambda name: name != "bpe_frequency")
+    folder = Path(SCREENED).parent
+    own = {"tokenizers": [f"../trained/{name}" for name in names], "out": f"../{folder}"}
+    hashes = [thing.fingerprint for thing in (text, *data.tests, *trained.values())]
+    inputs = [names, hashes, cache.code_hash("metrics", "charts", "reports")]
+    return [Step(SCREEN_PAGE, source, {**shared, **own}, inputs, out / folder)]
 
 
 def _count(
@@ -353,7 +382,8 @@ def _tokenizers(report: StoredReport, source: Path, results: str) -> list[Step]:
 
 
 def _overviews(report: StoredReport, notebooks: Mapping[str, Path]) -> list[Step]:
-    own = _shown(report, report.notices, report.summary["audits"], hashes_of_runs(report.folder))
+    facts = report.notices, report.summary["audits"], report.is_screened
+    own = _shown(report, *facts, hashes_of_runs(report.folder))
     reference = [own[0], hashes_of_runs(REFERENCE_FOLDER)]
     usual = bundled("notebooks", "experiments.ipynb")
     return [

@@ -348,7 +348,7 @@ class Steps:
         return list(notebook["metadata"][_STORED_NOTICES]) if is_current else None
 
     def _stamp(self, step: Step, notebook: dict[str, Any]) -> str:
-        made = [step.product, *sorted(step.product.glob("[!.]*.json"))] if step.product else []
+        made = [step.product, *sorted(step.product.glob("[!.]*"))] if step.product else []
         products = [digest(path.read_bytes()) for path in made if path.is_file()]
         shown = notebook["cells"], notebook["metadata"].get(_STORED_NOTICES)
         return digest(step.source.read_bytes(), step.inputs, shown, products)

@@ -1,7 +1,6 @@
-"""HTML for notebooks and pages, and the leaderboard's exports. Users' text always stays text."""
+"""HTML for notebooks and pages, and the leaderboard. Users' text always stays text."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -9,8 +8,8 @@ import jinja2
 import polars as pl
 from IPython.display import HTML
 
-from mutant_nb.results import to_csv
 from mutant_nb.runtime.tables import cell_text, html_table
+from mutant_nb.runtime.typeset import Cell, as_csv, as_latex, as_markdown, whole
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mutant_nb.reports"),
@@ -19,19 +18,6 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-
-#: A file as its parts in order: a head, a line for each row, and a foot. Lines may be reordered.
-Parts = list[tuple[str, list[str], str]]
-Rows = Sequence[Sequence[str]]
-
-_LATEX = {
-    **{char: f"\\{char}" for char in "&%$#{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "–": "--"},
-    **{"_": r"\_\allowbreak{}", "/": r"/\allowbreak{}", "*": "{*}", "\n": r"\newline{}"},
-}
-_NOT_IN_PDFLATEX = re.compile(r"[^\n -~–À-ÏÑ-ÖÙ-Ýà-ïñ-öù-ý]")
-_FIGURES_ACROSS = 4  # columns, which fit any page beside the rank and the name
 
 
 def _fragment(macro: str, *arguments: object) -> HTML:
@@ -91,65 +77,22 @@ def sortable(rows: pl.DataFrame, name: str) -> HTML:
             bounds = "" if low is None else f"{cell_text(low)} to {cell_text(high)}"
             cells.append((value, cell_text(value), bounds))
         shown.append((group, cells))
-        printed.append([f"{text}\n({under})" if under else text for _, text, under in cells])
+        printed.append([Cell(text, under) for _, text, under in cells])
         ends = [end for _, *both in found for end in both]
         numbers.append([rank, tokenizer, size, *(value for value, *_ in found), note, *ends])
     first = [(title, "", "lower") for title in ("Rank", "Tokenizer", "Size")]
-    heads = [
-        f"{title}\n({basis})" if basis else title for title, basis, _ in first + columns.rows()
-    ]
-    names = [head.replace("\n", " ") for head in heads] + ["Note"]
+    heads = [Cell(title, basis) for title, basis, _ in first + columns.rows()]
+    names = [*(head.in_one_line for head in heads), "Note"]
     names += [f"{title}, {end}" for title in columns["title"] for end in ("low", "high")]
     files = {
-        ("CSV", "csv"): _as_csv(
+        ("CSV", "csv"): as_csv(
             pl.DataFrame(numbers, names, orient="row", infer_schema_length=None)
         ),
-        ("Markdown", "md"): _as_markdown(heads, printed),
-        ("LaTeX", "tex"): _as_latex(heads, printed),
+        ("Markdown", "md"): as_markdown(heads, printed, 2),
+        ("LaTeX", "tex"): as_latex(heads, printed, 2),
     }
     links = [
-        (title, f"{name}.{end}", quote(_whole(parts)), parts)
+        (title, f"{name}.{end}", quote(whole(parts)), parts)
         for (title, end), parts in files.items()
     ]
     return _fragment("leaderboard", first + columns.rows(), shown, links)
-
-
-def _as_csv(table: pl.DataFrame) -> Parts:
-    head = to_csv(pl.DataFrame([table.columns], orient="row"), header=False)
-    return [(head, [to_csv(table[n], header=False) for n in range(table.height)], "")]
-
-
-def _as_markdown(heads: Sequence[str], rows: Rows) -> Parts:
-    def line(cells: Sequence[str]) -> str:
-        texts = (re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(c.split())) for c in cells)
-        return f"| {' | '.join(texts)} |\n"
-
-    rule = "| ---: | --- |" + " ---: |" * (len(heads) - 2) + "\n"
-    return [(line(heads) + rule, list(map(line, rows)), "")]
-
-
-def _as_latex(heads: Sequence[str], rows: Rows) -> Parts:
-    """Needs no package. A wide table becomes several, which each repeat its first two columns."""
-
-    def line(cells: Sequence[str], start: int) -> str:
-        kept = [*cells[:2], *cells[start : start + _FIGURES_ACROSS]]
-        texts = (_NOT_IN_PDFLATEX.sub(lambda c: f" U+{ord(c[0]):04X}", cell) for cell in kept)
-        # An unbroken run of letters would run out of its column.
-        escaped = (text.translate(str.maketrans(_LATEX)) for text in texts)
-        broken = (re.sub(r"(?<![\\\w])(\w{14})(?=\w)", r"\1\\allowbreak{}", t) for t in escaped)
-        return " & ".join(rf"\raggedright {text}" for text in broken) + " \\tabularnewline\n"
-
-    parts = []
-    for start in range(2, max(3, len(heads)), _FIGURES_ACROSS):
-        widths = [0.06, 0.2, *[0.165] * len(heads[start : start + _FIGURES_ACROSS])]
-        columns = "".join(rf"p{{{width}\linewidth}}" for width in widths)
-        head = rf"\noindent{{\scriptsize\tabcolsep=2pt\begin{{tabular}}{{{columns}}}" + "\n"
-        lines = [line(row, start) for row in rows]
-        parts.append(
-            (f"{head}{line(heads, start)}\\hline\n", lines, "\\end{tabular}}\\medskip\n\n")
-        )
-    return parts
-
-
-def _whole(parts: Parts) -> str:
-    return "".join(head + "".join(lines) + foot for head, lines, foot in parts)

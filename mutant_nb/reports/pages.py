@@ -19,7 +19,7 @@ from pygments.lexers import PythonLexer
 
 from mutant_nb.charts.style import CHART_MIME
 from mutant_nb.reports.markup import TEMPLATES
-from mutant_nb.reports.store import KIND, reference_runs
+from mutant_nb.reports.store import KIND, SCREENED, reference_runs
 from mutant_nb.results import write_table
 from mutant_nb.runtime.files import file_name, update_file
 from mutant_nb.runtime.outputs import carry_over, intact
@@ -62,6 +62,7 @@ class Page:
 
 
 DASHBOARD = Page("overview", "", "Dashboard")
+SCREEN_PAGE = Page("overview", "predictability", "Model quality")
 EXPERIMENTS_PAGE = Page("overview", "experiments", "Experiments")
 REFERENCE_PAGE = Page("overview", REFERENCE, "Reference results")
 
@@ -97,6 +98,8 @@ def _remove_stale(draft: Path, pages: list[Page]) -> None:
         if GROUPS.get(kind):
             path.unlink()
             (draft / GROUPS[kind] / f"{name}.html").unlink(missing_ok=True)
+    for name in () if SCREEN_PAGE in pages else (SCREEN_PAGE.html, SCREEN_PAGE.executed, SCREENED):
+        (draft / name).unlink(missing_ok=True)
     used = {f"{page.kind}s/{file_name(page.subject)}" for page in pages}
     for path in list(draft.glob("details/*/*.parquet")):
         if f"{path.parent.name}/{path.stem}" not in used:

@@ -54,6 +54,7 @@ EXAMPLE_GRAPHEMES = 110
 _COUNTS = ("tallies", "token_counts", "boundaries", "sources", "passages")
 DETAILS = (*(f"details/{name}.parquet" for name in _COUNTS), "details/report.json")
 RESULTS = ("results.csv", "results.parquet")
+SCREENED = "predictability/results.parquet"
 REFERENCE_FOLDER = bundled("reports", "reference")
 _AUDITED_BYTES = 20_000_000  # of the training text, to see which sources use a token
 _AUDIT_EXAMPLES = 8
@@ -111,6 +112,11 @@ class StoredReport:
     def notices(self) -> list[str]:
         """What was pointed out while the text was read, trained on and counted."""
         return list(self.summary["notices"])
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether it has a bigram model's results for the tokenizers that it trained."""
+        return (self.folder / SCREENED).is_file()
 
     @property
     def runs(self) -> list["Run"]:

@@ -29,6 +29,7 @@ AWKWARD = [
     f"\ufeff{'-' * 23}\n{' ' * 45}x\t\t\t\n\n\n\n\n.......",
     "  It's  THEY'LL\tgetUser()\r\n\n    x = 1  \n ",
 ]
+_ONLY_PYTHON = "It is Python code, so there is no file to give an engine."
 _SAMPLE_BYTES = 5_000_000
 _INSTALL = {"llama.cpp": "Put llama-tokenize on the PATH", "tiktoken": "Install tiktoken"}
 
@@ -55,13 +56,16 @@ class Exported:
 def engines(model: Segmenter) -> Summary:
     """A row for each engine: whether it gives this tokenizer's ids, and if not, why."""
     elsewhere = "It has no vocabulary. Train another algorithm."
-    if isinstance(model, Backend):
+    has_files = isinstance(model, Backend) and not model.in_python
+    if model.in_python:
+        elsewhere = _ONLY_PYTHON
+    elif has_files:
         is_json = isinstance(model, HuggingFaceBackend)
         elsewhere = "" if is_json else "It is a SentencePiece model. Load its tokenizer.json."
     reasons = dict.fromkeys(("tokenizers", "transformers"), elsewhere)
     for form in FORMATS.values():
         try:
-            found = form.obstacles(model) if isinstance(model, Backend) else [elsewhere]
+            found = form.obstacles(model) if has_files else [elsewhere]
         except InputError as error:
             found = [str(error)]
         reasons[form.ENGINE] = " ".join(found)
@@ -83,6 +87,8 @@ def export(
     """`write` takes the place of the format's own writer."""
     if not (form := FORMATS.get(path.suffix.lower())):
         raise InputError(f"{path}: the name must end in {', '.join(FORMATS)}.")
+    if backend.in_python:
+        raise InputError(f"{path}: {form.ENGINE} cannot run {name}. {_ONLY_PYTHON}")
     try:
         reasons = form.obstacles(backend)
     except InputError as error:

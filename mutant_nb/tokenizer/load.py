@@ -14,12 +14,15 @@ import tokenizers
 from mutant_nb.corpus.corpus import Corpus
 from mutant_nb.corpus.formats import kind_of
 from mutant_nb.corpus.paths import reads_as_text
+from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import InputError, UnavailableError, notify, suggestion
+from mutant_nb.runtime.callbacks import IN_FILE, from_file, function_name
 from mutant_nb.runtime.calls import public, survives_fork
 from mutant_nb.tokenizer import baselines, control
 from mutant_nb.tokenizer.assemble import MAX_GAP
 from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
 from mutant_nb.tokenizer.baselines import hub_file
+from mutant_nb.tokenizer.export import AWKWARD
 from mutant_nb.tokenizer.formats import gguf, tiktoken
 from mutant_nb.tokenizer.formats.config import (
     NETWORK,
@@ -32,12 +35,14 @@ from mutant_nb.tokenizer.formats.config import (
 )
 from mutant_nb.tokenizer.formats.vocabularies import (
     NoTokenizerError,
+    from_encoding,
     from_pair,
     from_wordpieces,
     is_rank_file,
     parse_model,
 )
 from mutant_nb.tokenizer.patterns import published
+from mutant_nb.tokenizer.python import FunctionSegmenter, TransformersBackend
 from mutant_nb.tokenizer.save import is_folder_file, json_table, open_folder
 from mutant_nb.tokenizer.segmenter import Added, Backend, Segmenter
 from mutant_nb.tokenizer.tokenizer import Tokenizer
@@ -60,13 +65,14 @@ def load(
     pattern: str | None = None,
     revision: str | None = None,
 ) -> Tokenizer:
-    """Open a tokenizer of ours or of anyone else's. No code in its files is run.
+    """Open a tokenizer of ours or of anyone else's. No code in a tokenizer's files is run.
 
     Args:
         source: The name of a baseline, such as "mutant-indic-plus", "llama4" or "gpt2"; else a file
             or folder; else a hub id. Where a name is both a baseline and a path, write
-            "baseline:gpt2" or "./gpt2". It may also be an object of `tokenizers`, `transformers` or
-            `sentencepiece`, which is copied.
+            "baseline:gpt2" or "./gpt2". It may also be an object of `tokenizers`, `transformers`,
+            `sentencepiece` or `tiktoken`, which is copied. Or it is a function that cuts a text
+            into a list of `str` or `bytes` pieces; "mine.py:cut" runs that file to get one.
         name: Its name in results.
         pattern: How to cut text, for a file that does not say, such as a rank file other than
             Llama's. It is a regex, or a name such as "cl100k_base".
@@ -96,14 +102,10 @@ def load(
             else Tokenizer(source.segmenter, name, source.recipe, source.config)
         )
     if not isinstance(source, str | os.PathLike):
-        usual = getattr(source, "name_or_path", "") or "tokenizer"
-        if Path(usual).is_absolute() or Path(usual).exists():  # a name is saved and shared
-            usual = Path(usual).resolve().name or "tokenizer"
-        config, added = _object_config(source)
-        backend = _from_object(source).with_added(added)
-        _check_numbering(source, backend)
-        config = with_inputs(config or {}, {}, _is_wordpiece(backend))
-        return Tokenizer(backend, name or usual, None, config)
+        return _from_object(source, name)
+    if code := IN_FILE.fullmatch(os.fspath(source)):
+        found = from_file(Path(code["file"]).expanduser(), code["name"])
+        return load(found, name=name or code["name"])
     text, path = os.fspath(source), Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
     if text and os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
         try:
@@ -115,11 +117,11 @@ def load(
     problem, kind = _NOT_TEXT if reads_as_text(text) else "Check the path.", InputError
     if isinstance(source, str) and _could_be_hub_id(path, text):
         try:
-            found = hub_file(text, None)
+            fetched = hub_file(text, None)
         except InputError as error:
             problem, kind = f"Check the path. If it is a hub id: {error}", type(error)
         else:
-            return _from_hub(found, name or text, pattern)
+            return _from_hub(fetched, name or text, pattern)
     if nearest := difflib.get_close_matches(text.lower(), baselines.BASELINES, n=1):
         problem = f"Did you mean {nearest[0]!r}?"
     raise kind(f"Cannot load {text[:200]!r}: no such baseline, file or folder. {problem}")
@@ -135,8 +137,9 @@ def _holds_text(path: Path) -> bool:
 
 
 def one_or_many(sources: object) -> list[object]:
-    """One source or several as a list. In `{name: Tokenizer}`, each takes that name."""
-    if isinstance(sources, Mapping) and all(isinstance(t, Tokenizer) for t in sources.values()):
+    """One source or several as a list. In `{name: object}`, each takes that name."""
+    # A string or a list under a name would be text under its language.
+    if isinstance(sources, Mapping) and not any(isinstance(t, Iterable) for t in sources.values()):
         return [load(tokenizer, name=name) for name, tokenizer in sources.items()]
     if isinstance(sources, Iterable) and not isinstance(sources, str | Mapping):
         return list(sources)
@@ -172,7 +175,11 @@ def distinct_names(loaded: Iterable[Tokenizer]) -> list[Tokenizer]:
     loaded = list(loaded)
     namesakes: dict[str, dict[str, Tokenizer]] = defaultdict(dict)
     for tokenizer in loaded:
-        namesakes[tokenizer.name].setdefault(tokenizer.fingerprint, tokenizer)
+        first = namesakes[tokenizer.name].setdefault(tokenizer.fingerprint, tokenizer)
+        if getattr(first.segmenter, "function", 0) != getattr(tokenizer.segmenter, "function", 0):
+            raise InputError(
+                f"Two functions are named {tokenizer.name!r}. Give them as {{name: function}}."
+            )
     names = {
         (name, fingerprint): f"{name} ({differs})" if differs else name
         for name, group in namesakes.items()
@@ -248,10 +255,32 @@ def _could_be_hub_id(path: Path, text: str) -> bool:
     return bool(shaped) and path.suffix not in (".json", ".model", ".tiktoken", ".gguf")
 
 
-def _from_object(source: Any) -> Backend:
+def _from_object(source: Any, name: str | None) -> Tokenizer:
     if isinstance(source, Corpus | Mapping):
         named = " To name tokenizers, load them first." * isinstance(source, Mapping)
         raise InputError(f"Cannot load a {type(source).__name__}. {_NOT_TEXT}{named}")
+    if hasattr(source, "_mergeable_ranks"):
+        texts = [*AWKWARD, *(lines[0] for lines in starter_test_text().values())]
+        return Tokenizer(from_encoding(source, texts), name or source.name)
+    if not (backend := _backend_of(source)):
+        if callable(source) and not isinstance(source, type):
+            return Tokenizer(FunctionSegmenter(source), name or function_name(source))
+        raise InputError(
+            f"Cannot load a tokenizer from {type(source).__name__}. Give a name, a path, a "
+            "function from text to pieces, or an object of tokenizers, transformers, sentencepiece "
+            "or tiktoken."
+        )
+    usual = getattr(source, "name_or_path", "") or "tokenizer"
+    if Path(usual).is_absolute() or Path(usual).exists():  # a name is saved and shared
+        usual = Path(usual).resolve().name or "tokenizer"
+    config, added = _object_config(source)
+    backend = backend.with_added(added)
+    _check_numbering(source, backend)
+    config = with_inputs(config or {}, {}, _is_wordpiece(backend))
+    return Tokenizer(backend, name or usual, None, config)
+
+
+def _backend_of(source: Any) -> Backend | None:
     for inner in (getattr(source, key, None) for key in ("backend_tokenizer", "_tokenizer")):
         source = inner if isinstance(inner, tokenizers.Tokenizer) else source
     if isinstance(source, tokenizers.Tokenizer):
@@ -261,13 +290,9 @@ def _from_object(source: Any) -> Backend:
             raise InputError(
                 f"Cannot copy this tokenizer ({error}). Replace its custom Python parts."
             ) from None
-    source = getattr(source, "sp_model", source)
-    if hasattr(source, "serialized_model_proto"):
-        return SentencePieceBackend(source.serialized_model_proto())
-    raise InputError(
-        f"Cannot load a tokenizer from {type(source).__name__}. Give a name, a path, or a "
-        "tokenizers, transformers or sentencepiece object."
-    )
+    if hasattr(model := getattr(source, "sp_model", source), "serialized_model_proto"):
+        return SentencePieceBackend(model.serialized_model_proto())
+    return TransformersBackend(source) if hasattr(source, "convert_tokens_to_string") else None
 
 
 def _check_numbering(source: Any, backend: Backend) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mutant_nb.errors import InputError, check_format
+from mutant_nb.runtime.callbacks import IN_FILE
 from mutant_nb.runtime.files import digest, to_json, write_file
 from mutant_nb.runtime.outputs import claim, settle, writing
 from mutant_nb.runtime.text import MAX_LOADED_VOCABULARY, SURROGATE, parse_json, refuse_pointer
@@ -48,6 +49,8 @@ def source_paths(source: object) -> list[Path]:
     """The files that `load` may read for this source."""
     if not isinstance(source, str | os.PathLike):
         return []
+    if code := IN_FILE.fullmatch(os.fspath(source)):
+        source = code["file"]
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - never raises
     is_folder = os.path.isdir(path)  # noqa: PTH112 - nor does this
     return [*tokenizer_paths(path), path / WORDPIECES] if is_folder else [path]
@@ -97,6 +100,10 @@ def saving(
 
 
 def write_model(folder: Path, model: Segmenter, config: control.Config) -> None:
+    if model.in_python:
+        raise InputError(
+            "This tokenizer is Python code, so it has no files to save. Keep the code."
+        )
     files = model.files()
     for name, content in files.items():
         write_file(folder / name, content)

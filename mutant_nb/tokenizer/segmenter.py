@@ -30,6 +30,13 @@ def nonblank_bytes(texts: pl.Series) -> pl.Series:
     return texts.str.len_bytes().cast(pl.Int64) - texts.str.count_matches(BLANK)
 
 
+def same_text(first: pl.Series, second: pl.Series) -> pl.Series:
+    """Whether two texts are spellings that Unicode holds to be the same."""
+    if first.equals(second):
+        return first == second
+    return first.str.normalize("NFC") == second.str.normalize("NFC")
+
+
 def flatten(ids: Iterable[Iterable[int]]) -> Integers:
     return np.fromiter(chain.from_iterable(ids), np.int64)
 
@@ -54,6 +61,9 @@ class Cuts:
     spelled: Integers  # the non-blank bytes that each token spells: none, if it is unknown
     blanks: Integers  # the whitespace that each token spells
     ids: Integers | None  # if there is a vocabulary
+    # These come only from a function, which must not be asked twice.
+    normalized: pl.Series | None = None
+    pieces: list[bytes] | None = None
 
 
 class Segmenter(ABC):
@@ -61,6 +71,8 @@ class Segmenter(ABC):
 
     #: Whether a gap between words survives even when no token spells it.
     implies_spaces = True
+    #: Whether it is someone's Python code, which is never saved, cached or sent to a worker.
+    in_python = False
 
     @abstractmethod
     def normalize(self, texts: pl.Series) -> pl.Series:
@@ -74,7 +86,7 @@ class Segmenter(ABC):
 
     @abstractmethod
     def files(self) -> dict[str, bytes]:
-        """The model as its library stores it, by file name."""
+        """The model as its library stores it, by file name. Python code has only a hash."""
 
 
 class Backend(Segmenter):

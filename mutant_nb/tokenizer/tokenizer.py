@@ -77,7 +77,7 @@ class Tokenizer:
 
     @property
     def vocab_size(self) -> int:
-        """The number of ids; 0 for entropy patches, which have none."""
+        """The number of ids; 0 for a function or for entropy patches, which have none."""
         return self.segmenter.vocab_size if isinstance(self.segmenter, Backend) else 0
 
     @cached_property

@@ -133,6 +133,25 @@ def from_rank_file(
     return HuggingFaceBackend(*_through_cache(digest(data, pattern, named, control), convert))
 
 
+def from_encoding(encoding: Any, texts: list[str]) -> HuggingFaceBackend:
+    """A `tiktoken.Encoding`, whose ids for these texts must stay the same."""
+    # The two constructs that `tokenizers` reads otherwise.
+    pattern = re.sub(r"(\\p\{\w+\}|\\\w|\[[^]]*\])(\{[\d,]+\})\+", r"(?>\1\2)", encoding._pat_str)
+    pattern = re.sub(r"(?<!\\)\$(?=\||$)", r"\\z", pattern)
+    ranks = encoding._mergeable_ranks.items()
+    data = b"".join(b"%s %d\n" % (base64.b64encode(token) or b"=", n) for token, n in ranks)
+    named = {index: text for text, index in encoding._special_tokens.items()}
+    backend = from_rank_file(Path(encoding.name), data, pattern, named, [])
+    added = [Added(text, index, {"special": True}) for index, text in sorted(named.items())]
+    has_every_byte = all(bytes([byte]) in encoding._mergeable_ranks for byte in range(256))
+    if not has_every_byte or backend.encode(texts) != encoding.encode_ordinary_batch(texts):
+        raise InputError(
+            f"{encoding.name}: it lacks a byte, or its regex cuts otherwise outside tiktoken. Give "
+            "a function: lambda text: encoding.decode_tokens_bytes(encoding.encode_ordinary(text))"
+        )
+    return backend.with_added(added)
+
+
 def from_tekken(path: Path, data: bytes, named: dict[int, str]) -> HuggingFaceBackend:
     """The control tokens come before the ranks. `named` is what a config beside it calls them."""
 
