@@ -8,16 +8,14 @@ from itertools import combinations
 from pathlib import Path
 
 import polars as pl
+from superwords import split
 
 import mutant_nb as mn
-from mutant_nb.corpus.corpus import corpus_of, sample_evenly
-from mutant_nb.corpus.datasets import hold_out
-from mutant_nb.lm.windows import passages
+from mutant_nb.corpus.corpus import sample_evenly
 from mutant_nb.results import save_summary
 from mutant_nb.training.recipe import make_recipe
 from mutant_nb.training.sweep import trained_once
 
-LANGUAGES = ["eng_Latn", "hin_Deva", "ben_Beng", "tam_Taml", "ory_Orya"]
 SIZE, PRESET, SEEDS, BASELINE = 8192, "cpu-2", 2, "bpe_frequency"
 ALGORITHMS = """bpe_frequency fewest_tokens unigram_lm mutant mutant_plus super_bpe boundless_bpe
 wp_bpe_base wp_bpe_ppig length_penalized""".split()
@@ -26,15 +24,6 @@ VARIANTS = {name: {"algorithm": name} for name in ALGORITHMS} | {
     "cohesion 0.1": {"algorithm": "mutant_plus", "cohesion": 0.1},
     "cohesion 0.4": {"algorithm": "mutant_plus", "cohesion": 0.4},
 }
-
-
-def split(data: str) -> tuple[mn.Corpus, mn.Corpus]:
-    """Nine tenths of the documents, and 100 KB a language of passages from the others."""
-    corpus = mn.read_corpus(Path(data) / "train", languages=LANGUAGES)
-    train, held = hold_out(corpus, LANGUAGES)
-    texts = {code: passages(held.select([code]), seed=0) for code in LANGUAGES}
-    first = {code: t.filter(t.str.len_bytes().cum_sum() < 100_000) for code, t in texts.items()}
-    return train, corpus_of(first, "held-out")
 
 
 def trained(text: mn.Corpus, variants: dict[str, dict], size: int) -> list[mn.Tokenizer]:
