@@ -100,5 +100,5 @@ def test_exports_keep_names_as_text():
     assert found["Tokenizer", "'=nsl (all)"].rows() == [(f"'{name}", 0.5)]
     html = MarkdownIt().enable("table").render(markdown)
     assert "<td>=a_b|&lt;i&gt;&amp;%\\x</td>" in html and "<i>" not in board
-    escaped = r"=a\_\allowbreak{}b\textbar{}\textless{}i\textgreater{}\&\%\textbackslash{}x"
+    escaped = r"=a\_b\textbar{}\textless{}i\textgreater{}\&\%\textbackslash{}x"
     assert escaped in latex

@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 from samples import ANY_TEXT, byte_tokenizer, values
 
 import mutant_nb as mn
-from mutant_nb.metrics import averages, definitions
+from mutant_nb.metrics import definitions
 from mutant_nb.notebook import described, with_intervals
 
 BYTES, MERGED = byte_tokenizer(), byte_tokenizer("merged", ("a", "b"))
@@ -28,9 +28,12 @@ def cells(name):
     return {tag: "".join(c["source"]) for c in found for tag in c["metadata"].get("tags", ())}
 
 
-@pytest.mark.parametrize(("module", "name"), [(definitions, "language"), (averages, "tokenizer")])
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("definitions", "language"), ("averages", "tokenizer"), ("predictability", "predictability")],
+)
 def test_the_cells_hold_the_packages_source(module, name):
-    source = Path(module.__file__).read_text("utf-8")
+    source = Path(definitions.__file__).with_stem(module).read_text("utf-8")
     blocks = re.findall(r"(?ms)^# %% (\S+)\n(.*?)(?=^# %%|\Z)", source)
     assert blocks
     for tag, code in blocks:

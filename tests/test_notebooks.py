@@ -40,6 +40,8 @@ def parameters(data, out):
         "ablations": {"data": str(data), "vocab_size": 700, "megabytes": 0.03},
         "benchmark": {"algorithms": "morpheme_bpe, entropy_patches", "vocab_size": 600}
         | {"pretokenizer": "whitespace", "megabytes": 0.2},
+        "predictability": {"data": str(data), "tokenizers": "bpe_frequency,mutant"}
+        | {"vocab_size": 600},
         "proxy_lm": shared
         | {"tokenizers": "mutant,bpe_frequency+dropout", "presets": sizes, "seeds": 2}
         | {"vocab_size": 500},
@@ -76,7 +78,7 @@ def outcomes(data, tmp_path_factory):
     byte_tokenizer().save(out / "bytes")
     saved_model(out / "old", "gpt2", tied=True)
     given = parameters(data, out)
-    tested_elsewhere = ("choose", "languages", "overview")
+    tested_elsewhere = ("bound", "choose", "languages", "overview", "paper_table")
     paths = (p for p in bundled("notebooks").glob("*.ipynb") if p.stem not in tested_elsewhere)
     jobs = [
         Job(path, given[path.stem]) for path in sorted(paths, key=lambda p: [*given].index(p.stem))

@@ -530,7 +530,9 @@ def test_train_and_sweep_refuse_before_training(tmp_path, capsys):
 
     def sweep(corpus=text, name="a", **options):
         variants = {name: "entropy_patches"}
-        return mn.sweep(corpus, {"en": ["a b"]}, variants, out=tmp_path, **options)
+        return mn.sweep(
+            corpus, {"en": ["a b"]}, variants, metrics="tokens", out=tmp_path, **options
+        )
 
     with no_training(tmp_path):
         assert run(*train) == 2 and "--overwrite" in capsys.readouterr().err

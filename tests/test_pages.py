@@ -244,9 +244,9 @@ def test_exports_follow_the_screen(visit):
     markdown = [line.split(" | ") for line in exported(page, board, "Markdown").splitlines()]
     assert len(markdown[0]) == len(heads)
     assert [cells[1].replace("\\", "").split()[0] for cells in markdown[2:]] == column(2)
-    latex = exported(page, board, "LaTeX").replace(r"\_\allowbreak{}", "_")
+    latex = exported(page, board, "LaTeX").replace(r"\_", "_")
     visit("reference.html")  # no script failed meanwhile
-    assert re.findall(r"^.*? & \\raggedright (\w+)", latex, re.M)[1 : len(rows) + 1] == column(2)
+    assert sorted(column(2), key=lambda name: latex.index(f" & {name} & ")) == column(2)
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX test: pdflatex is not on the PATH")

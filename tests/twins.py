@@ -161,3 +161,15 @@ def entropy_patches(training, text, order=3, threshold=4.2, shortest=2, longest=
             patches.append(b"")
         patches[-1] += data[index : index + 1]
     return patches
+
+
+def bigram_bits(training, test, size):
+    """Interpolated Kneser-Ney with a discount of 0.75, over documents of ids."""
+    counts = Counter(pair for ids in training for pair in pairwise([None, *ids]))
+    bits = 0
+    for left, right in (pair for ids in test for pair in pairwise([None, *ids])):
+        chance = (1 + sum(b == right for _, b in counts)) / (len(counts) + size)
+        if after := [count for (a, _), count in counts.items() if a == left]:
+            chance = (max(counts[left, right] - 0.75, 0) + 0.75 * len(after) * chance) / sum(after)
+        bits -= math.log2(chance)
+    return bits

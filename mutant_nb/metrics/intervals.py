@@ -123,8 +123,8 @@ class Blocks:
     def gaps_to(self, other: "Blocks") -> Floats:
         """Each block's part in this figure less the other. They sum to about that difference.
 
-        Swapping the two on a block turns the sign of its part, and rescales all parts alike. A block
-        on which the two agree has no part, or one rare event would seem to show in every block.
+        Swapping the two on a block turns the sign of its part, and rescales all parts alike. Where
+        the two agree, a block has no part, or one rare event would seem to show in every block.
         """
         ours, theirs = (side.below.sum(1, keepdims=True) for side in (self, other))
         pooled = ratio((self.above + other.above).sum(1, keepdims=True), ours + theirs)

@@ -63,7 +63,7 @@ class Table:
         The LaTeX is for `\input`, and takes its rules from booktabs if that is loaded.
 
         Args:
-            path: A name that ends in `.tex`, `.md`, `.html` or `.csv`.
+            path: Its ending gives the format: `tex`, `md`, `html` or `csv`.
             overwrite: Also replace files that mutant-nb did not write, or that have changed.
 
         Example:

@@ -302,7 +302,7 @@ def _count(
 
 
 def _choose_baseline(asked: str | None, tokenizers: list[Tokenizer], trained: int) -> Tokenizer:
-    """The one asked for, else Llama 4, else the first outside tokenizer, else plain BPE."""
+    """The one asked for, else Llama 4, else the first outside model, else plain BPE."""
     by_name = {tokenizer.name: tokenizer for tokenizer in tokenizers}
     if asked in by_name:
         return by_name[asked]
@@ -312,7 +312,7 @@ def _choose_baseline(asked: str | None, tokenizers: list[Tokenizer], trained: in
         if found := [tokenizer for tokenizer in tokenizers if tokenizer.fingerprint == model]:
             return found[0]
         raise InputError(f"The baseline {asked!r} is not among: {', '.join(by_name)}.")
-    outside = [tokenizer.name for tokenizer in tokenizers[trained:] if not tokenizer.recipe]
+    outside = [t.name for t in tokenizers[trained:] if not (t.recipe or t.segmenter.in_python)]
     preferred = ["llama4", *outside, "bpe_frequency", *by_name]
     return next(by_name[name] for name in preferred if name in by_name)
 

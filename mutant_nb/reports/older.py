@@ -33,6 +33,7 @@ def counts_of_format_1(
         )
         .with_columns(
             seen=pl.lit(""),
+            tallied=pl.lit(None, pl.String),
             kept=pl.lit(None, pl.String),
             has_vocabulary=pl.lit(None, pl.Boolean),
         )

@@ -49,7 +49,7 @@ def html_table(
         )
         return f"<tr>{''.join(cells)}</tr>"
 
-    title = f"<div>{escape(caption)}</div>" if caption else ""
+    title = f'<div style="overflow-wrap:anywhere">{escape(caption)}</div>' if caption else ""
     head = f"<thead>{line('th', header)}</thead>" if header else ""
     body = "".join(line("td", row) for row in rows)
     return (

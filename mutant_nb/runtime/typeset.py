@@ -21,7 +21,7 @@ _LATEX = {
 _NOT_IN_PDFLATEX = re.compile(r"[^ -~–†À-ÏÑ-ÖÙ-Ýà-ïñ-öù-ý]")
 _RULES = "".join(rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom"))
 # In digits of \footnotesize: the text of an article, and the gap between two columns.
-_PAGE_WIDTH, _GAP = 79, 2
+_PAGE_WIDTH, _GAP = 80.5, 1.9
 _NAME_LETTERS, _HEAD_LETTERS = 22, 10  # on a line
 _LINES_DOWN = 44  # on a page, beside the head and the caption
 

@@ -12,6 +12,7 @@ from mutant_nb.runtime.cache import once
 from mutant_nb.runtime.files import bundled, digest, to_json
 from mutant_nb.runtime.progress import notebook_bar
 from mutant_nb.tokenizer.formats.config import (
+    AS_PYTHON,
     CONFIG,
     CONFIGS,
     MERGES,
@@ -105,7 +106,7 @@ def hub_file(repository: str, revision: str | None) -> tuple[Path, bool]:
     was_cached = next((Path(path) for path in cached.values() if isinstance(path, str)), None)
     fetched = (path for name in names if (path := _fetched(repository, name, revision)))
     if not (path := was_cached or next(fetched, None)):
-        raise InputError(f"{repository} has none of {', '.join(names)} on the hub.")
+        raise InputError(f"{repository} has none of {', '.join(names)} on the hub. {AS_PYTHON}")
     commit = path.parent.name
 
     def is_unasked(name: str) -> bool:

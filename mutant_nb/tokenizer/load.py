@@ -270,7 +270,8 @@ def _from_object(source: Any, name: str | None) -> Tokenizer:
             "function from text to pieces, or an object of tokenizers, transformers, sentencepiece "
             "or tiktoken."
         )
-    usual = getattr(source, "name_or_path", "") or "tokenizer"
+    usual = getattr(source, "name_or_path", "")
+    usual = usual or (type(source).__name__ if backend.in_python else "tokenizer")
     if Path(usual).is_absolute() or Path(usual).exists():  # a name is saved and shared
         usual = Path(usual).resolve().name or "tokenizer"
     config, added = _object_config(source)

@@ -16,6 +16,7 @@ from mutant_nb.runtime.outputs import claim, settle, writing
 from mutant_nb.runtime.text import MAX_LOADED_VOCABULARY, SURROGATE, parse_json, refuse_pointer
 from mutant_nb.tokenizer import control, patches
 from mutant_nb.tokenizer.formats.config import (
+    AS_PYTHON,
     CONFIG,
     CONFIGS,
     MERGES,
@@ -144,7 +145,7 @@ def open_folder(path: Path) -> tuple[Path, str, dict[str, Any]]:
         if not found:
             raise NoTokenizerError(
                 f"{path}: holds none of {', '.join(MODEL_FILES)}, {WORDPIECES}. "
-                "Give the file itself."
+                f"Give the file itself. {AS_PYTHON}"
             )
         path = found[0]
     if path.name == MERGES:

@@ -66,6 +66,8 @@ def tokenize(
         >>> mn.tokenize(ours, "sample/train", "shards/")
     """
     loaded, folder = load(tokenizer), Path(out).expanduser()
+    if not loaded.vocab_size:
+        raise InputError(f"{loaded.name} has no vocabulary, so no ids to write.")
     if not (eos := eos or roles_in(loaded.config).get("eos")) or not loaded.special_tokens:
         raise InputError(
             f"{loaded.name} has no token to end a document with. Name a special token with eos=, "

@@ -20,6 +20,10 @@ from mutant_nb.tokenizer.control import Config, roles_in
 from mutant_nb.tokenizer.segmenter import Added
 
 VOCABULARY, MERGES, WORDPIECES = "vocab.json", "merges.txt", "vocab.txt"
+AS_PYTHON = (
+    "If the tokenizer is Python code, as ByT5's is, give the object that "
+    "transformers.AutoTokenizer.from_pretrained makes."
+)
 #: The files that hold a model, with the one that says most first.
 MODEL_FILES = (
     "tokenizer.json",
