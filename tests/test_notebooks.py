@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 import tokenizers
 from notebook_runs import RELEASE, edited, on_one_kernel, run_here, shown, write_lines
-from samples import MICRO, RUNG, byte_tokenizer, saved_model
+from samples import MICRO, RUNG, byte_tokenizer, saved_model, values
+from twins import bigram_bits
 
 import mutant_nb as mn
 from mutant_nb.cli import main
@@ -137,6 +138,17 @@ def test_ablations(data, ran, outputs):
         and bounded.select(pl.col("difference").is_between("low", "high").all()).item()
     )
     assert summary.filter(variant="vocabulary-x1.25")["vocab_size"].item() == 875
+
+
+def test_predictability(data, ran, outputs):
+    train, test = (mn.read_corpus(data / part) for part in ("train", "test"))
+    plain, seen = mn.train(train, "bpe_frequency", 600), set(train.to_polars()["text"])
+    lines = [line for line in test.texts("te") if line not in seen]
+    bits = bigram_bits(map(plain.encode, train.to_polars()["text"]), map(plain.encode, lines), 600)
+    results = mn.load_results(ran / "predictability" / "results.parquet")
+    found = values(results, tokenizer="bpe_frequency", language="tel_Telu")["bigram_bpb"]
+    assert found == pytest.approx(bits / len("".join(lines).encode()))
+    assert "tokens than bpe_frequency" in outputs["predictability"]
 
 
 def test_benchmark(ran, outputs):

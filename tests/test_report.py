@@ -126,6 +126,27 @@ def test_a_rerun_does_only_what_changed(root):
     assert sorted(p.name for p in (out / "languages").iterdir()) == ["hin_Deva.html", "notes.html"]
 
 
+def test_a_function_from_a_file_and_the_screen(root):
+    out, source = root / "out {a}", root / "mine.py"
+
+    def hindi_tokens(body, *more):
+        source.write_text(f"def cut(text):\n    return {body}\n")
+        usual = arguments(root)
+        assert main([*usual[:5], "--tokenizer", f"{source}:cut", *more, *usual[5:]]) == 0
+        stored = mn.reports.load_report(out)
+        assert stored.baseline == HOSTILE  # although the function comes first
+        rows = stored.results.filter(language="hin_Deva", metric="tokens")
+        return dict(rows["tokenizer", "value"].rows())
+
+    tokens = hindi_tokens("list(text)", "bpe_frequency")
+    assert tokens["cut"] == 15 + 15 + 6
+    screened = mn.load_results(out / "predictability" / "results.parquet")
+    found = values(screened, tokenizer="mutant", language="hin_Deva")
+    assert found["nsl"] == tokens["mutant"] / tokens["bpe_frequency"]
+    assert "predictability.html" in (out / "index.html").read_text("utf-8")
+    assert hindi_tokens("[text]")["cut"] == 3 and not list(out.rglob("predictability.*"))
+
+
 def test_what_is_missing_is_made_again_and_what_was_changed_needs_overwrite(root):
     out = root / "out {a}"
     same = ("results.csv", "details/report.json", "trained/mutant/recipe.json", "index.html")
