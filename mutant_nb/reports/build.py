@@ -270,7 +270,7 @@ def _screen(
     names.sort(key=lambda name: name != "bpe_frequency")
     folder = Path(SCREENED).parent
     own = {"tokenizers": [f"../trained/{name}" for name in names], "out": f"../{folder}"}
-    hashes = [thing.fingerprint for thing in (text, *data.tests, *trained.values())]
+    hashes = [c.fingerprint for c in (text, *data.tests)], [t.fingerprint for t in trained.values()]
     inputs = [names, hashes, cache.code_hash("metrics", "charts", "reports")]
     return [Step(SCREEN_PAGE, source, {**shared, **own}, inputs, out / folder)]
 
