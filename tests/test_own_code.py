@@ -1,9 +1,14 @@
 """A user's own tokenizers and metrics, and several baselines at once."""
 
+import json
 import random
+import re
+from types import SimpleNamespace
 
+import numpy as np
 import polars as pl
 import pytest
+import regex
 import tiktoken
 from hypothesis import given, settings
 from samples import ANY_TEXT, AWKWARD, byte_tokenizer, values
@@ -85,6 +90,11 @@ def test_functions_are_told_apart_by_their_code_and_settings():
     assert mn.load(by(900)).fingerprint != mn.load(by(901)).fingerprint
     found = mn.evaluate({"two": by(2), "five": by(5)}, TEXT, metrics="tokens")
     assert found["tokenizer", "value"].rows() == [("two", 6), ("five", 2)]
+    found = mn.evaluate([{"two": by(2), "bytes": BYTES}, AB], TEXT, metrics="tokens")
+    assert found["tokenizer", "value"].rows() == [("two", 6), ("bytes", 11), ("ab", 8)]
+    for wrong, message in {long_tokens: "must take only a text", dict: "is a class"}.items():
+        with pytest.raises(mn.InputError, match=message):
+            mn.load(wrong)
 
 
 def test_a_function_from_a_file(tmp_path):
@@ -92,6 +102,8 @@ def test_a_function_from_a_file(tmp_path):
     assert mn.load(f"{path}:cut").tokens("ab") == [b"a", b"b"]
     path.write_text("def cut(text):\n    return [text  ,  ]\n")  # as long, in the same second
     assert mn.load(f"{path}:cut").tokens("ab") == [b"ab"]
+    found = mn.evaluate([f"{path}:cut", BYTES], TEXT, baseline=f"{path}:cut", metrics="nsl")
+    assert found["value"].to_list() == [1, 11 / 2]
     for source, message in {path: "mine.py:NAME", f"{path}:cot": "Did you mean 'cut'"}.items():
         with pytest.raises(mn.InputError, match=message):
             mn.load(source)
@@ -130,6 +142,21 @@ def test_byt5(tmp_path):
         mn.load(tmp_path)
 
 
+@pytest.mark.slow
+def test_a_python_tokenizers_markers_become_spaces_on_the_right_side(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    (words := tmp_path / "vocab.txt").write_text("[UNK]\na\nb\n##b")
+    (merges := tmp_path / "merges.txt").write_text("#version\n")
+    (ids := tmp_path / "vocab.json").write_text(json.dumps({"<unk>": 0, "a@@": 1, "a": 2, "b": 3}))
+    before = transformers.BertTokenizerLegacy(str(words))
+    after = transformers.CTRLTokenizer(str(ids), str(merges))
+    assert mn.load(before).tokens("ab a") == [b" a", b"b", b" a"]
+    assert mn.load(after).tokens("ab a") == [b"a", b"b ", b"a "]
+    for theirs in (before, after):
+        found = mn.evaluate(theirs, {"en": ["ab a"]}, metrics=["word_split_rate", "unknown_rate"])
+        assert values(found) == {"word_split_rate": 1 / 2, "unknown_rate": 0}
+
+
 def test_a_metric_of_functions_by_hand():
     # ab| |ab and ab|c| |é's two bytes: 3 of the 8 tokens are long, in 10 characters.
     metrics = {
@@ -152,12 +179,24 @@ def test_a_function_gets_the_intervals_and_tests_of_the_column_that_it_equals(jo
     assert mn.leaderboard(results)["tokenizer", "rank"].rows() == [("ab", 1), ("bytes", 2)]
 
 
-def test_a_metrics_signature_follows_its_code():
-    def signature(least):
-        metric = mn.Metric("Long", "higher", lambda _, t: sum(len(p) > least for p in t), TOKENS)
-        return mn.evaluate(AB, TEXT, metrics={"long": metric})["signature"].item()
+@pytest.mark.parametrize(
+    "setting",
+    [
+        int,
+        np.int64,
+        lambda n: np.arange(2000) == 1000 + n,
+        lambda n: regex.compile("a" * 300 + str(n)),
+        lambda n: re.compile("a", re.I if n else 0),
+        lambda n: re.compile(str(n)).match,
+        lambda n: SimpleNamespace(_words={n}),
+    ],
+)
+def test_a_metrics_signature_follows_what_it_reads(setting):
+    def signature(held):
+        metric = mn.Metric("Mine", "higher", lambda _, tokens: held is not None, TOKENS)
+        return mn.evaluate(AB, TEXT, metrics={"mine": metric})["signature"].item()
 
-    assert signature(5) == signature(5) != signature(6)
+    assert signature(setting(0)) == signature(setting(0)) != signature(setting(1))
 
 
 @pytest.mark.parametrize("given", [None, "1", float("nan"), [1]])

@@ -5,6 +5,7 @@ import random
 
 import polars as pl
 import pytest
+import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import byte_tokenizer, values
@@ -66,6 +67,26 @@ def test_only_tokenizers_of_one_size_get_a_verdict():
     board = mn.leaderboard(found)["tokenizer", "rank", "note"].rows()
     assert board == [("ab", 1, None), ("bytes", 2, None), ("large", None, "is of another size")]
     assert mn.table(found).cells.filter("bold")["tokenizer"].to_list() == ["ab"]
+
+
+def test_discarding_case_wins_nothing():
+    library = tokenizers.Tokenizer.from_str(BYTES.segmenter.library.to_str())
+    library.normalizer = tokenizers.normalizers.Lowercase()
+    chance = random.Random(0)
+    train, test = (
+        {"en": ["".join(chance.choice([c, c.upper()]) for c in line) for line in lines(80, seed)]}
+        for seed in (0, 1)
+    )
+    found = mn.predictability([mn.load(library, name="lower"), BYTES], train, test)
+    assert found["value"][0] < found["value"][1] - 0.5
+    assert set(mn.leaderboard(found)["verdict"]) == {"may be best"}
+    assert mn.table(found).cells["bold", "marks"].rows() == [(True, "‡"), (True, "")]
+
+
+@pytest.mark.parametrize("given", [[1.0], [None, 1.0], [math.inf, 1.0]])
+def test_a_model_must_give_bits_for_every_pair(given):
+    with pytest.raises(mn.InputError, match="finite number of bits"):
+        mn.predictability(BYTES, {"en": ["ab"]}, {"en": ["aa"]}, model=lambda *_: given)
 
 
 def test_training_text_is_not_tested_on():

@@ -25,11 +25,13 @@ def results():
     return mn.evaluate([BYTES, AB, CD], TEXT, metrics=["fertility", "bytes_per_token"])
 
 
-def compiled(folder, body):
+def compiled(folder, body, columns="onecolumn"):
     """The log of pdflatex, which must have found room for everything."""
     if not shutil.which("pdflatex"):
         pytest.skip("LaTeX test: pdflatex is not on the PATH")
-    head = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    head = (
+        rf"\documentclass[{columns}]{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}"
+    )
     (folder / "main.tex").write_text(rf"{head}{body}\end{{document}}")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "main.tex"]
     run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
@@ -55,6 +57,31 @@ def test_by_hand(results):
 def test_what_loses_text_is_never_bold():
     found = mn.table(mn.evaluate([BYTES, str.split], TEXT, metrics="fertility"))
     assert "| French | **2.667** | 1.000† |" in str(found) and "† Not ranked" in found.caption
+
+
+def test_a_lead_that_the_test_does_not_grant_is_not_bold_alone():
+    # `leak` has the lower figure from the text that it saw, and is behind on the rest.
+    seen = [f"{'abab ' * 30}{n}" for n in range(20)]
+    leak = mn.train({"en": seen}, "bpe_frequency", 259, name="leak")
+    text = {"en": [*seen, *(f"cd cd {n}" for n in range(30))]}
+    with pytest.warns(mn.Notice, match="in the training text of leak"):
+        table = mn.table(mn.evaluate([leak, CD], text, metrics="tokens"))
+    assert table.cells["value"][0] < table.cells["value"][1]
+    assert table.cells["bold", "marks"].rows() == [(False, "§"), (True, "")]
+    assert "§ It was trained on some" in table.caption and "†" not in table.caption
+
+    # `cd` has the lower premium only because its English costs more.
+    text = mn.read_corpus({"en": ["ab ab ab"] * 20, "fr": ["ab ef ef"] * 20}, parallel=True)
+    cells = mn.table(mn.evaluate([AB, CD], text, metrics="premium")).cells
+    assert cells.filter(language="fra_Latn")["value", "bold"].rows() == [(7 / 5, True), (1, True)]
+
+
+def test_small_values_get_digits_and_an_empty_column_leaves_the_mean():
+    tiny = mn.Metric("Tiny", "lower", pl.col("tokens") / 10_000, pl.col("bytes"))
+    assert "**0.000100**" in str(mn.table(mn.evaluate(BYTES, TEXT, metrics={"tiny": tiny})))
+    with pytest.warns(mn.Notice, match="vocabulary"):
+        results = mn.evaluate([BYTES, lambda text: [text]], TEXT, metrics="active_fraction")
+    assert f"| Mean of 2 | **{5 / 256:.4f}** | – |" in str(mn.table(results))
 
 
 def test_results_on_other_text_are_refused(results):
@@ -95,7 +122,9 @@ def test_a_wide_and_long_table_fits_its_pages(tmp_path):
     results = mn.evaluate([mn.load(AB, name=name) for name in names], text, metrics="fertility")
     mn.table(results, intervals=True).save(tmp_path / "t.tex")
     assert (tmp_path / "t.tex").read_text().count(r"\textbf") == len(names) * (len(codes) + 1)
-    compiled(tmp_path, r"\input{t}")
+    for columns in ("onecolumn", "twocolumn"):
+        log = compiled(tmp_path, r"\input{t}See \ref{tab:t}.", columns)
+    assert "undefined" not in log
 
 
 def test_saving_spares_a_file_that_is_not_ours(results, tmp_path):
@@ -122,5 +151,5 @@ def test_the_notebook_ends_in_a_table_and_a_figure_for_latex(test, request, outs
     shown(on_one_kernel([Job(notebook("paper_table"), given)], tmp_path)["paper_table"])
     head = re.search(r"\\toprule\n(.*)", (tmp_path / "table.tex").read_text())[1]
     assert head.count("&") == {"udhr": 2, "flores200": 6}[test] and r"by\_threes" in head
-    log = compiled(tmp_path, r"\input{table}\noindent\includegraphics[width=\textwidth]{figure}")
+    log = compiled(tmp_path, r"\input{table}\noindent\includegraphics[width=\linewidth]{figure}")
     assert "figure.pdf" in log.replace("\n", "")

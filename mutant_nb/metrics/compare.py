@@ -41,7 +41,7 @@ flagged p_value note winner signature""".split()
 MACRO = "macro average"
 BEST, MAY_BE_BEST, BEHIND = "best", "may be best", "behind"
 NO_VOCABULARY = pl.col("has_vocabulary").eq_missing(False)
-#: A bigram model favours a larger vocabulary, so it compares only those within this factor.
+#: Size alone moves a bigram model's bits, so it compares only vocabularies within this factor.
 BIGRAM_METRICS, BIGRAM_SIZE_FACTOR = ("bigram_bpb", "bigram_ratio"), 1.1
 _AT_ONCE = 50_000  # tests, which take a few kilobytes each
 _SUBJECT = ["dataset", "language", "metric", "unit"]
@@ -318,11 +318,16 @@ def _flaw(ahead: pl.Expr) -> pl.Expr:
     costs_more = pl.when(ahead).then(pl.col("excess") > 0).otherwise(pl.col("excess") < 0)
     # Between equals, a / b and b / a both average over 1, so whichever is the baseline leads.
     is_baseline = pl.when(ahead).then("value").otherwise("baseline_value") == 1
+    # What a normaliser discards need not be predicted.
+    changes = pl.col("changed") - pl.col("baseline_changed")
+    changes_more = pl.when(ahead).then(changes).otherwise(-changes) > 0
     return (
         pl.when(metric == "premium", costs_more)
         .then(pl.lit("a lower premium, but more tokens"))
         .when(metric == "nsl_per_line", is_baseline)
         .then(pl.lit("a mean of ratios favours the baseline"))
+        .when(metric.is_in(BIGRAM_METRICS), changes_more)
+        .then(pl.lit("fewer bits, but for changed text"))
     )
 
 

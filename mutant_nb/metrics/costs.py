@@ -121,6 +121,7 @@ def _with_sizes(rows: pl.DataFrame, tokenizers: object) -> pl.DataFrame:
     if unknown := sorted(set(rows.filter(pl.col("vocab_size").is_null())["tokenizer"])):
         raise InputError(
             f"These results do not hold the vocabulary size of {', '.join(unknown)}. "
-            "Pass those tokenizers too, as in tokenizers=[ours, 'llama4']."
+            "Pass those tokenizers too, as in tokenizers=[ours, 'llama4']. A function has none, "
+            "so leave out its rows."
         )
     return rows

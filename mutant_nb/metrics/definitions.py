@@ -6,7 +6,6 @@ copies each block into the cell of `language.ipynb` that has the tag.
 
 import ast
 import contextlib
-import inspect
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -21,7 +20,7 @@ from mutant_nb.corpus.scripts import unit_of
 from mutant_nb.errors import InputError, check_name
 from mutant_nb.metrics.documents import Counter
 from mutant_nb.results import migrated
-from mutant_nb.runtime.callbacks import function_hash, function_name
+from mutant_nb.runtime.callbacks import function_hash, function_name, takes
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import digest
 
@@ -85,13 +84,8 @@ class Metric:
                 f'{self.title}: give Polars expressions, such as pl.col("tokens"). A numerator or '
                 "a denominator may also be a function of a text and its tokens."
             )
-        for counter in self.counters.values():
-            try:
-                with contextlib.suppress(ValueError):  # a built-in may have no signature
-                    inspect.signature(counter).bind("", [])
-            except TypeError:
-                name = function_name(counter)
-                raise InputError(f"{self.title}: define it as {name}(text, tokens).") from None
+        for counter in (counter for counter in self.counters.values() if not takes(counter, 2)):
+            raise InputError(f"{self.title}: define it as {function_name(counter)}(text, tokens).")
 
     @property
     def _given(self) -> list[pl.Expr | Counter]:

@@ -70,8 +70,8 @@ def predictability(
 ) -> pl.DataFrame:
     """Screen tokenizers for model quality in seconds, by the bits per byte of a bigram model.
 
-    Each tokenizer gets one Kneser-Ney model of all the training text. A larger vocabulary always
-    looks better to it, so two that differ in size by over a tenth get no verdict.
+    Each tokenizer gets one Kneser-Ney model of all the training text. A vocabulary's size alone
+    moves its bits, so two that differ in size by over a tenth get no verdict.
 
     Args:
         tokenizers: One tokenizer or a list. Each is a `Tokenizer`, or anything that `load` takes.
@@ -113,7 +113,10 @@ def predictability(
                 pl.concat(_pairs(tokenizer, test, tables[name]["sources"]["language"][0]))
                 for test, tables in counted
             ]
-            bits = (model or kneser_ney)(counts, pl.concat(found), tokenizer.vocab_size).to_numpy()
+            pairs = pl.concat(found)
+            bits = np.asarray((model or kneser_ney)(counts, pairs, tokenizer.vocab_size), float)
+            if bits.shape != (pairs.height,) or not np.isfinite(bits).all():
+                raise InputError("model must give a finite number of bits for each of the pairs.")
             each = np.split(bits, np.cumsum(list(map(len, found))))
             for (_, tables), own in zip(counted, each, strict=False):
                 tables[name] = _with_bits(tables[name], own, training)

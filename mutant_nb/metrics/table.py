@@ -1,5 +1,6 @@
 """`table`: one metric as a paper's table, with languages against tokenizers."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -11,7 +12,6 @@ from mutant_nb.errors import InputError
 from mutant_nb.metrics.averages import averaged, macro_average
 from mutant_nb.metrics.compare import MACRO, verdicts
 from mutant_nb.metrics.definitions import described, metric_of
-from mutant_nb.metrics.intervals import LEVEL
 from mutant_nb.metrics.rank import check_names, comparable, usual_metric, without_vocabulary
 from mutant_nb.results import (
     KEY,
@@ -34,7 +34,11 @@ _TESTED = (
     ", and any value that cannot be told from it (paired permutation test at 5%, with Holm's "
     "correction)."
 )
-_UNRANKED = "† Not ranked: it loses over 1% of this text, was trained on it, or has no vocabulary."
+_MARKS = {
+    "†": "Not ranked: it loses over 1% of this text, was trained on it, or is entropy patches.",
+    "‡": "It changes some of this text, which can flatter it.",
+    "§": "It was trained on some of this text, which the test leaves out.",
+}
 
 
 @public
@@ -43,7 +47,8 @@ class Table:
     """What `table` gives. Jupyter shows it, and `print` gives it as Markdown.
 
     Attributes:
-        cells: A row for each cell, with its `value`, `low` and `high`, and whether it is `bold`.
+        cells: A row for each cell, with its `value`, `low` and `high`, whether it is `bold`,
+            and the `marks` that the caption explains.
         caption: What the table shows, and its signature.
 
     Example:
@@ -60,7 +65,8 @@ class Table:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         r"""Write it as LaTeX, Markdown, HTML or CSV.
 
-        The LaTeX is for `\input`, and takes its rules from booktabs if that is loaded.
+        The LaTeX is for `\input`, and takes its rules from booktabs if that is loaded. Its label is
+        `tab:` and the file's name, as in `\ref{tab:fertility}`.
 
         Args:
             path: Its ending gives the format: `tex`, `md`, `html` or `csv`.
@@ -70,24 +76,27 @@ class Table:
             >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
             >>> mn.table(results, "fertility").save("fertility.tex")
         """
+        target = Path(path).expanduser()
+        heads, rows = self._layout()
         writers = {
-            ".tex": lambda: whole(as_latex(*self._layout(), 1, self.caption, self._has_mean)),
+            ".tex": lambda: whole(
+                as_latex(heads, rows, 1, self.caption, target.stem, self._has_mean)
+            ),
             ".md": lambda: str(self),
             ".html": lambda: f'<!doctype html><meta charset="utf-8">\n{self._repr_html_()}\n',
             ".csv": lambda: whole(as_csv(self._numbers())),
         }
-        target = Path(path).expanduser()
         if target.suffix.lower() not in writers:
             raise InputError(f"{path}: the name must end in {', '.join(writers)}.")
         with writing(target.parent, "typeset table", overwrite) as draft:
             write_file(draft / target.name, writers[target.suffix.lower()]())
 
     def _rows(self) -> tuple[list[str], dict[str, dict[str, tuple[object, ...]]]]:
-        """The tokenizers, and by label their `value`, `low`, `high`, `bold` and `ranked`."""
+        """The tokenizers, and by label their `value`, `low`, `high`, `bold` and `marks`."""
         names = self.cells["tokenizer"].unique(maintain_order=True).to_list()
         rows: dict[str, dict[str, tuple[object, ...]]] = {}
         for label, name, *figures in self.cells.drop(_PLACE).sort("row").drop("row").rows():
-            blank = dict.fromkeys(names, (None, None, None, False, True))
+            blank = dict.fromkeys(names, (None, None, None, False, ""))
             rows.setdefault(label, dict(blank))[name] = tuple(figures)
         return names, rows
 
@@ -95,16 +104,16 @@ class Table:
         def text(number: object) -> str:
             return "–" if number is None else f"{number:,.{self._digits}f}"
 
-        def cell(value: object, low: object, high: object, bold: object, ranked: object) -> Cell:
+        def cell(value: object, low: object, high: object, bold: object, marks: object) -> Cell:
             bounds = f"{text(low)}–{text(high)}" if low is not None else ""
-            return Cell(text(value) + "†" * (not ranked), bounds * self._intervals, bool(bold))
+            return Cell(f"{text(value)}{marks}", bounds * self._intervals, bool(bold))
 
         names, rows = self._rows()
         body = [[Cell(label), *(cell(*c) for c in row.values())] for label, row in rows.items()]
         return [Cell("Language"), *map(Cell, names)], body
 
     def _numbers(self) -> pl.DataFrame:
-        """CSV has no bold, daggers or caption, so those are columns."""
+        """CSV has no bold, marks or caption, so those are columns."""
         names, rows = self._rows()
         ends = {1: ", low", 2: ", high"} if self._intervals else {}
         records = [
@@ -112,13 +121,13 @@ class Table:
                 label,
                 *(row[name][n] for n in (0, *ends) for name in names),
                 "; ".join(name for name in names if row[name][3]),
-                "; ".join(name for name in names if not row[name][4]),
+                "; ".join(f"{name}{row[name][4]}" for name in names if row[name][4]),
                 self.caption,
             ]
             for label, row in rows.items()
         ]
         heads = [name + end for end in ("", *ends.values()) for name in names]
-        heads = ["Language", *heads, "In bold", "Not ranked", "Caption"]
+        heads = ["Language", *heads, "In bold", "Marked", "Caption"]
         return pl.DataFrame(records, heads, orient="row", infer_schema_length=None)
 
     def __repr__(self) -> str:
@@ -151,10 +160,11 @@ def table(
         results: A results table, as `evaluate` gives it.
         metric: The metric to show. The default is `fertility`, or else the first in the table.
         intervals: Put each value's 95% interval under it.
-        digits: How many follow the decimal point. The default is 3, or 0 for values in thousands.
+        digits: How many follow the decimal point. The default is 3, with more for small values
+            and none for values in thousands.
 
     Returns:
-        A `Table`. With several languages, its last row is their mean.
+        A `Table`. Its last row is the mean, if the tokenizers share several languages.
 
     Example:
         >>> results = mn.evaluate(["mutant-indic", "llama4"], "sample/test")
@@ -174,40 +184,41 @@ def table(
         )
     unranked = pl.col("tokenizer").is_in(without_vocabulary(results))
     rows = rows.with_columns(ranked=~(pl.col("flagged") | TRAINED_ON_IT | unranked))
-    # A mean is only over the languages that every tokenizer has.
-    is_whole = pl.col("value").count().over(_PLACE) == pl.col("tokenizer").n_unique()
+    # A mean is only over the languages that every tokenizer has, if it has any.
+    is_whole = pl.col("value").count().over(_PLACE) == len(
+        set(rows.drop_nulls("value")["tokenizer"])
+    )
     counted = averaged(rows.filter(is_whole).remove(language=OVERALL), [])
     counted = counted.filter(pl.col("language").n_unique().over("unit") > 1)
     counted = counted.with_columns(dataset=pl.lit(""))
-    ranked = counted.group_by("tokenizer", "unit").agg(pl.col("ranked").all())
+    ranked = counted.group_by("tokenizer", "unit").agg(
+        pl.col("ranked").all(), pl.col("changed", "seen").sum()
+    )
     means = macro_average(counted).join(ranked, ["tokenizer", "unit"], maintain_order="left")
     means = means.with_columns(
-        dataset=pl.lit(""), language_name=pl.format("Mean of {}", "languages")
+        pl.when(pl.lit(rows["low"].count() > 0)).then(pl.col("low", "high")),
+        dataset=pl.lit(""),
+        language_name=pl.format("Mean of {}", "languages"),
     )
     cells = pl.concat([rows, means.sort("unit", maintain_order=True)], how="diagonal_relaxed")
 
     definition = metric_of(results, metric)
-    cost = pl.when("ranked").then(pl.col("value") * (1 if definition.better == "lower" else -1))
-    cells = cells.with_columns(group=comparable(rows, metric))
-    peers = [*_PLACE, "group"]
-    is_alone = (cost.count().over(peers) == 1) & (pl.col("group").n_unique() > 1)
-    cells = cells.with_columns(best=((cost == cost.min().over(peers)) & ~is_alone).fill_null(False))
     found = verdicts(rows, counted).filter("ranked", pl.col("p_value").is_not_null())
-    leaders = cells.filter("best").select(*_PLACE, baseline="tokenizer")
-    close = found.join(leaders, leaders.columns, "semi").filter(pl.col("p_value") > LEVEL)
-    cells = cells.join(
-        close.select(*_CELL, close=True).unique(), _CELL, "left", maintain_order="left"
-    )
+    cells = _with_bold(cells.with_columns(group=comparable(rows, metric)), found, definition.better)
 
     name, dataset = pl.col("language_name"), pl.col("dataset")
     repeats = dataset.str.ends_with(")") | (pl.struct(_PLACE[:2]).n_unique().over(name) > 1)
     label = pl.when(repeats).then(pl.format("{}, {}", name, dataset)).otherwise(name)
     label += pl.col("unit").str.replace(".+", ", per $0")
     order = pl.struct(pl.col("language").is_in([MACRO, OVERALL]), "unit", "label")
+    changed, seen = (
+        pl.when(pl.col(fact) > 0).then(pl.lit(mark)).otherwise(pl.lit(""))
+        for fact, mark in (("changed", "‡"), ("seen", "§"))
+    )
     cells = cells.with_columns(label=label).select(
         *("label", *_CELL, "value", "low", "high"),
-        bold=pl.col("best") | pl.col("close").is_not_null(),
-        ranked="ranked",
+        "bold",
+        marks=pl.when("ranked").then(changed + seen).otherwise(pl.lit("†")),
         row=order.rank("dense"),
     )
     legend = [
@@ -217,13 +228,35 @@ def table(
         + " among tokenizers of its size" * (rows.select(comparable(rows, metric)).n_unique() > 1)
         + (_TESTED if found.height else "; no lead was tested."),
         "Under a value is its 95% interval, if there is text enough for one." * intervals,
-        _UNRANKED * (not cells["ranked"].all()),
+        "The mean takes each language that all have, on its first test set."
+        * (0 < counted.height < rows["value"].count()),
+        *(f"{mark} {why}" for mark, why in _MARKS.items() if mark in "".join(cells["marks"])),
         f"Signature: {_signature(rows)}",
     ]
-    digits = 3 * (not (cells["value"].abs() >= 1000).any()) if digits is None else digits
+    if digits is None:
+        largest = max(cells["value"].drop_nulls().abs(), default=0) or 1
+        digits = 0 if largest >= 1000 else max(3, 2 - math.floor(math.log10(largest)))
     return Table(
         Summary(cells), " ".join(filter(None, legend)), intervals, digits, means.height > 0
     )
+
+
+def _with_bold(cells: pl.DataFrame, found: pl.DataFrame, better: str) -> pl.DataFrame:
+    """A leader has the best value of those that lose no test. What it does not beat is bold too."""
+
+    def is_among(pairs: pl.DataFrame) -> pl.Series:
+        marked = pairs.select(*_CELL, among=True).unique()
+        return cells.join(marked, _CELL, "left", maintain_order="left")["among"].is_not_null()
+
+    lost, peers = pl.col("winner").eq_missing(pl.col("baseline")), [*_PLACE, "group"]
+    cells = cells.with_columns(behind=is_among(found.filter(lost)))
+    cost = pl.when("ranked", ~pl.col("behind")).then(pl.col("value"))
+    best = (cost.min() if better == "lower" else cost.max()).over(peers)
+    is_alone = (pl.len().over(peers) == 1) & (pl.col("group").n_unique() > 1)
+    cells = cells.with_columns(bold=((cost == best) & ~is_alone).fill_null(False))
+    leaders = cells.filter("bold").select(*_PLACE, baseline="tokenizer")
+    close = found.join(leaders, leaders.columns, "semi").filter(~lost)
+    return cells.with_columns(pl.col("bold") | is_among(close))
 
 
 def _signature(rows: pl.DataFrame) -> str:

@@ -16,12 +16,12 @@ _LATEX = {
     **{char: f"\\{char}" for char in "&%$#{}_"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "–": "--"},
-    **{"*": "{*}", "†": r"\dag{}"},
+    **{"*": "{*}", "†": r"\dag{}", "‡": r"\ddag{}", "§": r"\S{}"},
 }
-_NOT_IN_PDFLATEX = re.compile(r"[^ -~–†À-ÏÑ-ÖÙ-Ýà-ïñ-öù-ý]")
+_NOT_IN_PDFLATEX = re.compile(r"[^ -~–†‡§À-ÏÑ-ÖÙ-Ýà-ïñ-öù-ý]")
 _RULES = "".join(rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom"))
-# In digits of \footnotesize: the text of an article, and the gap between two columns.
-_PAGE_WIDTH, _GAP = 80.5, 1.9
+# In digits of \footnotesize: the text of an article, half a page, and the gap between two cells.
+_PAGE_WIDTH, _HALF_WIDTH, _GAP = 80.5, 50, 1.9
 _NAME_LETTERS, _HEAD_LETTERS = 22, 10  # on a line
 _LINES_DOWN = 44  # on a page, beside the head and the caption
 
@@ -68,7 +68,12 @@ def as_markdown(heads: Row, rows: Sequence[Row], names: int, caption: str = "") 
 
 
 def as_latex(
-    heads: Row, rows: Sequence[Row], names: int, caption: str = "", last_apart: bool = False
+    heads: Row,
+    rows: Sequence[Row],
+    names: int,
+    caption: str = "",
+    label: str = "",
+    last_apart: bool = False,
 ) -> Parts:
     """With the rules of booktabs if that is loaded. A wide table becomes several.
 
@@ -102,11 +107,11 @@ def as_latex(
         for down in _fitting(heights, 0, _LINES_DOWN) if caption else ():
             # A signature is one long word, which may break after any entry.
             text = _escaped(caption).replace(r"\textbar{}", r"\textbar\allowbreak ")
-            title = (
-                r"\addtocounter{table}{-1}\caption{Continued.}" if parts else rf"\caption{{{text}}}"
-            )
-            start = f"\\begin{{table}}[htp]\n\\centering\\sloppy\n{title}\n\\smallskip{top}"
-            parts.append((start, [lines[n] for n in down], f"{bottom}\n\\end{{table}}\n"))
+            title = rf"\caption{{{text}}}\label{{tab:{re.sub('[^A-Za-z0-9_-]', '', label)}}}"
+            title = r"\addtocounter{table}{-1}\caption{Continued.}" if parts else title
+            kind = "table" + "*" * (sum(widths) > _HALF_WIDTH)  # across a paper's two columns
+            start = f"\\begin{{{kind}}}[htp]\n\\centering\\sloppy\n{title}\n\\smallskip{top}"
+            parts.append((start, [lines[n] for n in down], f"{bottom}\n\\end{{{kind}}}\n"))
     return parts
 
 

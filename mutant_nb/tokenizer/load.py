@@ -16,7 +16,7 @@ from mutant_nb.corpus.formats import kind_of
 from mutant_nb.corpus.paths import reads_as_text
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import InputError, UnavailableError, notify, suggestion
-from mutant_nb.runtime.callbacks import IN_FILE, from_file, function_name
+from mutant_nb.runtime.callbacks import IN_FILE, from_file, function_name, origin_of
 from mutant_nb.runtime.calls import public, survives_fork
 from mutant_nb.tokenizer import baselines, control
 from mutant_nb.tokenizer.assemble import MAX_GAP
@@ -138,11 +138,12 @@ def _holds_text(path: Path) -> bool:
 
 def one_or_many(sources: object) -> list[object]:
     """One source or several as a list. In `{name: object}`, each takes that name."""
-    # A string or a list under a name would be text under its language.
-    if isinstance(sources, Mapping) and not any(isinstance(t, Iterable) for t in sources.values()):
+    # Nothing but strings or lists under names would be text under its languages.
+    if isinstance(sources, Mapping) and not all(isinstance(t, Iterable) for t in sources.values()):
         return [load(tokenizer, name=name) for name, tokenizer in sources.items()]
     if isinstance(sources, Iterable) and not isinstance(sources, str | Mapping):
-        return list(sources)
+        parts = (one_or_many(one) if isinstance(one, Mapping) else [one] for one in sources)
+        return [source for part in parts for source in part]
     return [sources]
 
 
@@ -176,7 +177,8 @@ def distinct_names(loaded: Iterable[Tokenizer]) -> list[Tokenizer]:
     namesakes: dict[str, dict[str, Tokenizer]] = defaultdict(dict)
     for tokenizer in loaded:
         first = namesakes[tokenizer.name].setdefault(tokenizer.fingerprint, tokenizer)
-        if getattr(first.segmenter, "function", 0) != getattr(tokenizer.segmenter, "function", 0):
+        ours, theirs = (origin_of(getattr(t.segmenter, "function", 0)) for t in (first, tokenizer))
+        if ours != theirs:
             raise InputError(
                 f"Two functions are named {tokenizer.name!r}. Give them as {{name: function}}."
             )
@@ -257,13 +259,15 @@ def _could_be_hub_id(path: Path, text: str) -> bool:
 
 def _from_object(source: Any, name: str | None) -> Tokenizer:
     if isinstance(source, Corpus | Mapping):
-        named = " To name tokenizers, load them first." * isinstance(source, Mapping)
+        named = " To name a tokenizer, use load(it, name=...)." * isinstance(source, Mapping)
         raise InputError(f"Cannot load a {type(source).__name__}. {_NOT_TEXT}{named}")
+    if isinstance(source, type):
+        raise InputError(f"{source.__name__} is a class. Give an object of it.")
     if hasattr(source, "_mergeable_ranks"):
         texts = [*AWKWARD, *(lines[0] for lines in starter_test_text().values())]
         return Tokenizer(from_encoding(source, texts), name or source.name)
     if not (backend := _backend_of(source)):
-        if callable(source) and not isinstance(source, type):
+        if callable(source):
             return Tokenizer(FunctionSegmenter(source), name or function_name(source))
         raise InputError(
             f"Cannot load a tokenizer from {type(source).__name__}. Give a name, a path, a "

@@ -12,7 +12,7 @@ import polars as pl
 
 from mutant_nb.corpus.starter import starter_test_text
 from mutant_nb.errors import InputError
-from mutant_nb.runtime.callbacks import ONE_AT_A_TIME, function_hash, function_name
+from mutant_nb.runtime.callbacks import ONE_AT_A_TIME, function_hash, function_name, takes
 from mutant_nb.runtime.files import digest
 from mutant_nb.tokenizer.assemble import from_symbols
 from mutant_nb.tokenizer.segmenter import (
@@ -41,6 +41,11 @@ class FunctionSegmenter(Segmenter):
     implies_spaces, in_python = False, True
 
     def __init__(self, function: Callable[[str], Iterable[str | bytes]]) -> None:
+        if not takes(function, 1):
+            raise InputError(
+                f"{function_name(function)} must take only a text. Give its other arguments "
+                "defaults, or set them with functools.partial."
+            )
         self.function = function
         self._hash = digest(_behaviour(self), function_hash(function))
 
@@ -93,6 +98,11 @@ class TransformersBackend(Backend):
 
     def __init__(self, tokenizer: Any) -> None:
         self._own = copy.deepcopy(tokenizer)
+        if not isinstance(self._own.convert_tokens_to_string(self._own.tokenize("a")), str):
+            raise InputError(
+                f"{type(tokenizer).__name__} does not join its tokens into text. Give a function "
+                "from a text to its pieces."
+            )
         self._is_bytewise = "Ã©" in "".join(self._own.tokenize("é"))
         self.implies_spaces = not self._is_bytewise
 
@@ -114,7 +124,7 @@ class TransformersBackend(Backend):
             text = join([anchor, *tokens, anchor]).strip()
             return str(text.removeprefix(letter).removesuffix(letter))
 
-        gap, spelled = between_letters(), [b""] * self.vocab_size
+        gap, spelled, placed = between_letters(), [b""] * self.vocab_size, {}
         added, unknown = own.get_added_vocab(), self.unknown_id
         for token, index in own.get_vocab().items():
             if index == unknown:
@@ -124,7 +134,12 @@ class TransformersBackend(Backend):
             elif self._is_bytewise:
                 spelled[index] = from_symbols(token) if has_symbols else token.encode("latin-1")
             else:
-                spelled[index] = between_letters(token).removesuffix(gap).encode(errors="ignore")
+                placed[index] = between_letters(token)
+        # `##ing` joins what is before it, and `th@@` what is after. The other side has the space.
+        lead = sum(text.startswith(gap) - text.endswith(gap) for text in placed.values()) > 0
+        for index, text in placed.items():
+            bare = text.removeprefix(gap) if lead else text.removesuffix(gap)
+            spelled[index] = bare.encode(errors="ignore")
         return spelled
 
     @property

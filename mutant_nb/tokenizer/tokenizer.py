@@ -245,7 +245,7 @@ class Tokenizer:
         from mutant_nb.tokenizer.sampling import Sampler
 
         if not isinstance(self._model, HuggingFaceBackend):
-            raise InputError(f"Cannot sample from {self.name}. Load its tokenizer.json.")
+            raise InputError(f"Cannot sample from {self.name}. It needs a tokenizer.json.")
         return Sampler(self._model)
 
     @survives_fork
