@@ -1,6 +1,6 @@
 """Can the default be made better? Each candidate is screened on held-out training text.
 
-python reports/benchmarks/candidates.py DATA OUT
+OMP_NUM_THREADS=1 python reports/benchmarks/candidates.py DATA OUT
 """
 
 import json
@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import tokenizers
 from screen import BASELINE, SIZE, trained
-from superwords import LANGUAGES
+from superwords import LANGUAGES, split
 
 import mutant_nb as mn
 from mutant_nb.corpus.corpus import sample_evenly
@@ -56,7 +56,7 @@ def of_prices(text: mn.Corpus, plain: mn.Tokenizer) -> mn.Tokenizer:
     return mn.load(model, name="the prices' vocabulary")
 
 
-def main(data: str, out: Path) -> None:
+def screen(data: str, out: Path) -> None:
     train, held = hold_out(mn.read_corpus(Path(data) / "train", languages=LANGUAGES), LANGUAGES)
     text, tables = sample_evenly(train, 25_000_000), []
     for size in SIZES:
@@ -70,5 +70,18 @@ def main(data: str, out: Path) -> None:
     save_summary(pl.concat(tables), out / "summary.csv", 3)
 
 
+def confirm(data: str, out: Path, preset: str, size: int) -> None:
+    """The best candidate against the default, on the ladder."""
+    train, held = split(data)
+    both = {name: VARIANTS[name] for name in ("fewest_tokens", "cohesion 0.4")}
+    made = trained(sample_evenly(train, 25_000_000), both, size)
+    runs = mn.lm.proxy_lm(made, train, held, preset, seeds=2, equal="flops", folder=out / ".cache")
+    print(mn.over_seeds(runs).filter(language="overall").write_csv())
+    print(mn.leaderboard(mn.evaluate(made, held, baseline=made[0], metrics="nsl")).write_csv())
+
+
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    folder, results = sys.argv[1], Path(sys.argv[2])
+    screen(folder, results)
+    confirm(folder, results, "cpu-2", SIZE)
+    confirm(folder, results, "cpu-3", 16_384)
