@@ -107,8 +107,9 @@ def test_patches_store_no_context_that_occurs_once():
 def test_patches_have_every_metric_that_needs_no_vocabulary():
     patches = mn.train({"en": ["abc"]}, "entropy_patches", threshold=0, min_length=3)
     assert patches.tokens("ab cdefg") == [b"ab ", b"cde", b"fg"]
-    found = values(mn.evaluate(patches, {"en": ["ab cdefg", "x"]}, baseline=byte_tokenizer("b")))
-    assert found == pytest.approx(
+    with pytest.warns(mn.Notice, match="need a vocabulary"):
+        found = mn.evaluate(patches, {"en": ["ab cdefg", "x"]}, baseline=byte_tokenizer("b"))
+    assert values(found) == pytest.approx(
         {
             **{"tokens": 4, "fertility": 4 / 3, "bytes_per_token": 9 / 4},
             **{"nsl": 4 / 9, "nsl_per_line": (3 / 8 + 1) / 2},

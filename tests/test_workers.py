@@ -119,6 +119,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:These metrics need a vocabulary")
 def test_use_changes_neither_the_pickle_nor_its_hash(folders, tmp_path):
     pytest.importorskip("datasets")
     exec(HASHES, program := {"__name__": "here"})
