@@ -4,7 +4,7 @@ OMP_NUM_THREADS=1 python reports/benchmarks/screen.py DATA OUT
 """
 
 import sys
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import polars as pl
@@ -49,9 +49,9 @@ def main(data: str, out: Path) -> None:
     mn.save_results(runs, out / "results.parquet")
     with pl.Config(tbl_rows=-1, float_precision=2):
         print(found)
-    for name in ("screen", "tokens"):
-        rho = found.select(pl.corr("ladder", name, method="spearman")).item()
-        pairs = list(combinations(found[name], 2))
+    for rows, name in product((found, found.filter(pl.col("ladder") < 1)), ("screen", "tokens")):
+        rho = rows.select(pl.corr("ladder", name, method="spearman")).item()
+        pairs = list(combinations(rows[name], 2))
         alike = sum(first < second for first, second in pairs)
         print(f"{name}: Spearman {rho:.2f}; {alike} of {len(pairs)} pairs in the ladder's order")
 
