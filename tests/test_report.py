@@ -145,6 +145,9 @@ def test_a_function_from_a_file_and_the_screen(root):
     assert found["nsl"] == tokens["mutant"] / tokens["bpe_frequency"]
     assert "predictability.html" in (out / "index.html").read_text("utf-8")
     assert hindi_tokens("[text]")["cut"] == 3 and not list(out.rglob("predictability.*"))
+    dashboard = (out / "index.html").read_text("utf-8")
+    assert "cut is a function with no known vocabulary, so it is not chosen" in dashboard
+    assert ">mutant needs" in dashboard and ">cut needs" not in dashboard
 
 
 def test_what_is_missing_is_made_again_and_what_was_changed_needs_overwrite(root):
