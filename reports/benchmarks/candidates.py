@@ -76,7 +76,7 @@ def confirm(data: str, out: Path, preset: str, size: int) -> None:
     both = {name: VARIANTS[name] for name in ("fewest_tokens", "cohesion 0.4")}
     made = trained(sample_evenly(train, 25_000_000), both, size)
     runs = mn.lm.proxy_lm(made, train, held, preset, seeds=2, equal="flops", folder=out / ".cache")
-    print(mn.over_seeds(runs).filter(language="overall").write_csv())
+    print(mn.over_seeds(runs, baseline=made[0]).filter(language="overall").write_csv())
     print(mn.leaderboard(mn.evaluate(made, held, baseline=made[0], metrics="nsl")).write_csv())
 
 
