@@ -221,8 +221,8 @@ def results_path(path: PathLike) -> Path:
     return Path(path).expanduser()
 
 
-def to_csv(table: pl.DataFrame, digits: int | None = None, header: bool = True) -> str:
-    return guarded(table).write_csv(float_precision=digits, include_header=header)
+def to_csv(table: pl.DataFrame, digits: int | None = None) -> str:
+    return guarded(table).write_csv(float_precision=digits)
 
 
 @reads_table()

@@ -42,7 +42,7 @@ from mutant_nb.corpus.read import (
 )
 from mutant_nb.corpus.scripts import passages
 from mutant_nb.corpus.starter import starter_test_text
-from mutant_nb.errors import InputError, notify
+from mutant_nb.errors import InputError, notify, plural
 from mutant_nb.runtime.cache import cached, fetched_folder
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest, staged, write_file
@@ -342,6 +342,16 @@ def unseen(test: Corpus, training: Corpus) -> Corpus:
     """`test` without the documents that also occur in `training`, whole or nearly so."""
     known = _known(training)
     return filtered(test, lambda chunk: ~_seen(chunk, known))
+
+
+def left_to_test(test: Corpus, training: Corpus) -> Corpus:
+    """`unseen`, with a notice of what was left out, and an error if that is everything."""
+    kept = unseen(test, training)
+    if not kept:
+        raise InputError(f"{test.name}: all of it is in the training text. Give other text.")
+    if seen := len(test) - len(kept):
+        notify(f"Left out {plural(seen, 'document')} of {test.name} found in training.")
+    return kept
 
 
 def text_hashes(corpus: Corpus) -> dict[str, str]:

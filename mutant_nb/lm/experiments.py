@@ -13,9 +13,9 @@ import polars as pl
 import tokenizers
 
 from mutant_nb.corpus.corpus import Corpus, document_hashes, filtered, sample_evenly
-from mutant_nb.corpus.datasets import unseen
+from mutant_nb.corpus.datasets import left_to_test
 from mutant_nb.corpus.read import Source, as_corpus
-from mutant_nb.errors import InputError, check_name, check_positive, notify, plural
+from mutant_nb.errors import InputError, check_name, check_positive, notify
 from mutant_nb.lm.fit import TRAINING_VERSION, Checkpoint, fit, runs_folder, seed_list
 from mutant_nb.lm.ladder import MuonLearner
 from mutant_nb.lm.model import DUMMY_TOKENS, LanguageModel, new_model
@@ -216,7 +216,7 @@ def proxy_lm(
     text = budgeted(corpus := as_corpus(train), chosen)
     # At equal FLOPs, any of the corpus may be read.
     test, tables = (
-        _unseen_validation(as_corpus(validation), text if equal == "text" else corpus),
+        left_to_test(as_corpus(validation), text if equal == "text" else corpus),
         [],
     )
 
@@ -262,16 +262,6 @@ def budgeted(corpus: Corpus, preset: Preset) -> Corpus:
     return sample_evenly(corpus, size)
 
 
-def _unseen_validation(validation: Corpus, text: Corpus) -> Corpus:
-    """`validation`, less what the model will be trained on."""
-    kept = unseen(validation, text)
-    if not kept:
-        raise InputError(f"{validation.name}: all of it is in the training text. Give other text.")
-    if seen := len(validation) - len(kept):
-        notify(f"Left out {plural(seen, 'document')} of {validation.name} found in training.")
-    return kept
-
-
 @public
 def gpt2_swap(
     tokenizers: object,
@@ -312,7 +302,7 @@ def gpt2_swap(
     first = gpt2_of_size(chosen.vocab_size) if reference is None else load(reference)
     first, *loaded = distinct_names([first, *loaded])
     text = as_corpus(train)
-    test = _unseen_validation(as_corpus(validation), text)
+    test = left_to_test(as_corpus(validation), text)
     suffix = "" if rate_multiple == 1 else f", rate × {rate_multiple:g}"
     runs = {first.name: (first, 1.0)} | {t.name + suffix: (t, rate_multiple) for t in loaded}
     tables = []

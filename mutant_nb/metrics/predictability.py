@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from mutant_nb.corpus.corpus import Corpus, streamed, total_bytes
-from mutant_nb.corpus.datasets import unseen
+from mutant_nb.corpus.datasets import left_to_test
 from mutant_nb.corpus.read import Source, as_training_text
-from mutant_nb.errors import InputError, notify, plural
+from mutant_nb.errors import InputError
 from mutant_nb.metrics.definitions import choose
 from mutant_nb.metrics.documents import check_sizes
 from mutant_nb.metrics.evaluate import score
@@ -134,11 +134,7 @@ def _held_out(test: object, text: Corpus) -> Corpus:
         raise InputError(
             "A bigram model is scored on running text. Give a corpus, not a gold list."
         )
-    if not (kept := unseen(test, text)):
-        raise InputError(f"{test.name}: all of it is in the training text. Give other text.")
-    if seen := len(test) - len(kept):
-        notify(f"Left out {plural(seen, 'document')} of {test.name} found in training.")
-    return kept
+    return left_to_test(test, text)
 
 
 def _pairs(

@@ -205,6 +205,7 @@ def table(
     definition = metric_of(results, metric)
     found = verdicts(rows, counted).filter("ranked", pl.col("p_value").is_not_null())
     cells = _with_bold(cells.with_columns(group=comparable(rows, metric)), found, definition.better)
+    groups = cells["group"].n_unique()
 
     name, dataset = pl.col("language_name"), pl.col("dataset")
     repeats = dataset.str.ends_with(")") | (pl.struct(_PLACE[:2]).n_unique().over(name) > 1)
@@ -225,7 +226,7 @@ def table(
         f"{definition.title} on {', '.join(rows['dataset'].unique(maintain_order=True))}; "
         f"{definition.better} is better.",
         "Bold is the best of its row"
-        + " among tokenizers of its size" * (rows.select(comparable(rows, metric)).n_unique() > 1)
+        + " among tokenizers of its size" * (groups > 1)
         + (_TESTED if found.height else "; no lead was tested."),
         "Under a value is its 95% interval, if there is text enough for one." * intervals,
         "The mean takes each language that all have, on its first test set."

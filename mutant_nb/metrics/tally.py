@@ -168,8 +168,11 @@ def as_tests(given: Any, languages: Languages = None, premium: bool = False) -> 
     wanted = [languages] if isinstance(languages, str) else languages and list(languages)
     tests: list[Test] = []
     for item in given if several else [given]:
-        if isinstance(item, Gold) or wanted is None:
-            test = item if isinstance(item, Gold) else as_corpus(item)
+        test: Test
+        if isinstance(item, Gold):
+            test = item
+        elif wanted is None:
+            test = as_corpus(item)
         else:
             test = read_corpus(
                 item, [*wanted, *[ENGLISH] * (premium and public_set(item) == FLORES)]

@@ -25,6 +25,7 @@ from mutant_nb.tokenizer.baselines import hub_file
 from mutant_nb.tokenizer.export import AWKWARD
 from mutant_nb.tokenizer.formats import gguf, tiktoken
 from mutant_nb.tokenizer.formats.config import (
+    MERGES,
     NETWORK,
     VOCABULARY,
     WORDPIECES,
@@ -131,8 +132,7 @@ def _holds_text(path: Path) -> bool:
     entries = islice(path.rglob("[!.]*"), 100) if path.is_dir() else [path]
     files = [entry for entry in entries if entry.is_file()]
     return bool(files) and all(
-        kind_of(file) in _TEXT_FILES and file.name not in (WORDPIECES, "merges.txt")
-        for file in files
+        kind_of(file) in _TEXT_FILES and file.name not in (WORDPIECES, MERGES) for file in files
     )
 
 
