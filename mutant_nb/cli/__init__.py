@@ -268,7 +268,8 @@ def _extend_arguments(command: ArgumentParser) -> None:
     add = command.add_argument
     add("--add", type=int, default=4096, metavar="N", help="how many (default: %(default)s)")
     add("--min-count", type=int, default=Recipe.min_count, metavar="N", help=_MIN_COUNT_HELP)
-    add("--join-marks", action="store_true", help="widen a regex that cuts at vowel signs")
+    marks = "widen a regex that cuts at vowel signs, or keep to its cuts (default: span them)"
+    add("--join-marks", action=argparse.BooleanOptionalAction, help=marks)
     kept = "leave the ids of English and code (default: unless they are in the text)"
     add("--keep-english", action=argparse.BooleanOptionalAction, help=kept)
 
@@ -362,13 +363,19 @@ def _tokenize_arguments(command: ArgumentParser) -> None:
     add("tokenizer", metavar="TOKENIZER", help=_TOKENIZER_HELP)
     add("paths", nargs="+", type=Path, metavar="PATH", help=_PATHS_HELP)
     add("--out", type=Path, metavar="DIR", required=True, help="where to write the shards")
+    share = "the share of the documents that go to validation shards (default: none)"
+    add("--validation", type=float, default=0.0, metavar="SHARE", help=share)
+    add("--seed", type=int, default=0, metavar="N", help="for the order of the documents")
+    add("--keep-held-out", action="store_true", help="also write the tenth that is for testing")
     add("--eos", metavar="TEXT", help="what ends a document (default: the token with that role)")
 
 
 def _tokenize(options: Namespace) -> int:
     """Write a corpus as shards of ids for pretraining."""
-    tokenizer, text = mn.load(options.tokenizer), _read(_train_parts(options.paths), options)
-    shards = mn.tokenize(tokenizer, text, options.out, eos=options.eos, overwrite=options.overwrite)
+    tokenizer, text = mn.load(options.tokenizer), _training_text(options, options.keep_held_out)
+    given = {name: getattr(options, name) for name in ("validation", "seed", "eos", "overwrite")}
+    given["hold_out"] = [] if options.keep_held_out else None
+    shards = mn.tokenize(tokenizer, text, options.out, **given)
     tokens = plural(int(shards["length"].sum()), "token")
     print(f"Wrote {tokens} in {plural(shards.height, 'shard')} to {options.out}")
     return 0
@@ -382,14 +389,23 @@ def _export_arguments(command: ArgumentParser) -> None:
     add("--allow-inexact", action="store_true", help="accept a difference in the ids")
     add("--overwrite", action="store_true", help="replace a file that export did not write")
     add("--with-model", action="store_true", help="TOKENIZER is a model: add its weights to .gguf")
+    script = "llama.cpp's convert_hf_to_gguf.py, to write the weights of any model with"
+    add("--converter", type=Path, metavar="FILE", help=script)
+    add(
+        "--weights", type=Path, metavar="FILE", help="a model's .gguf, to copy with this vocabulary"
+    )
 
 
 def _export(options: Namespace) -> int:
     """Write a tokenizer for another engine."""
     path = options.path.expanduser()
     claim(path.parent, "export", [path.name], True, source_paths(options.tokenizer))
-    source: Any = mn.lm.load_model if options.with_model else mn.load
-    given = {name: getattr(options, name) for name in ("text", "allow_inexact", "overwrite")}
+    is_model = options.with_model or options.converter
+    if is_model and options.weights:
+        raise InputError("--weights and --with-model are two sources of weights. Give one.")
+    source: Any = mn.lm.load_model if is_model else mn.load
+    names = ("text", "allow_inexact", "overwrite", "converter" if is_model else "weights")
+    given = {name: getattr(options, name) for name in names}
     result = source(options.tokenizer).export(options.path, **given)
     print(f"Wrote {options.path}: {result}.")
     return 0

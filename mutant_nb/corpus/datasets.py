@@ -106,8 +106,10 @@ def split_off(corpus: Corpus, languages: Sequence[str], in_passages: bool) -> tu
                 yield code, compacted(chunk.texts().filter(on_side))
 
     rest = {c: chunks_of(corpus, c) for c in corpus.languages if c not in chosen.languages}
-    test = with_chunks(chosen, gather(side(True)), name="held-out", parallel=False)
-    return with_chunks(corpus, rest | gather(side(False))), replace(test, cut_from=record(corpus))
+    split = tuple(sorted({*corpus.split, *chosen.languages}))
+    test = with_chunks(chosen, gather(side(True)), name="held-out", parallel=False, split=split)
+    train = with_chunks(corpus, rest | gather(side(False)), split=split)
+    return train, replace(test, cut_from=record(corpus))
 
 
 def _passages_on_side(chunk: Chunk, held: bool) -> pl.Series:

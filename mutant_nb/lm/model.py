@@ -15,25 +15,26 @@ import transformers
 from mutant_nb.corpus.datasets import records
 from mutant_nb.corpus.read import Source
 from mutant_nb.corpus.starter import starter_test_text
-from mutant_nb.errors import InputError, notify
+from mutant_nb.errors import InputError
 from mutant_nb.lm import ladder
 from mutant_nb.lm.presets import LadderPreset, Preset, device
+from mutant_nb.lm.weights import check_generation, weights_of
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest, to_json, write_file
 from mutant_nb.runtime.progress import notebook_bar
 from mutant_nb.runtime.text import refuse_pointer
 from mutant_nb.tokenizer.assemble import gap_name, pack_ids, unpack_ids
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
+from mutant_nb.tokenizer.control import STOPS, roles_in
 from mutant_nb.tokenizer.export import AWKWARD, Exported, export
 from mutant_nb.tokenizer.formats.config import CONFIGS, NETWORK, TEMPLATES
-from mutant_nb.tokenizer.formats.gguf import vocabulary_of, write_gguf
+from mutant_nb.tokenizer.formats.gguf import Weights, check_rows
 from mutant_nb.tokenizer.load import load, with_rows
 from mutant_nb.tokenizer.save import json_table, saving, source_paths, write_model
 from mutant_nb.tokenizer.segmenter import Added, Backend
 from mutant_nb.tokenizer.tokenizer import Tokenizer
 
 DUMMY_TOKENS = 16  # rows that no text uses, for finding glitch tokens
-GGUF_ARCHITECTURES = ("llama", "qwen2", "gpt2")
 
 
 @public
@@ -56,13 +57,27 @@ class LanguageModel:
     name: str
     new_rows: tuple[int, ...] = ()
 
+    def __post_init__(self) -> None:
+        # No text encodes to a control token, and Gemma 3 has one with no row.
+        ids, special = self.tokenizer.vocab_size, self.tokenizer.special_tokens
+        roles = roles_in(self.tokenizer.config).values()
+        if not {n for t, n in special.items() if t not in roles} >= {*range(self._rows, ids)}:
+            check_rows(self.name, ids, self._rows)
+
     @property
     def boundary(self) -> int:
         """The id that stands before each document, so that its first token is predicted too."""
-        found = _marker_ids(self.network.config)
+        found = [n for n in _marker_ids(self.network.config).values() if n < self._rows]
         if not found:
-            raise InputError(f"{self.name} has no bos_token_id or eos_token_id. Set one in config.")
-        return next(iter(found.values()))
+            raise InputError(
+                f"{self.name} has no bos_token_id or eos_token_id among its {self._rows:,} rows. "
+                "Set one in config."
+            )
+        return found[0]
+
+    @property
+    def _rows(self) -> int:
+        return int(self.network.get_input_embeddings().num_embeddings)
 
     @property
     def context(self) -> int:
@@ -97,13 +112,15 @@ class LanguageModel:
         record |= {"other_texts": texts} if (texts := records(self.tokenizer.recipe)) else {}
         with saving(folder, record, overwrite, network=True) as staging, _plain_progress_bars():
             self.network.save_pretrained(staging)
-            write_model(staging, backend, config)
             _add_older_rope_keys(staging / "config.json")
-        if cause := _auto_tokenizer_fault(folder, backend):
-            notify(
-                f"{folder}: AutoTokenizer {cause}, since it builds its own for a "
-                f"{self.network.config.model_type} model. Open the tokenizer with "
-                "PreTrainedTokenizerFast.from_pretrained, and the model with mn.lm.load_model."
+            for for_any_model in (False, True):
+                write_model(staging, backend, config, for_any_model)
+                if _auto_tokenizer_agrees(staging, backend):
+                    return
+            raise InputError(
+                f"{folder}: not written, since AutoTokenizer would give other ids beside a "
+                f"{self.network.config.model_type} model. Save network and tokenizer in two "
+                "folders."
             )
 
     def export(
@@ -111,17 +128,21 @@ class LanguageModel:
         path: PathLike,
         *,
         text: Source | None = None,
+        converter: PathLike | None = None,
         allow_inexact: bool = False,
         overwrite: bool = False,
     ) -> Exported:
         """Write the model in float32 for llama.cpp. It needs the extra `export`.
 
-        The architecture must be `llama`, `qwen2` or `gpt2`. If llama.cpp is installed, it encodes
-        some test text, and its ids must be ours.
+        A model that computes what Llama, Qwen2, Qwen3 or GPT-2 does needs nothing more, and any
+        other needs llama.cpp's converter. If llama.cpp is installed, it encodes some test text, and
+        its ids must be ours. So must the text that it generates.
 
         Args:
             path: A name that ends in `.gguf`.
             text: More text to check the engine's ids on, as `read_corpus` takes it.
+            converter: llama.cpp's `convert_hf_to_gguf.py`, to write the weights with. If it is
+                needed and not given, it is looked for on the PATH.
             allow_inexact: Write the file even if the engine gives other ids.
             overwrite: Also replace files that mutant-nb did not write, or that have changed.
 
@@ -131,13 +152,23 @@ class LanguageModel:
         Example:
             >>> print(mn.lm.load_model("distilbert/distilgpt2").export("model.gguf"))
         """
-        if (target := Path(path).expanduser()).suffix.lower() != ".gguf":
-            raise InputError(f"{path}: a model's name must end in .gguf.")
-        _check_gguf_architecture(self.network)
-        backend = HuggingFaceBackend(copy_library(self.tokenizer))
-        roles = {role: str(index) for role, index in _marker_ids(self.network.config).items()}
-        config, write = roles | self.tokenizer.config, partial(_write_gguf, self, backend)
-        return export(backend, config, self.name, target, text, allow_inexact, overwrite, write)
+        backend, network = HuggingFaceBackend(copy_library(self.tokenizer)), self.network
+        check_rows(self.name, len(backend.token_bytes), self._rows)
+
+        def text_of(index: int) -> str:  # it may lie among the spare rows
+            return str(backend.library.id_to_token(index) or gap_name(index))
+
+        configs = network.config, network.generation_config
+        stops = [text_of(n) for config in configs for n in _ids(config, "eos_token")]
+        roles = {role: text_of(index) for role, index in _marker_ids(network.config).items()}
+        config = roles | self.tokenizer.config | {STOPS: stops}
+        target, made = Path(path).expanduser(), weights_of(network, self.save, converter)
+
+        def weights(folder: Path) -> Weights:
+            check = partial(check_generation, network, backend)
+            return made(folder) if allow_inexact is True else replace(made(folder), check=check)
+
+        return export(backend, config, self.name, target, text, allow_inexact, overwrite, weights)
 
     def __repr__(self) -> str:
         return f"<LanguageModel {self.name!r}: {self.network.num_parameters():,} parameters>"
@@ -146,10 +177,14 @@ class LanguageModel:
 ModelSource = LanguageModel | PathLike
 
 
+def _ids(config: Any, role: str) -> list[int]:
+    given = getattr(config, f"{role}_id", None)
+    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+
+
 def _marker_ids(config: Any) -> dict[str, int]:
     """The ids of `bos_token` and `eos_token`, as far as the model has them."""
-    given = {role: getattr(config, f"{role}_id", None) for role in ("bos_token", "eos_token")}
-    return {r: i[0] if isinstance(i, list) else i for r, i in given.items() if i not in (None, [])}
+    return {role: ids[0] for role in ("bos_token", "eos_token") if (ids := _ids(config, role))}
 
 
 def copy_library(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
@@ -277,87 +312,11 @@ def _add_older_rope_keys(path: Path) -> None:
         write_file(path, to_json(stored))
 
 
-def _auto_tokenizer_fault(folder: Path, backend: HuggingFaceBackend) -> str | None:
+def _auto_tokenizer_agrees(folder: Path, backend: HuggingFaceBackend) -> bool:
     texts = [*AWKWARD, *(lines[0][:500] for lines in starter_test_text().values())]
     try:
         auto = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         rows = auto(texts, add_special_tokens=False, verbose=False)["input_ids"]
     except Exception:  # each tokenizer class raises its own
-        return "cannot open it"
-    expected = backend.encode(texts, frozenset(backend.special_tokens))
-    return None if rows == expected else "gives other ids"
-
-
-def _check_gguf_architecture(network: Any) -> None:
-    config = network.config
-    rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
-    activation = getattr(config, "hidden_act", None) or getattr(config, "activation_function", "")
-    usual = activation in (
-        ("gelu_new", "gelu_pytorch_tanh") if config.model_type == "gpt2" else ("silu",)
-    )
-    windowed = getattr(config, "use_sliding_window", False)
-    if (
-        config.model_type not in GGUF_ARCHITECTURES
-        or rope not in ("default", "llama3")
-        or not usual
-        or windowed
-    ):
-        raise InputError(
-            f"A {config.model_type} model with {activation} and {rope} positions cannot be written "
-            f"as GGUF here; the usual {', '.join(GGUF_ARCHITECTURES)} can. "
-            "Export the tokenizer alone."
-        )
-
-
-def _write_gguf(model: LanguageModel, backend: Backend, path: Path) -> None:
-    """We write the weights too, because llama.cpp's converter refuses unknown tokenizers."""
-    network, vocabulary = model.network, vocabulary_of(backend)
-    spare = range(len(vocabulary.tokens), len(network.get_input_embeddings().weight))
-    vocabulary = vocabulary.with_control(list(map(gap_name, spare)))
-    # The model's own ids for roles may lie among those spare rows.
-    roles = {role: vocabulary.tokens[index] for role, index in _marker_ids(network.config).items()}
-    config, kind = roles | model.tokenizer.config, network.config.model_type
-    write_gguf(path, vocabulary, backend, config, model.name, kind, partial(_add_weights, network))
-
-
-def _add_weights(network: Any, writer: Any) -> None:
-    import gguf
-
-    config, kind = network.config, network.config.model_type
-    heads, width = config.num_attention_heads, config.hidden_size
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(width)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_head_count(heads)
-    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
-    if kind == "gpt2":
-        writer.add_feed_forward_length(config.n_inner or 4 * width)
-        writer.add_layer_norm_eps(config.layer_norm_epsilon)
-    else:
-        size = getattr(config, "head_dim", None) or width // heads
-        base = config.rope_parameters["rope_theta"]
-        writer.add_feed_forward_length(config.intermediate_size)
-        writer.add_head_count_kv(config.num_key_value_heads)
-        writer.add_key_length(size)
-        writer.add_value_length(size)
-        writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-        writer.add_rope_dimension_count(size)
-        writer.add_rope_freq_base(base)
-        if config.rope_parameters["rope_type"] == "llama3":
-            plain = base ** -(torch.arange(0, size, 2) / size)
-            writer.add_tensor(
-                "rope_freqs.weight", (plain / network.model.rotary_emb.inv_freq.cpu()).numpy()
-            )
-    architecture = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == kind)
-    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
-    # A tied head is listed once, and llama.cpp then uses the embeddings.
-    for name, parameter in network.named_parameters():
-        weight = parameter.detach().cpu().float()
-        if kind == "gpt2" and ".c_" in name and weight.ndim == 2:  # Conv1D stores its transpose
-            weight = weight.T
-        elif kind == "llama" and ("q_proj" in name or "k_proj" in name):
-            # llama.cpp rotates neighbours, where transformers rotates a head's two halves.
-            weight = weight.unflatten(0, (-1, 2, size // 2)).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(
-            names.get_name(name, try_suffixes=(".weight", ".bias")), weight.contiguous().numpy()
-        )
+        return False
+    return bool(rows == backend.encode(texts, frozenset(backend.special_tokens)))

@@ -20,13 +20,66 @@ ROLES = {
 ROWS = "embedding_rows"
 #: Its value if the model's `config.json` could not be fetched.
 UNKNOWN_ROWS = "unknown"
+#: The entry that lists the tokens, besides `eos`, at which the model stops.
+STOPS = "stop_tokens"
 _START, _END = "<|im_start|>", "<|im_end|>"
-CHATML = (
-    "{% for turn in messages %}"
-    f"{{{{ '{_START}' + turn['role'] + '\\n' + turn['content'] + '{_END}\\n' }}}}"
-    "{% endfor %}"
-    f"{{% if add_generation_prompt %}}{{{{ '{_START}assistant\\n' }}}}{{% endif %}}"
-)
+#: `generation` marks what a model is trained to write. Calls are in the form that engines know as
+#: Hermes. Every tag trims its whitespace, so engines that lay out Jinja differently still agree.
+CHATML = r"""
+{%- macro text_of(content) -%}
+    {%- if content is string -%}
+        {{- content -}}
+    {%- elif content is mapping or content is number -%}
+        {{- content | tojson -}}
+    {%- elif content -%}
+        {%- for part in content -%}
+            {%- if part is string -%}
+                {{- part -}}
+            {%- elif part.text is string -%}
+                {{- part.text -}}
+            {%- else -%}
+                {{- raise_exception('This template takes only text. Give each part a text.') -}}
+            {%- endif -%}
+        {%- endfor -%}
+    {%- endif -%}
+{%- endmacro -%}
+{%- set has_system = messages and messages[0].role == 'system' -%}
+{%- if tools -%}
+    {{- '<|im_start|>system\n' -}}
+    {%- if has_system -%}
+        {{- text_of(messages[0].content) + '\n\n' -}}
+    {%- endif -%}
+    {{- 'You can call these tools:\n<tools>\n' -}}
+    {%- for tool in tools -%}
+        {{- (tool | tojson) + '\n' -}}
+    {%- endfor -%}
+    {{- '</tools>\nWrite each call like this:\n<tool_call>\n' -}}
+    {{- '{"name": NAME, "arguments": OBJECT}\n</tool_call><|im_end|>\n' -}}
+{%- endif -%}
+{%- for turn in messages -%}
+    {%- set text = text_of(turn.content) -%}
+    {%- if turn.role == 'assistant' -%}
+        {{- '<|im_start|>assistant\n' -}}
+        {%- generation -%}
+            {{- text -}}
+            {%- for entry in turn.tool_calls or [] -%}
+                {%- set called = entry.function or entry -%}
+                {%- set given = called.arguments or {} -%}
+                {{- '\n' if text or not loop.first else '' -}}
+                {{- '<tool_call>\n{"name": ' + (called.name | tojson) + ', "arguments": ' -}}
+                {{- (given if given is string else given | tojson) + '}\n</tool_call>' -}}
+            {%- endfor -%}
+            {{- '<|im_end|>' -}}
+        {%- endgeneration -%}
+        {{- '\n' -}}
+    {%- elif not (tools and has_system and loop.first) -%}
+        {{- '<|im_start|>' + turn.role + '\n' + text + '<|im_end|>\n' -}}
+    {%- endif -%}
+{%- endfor -%}
+{%- if add_generation_prompt -%}
+    {{- '<|im_start|>assistant\n' -}}
+{%- endif -%}
+""".strip()
 
 
 def roles_in(config: Config) -> dict[str, str]:
@@ -65,6 +118,21 @@ def reserved_names(start: int, count: int) -> list[str]:
     return [f"<|reserved_{number}|>" for number in range(start, start + count)]
 
 
+def is_chatml(template: object) -> bool:
+    return isinstance(template, str) and template.lower() == "chatml"
+
+
+def with_padding(given: Any) -> Any:
+    """The setting `special_tokens`, with a token to pad with if it has none.
+
+    No other can stand in: trainers leave the pad token out of the loss, and freeze its row.
+    """
+    if "pad" in roles_in(planned({"special_tokens": given})[1]):
+        return given
+    pad = ROLES["pad"][0]
+    return {**given, "pad": pad} if isinstance(given, Mapping) else (*given, pad)
+
+
 def planned(settings: Mapping[str, Any]) -> tuple[list[str], Config]:
     """The control tokens that a recipe's settings ask for, in order of id, and their config."""
     given, template = settings.get("special_tokens", ()), settings.get("chat_template")
@@ -76,7 +144,7 @@ def planned(settings: Mapping[str, Any]) -> tuple[list[str], Config]:
             if role != "other" and not isinstance(text, str):
                 raise InputError(f"The role {role} takes one token; got {text!r}.")
         config = {f"{role}_token": text for role, text in given.items() if role != "other"}
-    if isinstance(template, str) and template.lower() == "chatml":
+    if is_chatml(template):
         tokens += [_START, _END]
         config = {"eos_token": _END} | config | {"chat_template": CHATML}
     elif template:

@@ -1,6 +1,7 @@
 """`Tokenizer.export`: write an engine's format, and have that engine check it."""
 
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from mutant_nb.tokenizer.control import Config
 from mutant_nb.tokenizer.formats import gguf, tiktoken
 from mutant_nb.tokenizer.formats import sentencepiece as spm
 from mutant_nb.tokenizer.parsed import as_character_unigram
+from mutant_nb.tokenizer.patterns import normalized
 from mutant_nb.tokenizer.segmenter import Backend, Segmenter
 
 FORMATS: dict[str, Any] = {".gguf": gguf, ".tiktoken": tiktoken, ".model": spm}
@@ -82,11 +84,14 @@ def export(
     text: Source | None,
     allow_inexact: bool,
     overwrite: bool,
-    write: Callable[[Path], object] | None = None,
+    weights: Callable[[Path], gguf.Weights] | None = None,
+    inputs: Sequence[object] = (),
 ) -> Exported:
-    """`write` takes the place of the format's own writer."""
+    """`weights` gives those of a model, once the ids are checked. It gets a folder to work in."""
     if not (form := FORMATS.get(path.suffix.lower())):
         raise InputError(f"{path}: the name must end in {', '.join(FORMATS)}.")
+    if weights and form is not gguf:
+        raise InputError(f"{path}: a model's name must end in .gguf.")
     if backend.in_python:
         raise InputError(f"{path}: {form.ENGINE} cannot run {name}. {_ONLY_PYTHON}")
     try:
@@ -96,10 +101,12 @@ def export(
     texts = [*AWKWARD, *(line for lines in starter_test_text().values() for line in lines)]
     if text is not None:
         texts += sample_evenly(as_corpus(text), _SAMPLE_BYTES).to_polars()["text"].to_list()
-    # A vocabulary is no model's successor.
-    with writing(path.parent, "model export" if write else "export", overwrite, [text]) as folder:
-        draft = folder / path.name
-        write(draft) if write else form.write(draft, backend, config, name)
+    in_nfc, conditions = gguf.conditions(backend) if form is gguf else (False, [])
+    if in_nfc:
+        texts = normalized(pl.Series(texts), "nfc").to_list()
+    kind = "model export" if weights else "export"  # a vocabulary is no model's successor
+    with writing(path.parent, kind, overwrite, [text, *inputs]) as folder:
+        form.write(draft := folder / path.name, backend, config, name)
         result = _compared(path, form.ENGINE, form.run(draft, backend, texts), backend, texts)
         if result.different and not reasons:
             tie = "The cause may be two encodings with the same score, which is very rare."
@@ -111,6 +118,11 @@ def export(
                 f"{' '.join(reasons)} To accept the difference, pass allow_inexact=True "
                 "(--allow-inexact)."
             )
+        if weights:
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                gguf.write(draft, backend, config, name, weights(Path(scratch)))
+    for condition in conditions:
+        notify(f"{path}: {condition}")
     if reasons:
         notify(f"{path}: the ids are not exact: {result}. {' '.join(reasons)}")
     elif not result.checked:

@@ -23,7 +23,7 @@ from mutant_nb.tokenizer.assemble import MAX_GAP
 from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
 from mutant_nb.tokenizer.baselines import hub_file
 from mutant_nb.tokenizer.export import AWKWARD
-from mutant_nb.tokenizer.formats import gguf, tiktoken
+from mutant_nb.tokenizer.formats import tiktoken
 from mutant_nb.tokenizer.formats.config import (
     MERGES,
     NETWORK,
@@ -34,6 +34,7 @@ from mutant_nb.tokenizer.formats.config import (
     read_file,
     with_inputs,
 )
+from mutant_nb.tokenizer.formats.gguf_reading import is_gguf, read_gguf
 from mutant_nb.tokenizer.formats.vocabularies import (
     NoTokenizerError,
     from_encoding,
@@ -325,8 +326,8 @@ def _object_config(source: Any) -> tuple[control.Config | None, list[Added]]:
 def _from_path(path: Path, name: str | None, pattern: str | None) -> Tokenizer:
     path, usual, recipe = open_folder(path)
     config, added = read_config(path.parent) if is_folder_file(path) else ({}, [])
-    if gguf.is_gguf(path):
-        model, config = gguf.read_gguf(path, pattern)
+    if is_gguf(path):
+        model, config = read_gguf(path, pattern)
         return Tokenizer(model, name or usual, None, config)
     if exported := tiktoken.read_companion(path):
         pattern, config, added = pattern or exported[0], *exported[1:]

@@ -22,7 +22,7 @@ from mutant_nb.tokenizer.control import renumbered
 from mutant_nb.tokenizer.patterns import PUBLISHED
 from mutant_nb.tokenizer.segmenter import Integers, Segmenter
 
-PORTABLE_FIX = "Train it with portable=True, or extend its base without join_marks."
+PORTABLE_FIX = "If you train it yourself, pass portable=True."
 
 Pair = Sequence[str]  # the left and the right token of a merge
 

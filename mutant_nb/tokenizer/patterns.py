@@ -97,7 +97,19 @@ _CL100K = (
     rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|{LEAD}?\p{{L}}+|\p{{N}}{{1,3}}| ?{SYMBOL}+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-#: The patterns of rank files, as tiktoken, Meta and Qwen publish them.
+_QWEN2 = _CL100K.replace(DIGITS["triples"], DIGITS["single"])
+#: DeepSeek's tokenizers cut by several regexes in turn.
+DEEPSEEK_V3 = (
+    DIGITS["triples"],
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+)
+DEEPSEEK_CODER = (
+    *(r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+"),
+    *("[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+", DIGITS["single"]),
+)
+#: The patterns of rank files, as tiktoken, Meta, Mistral and Qwen publish them.
 PUBLISHED = {
     **{name: rule.pattern for name, rule in PRETOKENIZERS.items()},
     **dict.fromkeys(
@@ -107,7 +119,9 @@ PUBLISHED = {
     "llama3": _CL100K,
     # tiktoken's own leaves whitespace at the end of a text whole.
     "cl100k_base": _CL100K.replace(r"|\s*[\r\n]+", r"|\s++\z|\s*[\r\n]+"),
-    "qwen2": _CL100K.replace(DIGITS["triples"], DIGITS["single"]),
+    "qwen2": _QWEN2,
+    "qwen35": _QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(SYMBOL, r"[^\s\p{L}\p{M}\p{N}]"),
+    "tekken": f"{_WORDS.replace(_CLITIC, '')}|{_NOT_WORDS.replace('{1,3}', '')}",
     "superbpe": PORTABLE,
 }
 

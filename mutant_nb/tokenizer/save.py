@@ -17,6 +17,9 @@ from mutant_nb.runtime.text import MAX_LOADED_VOCABULARY, SURROGATE, parse_json,
 from mutant_nb.tokenizer import control, patches
 from mutant_nb.tokenizer.formats.config import (
     AS_PYTHON,
+    CLASS_CODE,
+    CLASS_FILE,
+    CLASS_MAP,
     CONFIG,
     CONFIGS,
     MERGES,
@@ -42,7 +45,7 @@ _FILE_ENDINGS = (".json", ".model", ".gguf", ".tiktoken", ".safetensors")
 def tokenizer_paths(folder: Path) -> list[Path]:
     """Every file that belongs to a tokenizer there, in an order that is safe to remove them in:
     a model never uncovers an older one, and the files that vouch for the others go last."""
-    names = (*_FOLDER_FILES[::-1], MERGES, *CONFIGS[::-1], "recipe.json")
+    names = (*_FOLDER_FILES[::-1], MERGES, *CONFIGS[::-1], CLASS_FILE, "recipe.json")
     return [*(folder / name for name in names), *sorted(folder.glob(TEMPLATES))]
 
 
@@ -100,7 +103,10 @@ def saving(
         write_file(draft / "recipe.json", to_json(stored))
 
 
-def write_model(folder: Path, model: Segmenter, config: control.Config) -> None:
+def write_model(
+    folder: Path, model: Segmenter, config: control.Config, for_any_model: bool = True
+) -> None:
+    """With `for_any_model`, no model's config beside it can change what `AutoTokenizer` opens."""
     if model.in_python:
         raise InputError(
             "This tokenizer is Python code, so it has no files to save. Keep the code."
@@ -110,6 +116,9 @@ def write_model(folder: Path, model: Segmenter, config: control.Config) -> None:
         write_file(folder / name, content)
     if isinstance(model, Backend):
         stored = to_transformers(config, list(model.special_tokens), "tokenizer.json" in files)
+        if for_any_model and "tokenizer.json" in files:
+            stored["auto_map"] = CLASS_MAP
+            write_file(folder / CLASS_FILE, CLASS_CODE)
         write_file(folder / CONFIG, to_json(stored))
 
 
@@ -219,6 +228,8 @@ def _check_shape(recipe: dict[str, Any]) -> None:
     if recipe.get("name") is not None and not entry(recipe, "name", str).strip():
         raise ValueError("name is blank")
     entry(settings, "chat_template", str)
+    for code in (*entry(recipe, "held_out", list), *entry(settings, "hold_out", list)):
+        entry({"a held-out language": code}, "a held-out language", str)
     for key in ("kept", "new_rows"):
         bytes.fromhex(entry(recipe, key, str))
     if not 0 <= entry(settings, "reserved", int) <= MAX_LOADED_VOCABULARY:

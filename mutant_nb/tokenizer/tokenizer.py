@@ -23,6 +23,8 @@ from mutant_nb.tokenizer import control
 from mutant_nb.tokenizer.assemble import unpack_ids
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.export import Exported, engines, export
+from mutant_nb.tokenizer.formats.gguf import Weights, vocabulary_of
+from mutant_nb.tokenizer.formats.gguf_reading import read_weights
 from mutant_nb.tokenizer.save import saving, write_model
 from mutant_nb.tokenizer.segmenter import BULK_BYTES, Backend, Segmenter
 
@@ -270,6 +272,7 @@ class Tokenizer:
         path: PathLike,
         *,
         text: Source | None = None,
+        weights: PathLike | None = None,
         allow_inexact: bool = False,
         overwrite: bool = False,
     ) -> Exported:
@@ -282,6 +285,8 @@ class Tokenizer:
             path: A name that ends in `.gguf` for llama.cpp, `.tiktoken` for tiktoken, or `.model`
                 for SentencePiece.
             text: More text to check the engine's ids on, as `read_corpus` takes it.
+            weights: The GGUF file of a model that was trained with this tokenizer. The result is a
+                copy of it with this vocabulary and chat template.
             allow_inexact: Write the file even if the engine gives other ids.
             overwrite: Also replace files that mutant-nb did not write, or that have changed.
 
@@ -292,8 +297,15 @@ class Tokenizer:
             >>> ours = mn.train("sample/train", vocab_size=8_192)
             >>> print(ours.export("ours.gguf"))
         """
-        target = Path(path).expanduser()
-        return export(self._model, self.config, self.name, target, text, allow_inexact, overwrite)
+        job = self._model, self.config, self.name, Path(path).expanduser(), text
+        if weights is None:
+            return export(*job, allow_inexact, overwrite)
+
+        def copied(_: Path) -> Weights:
+            tokens = vocabulary_of(self._model).tokens
+            return read_weights(Path(weights).expanduser(), tokens, allow_inexact is True)
+
+        return export(*job, allow_inexact, overwrite, copied, [weights])
 
     def __repr__(self) -> str:
         size = f"{self.vocab_size:,} tokens" if self.vocab_size else "no vocabulary"

@@ -21,13 +21,15 @@ from mutant_nb.tokenizer.assemble import code_points, to_symbols
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.control import ROWS, UNKNOWN_ROWS
 from mutant_nb.tokenizer.patterns import JOINERS, PRETOKENIZERS, PUBLISHED, make_rule
-from mutant_nb.tokenizer.segmenter import SPACE_MARKER, Integers
+from mutant_nb.tokenizer.segmenter import SPACE_MARKER, Added, Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training import whole_tokens
 from mutant_nb.training.base import Base, Points, adapt, checked_size, open_base
 from mutant_nb.training.counts import Merge, Sequences, count_pretokens, totals, true_counts
 from mutant_nb.training.mix import Mix, Trained
 from mutant_nb.training.recipe import Recipe
 from mutant_nb.training.scores import SCORES
+from mutant_nb.training.whole_tokens import MARK
 
 _COVERAGE = 0.9995  # of the characters, as in SentencePiece; the rarest stay in bytes
 _MARKED_SHARE = 0.1  # of the words, from which a regex that cuts at marks is worth a notice
@@ -37,10 +39,13 @@ _SAMPLE_BYTES = 200_000
 _SYMBOLS = np.array(list(map(ord, to_symbols(bytes(range(256))))), np.uint32)
 # These blocks also hold the symbols, emoji selectors and byte order mark of any language.
 _SHARED = r"\x00-\x7f\u2000-\u2bff\ufe00-\uffff"
-#: All marks but those that Latin letters and emoji take, so that English is cut as before.
-_MARK = "[^\\P{M}\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\ufe00-\ufe2f]"
 _LETTERS = r"\p{L}+"
-_WITH_MARKS = rf"\p{{L}}+(?:{_MARK}+[{JOINERS}]?\p{{L}}*)*"
+# llama.cpp's converter knows a tokenizer by its ids for one test text, and would give this one the
+# base's regex. The first branch makes a cut that only that text has, so the converter refuses.
+_WITH_MARKS = rf"(?:c(?=oncatenated\) ✅)|\p{{L}}+(?:{MARK}+[{JOINERS}]?\p{{L}}*)*)"
+
+#: Pre-tokens end to end in the vocabulary's symbols, their ends, and their counts.
+Symbols = tuple[Points, Integers, Integers]
 
 
 @public
@@ -49,7 +54,7 @@ def extend(
     corpus: Source,
     add: int = 4096,
     *,
-    join_marks: bool = False,
+    join_marks: bool | None = None,
     keep_english: bool | None = None,
     min_count: int = Recipe.min_count,
     name: str | None = None,
@@ -63,7 +68,9 @@ def extend(
             with byte fallback, so it cannot be one of `fewest_tokens`.
         corpus: Text in the new languages, as `read_corpus` takes it.
         add: The number of tokens to add.
-        join_marks: Widen a regex that cuts words at their vowel signs, as GPT-2's does.
+        join_marks: What to do if the base's regex cuts words at their vowel signs, as GPT-2's does.
+            By default, tokens that are matched whole span those cuts. True widens the regex, which
+            saves more but rules out llama.cpp. With False, no token spans a cut.
         keep_english: Learn no token that could change the ids of English or code. By default that
             holds unless they are in the corpus.
         min_count: Learn no token that the text holds fewer times than this.
@@ -97,14 +104,14 @@ def extend(
         "keep_english": keep_english,
     }
     name = f"{opened.source.name}+{add}" if name is None else name
-    trainer = partial(_add_tokens, opened, add, keep_english, min_count)
+    trainer = partial(_add_tokens, opened, add, keep_english, min_count, join_marks is None)
     wider = adapt(opened.source, opened.config, corpus, trainer, name, own, settings, executor)
     _say_limits(wider)
     return wider
 
 
 def _add_tokens(
-    base: Base, add: int, keep: bool | None, least: int, mix: Mix, recipe: Recipe
+    base: Base, add: int, keep: bool | None, least: int, may_span: bool, mix: Mix, recipe: Recipe
 ) -> Trained:
     from mutant_nb.training.engine import frequent, occurrences
 
@@ -121,30 +128,53 @@ def _add_tokens(
             "new tokens would change how English is encoded. If the language is wrong, pass "
             f"as_language= to read_corpus (--as-language). To allow the change, pass {_FREE}."
         )
-    points, ends, counts = _in_symbols(base, words, are_pretokens)
     allows = _token_rule(words["pretoken"], wanted)
-    facts: dict[str, Any] = {"first_new_id": len(base.tokens), "english_kept": keep}
-    total = int(words["count"].sum())
-    marked = int(words.filter(pl.col("pretoken").str.contains(_MARK))["count"].sum())
-    if marked > _MARKED_SHARE * total and _cuts_at_marks(base):
-        facts["pretokens_per_word"] = round(int(counts.sum()) / total, 2)
-    characters = [] if base.byte_level else _characters(base, points, ends, counts, allows)
     true = true_counts(mix, pattern, recipe, sampled)
     seen = words if true is None else true.filter(holds_wanted)
     if not base.byte_level:
         seen = seen.with_columns(pl.col("pretoken").str.replace_all(" ", SPACE_MARKER))
-        times = occurrences([char.encode() for char in characters], seen)
-        characters = [char for char, n in zip(characters, times, strict=True) if n >= least]
+    facts: dict[str, Any] = {"first_new_id": len(base.tokens), "english_kept": keep}
+    earlier = [text for text, index in base.added_ids.items() if not base.added[index]]
+
+    def admitted(tokens: list[str]) -> list[str]:
+        new = [t for t in tokens if t not in base.vocabulary and allows(t.encode())]
+        times = occurrences([token.encode() for token in new], seen)
+        return [token for token, count in zip(new, times, strict=True) if count >= least]
+
+    def learned(start: Base, symbols: Symbols, room: int) -> list[Merge]:
+        stream = _learn(start, *symbols, room, allows, least)
+        if true is not None:
+            stream = frequent(stream, seen, least, room + 256)
+        return list(islice(stream, room))
+
+    whole, cuts = list[str](), _cuts_at_marks(base)
+    if cuts and may_span and (offered := admitted(whole_tokens.candidates(words, add))):
+        # Merges and whole tokens share the room by what each would save.
+        ranked = whole_tokens.best(words, offered, add, earlier)
+        rest = whole_tokens.left_by(words, [*earlier, *ranked["token"]])
+        tried = learned(base, _in_symbols(base, rest, are_pretokens), add)
+        saved = np.minimum.accumulate(occurrences(list(map(b"".join, tried)), rest))
+        rivals = np.pad(ranked["saves"].to_numpy(), (0, add - ranked.height))[::-1]
+        room = add - int((saved > rivals[: len(saved)]).sum())
+        whole = whole_tokens.best(words, ranked["token"].to_list(), room, earlier)[
+            "token"
+        ].to_list()
+    symbols = _in_symbols(base, whole_tokens.left_by(words, [*earlier, *whole]), are_pretokens)
+    total = int(words["count"].sum())
+    marked = int(words.filter(pl.col("pretoken").str.contains(MARK))["count"].sum())
+    if cuts and not may_span and marked > _MARKED_SHARE * total:
+        facts["pretokens_per_word"] = round(int(symbols[2].sum()) / total, 2)
     # A script such as Han could take all the room, and leave none for words.
-    characters = characters[: -(-add // 2)]
-    base = base.with_tokens(characters) if characters else base
-    room, write = add - len(characters), to_symbols if base.byte_level else bytes.decode
-    stream = _learn(base, points, ends, counts, room, allows, least)
-    if true is not None:
-        stream = frequent(stream, seen, least, room + 256)
-    merges = [(write(left), write(right)) for left, right in islice(stream, room)]
-    facts["added"] = len(characters) + len(merges)
-    return Trained(base.with_tokens(list(map("".join, merges)), merges).backend(), facts, sampled)
+    characters = [] if base.byte_level else admitted(_characters(*symbols))[: -(-add // 2)]
+    start = base.with_tokens(characters) if characters else base
+    write = to_symbols if base.byte_level else bytes.decode
+    found = learned(start, symbols, add - len(characters) - len(whole))
+    merges = [(write(left), write(right)) for left, right in found]
+    facts["added"] = len(characters) + len(merges) + len(whole)
+    wider = start.with_tokens(list(map("".join, merges)), merges).backend()
+    # An engine that takes added tokens in the order of their ids then takes the longest first too.
+    whole.sort(key=lambda token: -len(token.encode()))
+    return Trained(wider.with_added([Added(t, None, {}) for t in whole]), facts, sampled)
 
 
 def _token_rule(pretokens: pl.Series, wanted: str | None) -> Callable[[bytes], bool]:
@@ -157,17 +187,13 @@ def _token_rule(pretokens: pl.Series, wanted: str | None) -> Callable[[bytes], b
     return lambda token: any(token[at : at + 2] in openings for at in range(len(token) - 1))
 
 
-def _characters(
-    base: Base, points: Points, ends: Integers, counts: Integers, allows: Callable[[bytes], bool]
-) -> list[str]:
-    """Those that the base spells in bytes, commonest first. No merge can join such bytes."""
+def _characters(points: Points, ends: Integers, counts: Integers) -> list[str]:
+    """The common ones, commonest first. No merge can join the bytes that one falls back to."""
     weights = np.bincount(points, np.repeat(counts, np.diff(ends, prepend=0)))
     order = np.argsort(-weights, kind="stable")
     before = np.cumsum(weights[order]) - weights[order]
     common = map(chr, order[before < _COVERAGE * weights.sum()])
-    return [
-        c for c in common if c not in base.vocabulary and not c.isascii() and allows(c.encode())
-    ]
+    return [char for char in common if not char.isascii()]
 
 
 def _learn(
@@ -200,8 +226,7 @@ def _say_limits(wider: Tokenizer) -> None:
         notify(
             f"The regex of {name} cuts words at their vowel signs, so no extension can take the "
             f"training text below {pieces:.1f} tokens a word. Other text has its own such limit. "
-            "join_marks=True (--join-marks) lifts it and leaves English as it is, but llama.cpp "
-            "has no such regex."
+            "To lift it, leave out join_marks=False (--no-join-marks)."
         )
     if recipe["added"] < recipe["settings"]["add"]:
         notify(
@@ -258,11 +283,8 @@ def _word_rule(base: Base) -> tuple[str, str, bool]:
     return form, PRETOKENIZERS["space_prefix"].pattern, False
 
 
-def _in_symbols(
-    base: Base, table: pl.DataFrame, are_pretokens: bool
-) -> tuple[Points, Integers, Integers]:
-    """The pre-tokens end to end in the vocabulary's symbols, their ends, and their counts."""
-    if not are_pretokens:
+def _in_symbols(base: Base, table: pl.DataFrame, are_pretokens: bool) -> Symbols:
+    if not are_pretokens and table.height:
         parts, cut = [], _splitter(base).pretokens
         with progress("Cutting words", table.height, "word") as bar:
             for batch in batches(table["pretoken"]):

@@ -361,6 +361,8 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
     for name in ("reserved", "multiple_of"):  # the size depends on these
         _check_range(name, getattr(recipe, name))
     recipe = replace(recipe, vocab_size=recipe.vocab_size + -recipe.vocab_size % recipe.multiple_of)
+    if control.is_chatml(recipe.chat_template) and recipe.trainer_version > 1:
+        recipe = replace(recipe, special_tokens=control.with_padding(recipe.special_tokens))
     _check(recipe)
     return recipe
 

@@ -218,6 +218,8 @@ def fit(
         trained = trainer(mix, recipe)
     if trained.sampled:
         recipe, facts["sampled"] = replace(recipe, sample=sample), trained.sampled
+    if held := sorted(set(text.split) & set(text.languages)):
+        facts["held_out"] = held
     earlier = [found for other in others for found in records(other)]
     texts = result_of(remembered) | ({"other_texts": earlier} if earlier else {})
     return recipe, replace(trained, facts=trained.facts | facts), texts

@@ -39,6 +39,19 @@ CONFIG = "tokenizer_config.json"
 CONFIGS = (CONFIG, "special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
 #: The model's own config.
 NETWORK = "config.json"
+#: For `qwen2` and some other models, `AutoTokenizer` builds the model's own tokenizer whatever the
+#: config says, unless the config names a class in a file. It runs that file only if it is told to
+#: trust code. Copies that `transformers` saves lack the file, and its name then gives the fix.
+CLASS_FILE = "leave_out_trust_remote_code.py"
+CLASS_MAP = {"AutoTokenizer": [None, f"{Path(CLASS_FILE).stem}.PreTrainedTokenizerFast"]}
+CLASS_CODE = '''"""Naming this class makes AutoTokenizer use tokenizer.json as it is."""
+
+import transformers
+
+
+class PreTrainedTokenizerFast(transformers.PreTrainedTokenizerFast):
+    pass
+'''
 TEMPLATES = "additional_chat_templates/*.jinja"
 
 # The kinds of model that are told which text of a pair each token belongs to.

@@ -1,64 +1,70 @@
-"""GGUF vocabularies. llama.cpp ignores a tokenizer's regex, and picks one of its own by name."""
+"""Writing GGUF. llama.cpp ignores a tokenizer's regex, and picks one of its own by name."""
 
 import json
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from tokenizers import Regex, pre_tokenizers, processors
 
 from mutant_nb.errors import InputError, require
 from mutant_nb.tokenizer import assemble
-from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
-from mutant_nb.tokenizer.control import Config, roles_in
-from mutant_nb.tokenizer.formats import sentencepiece as spm
-from mutant_nb.tokenizer.formats.vocabularies import check_vocabulary
+from mutant_nb.tokenizer.backends import HuggingFaceBackend
+from mutant_nb.tokenizer.control import STOPS, Config, roles_in
 from mutant_nb.tokenizer.parsed import (
     BPE,
     PORTABLE_FIX,
     Unigram,
+    as_bpe,
     as_character_unigram,
     exportable_bpe,
 )
-from mutant_nb.tokenizer.patterns import PUBLISHED
-from mutant_nb.tokenizer.segmenter import Added, Backend
+from mutant_nb.tokenizer.patterns import DEEPSEEK_CODER, DEEPSEEK_V3, PUBLISHED
+from mutant_nb.tokenizer.segmenter import Backend
 
 ENGINE = "llama.cpp"
 
-_MARK = "mutant_nb.format_version"
-_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
-_ADDED = {None: _NORMAL, True: _CONTROL, False: _USER_DEFINED}  # by whether it is special
+MARK = "mutant_nb.format_version"
+#: The split that a file stands for, where it asks llama.cpp for another.
+MEANT_SPLIT = "mutant_nb.split"
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 #: llama.cpp's name for a shortest path with byte fallback. It takes scores down to -1,000, and
 #: rounds them to four decimals. A token far below that is never matched in the text.
-_SHORTEST_PATH, _SCALE, _NEVER = "plamo2", 1000, -10_000.0
-_NO_TEXT = "ÿ"  # the byte 0xFF, which no text has, so it can stand in for a missing eos
-_IDS = {"bos": "bos", "eos": "eos", "pad": "padding", "unk": "unknown"}
+SHORTEST_PATH, SCALE, NEVER = "plamo2", 1000, -10_000.0
+NO_TEXT = "ÿ"  # the byte 0xFF, which no text has, so it can stand in for a missing eos
+ROLE_KEYS = {"bos": "bos", "eos": "eos", "pad": "padding", "unk": "unknown"}
+#: A file has one eos, but llama.cpp also stops at the token under each of these keys.
+STOP_KEYS = ("eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 #: llama.cpp's names, with their regexes and whether a pre-token in the vocabulary is taken whole.
-_SPLITS = {
+SPLITS: dict[str, tuple[tuple[str, ...], bool]] = {
     "superbpe": ((PUBLISHED["superbpe"],), False),
     **dict.fromkeys(
         ("gpt-2", "phi-2", "roberta-bpe", "mpt", "olmo"), ((PUBLISHED["gpt2"],), False)
     ),
-    **dict.fromkeys(("smollm", "starcoder", "refact"), ((r"\p{N}", PUBLISHED["gpt2"]), False)),
+    **dict.fromkeys(
+        ("smollm", "starcoder", "refact", "command-r"), ((r"\p{N}", PUBLISHED["gpt2"]), False)
+    ),
     **dict.fromkeys(("llama-bpe", "llama3", "llama-v3"), ((PUBLISHED["llama3"],), True)),
     "dbrx": ((PUBLISHED["llama3"],), False),
     **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), ((PUBLISHED["qwen2"],), False)),
+    "qwen35": ((PUBLISHED["qwen35"],), False),
     **dict.fromkeys(("llama4", "gpt-4o"), ((PUBLISHED["llama4"],), False)),
+    "tekken": ((PUBLISHED["tekken"],), True),
+    "deepseek-v3": (DEEPSEEK_V3, False),
+    "deepseek-coder": (DEEPSEEK_CODER, False),
 }
-_TEXTS_A_RUN = 5000  # its time grows with the square of the special tokens in a text
+_ADDED = {None: NORMAL, True: CONTROL, False: USER_DEFINED}  # by whether it is special
+_LIKE_TEKKEN = "tiny_aya"
+_CUTS_A_RUN = 5000  # its time grows with the square of the tokens that it cuts out of a text
 _SEPARATOR = "\ufdd0\ufdd1"  # noncharacters
-
-
-def _split_name(bpe: BPE) -> str | None:
-    alike = [name for name, (splits, _) in _SPLITS.items() if splits == bpe.regexes]
-    return min(alike, key=lambda name: _SPLITS[name][1] != bpe.ignore_merges, default=None)
+_PROGRAM = "llama-tokenize"
 
 
 @dataclass(frozen=True)
@@ -75,24 +81,60 @@ class Vocabulary:
         return replace(
             self,
             tokens=self.tokens + texts,
-            kinds=self.kinds + [_CONTROL] * len(texts),
-            scores=self.scores and self.scores + [_NEVER] * len(texts),
+            kinds=self.kinds + [CONTROL] * len(texts),
+            scores=self.scores and self.scores + [NEVER] * len(texts),
         )
+
+
+@dataclass(frozen=True)
+class Weights:
+    """All of a file but its vocabulary."""
+
+    architecture: str = "llama"
+    #: Of its embeddings. llama.cpp wants a token for each.
+    rows: int = 0
+    #: Gives a `GGUFWriter` the model's sizes and tensors.
+    add: Callable[[Any], object] = lambda _: None
+    #: The ids that the model's own file has under keys such as `eot`.
+    ids: Mapping[str, int] = field(default_factory=dict)
+    #: Raises unless the finished file runs as it should.
+    check: Callable[[Path], object] = lambda _: None
+
+
+def _split_name(bpe: BPE) -> str | None:
+    regexes = tuple(regex.replace("\r", r"\r").replace("\n", r"\n") for regex in bpe.regexes)
+    alike = [name for name, (splits, _) in SPLITS.items() if splits == regexes]
+    return min(alike, key=lambda name: SPLITS[name][1] != bpe.ignore_merges, default=None)
+
+
+@cache
+def _cuts_at_marks(program: str, split: str) -> bool:
+    """Some builds, such as 9222, leave vowel signs out of the letters in `llama4` and `tekken`."""
+    left, right = list(assemble.to_symbols("कि".encode()[2:4]))
+    tokens = [*assemble.to_symbols(bytes(range(256))), left + right]
+    across = Vocabulary(tokens, [NORMAL] * len(tokens), [f"{left} {right}"], split)
+    return 256 not in _encoded(program, across, [["कि"]])[0]
+
+
+def _installed_cuts_at_marks(split: str) -> bool | None:
+    program = shutil.which(_PROGRAM)
+    return _cuts_at_marks(program, split) if program else None
 
 
 def vocabulary_of(backend: Backend) -> Vocabulary:
     if model := _shortest(backend):
         kinds = [_ADDED[model.added.get(index)] for index in range(len(model.tokens))]
         # llama.cpp takes the text of an unknown token for it, as it does a control token's.
-        kinds[: assemble.FIRST_PIECE] = [_UNKNOWN if 0 in model.added else _UNUSED, *[_BYTE] * 256]
-        scores = [_NEVER] * len(kinds)
+        kinds[: assemble.FIRST_PIECE] = [UNKNOWN if 0 in model.added else UNUSED, *[BYTE] * 256]
+        scores = [NEVER] * len(kinds)
         for index, piece in model.pieces.items():
-            scores[index] = model.scores[index] * _SCALE
-            kinds[index] = _USER_DEFINED if _is_cut_out(piece) else _NORMAL
+            scores[index] = model.scores[index] * SCALE
+            kinds[index] = USER_DEFINED if _is_cut_out(piece) else NORMAL
         return Vocabulary(model.tokens, kinds, scores=scores)
     bpe = exportable_bpe(backend)
     kinds = [_ADDED[bpe.added.get(index)] for index in range(len(bpe.tokens))]
     split = _split_name(bpe) or "superbpe"  # the one that cuts least
+    split = _LIKE_TEKKEN if split == "tekken" and _installed_cuts_at_marks(split) else split
     return Vocabulary(bpe.tokens, kinds, list(map(" ".join, bpe.merges)), split)
 
 
@@ -118,56 +160,114 @@ def obstacles(backend: Backend) -> list[str]:
         drops = assemble.BYTE_ORDER_MARK not in model.tokens
         return ["It has no token for U+FEFF, which llama.cpp then drops. Raise vocab_size."] * drops
     bpe = exportable_bpe(backend)
-    found = {
-        None: ["cuts text by a regex that llama.cpp does not have"],
-        "llama4": ["needs llama.cpp's llama4 split, which only approximates that regex"],
-    }.get(_split_name(bpe), [])
-    return [f"It {' and '.join(all_)}. {PORTABLE_FIX}"] if (all_ := bpe.other_steps + found) else []
+    split = _split_name(bpe)
+    if _is_qwen(bpe):
+        bpe = replace(bpe, settings=bpe.settings | {"normalizer": None})
+    steps = bpe.other_steps + ["cuts text by a regex that llama.cpp does not have"] * (not split)
+    if steps:
+        return [f"It {' and '.join(steps)}. {PORTABLE_FIX} If you extend it, leave out join_marks."]
+    if split == "llama4" and _installed_cuts_at_marks(split) is not False:
+        return [
+            "It needs the split llama4, which cuts words at their vowel signs in llama.cpp's build "
+            f"9222. Put a later build's {_PROGRAM} on the PATH. {PORTABLE_FIX}"
+        ]
+    return []
 
 
-def write(path: Path, backend: Backend, config: Config, name: str) -> None:
-    write_gguf(path, vocabulary_of(backend), backend, config, name)
+def _is_qwen(bpe: BPE) -> bool:
+    """Every GGUF file of these models does without their normaliser."""
+    return bpe.normalizers == ["NFC"] and _split_name(bpe) in ("qwen2", "qwen35")
 
 
-def write_gguf(
-    path: Path,
-    vocabulary: Vocabulary,
-    backend: Backend,
-    config: Config,
-    name: str,
-    architecture: str = "llama",
-    add_weights: Callable[[Any], object] = lambda _: None,
+def conditions(backend: Backend) -> tuple[bool, list[str]]:
+    """Whether the ids are ours only for text in NFC; and what whoever runs the file must know."""
+    if not (bpe := as_bpe(backend)):
+        return False, []
+    if _is_qwen(bpe):
+        return True, ["llama.cpp does not normalise, so give it text in NFC."]
+    stands_in = _split_name(bpe) == "tekken" and _installed_cuts_at_marks("tekken")
+    return False, [
+        "In your build of llama.cpp, the split tekken cuts words at their vowel signs. So the file "
+        f"asks for {_LIKE_TEKKEN}, which differs only after an apostrophe, as in O'Reilly. To lose "
+        "that too, update llama.cpp and export again."
+    ] * bool(stands_in)
+
+
+def check_rows(name: str, ids: int, rows: int) -> None:
+    if ids > rows:
+        raise InputError(
+            f"{name}: the tokenizer has {ids:,} ids, but the model has rows for only {rows:,}. "
+            f"Give the model its own tokenizer, or call resize_token_embeddings({ids}) on it in "
+            "transformers and save it again."
+        )
+
+
+def write(
+    path: Path, backend: Backend, config: Config, name: str, weights: Weights | None = None
 ) -> None:
+    assert isinstance(backend, HuggingFaceBackend)
+    vocabulary, weights = vocabulary_of(backend), weights or Weights()
+    spare = range(len(vocabulary.tokens), weights.rows)
+    vocabulary = vocabulary.with_control(list(map(assemble.gap_name, spare)))
+    ids = _marked_ids(vocabulary, config, weights.ids)
+    writer = _writer(path, vocabulary, name, weights.architecture, ids)
+    empty = backend.library.encode("").ids
+    writer.add_add_bos_token(starts := bool(empty) and empty[0] == ids.get("bos"))
+    writer.add_add_eos_token(len(empty) > starts and empty[-1] == ids.get("eos"))
+    if template := config.get("chat_template"):
+        writer.add_chat_template(template)
+    weights.add(writer)
+    _finish(writer)
+    weights.check(path)
+
+
+def _marked_ids(vocabulary: Vocabulary, config: Config, own: Mapping[str, int]) -> dict[str, int]:
+    """The id under each of llama.cpp's keys."""
+    ids = {token: index for index, token in enumerate(vocabulary.tokens)}
+    roles = roles_in(config).items()
+    ours = {ROLE_KEYS[role]: ids[t] for role, t in roles if role in ROLE_KEYS and t in ids}
+    # With no eos it takes one that no text has, so that nothing else stops it.
+    never = 0 if vocabulary.scores else ids.get(NO_TEXT)
+    marked = ({} if never is None else {"eos": never}) | dict(own) | ours
+    stops = [own.get("eos"), *map(ids.get, config.get(STOPS, ()))]
+    taken = [None, *(marked.get(key) for key in ("eos", *STOP_KEYS))]
+    stops = [index for index in dict.fromkeys(stops) if index not in taken]
+    if len(stops) > len(free := [key for key in STOP_KEYS if key not in marked]):
+        raise InputError(
+            f"The model stops at more than the {len(STOP_KEYS) + 1} tokens that a GGUF file can "
+            "name. Shorten eos_token_id in its generation_config.json."
+        )
+    marked |= {key: index for key, index in zip(free, stops, strict=False) if index is not None}
+    # Unless it is told, llama.cpp takes an ordinary token for both.
+    return ({"bos": marked["eos"]} if "eos" in marked else {}) | marked
+
+
+def _writer(
+    path: Path, vocabulary: Vocabulary, name: str, architecture: str, ids: Mapping[str, int]
+) -> Any:
     require("export", "gguf")
     import gguf
 
-    assert isinstance(backend, HuggingFaceBackend)
     writer = gguf.GGUFWriter(path, architecture)
-    writer.add_uint32(_MARK, 1)
+    writer.add_uint32(MARK, 1)
     writer.add_name(name)
-    ids = {token: index for index, token in enumerate(vocabulary.tokens)}
-    roles = {role: ids[text] for role, text in roles_in(config).items() if text in ids}
     if vocabulary.scores:
-        writer.add_tokenizer_model(_SHORTEST_PATH)
+        writer.add_tokenizer_model(SHORTEST_PATH)
         writer.add_token_scores(vocabulary.scores)
-        roles = {"eos": 0} | roles  # `<unk>`, which no text has, so that nothing else stops it
     else:
         writer.add_tokenizer_model("gpt2")
         writer.add_tokenizer_pre(vocabulary.split)
         writer.add_token_merges(vocabulary.merges)
-        roles = ({"eos": ids[_NO_TEXT]} if _NO_TEXT in ids else {}) | roles
+    if vocabulary.split == _LIKE_TEKKEN:
+        writer.add_string(MEANT_SPLIT, "tekken")
     writer.add_token_list(vocabulary.tokens)
     writer.add_token_types(vocabulary.kinds)
-    # Unless it is told, llama.cpp takes an ordinary token for both.
-    roles = ({"bos": roles["eos"]} if "eos" in roles else {}) | roles
-    for role in sorted(roles.keys() & _IDS):
-        writer.add_uint32(f"tokenizer.ggml.{_IDS[role]}_token_id", roles[role])
-    empty = backend.library.encode("").ids
-    writer.add_add_bos_token(starts := bool(empty) and empty[0] == roles.get("bos"))
-    writer.add_add_eos_token(len(empty) > starts and empty[-1] == roles.get("eos"))
-    if template := config.get("chat_template"):
-        writer.add_chat_template(template)
-    add_weights(writer)
+    for key in sorted(ids):
+        writer.add_uint32(f"tokenizer.ggml.{key}_token_id", ids[key])
+    return writer
+
+
+def _finish(writer: Any) -> None:
     try:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -177,24 +277,34 @@ def write_gguf(
 
 
 def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]] | None:
-    """llama.cpp takes one text a run, so a copy of the file gets a token to separate them."""
-    if not (program := shutil.which("llama-tokenize")):
+    if not (program := shutil.which(_PROGRAM)):
         return None
     vocabulary = vocabulary_of(backend)
     # The special tokens get other names, since their text is ordinary text here.
     plain = [
-        f"{_SEPARATOR}{index}" if kind in (_CONTROL, _UNKNOWN) else token
+        f"{_SEPARATOR}{index}" if kind in (CONTROL, UNKNOWN) else token
         for index, (token, kind) in enumerate(zip(vocabulary.tokens, vocabulary.kinds, strict=True))
     ]
-    kinds = [_NORMAL if kind in (_CONTROL, _UNKNOWN) else kind for kind in vocabulary.kinds]
-    size, renamed = len(plain), replace(vocabulary, tokens=plain, kinds=kinds)
-    rows: list[list[int]] = []
+    kinds = [NORMAL if kind in (CONTROL, UNKNOWN) else kind for kind in vocabulary.kinds]
+    is_cut = np.array(kinds) == USER_DEFINED
+    cuts = np.cumsum([1 + is_cut[row].sum() for row in backend.encode(texts)])
+    starts = np.flatnonzero(np.diff(cuts // _CUTS_A_RUN, prepend=-1))
+    groups = [texts[start:end] for start, end in pairwise([*starts, len(texts)])]
+    return _encoded(program, replace(vocabulary, tokens=plain, kinds=kinds), groups)
+
+
+def _encoded(program: str, vocabulary: Vocabulary, groups: list[list[str]]) -> list[list[int]]:
+    """llama.cpp takes one text a run, so the vocabulary gets a token to separate a group's."""
+    size, rows = len(vocabulary.tokens), list[list[int]]()
     with tempfile.TemporaryDirectory(prefix="mutant-nb-") as folder:
         copy, source = Path(folder, "check.gguf"), Path(folder, "check.txt")
-        write_gguf(copy, renamed.with_control([_SEPARATOR]), backend, {}, "check")
+        separated = vocabulary.with_control([_SEPARATOR])
+        writer = _writer(copy, separated, "check", "llama", {"bos": size, "eos": size})
+        writer.add_add_eos_token(False)
+        _finish(writer)
         flags = ["-m", copy, "-f", source, "--ids", "--no-bos", "--no-escape", "--log-disable"]
-        for start in range(0, len(texts), _TEXTS_A_RUN):
-            source.write_bytes(_SEPARATOR.join(texts[start : start + _TEXTS_A_RUN]).encode())
+        for texts in groups:
+            source.write_bytes(_SEPARATOR.join(texts).encode())
             done = subprocess.run([program, *map(str, flags)], capture_output=True, check=False)
             if done.returncode or not (found := re.search(rb"\[[\d, ]*\]\s*$", done.stdout)):
                 said = done.stderr.decode(errors="replace").strip()[-300:]
@@ -205,95 +315,3 @@ def run(path: Path, backend: Backend, texts: list[str]) -> list[list[int]] | Non
             ids = np.array([size, *json.loads(found[0])])
             rows += [row[1:].tolist() for row in np.split(ids, np.flatnonzero(ids == size)[1:])]
     return rows
-
-
-def _head(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
-    with path.open("rb") as file:
-        return file.read(512)
-
-
-def is_gguf(path: Path) -> bool:
-    return _head(path)[:4] == b"GGUF"
-
-
-def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
-    require("export", "gguf")
-    import gguf
-
-    try:
-        fields = gguf.GGUFReader(path).fields.items()
-        found = {
-            n.rpartition(".")[2]: f.contents() for n, f in fields if n.startswith("tokenizer.")
-        }
-        tokens, kind = found["tokens"], found["model"]
-        kinds = found.get("token_type") or [_NORMAL] * len(tokens)
-        check_vocabulary(path, len(tokens))
-        ids = {role: found.get(f"{key}_token_id") for role, key in _IDS.items()}
-        config = {f"{role}_token": tokens[n] for role, n in ids.items() if n is not None}
-        if "chat_template" in found:
-            config["chat_template"] = found["chat_template"]
-        if kind == "llama":
-            pieces = zip(tokens, found["scores"], kinds, strict=True)
-            prefix = found.get("add_space_prefix", True)
-            return SentencePieceBackend(spm.model_proto(pieces, "BPE", prefix, True, {})), config
-        if kind == _SHORTEST_PATH and _MARK.encode() in _head(path):
-            backend, end = _from_scores(tokens, found["scores"], kinds)
-            learned = range(assemble.FIRST_PIECE, end)
-            if kinds[0] == _UNUSED:  # it only stood in for a role
-                config = {key: text for key, text in config.items() if text != tokens[0]}
-        elif kind == "gpt2":
-            backend, learned = _byte_level(path, found, pattern), range(0)
-            config = {key: text for key, text in config.items() if text != _NO_TEXT}
-        else:
-            raise InputError(
-                f"{path}: a vocabulary of the kind {kind!r}, where only 'gpt2', 'llama' and our "
-                "own exports can be read. Load the model's own tokenizer.json."
-            )
-        added = [
-            Added(tokens[index], index, {"special": kind != _USER_DEFINED, "normalized": False})
-            for index, kind in enumerate(kinds)
-            if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED) and index not in learned
-        ]
-        put = {r: n for r, n in ids.items() if n is not None and found.get(f"add_{r}_token")}
-        if put:
-            before, after = ([tokens[put[r]]] if r in put else [] for r in ("bos", "eos"))
-            backend.library.post_processor = processors.TemplateProcessing(
-                [*before, "$A", *after], None, [(tokens[n], n) for n in set(put.values())]
-            )
-        return backend.with_added(added), config
-    except InputError:
-        raise
-    except Exception as error:  # neither library raises anything narrower
-        raise InputError(
-            f"{path}: holds no whole GGUF vocabulary ({error!r}). Download it again."
-        ) from None
-
-
-def _from_scores(
-    tokens: list[str], scores: list[float], kinds: list[int]
-) -> tuple[HuggingFaceBackend, int]:
-    """The tokenizer with no added tokens, and the id after its last piece."""
-    rows = zip(tokens[assemble.FIRST_PIECE :], scores[assemble.FIRST_PIECE :], strict=True)
-    pieces = [
-        (t, round(s / _SCALE * assemble.UNITS) / assemble.UNITS) for t, s in rows if s != _NEVER
-    ]
-    end = assemble.FIRST_PIECE + len(pieces)
-    control = takewhile(lambda index: kinds[index] == _CONTROL, range(end, len(tokens)))
-    library = assemble.shortest_path_unigram(pieces, "none", [tokens[n] for n in control])
-    return HuggingFaceBackend(library), end
-
-
-def _byte_level(path: Path, found: dict[str, Any], pattern: str | None) -> HuggingFaceBackend:
-    if not pattern and found.get("pre") not in _SPLITS:
-        raise InputError(
-            f"{path}: llama.cpp's split {found.get('pre', 'default')!r} is not known here. "
-            "Pass its regex as pattern=, or load the model's own tokenizer.json."
-        )
-    splits, whole = ((pattern,), False) if pattern else _SPLITS[found["pre"]]
-    merges = [tuple(merge.split(" ")) for merge in found["merges"]]
-    library = assemble.byte_bpe(found["tokens"], merges, None, ignore_merges=whole)
-    steps = [pre_tokenizers.Split(Regex(split), "isolated") for split in splits]
-    library.pre_tokenizer = pre_tokenizers.Sequence([*steps, library.pre_tokenizer[0]])
-    return HuggingFaceBackend(library)

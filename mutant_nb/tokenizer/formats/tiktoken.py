@@ -44,7 +44,8 @@ def obstacles(backend: Backend) -> list[str]:
     tokenize = backend.library.model.tokenize
     if made != sorted(made) or any(len(tokenize(bpe.tokens[n])) > 1 for n in ranks.values()):
         found.append("has merges that cannot be told from the ranks alone")
-    return [f"It {' and '.join(found)}. {PORTABLE_FIX}"] if found else []
+    fix = PORTABLE_FIX + " If you extend it, pass join_marks=False." * (not all(bpe.added.values()))
+    return [f"It {' and '.join(found)}. {fix}"] if found else []
 
 
 def write(path: Path, backend: Backend, config: Config, name: str) -> None:
