@@ -19,7 +19,6 @@ from mutant_nb.tokenizer.control import Config
 from mutant_nb.tokenizer.formats import gguf, tiktoken
 from mutant_nb.tokenizer.formats import sentencepiece as spm
 from mutant_nb.tokenizer.parsed import as_character_unigram
-from mutant_nb.tokenizer.patterns import normalized
 from mutant_nb.tokenizer.segmenter import Backend, Segmenter
 
 FORMATS: dict[str, Any] = {".gguf": gguf, ".tiktoken": tiktoken, ".model": spm}
@@ -101,9 +100,7 @@ def export(
     texts = [*AWKWARD, *(line for lines in starter_test_text().values() for line in lines)]
     if text is not None:
         texts += sample_evenly(as_corpus(text), _SAMPLE_BYTES).to_polars()["text"].to_list()
-    in_nfc, conditions = gguf.conditions(backend) if form is gguf else (False, [])
-    if in_nfc:
-        texts = normalized(pl.Series(texts), "nfc").to_list()
+    condition, texts = gguf.condition(backend, texts) if form is gguf else ("", texts)
     kind = "model export" if weights else "export"  # a vocabulary is no model's successor
     with writing(path.parent, kind, overwrite, [text, *inputs]) as folder:
         form.write(draft := folder / path.name, backend, config, name)
@@ -121,7 +118,7 @@ def export(
         if weights:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 gguf.write(draft, backend, config, name, weights(Path(scratch)))
-    for condition in conditions:
+    if condition:
         notify(f"{path}: {condition}")
     if reasons:
         notify(f"{path}: the ids are not exact: {result}. {' '.join(reasons)}")

@@ -109,7 +109,7 @@ def run(
         learning_rate=3e-3,
         use_cpu=True,
         bf16=False,
-        gradient_checkpointing=False,
+        activation_checkpointing=False,
         save_strategy="no",
         logging_strategy="no",
         report_to="none",
@@ -153,5 +153,6 @@ def run(
 
 if __name__ == "__main__":
     data, languages = Path(sys.argv[1]), ["eng_Latn", "hin_Deva", "tam_Taml"]
+    torch.set_flush_denormal(True)  # else a confident model trains many times slower on a CPU
     train, test = (mn.read_corpus(data / part, languages) for part in ("train", "parallel"))
-    print(dict(run(train, test, Path(sys.argv[2]), 8192, 128, (400, 400))))
+    print(dict(run(train, test, Path(sys.argv[2]), 8192, 128, (400, 200))))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from mutant_nb.errors import InputError, require
 from mutant_nb.tokenizer import assemble
@@ -26,7 +27,7 @@ from mutant_nb.tokenizer.parsed import (
     as_character_unigram,
     exportable_bpe,
 )
-from mutant_nb.tokenizer.patterns import DEEPSEEK_CODER, DEEPSEEK_V3, PUBLISHED
+from mutant_nb.tokenizer.patterns import DEEPSEEK_CODER, DEEPSEEK_V3, PUBLISHED, normalized
 from mutant_nb.tokenizer.segmenter import Backend
 
 ENGINE = "llama.cpp"
@@ -61,6 +62,8 @@ SPLITS: dict[str, tuple[tuple[str, ...], bool]] = {
     "deepseek-coder": (DEEPSEEK_CODER, False),
 }
 _ADDED = {None: NORMAL, True: CONTROL, False: USER_DEFINED}  # by whether it is special
+#: Two characters that a split must keep together, but does not in some builds, such as 9222.
+_FAULTS = {"llama4": "कि", "tekken": "कि", "deepseek-v3": " ~"}
 _LIKE_TEKKEN = "tiny_aya"
 _CUTS_A_RUN = 5000  # its time grows with the square of the tokens that it cuts out of a text
 _SEPARATOR = "\ufdd0\ufdd1"  # noncharacters
@@ -108,17 +111,20 @@ def _split_name(bpe: BPE) -> str | None:
 
 
 @cache
-def _cuts_at_marks(program: str, split: str) -> bool:
-    """Some builds, such as 9222, leave vowel signs out of the letters in `llama4` and `tekken`."""
-    left, right = list(assemble.to_symbols("कि".encode()[2:4]))
+def _cuts_between(program: str, split: str, pair: str) -> bool:
+    left, right = (
+        assemble.to_symbols(pair[0].encode())[-1],
+        assemble.to_symbols(pair[1].encode())[0],
+    )
     tokens = [*assemble.to_symbols(bytes(range(256))), left + right]
     across = Vocabulary(tokens, [NORMAL] * len(tokens), [f"{left} {right}"], split)
-    return 256 not in _encoded(program, across, [["कि"]])[0]
+    return 256 not in _encoded(program, across, [[pair]])[0]
 
 
-def _installed_cuts_at_marks(split: str) -> bool | None:
+def _is_faulty(split: str | None) -> bool:
+    """Whether llama.cpp is installed, and this split of its build has a known fault."""
     program = shutil.which(_PROGRAM)
-    return _cuts_at_marks(program, split) if program else None
+    return bool(program and split in _FAULTS and _cuts_between(program, split, _FAULTS[split]))
 
 
 def vocabulary_of(backend: Backend) -> Vocabulary:
@@ -134,7 +140,7 @@ def vocabulary_of(backend: Backend) -> Vocabulary:
     bpe = exportable_bpe(backend)
     kinds = [_ADDED[bpe.added.get(index)] for index in range(len(bpe.tokens))]
     split = _split_name(bpe) or "superbpe"  # the one that cuts least
-    split = _LIKE_TEKKEN if split == "tekken" and _installed_cuts_at_marks(split) else split
+    split = _LIKE_TEKKEN if split == "tekken" and _is_faulty(split) else split
     return Vocabulary(bpe.tokens, kinds, list(map(" ".join, bpe.merges)), split)
 
 
@@ -166,7 +172,7 @@ def obstacles(backend: Backend) -> list[str]:
     steps = bpe.other_steps + ["cuts text by a regex that llama.cpp does not have"] * (not split)
     if steps:
         return [f"It {' and '.join(steps)}. {PORTABLE_FIX} If you extend it, leave out join_marks."]
-    if split == "llama4" and _installed_cuts_at_marks(split) is not False:
+    if split == "llama4" and (_is_faulty(split) or not shutil.which(_PROGRAM)):
         return [
             "It needs the split llama4, which cuts words at their vowel signs in llama.cpp's build "
             f"9222. Put a later build's {_PROGRAM} on the PATH. {PORTABLE_FIX}"
@@ -179,18 +185,28 @@ def _is_qwen(bpe: BPE) -> bool:
     return bpe.normalizers == ["NFC"] and _split_name(bpe) in ("qwen2", "qwen35")
 
 
-def conditions(backend: Backend) -> tuple[bool, list[str]]:
-    """Whether the ids are ours only for text in NFC; and what whoever runs the file must know."""
-    if not (bpe := as_bpe(backend)):
-        return False, []
-    if _is_qwen(bpe):
-        return True, ["llama.cpp does not normalise, so give it text in NFC."]
-    stands_in = _split_name(bpe) == "tekken" and _installed_cuts_at_marks("tekken")
-    return False, [
-        "In your build of llama.cpp, the split tekken cuts words at their vowel signs. So the file "
-        f"asks for {_LIKE_TEKKEN}, which differs only after an apostrophe, as in O'Reilly. To lose "
-        "that too, update llama.cpp and export again."
-    ] * bool(stands_in)
+def condition(backend: Backend, texts: list[str]) -> tuple[str, list[str]]:
+    """Where a published tokenizer must differ in llama.cpp, in words; and the other texts."""
+    bpe, rows = as_bpe(backend), pl.Series(texts)
+    split = _split_name(bpe) if bpe else None
+    if bpe and _is_qwen(bpe):
+        said = "llama.cpp does not normalise, so give it text in NFC, as the check did."
+        return said, normalized(rows, "nfc").to_list()
+    if split == "llama4" or not _is_faulty(split):
+        return "", texts
+    if split == "tekken":
+        affected = r"[\p{L}\p{M}]'(?i:s|t|re|ve|m|ll|d)[\p{L}\p{M}]"
+        said = (
+            f"cuts words at their vowel signs. So the file asks for {_LIKE_TEKKEN}, which differs "
+            "only after an apostrophe, as in O'Reilly"
+        )
+    else:
+        affected, said = "~", "cuts otherwise around a tilde"
+    return (
+        f"In your build of llama.cpp, the split {split} {said}. The check left out such text. To "
+        "have our ids there too, update llama.cpp and export again.",
+        rows.filter(~rows.str.contains(affected)).to_list(),
+    )
 
 
 def check_rows(name: str, ids: int, rows: int) -> None:
