@@ -6,14 +6,15 @@ import warnings
 from collections import Counter
 from importlib.resources import files
 from itertools import pairwise
+from random import Random
 
 import pytest
 import sentencepiece
 import tokenizers
 import twins
-from hypothesis import given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from samples import ANY_TEXT, AWKWARD, byte_tokenizer, merges
+from samples import ANY_TEXT, AWKWARD, byte_tokenizer, in_llama_cpp, merges, program
 
 import mutant_nb as mn
 from mutant_nb.cli import main
@@ -70,10 +71,11 @@ def bases(tmp_path_factory):
     return found
 
 
-@pytest.fixture(scope="module", params=[*KINDS, "gpt2, marks joined"])
+@pytest.fixture(scope="module", params=[*KINDS, "gpt2, widened", "gpt2, merges alone"])
 def pair(request, bases, text):
-    base = bases[request.param.partition(",")[0]]
-    return base, mn.extend(base, text, 300, join_marks="," in request.param)
+    kind, _, way = request.param.partition(", ")
+    join = {"": None, "widened": True, "merges alone": False}[way]
+    return bases[kind], mn.extend(bases[kind], text, 300, join_marks=join)
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -110,8 +112,11 @@ def test_new_ids_come_after_the_spare_rows(pair, text):
 def test_every_new_token_is_reachable(pair):
     library = stock(pair[1])
     library.model.ignore_merges = False
+    whole = library.get_added_tokens_decoder()
     for index in range(704, 1004):
-        assert [t.id for t in library.model.tokenize(library.id_to_token(index))] == [index]
+        token = library.id_to_token(index)
+        by_merges = [part.id for part in library.model.tokenize(token)]
+        assert (pair[1].encode(token) if index in whole else by_merges) == [index]
 
 
 def test_nothing_is_learned_from_the_english_in_the_text(pair, text):
@@ -152,17 +157,54 @@ def test_the_merges_are_those_of_a_slow_continued_bpe(kind, bases, text):
         best = min(pairs, key=lambda p: (-pairs[p], ids[p[0]], ids[p[1]]))
         ids[b"".join(best)], rows = index, [twins.merged(row, best) for row in rows]
         expected.append(best)
-    wider = mn.extend(base, {"hi": lines}, 60, keep_english=False, min_count=1)
+    wider = mn.extend(base, {"hi": lines}, 60, join_marks=False, keep_english=False, min_count=1)
     assert merges(wider) == merges(base) + expected
 
 
 def test_a_regex_that_cuts_at_marks_is_measured_and_can_be_widened(bases):
     corpus = {"hi": ["किताबें"] * 5}  # क, ि, त, ा, ब and ें
-    with pytest.warns(mn.Notice, match=r"below 6\.0 tokens a word.*join_marks.*llama\.cpp"):
-        assert len(mn.extend(bases["gpt2"], corpus, 50).encode("किताबें")) == 6
+    with pytest.warns(mn.Notice, match=r"below 6\.0 tokens a word.*leave out join_marks"):
+        assert len(mn.extend(bases["gpt2"], corpus, 50, join_marks=False).encode("किताबें")) == 6
     assert len(mn.extend(bases["gpt2"], corpus, 50, join_marks=True).encode("किताबें")) == 1
     with warnings.catch_warnings(action="error"):
         mn.extend(bases["llama"], corpus, 1)
+
+
+def test_whole_tokens_are_the_openings_and_syllables_that_save_most(bases):
+    corpus = {"hi": [" किताबें"] * 9 + [" नावों"] * 4 + ["की"] * 50 + [" गुप्त"]}
+    wider = mn.extend(bases["gpt2"], corpus, 3)
+    # They save 50 × 1, 9 × 6 and 4 × 4 tokens, where each letter and each mark would be one.
+    assert wider.vocabulary["bytes"][704:].cast(str).to_list() == [" किताबें", " नावों", "की"]
+    assert len(mn.extend(bases["gpt2"], corpus, 99).encode(" गुप्त")) > 1  # it occurs once
+
+
+@pytest.fixture(scope="module")
+def twice(bases, text):
+    """Extended twice, so that whole tokens of both rounds meet."""
+    return mn.extend(mn.extend(bases["gpt2"], text, 150), text, 300)
+
+
+def test_a_whole_token_overlaps_only_the_end_of_a_longer_one(twice):
+    added = stock(twice).get_added_tokens_decoder().values()
+    whole = [token.content.encode() for token in added if not token.special]
+    overlaps = [
+        len(first) > len(second)
+        for first in whole
+        for second in whole
+        if any(first.endswith(second[:end]) for end in range(1, min(len(first), len(second))))
+    ]
+    assert len(whole) > 300 and overlaps and all(overlaps)
+
+
+@settings(max_examples=3, phases=[Phase.generate])
+@given(st.randoms())
+def test_llama_cpp_matches_whole_tokens_alike(twice, text, tmp_path_factory, random):
+    program("llama-tokenize")
+    source, places = "  ".join(text["hi"] + text["ta"]), Random(random.random())
+    starts = places.sample(range(len(source)), 2000)
+    spliced = "".join(source[at : at + places.randint(1, 9)] for at in starts)
+    twice.export(path := tmp_path_factory.mktemp("whole") / "a.gguf")
+    assert in_llama_cpp(path, spliced) == twice.encode(spliced)
 
 
 def test_the_mix_and_curation_decide_what_is_learned():

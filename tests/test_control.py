@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import warnings
+from itertools import compress
 
 import pytest
 import tokenizers
@@ -62,7 +63,7 @@ def test_a_chat_has_its_control_ids(small_text, tmp_path, algorithm):
 def test_a_vocabulary_that_falls_short_is_filled_up_to_the_multiple():
     ours = mn.train({"en": ["ab"] * 2}, "mutant", 500, multiple_of=64, chat_template="ChatML")
     assert ours.vocab_size == 320 and ours.config["eos_token"] == "<|im_end|>"
-    assert ours.special_tokens["<|reserved_60|>"] == 319  # after 256 bytes, `ab` and ChatML's two
+    assert ours.special_tokens["<|reserved_59|>"] == 319  # after 256 bytes, `ab` and ChatML's three
 
 
 @pytest.mark.slow
@@ -194,11 +195,79 @@ print(json.dumps([t.__version__[0], ids, t.AutoConfig.from_pretrained(sys.argv[1
 @pytest.mark.slow
 def test_a_qwen2_model_comes_back_with_its_new_tokenizer(trained, small_text, tmp_path):
     moved = mn.lm.replace_tokenizer(saved_model(tmp_path / "old", "qwen2", True), trained["mutant"])
-    with pytest.warns(mn.Notice, match="AutoTokenizer gives other ids.*qwen2"):
-        moved.save(tmp_path / "new")
-    texts = small_text.texts("hi")
-    again = mn.lm.load_model(tmp_path / "new").tokenizer
-    assert again.encode_batch(texts).equals(trained["mutant"].encode_batch(texts))
+    moved.save(tmp_path / "new")
+    texts = small_text.texts("hi").to_list()
+    auto = transformers.AutoTokenizer.from_pretrained(tmp_path / "new")
+    assert auto(texts)["input_ids"] == trained["mutant"].encode_batch(texts).to_list()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fewest_tokens", "portable"])
+@pytest.mark.parametrize("trust", [None, True])
+def test_no_config_beside_it_changes_the_ids(trained, tmp_path, monkeypatch, name, trust):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "c"))
+    monkeypatch.syspath_prepend(tmp_path / "c")
+    ours, text = trained[name], "नदी बहती है, and 12345  more"
+    ours.save(tmp_path / "0")
+    for number in range(2):  # the second is a copy, as in a trainer's checkpoint
+        transformers.Qwen2Config().save_pretrained(folder := tmp_path / str(number))
+        auto = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
+        assert (auto(text)["input_ids"], len(auto)) == (ours.encode(text), 1500)
+        auto.save_pretrained(tmp_path / str(number + 1))
+
+
+@pytest.fixture(scope="module")
+def chatml(small_text, tmp_path_factory):
+    ours = mn.train(small_text, vocab_size=900, chat_template="chatml")
+    ours.save(folder := tmp_path_factory.mktemp("chatml"))
+    return transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.mark.slow
+def test_chatml_lays_out_tools_and_marks_what_the_assistant_writes(chatml):
+    calls = [
+        {"type": "function", "function": {"name": "rain", "arguments": {"in": "पुणे"}}},
+        {"name": "time", "arguments": '{"in": 1}'},
+    ]
+    turns = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": [{"type": "text", "text": "Rain"}, {"text": " now?"}]},
+        {"role": "assistant", "tool_calls": calls},
+        {"role": "tool", "content": {"mm": 0}},
+        {"role": "assistant", "content": "नहीं।", "tool_calls": None},
+    ]
+    called = (
+        '<tool_call>\n{"name": "rain", "arguments": {"in": "पुणे"}}\n</tool_call>\n'
+        '<tool_call>\n{"name": "time", "arguments": {"in": 1}}\n</tool_call><|im_end|>'
+    )
+    found = chatml.apply_chat_template(turns, [{"name": "rain"}], return_assistant_tokens_mask=True)
+    system, _, rest = chatml.decode(found["input_ids"]).partition("<|im_end|>\n")
+    assert system.startswith("<|im_start|>system\nBe brief.\n\n") and '{"name": "rain"}' in system
+    assert rest == (
+        f"<|im_start|>user\nRain now?<|im_end|>\n<|im_start|>assistant\n{called}\n"
+        '<|im_start|>tool\n{"mm": 0}<|im_end|>\n<|im_start|>assistant\nनहीं।<|im_end|>\n'
+    )
+    own = compress(found["input_ids"], found["assistant_masks"])
+    assert chatml.decode(list(own)) == f"{called}नहीं।<|im_end|>"
+    with pytest.raises(Exception, match="takes only text"):
+        chatml.apply_chat_template([{"role": "user", "content": [{"type": "image"}]}])
+
+
+@pytest.mark.slow
+def test_chatml_pads_with_a_token_of_its_own_and_numbers_words(chatml):
+    short, _ = chatml(["a", "a b"], padding=True)["input_ids"]
+    assert chatml.decode(short).startswith("a<|pad|>") and chatml.eos_token == "<|im_end|>"
+    words = ["नदी", " बहती", " है,", " and", " it's", " 1947."]
+    found = chatml("".join(words))
+    for number, word in enumerate(words):
+        own = compress(found["input_ids"], [at == number for at in found.word_ids()])
+        assert chatml.decode(list(own)) == word
+
+
+def test_an_old_chatml_recipe_gets_no_further_token(tmp_path):
+    (tmp_path / "r.toml").write_text('format_version = 2\nchat_template = "chatml"')
+    old = mn.train(TEXT, recipe=tmp_path / "r.toml", vocab_size=260)
+    assert old.special_tokens == {"<|im_start|>": 258, "<|im_end|>": 259}
 
 
 @pytest.mark.slow

@@ -1,28 +1,23 @@
-"""Exported tokenizers and shards, read by the engines themselves."""
+"""Exported tokenizers, read by the engines themselves."""
 
 import base64
 import json
 import re
-import signal
 import subprocess
-import sys
 
-import numpy as np
 import pytest
 import sentencepiece
 import tiktoken
-import torch
+import tokenizers
 import transformers
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from kills import visible
 from samples import ANY_TEXT, AWKWARD, byte_tokenizer, in_llama_cpp, program
 
 import mutant_nb as mn
 from mutant_nb.cli import main
-from mutant_nb.corpus import corpus
-from mutant_nb.lm.model import LanguageModel
-from mutant_nb.tokenizer import shards
+from mutant_nb.tokenizer.parsed import as_bpe
+from mutant_nb.tokenizer.patterns import DEEPSEEK_V3, PUBLISHED
 
 pytestmark = pytest.mark.slow
 
@@ -127,122 +122,47 @@ def test_a_format_that_does_not_fit_or_cannot_be_checked(trained, tmp_path, monk
         assert trained["portable"].export(tmp_path / "a.gguf").checked == 0
 
 
-@pytest.mark.parametrize(
-    ("name", "kind", "more"),
-    [
-        ("fewest_tokens", "llama", {}),
-        ("mutant_plus", "gpt2", {}),
-        ("portable", "gpt2", {}),
-        ("portable", "qwen2", {"num_key_value_heads": 2, "tie_word_embeddings": True}),
-        (
-            "portable",
-            "llama",
-            {
-                "num_key_value_heads": 2,
-                "rope_parameters": {"rope_type": "llama3", "rope_theta": 50.0, "factor": 8.0}
-                | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
-                | {"original_max_position_embeddings": 16},
-            },
-        ),
-    ],
-)
-def test_llama_cpp_generates_what_transformers_does(trained, tmp_path, name, kind, more):
-    ours, prompt = trained[name], "भारत is a country of 1234 rivers"
-    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-    sizes |= {} if kind == "gpt2" else {"intermediate_size": 64}
-    config = transformers.AutoConfig.for_model(
-        kind,
-        vocab_size=1504,
-        bos_token_id=1499,
-        eos_token_id=1498,
-        initializer_range=0.2,
-        max_position_embeddings=256,
-        **sizes,
-        **more,
-    )
-    transformers.set_seed(0)
-    network = transformers.AutoModelForCausalLM.from_config(config).eval()
-    runner = program("llama-simple")
-    LanguageModel(network, ours, "tiny").export(tmp_path / "tiny.gguf")
-    ids = network.generate(torch.tensor([ours.encode(prompt)]), max_new_tokens=10, do_sample=False)
-    shown = subprocess.run(
-        [runner, "-m", tmp_path / "tiny.gguf", "-n", "10", prompt], capture_output=True
-    )
-    # A random model may also pick one of its four spare rows.
-    spelled = [*ours.vocabulary["bytes"], *(b"<|unused %d|>" % n for n in range(1500, 1504))]
-    assert shown.stdout == b"".join(spelled[index] for index in ids[0]) + b"\n"
+def published(*regexes, normalizer=None, whole=False):
+    """A few merges that are right only under these regexes."""
+    pairs = [("Ġ", "~"), ("ķ", "à"), ("'", "R"), ("'R", "e"), ("'Re", "i"), ("1", "2")]
+    library = byte_tokenizer("t", *pairs[: 5 if whole else 6]).segmenter.library
+    steps = [tokenizers.pre_tokenizers.Split(tokenizers.Regex(r), "isolated") for r in regexes]
+    library.pre_tokenizer = tokenizers.pre_tokenizers.Sequence([*steps, library.pre_tokenizer[0]])
+    library.normalizer, library.model.ignore_merges = normalizer, whole
+    return mn.load(library)
 
 
-def documents(folder, tokenizer):
-    """With NumPy alone, as the manual says."""
-    index = json.loads((folder / "index.json").read_bytes())
-    assert index["complete"]
-    for shard in index["shards"]:
-        tokens, offsets = (np.load(folder / shard[name]) for name in ("tokens", "offsets"))
-        for ids in np.split(tokens, offsets[1:-1]):
-            assert ids[-1] == index["eos_id"] and index["eos_id"] not in ids[:-1]
-            yield shard["language"], tokenizer.decode(ids[:-1])
+@pytest.mark.filterwarnings("ignore:.*In your build of llama.cpp")
+def test_tekken_and_deepseek_are_written(outside, tmp_path):
+    program("llama-tokenize")
+    assert as_bpe(outside("tekken").segmenter).regexes == (PUBLISHED["tekken"],)
+    as_stored = [regex.replace(r"\r", "\r").replace(r"\n", "\n") for regex in DEEPSEEK_V3]
+    text = "किताब 112 O'Reilly ~"
+    for ours in (published(PUBLISHED["tekken"], whole=True), published(*as_stored)):
+        result = ours.export(path := tmp_path / "a.gguf", text={"hi": [text]})
+        assert result.checked > 200 and not result.different
+        assert in_llama_cpp(path, text[:9]) == ours.encode(text[:9])
+        assert mn.load(path).encode(text) == ours.encode(text)
 
 
-KILLED = """
-import os, sys, signal, mutant_nb as mn
-from mutant_nb.corpus import corpus
-from mutant_nb.tokenizer import shards
-corpus.CHUNK_BYTES, shards.SHARD_BYTES, write = 8000, 9000, shards.write_file
-def kill(path, content):
-    write(path, content)
-    if path.name == "tokens-00003.npy":
-        os.kill(os.getpid(), signal.SIGKILL)
-shards.write_file = kill
-mn.tokenize(*sys.argv[1:])
-"""
+@pytest.mark.parametrize("split", ["qwen2", "qwen35"])
+def test_qwen_is_written_for_text_in_nfc(split, tmp_path):
+    program("llama-tokenize")
+    ours = published(PUBLISHED[split], normalizer=tokenizers.normalizers.NFC())
+    with pytest.warns(mn.Notice, match="give it text in NFC"):
+        assert not ours.export(tmp_path / "a.gguf").different
+    assert in_llama_cpp(tmp_path / "a.gguf", "कि 12 é") == ours.encode("कि 12 e\u0301")
 
 
-@pytest.mark.filterwarnings("ignore:.*'odd'")
-def test_shards_decode_to_the_corpus_and_a_killed_run_resumes(
-    trained, small_text, tmp_path, monkeypatch
-):
-    ours, text, whole, cut = trained["portable"], *(tmp_path / n for n in ("a.parquet", "1", "2"))
-    small_text.to_polars().write_parquet(text)
-    ours.save(tmp_path / "ours")
-    monkeypatch.setattr(corpus, "CHUNK_BYTES", 8000)
-    monkeypatch.setattr(shards, "SHARD_BYTES", 9000)
-    table = mn.tokenize(tmp_path / "ours", text, whole)
-    assert table.height > 5 and np.load(whole / table["tokens"][0]).dtype == np.uint16
-    assert list(documents(whole, ours)) == small_text.to_polars().rows()
-    killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path / "ours", text, cut])
-    assert killed.returncode == -signal.SIGKILL
-    assert not visible(cut)
-    with pytest.raises(mn.InputError, match=r"unfinished shards of other text.*overwrite=True"):
-        mn.tokenize(ours, {"en": ["a boat"]}, cut)
-    kept = (cut / ".mutant-nb.shards/tokens-00002.npy").stat().st_mtime_ns
-    (cut / ".mutant-nb.shards/tokens-00001.npy").write_bytes(b"damaged")
-    assert main(["tokenize", str(tmp_path / "ours"), str(text), "--out", str(cut)]) == 0
-    assert (cut / "tokens-00002.npy").stat().st_mtime_ns == kept
-    assert {p.name: p.read_bytes() for p in cut.iterdir()} == {
-        p.name: p.read_bytes() for p in whole.iterdir()
-    }
-    for other in [(ours, {"en": ["a boat"]}), (trained["unigram-portable"], text)]:
-        with pytest.raises(mn.InputError, match=r"holds shards of other text.*overwrite=True"):
-            mn.tokenize(*other, cut)
-
-    def fill_up(*_):
-        raise OSError(28, "No space left on device")
-
-    with monkeypatch.context() as patch, pytest.raises(OSError, match=f"No space.*{cut}"):
-        patch.setattr(shards, "write_file", fill_up)
-        mn.tokenize(ours, {"en": ["a boat"]}, cut, overwrite=True)
-    assert visible(cut) == visible(whole)
-    mn.tokenize(ours, {"en": ["a boat"]}, cut, overwrite=True)
-    assert len(list(cut.glob("*.npy"))) == 2 and len(list(documents(cut, ours))) == 1
-
-
-def test_shards_need_an_end_token_and_spare_a_strangers_index(outside, tmp_path):
-    with pytest.raises(mn.InputError, match="no token to end a document"):
-        mn.tokenize(byte_tokenizer(), {"en": ["a"]}, tmp_path)
-    (tmp_path / "index.json").write_text("{}")
-    with pytest.raises(mn.InputError, match=r"index\.json.*overwrite=True"):
-        mn.tokenize(outside("mutant-indic"), {"en": ["a"]}, tmp_path)
-    mn.tokenize(outside("mutant-indic"), {"en": ["a"]}, tmp_path, overwrite=True)
-    tokens = np.load(tmp_path / "tokens-00000.npy")
-    assert tokens.dtype == np.uint32 and tokens.tolist() == [ord("a") - ord("!"), 199_998]
+def test_named_templates_and_stop_tokens_come_back(trained, exported, tmp_path):
+    named = [
+        {"name": "default", "template": "{{ 1 }}"},
+        {"name": "tool_use", "template": "{{ 2 }}"},
+    ]
+    ours = mn.load(trained["portable"], name="named")
+    ours.config |= {"chat_template": named, "stop_tokens": ["<s>"]}
+    ours.export(tmp_path / "a.gguf")
+    (again := mn.load(tmp_path / "a.gguf")).save(tmp_path / "again")
+    assert again.config["stop_tokens"] == ["<s>"]
+    templates = transformers.AutoTokenizer.from_pretrained(tmp_path / "again").chat_template
+    assert templates == {"default": "{{ 1 }}", "tool_use": "{{ 2 }}"}

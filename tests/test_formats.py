@@ -170,7 +170,7 @@ def test_the_second_releases_report_opens_whole():
     assert run.trained_on == ["eng_Latn", "hin_Deva"]
 
 
-def test_stored_shards_have_todays_ids_and_are_not_written_again(tmp_path):
+def test_stored_shards_have_todays_ids_and_are_not_written_over(tmp_path):
     folder, chat = (
         shutil.copytree(SECOND / "shards", tmp_path / "shards"),
         SECOND / "tokenizers/chat",
@@ -181,8 +181,8 @@ def test_stored_shards_have_todays_ids_and_are_not_written_again(tmp_path):
         ids = [n for line in lines for n in (*encode(line), index["eos_id"])]
         assert np.load(folder / shard["tokens"]).tolist() == ids
     before = {path: path.stat().st_mtime_ns for path in folder.glob("*.npy")}
-    table = mn.tokenize(chat, SECOND / "text.json", folder)
-    assert table["length"].to_list() == [shard["length"] for shard in index["shards"]]
+    with pytest.raises(mn.InputError, match=r"in another order.*overwrite=True"):
+        mn.tokenize(chat, SECOND / "text.json", folder)
     assert {path: path.stat().st_mtime_ns for path in folder.glob("*.npy")} == before
 
 

@@ -240,9 +240,10 @@ def test_a_sentencepiece_vocabulary_in_gguf(tmp_path):
     library, ids = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()), range(280)
     writer = gguf.GGUFWriter(tmp_path / "a.gguf", "llama")
     writer.add_tokenizer_model("llama")
-    writer.add_token_list(list(map(library.id_to_piece, ids)))
-    writer.add_token_scores(list(map(library.get_score, ids)))
-    writer.add_token_types([2, 3, 3, *[6] * 256, *[1] * 21])
+    # Phi-3's file calls its spare rows unknown too.
+    writer.add_token_list([*map(library.id_to_piece, ids), "[PAD280]", "[PAD281]"])
+    writer.add_token_scores([*map(library.get_score, ids), -1e4, -1e4])
+    writer.add_token_types([2, 3, 3, *[6] * 256, *[1] * 21, 2, 2])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()

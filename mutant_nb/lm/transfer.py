@@ -68,7 +68,7 @@ def replace_tokenizer(
 
     Example:
         >>> model = mn.lm.load_model("distilbert/distilgpt2")
-        >>> wider = mn.extend(model.tokenizer, "sample/train/hi.txt", 500, join_marks=True)
+        >>> wider = mn.extend(model.tokenizer, "sample/train/hi.txt", 500)
         >>> len(mn.lm.replace_tokenizer(model, wider).new_rows)
         500
     """

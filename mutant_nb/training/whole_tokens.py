@@ -22,6 +22,7 @@ _LETTER = r"[\p{L}--\p{Latin}]"
 _SYLLABLE_BYTES = 9
 _OPENING_CHARACTERS = 24
 _CANDIDATES = 4  # for each token that is wanted
+_LEAST_CANDIDATES = 1000
 _KEPT_A_ROUND = 0.9
 _CUT = "\uffff"  # a noncharacter
 
@@ -36,7 +37,7 @@ def candidates(words: pl.DataFrame, wanted: int) -> list[str]:
         return totals(matches.drop_nulls())
 
     def commonest(table: pl.DataFrame) -> pl.DataFrame:
-        return table.top_k(_CANDIDATES * wanted, by=["count", "pretoken"])
+        return table.top_k(max(_CANDIDATES * wanted, _LEAST_CANDIDATES), by=["count", "pretoken"])
 
     parts, syllables = [], found(f"{_LETTER}{{1,3}}{MARK}")
     for length in (4, 3, 2):
@@ -61,16 +62,16 @@ def best(
     """
     kept = pl.DataFrame({"token": offered, "saves": 0}, {"token": pl.String, "saves": pl.Int64})
     while kept.height:
-        patterns = _longest_first([*earlier, *kept["token"]])
-        matches = _WORD.str.extract_many(patterns, leftmost=True)
+        matches = _WORD.str.extract_many(_longest_first([*earlier, *kept["token"]]), leftmost=True)
         uses = totals(words.with_columns(matches).explode("pretoken")).rename({"pretoken": "token"})
+        if (used := kept.join(uses, "token")).is_empty():
+            return kept.clear()
+        patterns = _longest_first([*earlier, *used["token"]])
         # Without it, a token is its longest opening or else its first character, and the rest.
         within = _TOKEN.str.head(-1).str.extract_many(patterns, leftmost=True).list.first()
         first = pl.when(within.str.starts_with(" ")).then(within).otherwise(_TOKEN.str.head(1))
         rest = _TOKEN.str.strip_prefix(first).str.replace_many(patterns, [_CUT], leftmost=True)
-        scored = kept.join(uses, "token").select(
-            "token", saves=pl.col("count") * rest.str.len_chars()
-        )
+        scored = used.select("token", saves=pl.col("count") * rest.str.len_chars())
         kept = scored.sort("saves", "token", descending=True)
         if kept.height <= size:
             break

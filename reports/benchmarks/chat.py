@@ -34,13 +34,13 @@ TOOL = {"name": "file", "description": "File it.", "parameters": PARAMETERS}
 TOOLS = [{"type": "function", "function": TOOL}]
 
 
-def chats(text: mn.Corpus, each: int) -> Iterator[dict[str, Any]]:
-    """Every fourth offers the tool."""
+def chats(text: mn.Corpus, each: int, with_tool: bool = True) -> Iterator[dict[str, Any]]:
+    """Every fourth may offer the tool."""
     for code in text.languages:
         name = language_name(code)
         call = {"type": "function", "function": {"name": "file", "arguments": {"language": name}}}
         for number, line in enumerate(text.texts(code).head(each).str.head(60)):
-            offered = number % 4 == 3
+            offered = with_tool and number % 4 == 3
             reply = {"tool_calls": [call]} if offered else {"content": f"That is {name}."}
             turns = [{"role": "user", "content": line}, {"role": "assistant", **reply}]
             yield {"messages": turns, "tools": json.dumps(TOOLS if offered else [])}
@@ -94,10 +94,14 @@ def serving(model: Path) -> Iterator[Any]:
             server.kill()
 
 
-def run(
-    train: mn.Corpus, test: mn.Corpus, out: Path, size: int, width: int, steps: tuple[int, int]
-) -> Counter[str]:
-    """Of the chats that were tried, how many came out right in each way."""
+def make_model(
+    train: mn.Corpus,
+    out: Path,
+    size: int,
+    width: int,
+    steps: tuple[int, int],
+    with_tool: bool = True,
+) -> None:
     ours = mn.train(train, vocab_size=size, chat_template="chatml")
     ours.save(out / "tokenizer")
     mn.tokenize(ours, train, out / "shards", validation=0.01)
@@ -106,7 +110,7 @@ def run(
         out / "checkpoints",
         assistant_only_loss=True,
         max_steps=steps[1],
-        learning_rate=3e-3,
+        learning_rate=3e-3 * 128 / width,
         use_cpu=True,
         bf16=False,
         activation_checkpointing=False,
@@ -114,15 +118,18 @@ def run(
         logging_strategy="no",
         report_to="none",
     )
-    examples = datasets.Dataset.from_list(list(chats(train, 2 * steps[1])))
+    examples = datasets.Dataset.from_list(list(chats(train, 2 * steps[1], with_tool)))
     network = pretrained(out / "shards", tokenizer, width, steps[0])
     trainer = trl.SFTTrainer(network, settings, train_dataset=examples, processing_class=tokenizer)
     trainer.train()
     trainer.save_model(out / "model")
+
+
+def try_model(test: mn.Corpus, out: Path) -> Counter[str]:
+    """Of the chats that were tried, how many came out right in each way."""
     model = mn.lm.load_model(out / "model")
     print(model.export(out / "model.gguf", text=test))
     tokenizer = transformers.AutoTokenizer.from_pretrained(out / "model")
-
     found = Counter[str]()
     with serving(out / "model.gguf") as post:
         for chat in chats(test, 100):
@@ -138,12 +145,17 @@ def run(
                 "choices"
             ]
             said = choice["message"]
+            free = post(
+                "completion", prompt=laid_out, temperature=0, return_tokens=True, n_predict=99
+            )
             whole = tokenizer.apply_chat_template([asked, said], tools)["input_ids"]
             expected = tokenizer.apply_chat_template([asked, right], tools)["input_ids"]
             found.update(
                 chats=1,
                 same_prompt=post("tokenize", content=laid_out)["tokens"] == prompt,
                 stopped=choice["finish_reason"] in ("stop", "tool_calls"),
+                same_tokens=free["tokens"] == reply,
+                # In a chat, the server also holds a call to the tool's grammar.
                 same_reply=whole[len(prompt) : -1] == reply,
                 tool_calls=len(said.get("tool_calls", ())),
                 right=whole == expected,
@@ -155,4 +167,6 @@ if __name__ == "__main__":
     data, languages = Path(sys.argv[1]), ["eng_Latn", "hin_Deva", "tam_Taml"]
     torch.set_flush_denormal(True)  # else a confident model trains many times slower on a CPU
     train, test = (mn.read_corpus(data / part, languages) for part in ("train", "parallel"))
-    print(dict(run(train, test, Path(sys.argv[2]), 8192, 128, (400, 200))))
+    if not ((out := Path(sys.argv[2])) / "model").exists():
+        make_model(train, out, 8192, 128, (400, 200))
+    print(dict(try_model(test, out)))

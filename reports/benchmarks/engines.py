@@ -27,7 +27,9 @@ RECIPES = {
     "unigram_lm, portable": {"algorithm": "unigram_lm", "portable": True},
     "unigram_lm": {"algorithm": "unigram_lm"},
 }
-LOADED = ["mutant-indic", "gpt2", "llama3", "llama4", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LOADED = ["mutant-indic", "gpt2", "llama3", "llama4", "tekken", SMOL]
+EXTENDED = {"SmolLM2, extended": None, "SmolLM2, join_marks": True}
 
 warnings.simplefilter("ignore", mn.Notice)
 data, out = DataFolder(sys.argv[1]), Path(sys.argv[2])
@@ -38,10 +40,14 @@ sentences = flores.to_polars()["text"].to_list()
 texts = sentences + code
 print(f"{len(sentences):,} sentences in {len(flores.languages)} languages; {len(code):,} files")
 
-for name in sys.argv[3:] or [*RECIPES, *LOADED]:
+for name in sys.argv[3:] or [*RECIPES, *LOADED, *EXTENDED]:
     if not (folder := out / name).exists():
         settings = {"vocab_size": 65_536, "chat_template": "chatml", **RECIPES.get(name, {})}
-        (mn.load(name) if name in LOADED else mn.train(train, **settings)).save(folder)
+        if name in EXTENDED:
+            made = mn.extend(SMOL, train, languages=["hi", "ta"], join_marks=EXTENDED[name])
+        else:
+            made = mn.train(train, **settings) if name in RECIPES else mn.load(name)
+        made.save(folder)
     ours = mn.load(folder)
     ids = ours.encode_batch(texts).to_list()
     stock = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
