@@ -14,11 +14,12 @@ import tokenizers
 import twins
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from samples import ANY_TEXT, AWKWARD, byte_tokenizer, in_llama_cpp, merges, program
+from samples import ANY_TEXT, AWKWARD, byte_tokenizer, in_llama_cpp, merges, program, saved_model
 
 import mutant_nb as mn
 from mutant_nb.cli import main
 from mutant_nb.tokenizer import assemble
+from mutant_nb.tokenizer.patterns import PUBLISHED
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::mutant_nb.errors.Notice")]
 
@@ -176,6 +177,24 @@ def test_whole_tokens_are_the_openings_and_syllables_that_save_most(bases):
     # They save 50 × 1, 9 × 6 and 4 × 4 tokens, where each letter and each mark would be one.
     assert wider.vocabulary["bytes"][704:].cast(str).to_list() == [" किताबें", " नावों", "की"]
     assert len(mn.extend(bases["gpt2"], corpus, 99).encode(" गुप्त")) > 1  # it occurs once
+
+
+def test_whole_tokens_never_take_more_than_merges_alone():
+    # Under this regex a mark joins the letters after it, so a syllable breaks up the base's tokens.
+    text = {"hi": ["कितमप"] * 9 + ["कि"] * 9}
+    base = mn.train(text, "bpe_frequency", 300, pretokenizer=f"regex:{PUBLISHED['llama3']}")
+    assert base.tokens("कितमप") == ["क".encode(), "ितमप".encode()]
+    wider = mn.extend(base, {"hi": ["कितमप"] * 9}, 1)
+    assert wider.tokens("कितमप") == base.tokens("कितमप") and not wider.recipe["added"]
+
+
+def test_whole_tokens_are_pruned_and_are_not_taken_for_control_tokens(bases, twice, tmp_path):
+    smaller = mn.prune(twice, {"en": mn.read_corpus().texts("en").head(400)}, 600)
+    assert len(stock(smaller).get_added_tokens_decoder()) == 2
+    assert smaller.decode(smaller.encode(" किताबें")) == " किताबें"
+    model = mn.lm.replace_tokenizer(saved_model(tmp_path, "gpt2", True), twice)
+    back = mn.lm.replace_tokenizer(model, bases["gpt2"]).tokenizer
+    assert back.vocab_size == 703  # with the model's own <end>
 
 
 @pytest.fixture(scope="module")

@@ -244,13 +244,15 @@ def test_chatml_lays_out_tools_and_marks_what_the_assistant_writes(chatml):
     system, _, rest = chatml.decode(found["input_ids"]).partition("<|im_end|>\n")
     assert system.startswith("<|im_start|>system\nBe brief.\n\n") and '{"name": "rain"}' in system
     assert rest == (
-        f"<|im_start|>user\nRain now?<|im_end|>\n<|im_start|>assistant\n{called}\n"
+        f"<|im_start|>user\nRain\n now?<|im_end|>\n<|im_start|>assistant\n{called}\n"
         '<|im_start|>tool\n{"mm": 0}<|im_end|>\n<|im_start|>assistant\nनहीं।<|im_end|>\n'
     )
     own = compress(found["input_ids"], found["assistant_masks"])
     assert chatml.decode(list(own)) == f"{called}नहीं।<|im_end|>"
     with pytest.raises(Exception, match="takes only text"):
         chatml.apply_chat_template([{"role": "user", "content": [{"type": "image"}]}])
+    with pytest.raises(Exception, match="neither content nor tool_calls"):
+        chatml.apply_chat_template([{"role": "assistant", "text": "yes"}])
 
 
 @pytest.mark.slow

@@ -155,14 +155,11 @@ def test_qwen_is_written_for_text_in_nfc(split, tmp_path):
 
 
 def test_named_templates_and_stop_tokens_come_back(trained, exported, tmp_path):
-    named = [
-        {"name": "default", "template": "{{ 1 }}"},
-        {"name": "tool_use", "template": "{{ 2 }}"},
-    ]
+    named = {"default": "{{ 1 }}", "tool_use": "{{ 2 }}"}
     ours = mn.load(trained["portable"], name="named")
     ours.config |= {"chat_template": named, "stop_tokens": ["<s>"]}
     ours.export(tmp_path / "a.gguf")
     (again := mn.load(tmp_path / "a.gguf")).save(tmp_path / "again")
     assert again.config["stop_tokens"] == ["<s>"]
     templates = transformers.AutoTokenizer.from_pretrained(tmp_path / "again").chat_template
-    assert templates == {"default": "{{ 1 }}", "tool_use": "{{ 2 }}"}
+    assert templates == named

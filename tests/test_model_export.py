@@ -1,6 +1,7 @@
 """Whole models as GGUF files, run by llama.cpp itself."""
 
 import importlib.util
+import json
 import os
 import re
 import runpy
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import gguf
 import pytest
+import tokenizers
 import torch
 import transformers
 from samples import program
@@ -98,9 +100,11 @@ def test_llama_cpp_stops_at_each_eos(trained, tmp_path):
         LanguageModel(network, ours, "tiny").export(tmp_path / "b.gguf")
 
 
-@pytest.mark.parametrize(("kind", "more"), [("llama", {"hidden_act": "gelu"}), ("granite", {})])
-def test_a_model_that_only_looks_like_llama_is_left_to_the_converter(trained, tmp_path, kind, more):
-    model = LanguageModel(tiny(kind, **more), trained["fewest_tokens"], "tiny")
+def test_a_model_that_only_looks_like_llama_is_not_written_as_one(trained, tmp_path):
+    model = LanguageModel(tiny("llama", hidden_act="gelu"), trained["fewest_tokens"], "tiny")
+    with pytest.raises(mn.InputError, match="only the usual llama"):
+        model.export(tmp_path / "a.gguf", converter="never-run.py")
+    model = LanguageModel(tiny("granite"), trained["fewest_tokens"], "tiny")
     with pytest.raises(mn.InputError, match=r"convert_hf_to_gguf\.py as converter="):
         model.export(tmp_path / "a.gguf")
     (tmp_path / "broken.py").write_text("raise SystemExit('no such model')")
@@ -136,6 +140,14 @@ def test_our_vocabulary_goes_into_a_quantised_file(trained, tmp_path):
     assert generated(copy) == generated(small) != b""
     config = mn.load(copy).config
     assert (config["chat_template"], config["stop_tokens"]) == ("{{ 1 }}", ["<|unused 1502|>"])
+    trained["fewest_tokens"].export(tmp_path / "e.gguf", weights=copy)  # it has no template
+    assert mn.load(tmp_path / "e.gguf").config["chat_template"] == "{{ 1 }}"
+    last = ours.segmenter.library.id_to_token(1497)
+    other = ours.segmenter.library.to_str().replace(
+        json.dumps([last], ensure_ascii=False)[:-1], '["qzx"'
+    )
+    with pytest.raises(mn.InputError, match="1 of its tokens are not"):
+        mn.load(tokenizers.Tokenizer.from_str(other)).export(tmp_path / "c.gguf", weights=small)
     with pytest.raises(mn.InputError, match=r"trained with another.*replace_tokenizer"):
         trained["portable"].export(tmp_path / "c.gguf", weights=small)
     with pytest.raises(mn.InputError, match="never written over"):
@@ -184,6 +196,6 @@ def test_from_shards_through_trl_to_a_chat_with_llama_server(tmp_path):
     train, test = (mn.read_corpus({"hi": part}) for part in (lines.head(3000), lines.tail(4)))
     script["make_model"](train, tmp_path, 500, 64, (3, 120), with_tool=False)
     found = script["try_model"](test, tmp_path)
-    assert found["chats"] == found["same_prompt"] == 4
+    assert found["chats"] == found["same_prompt"] == found["same_history"] == 4
     # The fourth chat offers a tool, which this model was not taught.
     assert min(found[key] for key in ("stopped", "same_tokens", "same_reply", "right")) == 3

@@ -170,12 +170,26 @@ def test_what_training_held_out_stays_out(way, tmp_path):
     assert sorted(documents(data.with_name("train2"), ours)) == sorted(train.to_polars().rows())
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A tenth of")
+def test_held_out_passages_stay_out_after_pruning_and_among_more_text(tmp_path):
+    long = [
+        "\n".join(f"Line {n} of text {d}, {'word ' * 30}." for n in range(200)) for d in range(3)
+    ]
+    ours = mn.prune(mn.train({"en": long}, hold_out=["en"], **SMALL), TEXT, 259)
+    mn.tokenize(ours, {"en": long + TEXT["eng_Latn"]}, tmp_path)
+    written = "".join(text for _, text in documents(tmp_path, ours))
+    held = hold_out({"en": long}, ["en"])[1].texts("en")
+    assert len(held) > 3 and not any(passage in written for passage in held)
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
         ({"validation": 1}, "share from 0 to below 1"),
         ({"validation": "0.1"}, "share from 0 to below 1"),
         ({"validation": 0.5}, "too few documents"),
+        ({"hold_out": [3]}, "list of languages"),
         ({"seed": -1}, "seed must be"),
     ],
 )

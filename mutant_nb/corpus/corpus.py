@@ -201,8 +201,8 @@ class Corpus:
     told_by: Mapping[str, Collection[str]] = field(default_factory=dict)
     #: For held-out text, the `datasets.record` of the corpus that it was taken from.
     cut_from: Mapping[str, Any] = field(default_factory=dict)
-    #: For either side of `hold_out`, the languages that it split.
-    split: tuple[str, ...] = ()
+    #: For either side of `hold_out`, the languages that it split, by "documents" or "passages".
+    split: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def languages(self) -> list[str]:

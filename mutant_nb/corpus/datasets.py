@@ -95,18 +95,28 @@ def split_off(corpus: Corpus, languages: Sequence[str], in_passages: bool) -> tu
     """`hold_out`. A recipe with `trainer_version = 1` holds out whole documents only."""
     if not languages:
         return corpus, Corpus({}, "held-out")
-    chosen = corpus.select(languages)
+    return split_by(corpus, units_of(corpus.select(languages), in_passages))
+
+
+def units_of(corpus: Corpus, in_passages: bool) -> dict[str, str]:
+    few = {code for code in corpus.languages if count_documents(corpus, code) < FEW_TO_SPLIT}
+    return {c: "passages" if in_passages and c in few else "documents" for c in corpus.languages}
+
+
+def split_by(corpus: Corpus, units: Mapping[str, str]) -> tuple[Corpus, Corpus]:
+    """`hold_out` of these languages, each by "documents" or by "passages"."""
+    chosen = corpus.select(units)
 
     def side(held: bool) -> Iterator[tuple[str, pl.Series]]:
         for code, chunk in chunks(chosen):
-            if in_passages and count_documents(chosen, code) < FEW_TO_SPLIT:
+            if units[code] == "passages":
                 yield code, _passages_on_side(chunk, held)
             else:
                 on_side = (chunk.hashes % HOLD_OUT_ONE_IN == 0) == held
                 yield code, compacted(chunk.texts().filter(on_side))
 
     rest = {c: chunks_of(corpus, c) for c in corpus.languages if c not in chosen.languages}
-    split = tuple(sorted({*corpus.split, *chosen.languages}))
+    split = {**corpus.split, **units}
     test = with_chunks(chosen, gather(side(True)), name="held-out", parallel=False, split=split)
     train = with_chunks(corpus, rest | gather(side(False)), split=split)
     return train, replace(test, cut_from=record(corpus))

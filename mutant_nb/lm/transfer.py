@@ -28,6 +28,7 @@ from mutant_nb.tokenizer.control import ROLES, ROWS, renumbered
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.segmenter import BYTE_PIECE, Integers, flatten
 from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training import whole_tokens
 
 INITS = ("bytes", "mean", "leading", "random")
 _ROLE_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
@@ -154,7 +155,9 @@ def _with_old_control_tokens(
     configs = old.network.config, old.network.generation_config
     given = (getattr(config, key, None) for config in configs for key in _ROLE_IDS)
     named = [n for ids in given for n in (ids if isinstance(ids, list) else [ids]) if n is not None]
-    tokens = before.get_added_tokens_decoder()
+    added = before.get_added_tokens_decoder()
+    whole = whole_tokens.among(token.content for token in added.values())
+    tokens = {index: t for index, t in added.items() if t.special or t.content not in whole}
     for index in (n for n in named if n not in tokens and n >= 0):
         text = before.id_to_token(index)
         # A config's default ids may be those of bytes, whose names the new tokenizer needs.

@@ -36,7 +36,8 @@ _GRAPHS = {
 }
 #: These only rescale each frequency, which `llama` can. Others change with a text's length.
 _RESCALED = ("llama3", "linear")
-_PROMPT, _CHECKED_TOKENS = "The river flows to", 8
+_PROMPTS, _CHECKED_TOKENS = ("The river flows to", "In 1947, there were", "def main("), 6
+_ALL_THE_SAME = "Update llama.cpp, or accept that with allow_inexact=True (--allow-inexact)"
 _CLOSE = 0.05  # of the logits' spread: llama.cpp keeps keys and values in 16 bits
 _CONVERTER = "convert_hf_to_gguf.py"
 # The converter refuses a tokenizer that it does not know, so it is kept from looking at ours.
@@ -61,6 +62,7 @@ def weights_of(
     if not converter and (graph := next(filter(partial(_computes, network), _GRAPHS), None)):
         rows = network.get_input_embeddings().num_embeddings
         return lambda _: Weights(graph, rows, partial(_add_weights, network, graph))
+    _check_graph(network, network.config.model_type)
     if not (script := converter or shutil.which(_CONVERTER)):
         raise InputError(
             f"Only llama.cpp's converter can write this {network.config.model_type} model. Get "
@@ -69,35 +71,49 @@ def weights_of(
     script = Path(script).expanduser().resolve()
     if not (script := script / _CONVERTER if script.is_dir() else script).is_file():
         raise InputError(f"{script}: no such file. Give the {_CONVERTER} of llama.cpp's source.")
-    return partial(_converted, script, save)
+    return partial(_converted, network, script, save)
 
 
 def check_generation(network: Any, backend: HuggingFaceBackend, path: Path) -> None:
     """If llama.cpp is installed, its greedy text must be ours, up to the first close call."""
     if not (program := shutil.which("llama-simple")):
         return
-    ids = backend.library.encode(_PROMPT).ids
-    start, spelled = len(ids), backend.token_bytes
-    while len(ids) < min(start + _CHECKED_TOKENS, _context(network.config)):
-        logits = _logits(network, torch.tensor([ids], device=network.device))[0, -1].float()
+    for prompt in _PROMPTS:
+        sure = _sure_tokens(network, backend, backend.library.encode(prompt).ids)
+        expected = prompt.encode() + b"".join(backend.token_bytes[index] for index in sure)
+        command = [program, "-m", str(path), "-n", str(len(sure) + 1), prompt]
+        done = subprocess.run(command, capture_output=True, check=False)
+        if done.returncode:
+            said = re.findall(r"(?i).*(?:error|assert).*", done.stderr.decode(errors="replace"))
+            raise _unfit(network, f"cannot run it ({[*said, 'with no message'][0][-300:]})")
+        if expected not in done.stdout:
+            raise _unfit(network, f"writes other text with it. {_ALL_THE_SAME}")
+
+
+def _sure_tokens(network: Any, backend: HuggingFaceBackend, prompt: list[int]) -> list[int]:
+    found, stops = list[int](), np.ravel(network.generation_config.eos_token_id)
+    for _ in range(min(_CHECKED_TOKENS, _context(network.config) - len(prompt))):
+        ids = torch.tensor([prompt + found], device=network.device)
+        logits = _logits(network, ids)[0, -1].float()
         (best, second), (chosen, _) = (part.tolist() for part in logits.topk(2))
-        is_text = chosen < len(spelled) and chosen not in backend.control_ids
-        stops = np.ravel(network.generation_config.eos_token_id)
+        is_text = chosen < len(backend.token_bytes) and chosen not in backend.control_ids
         if best - second < _CLOSE * logits.std() or not is_text or chosen in stops:
             break
-        ids.append(chosen)
-    expected = _PROMPT.encode() + b"".join(spelled[index] for index in ids[start:])
-    command = [program, "-m", str(path), "-n", str(len(ids) - start + 1), _PROMPT]
-    done = subprocess.run(command, capture_output=True, check=False)
-    if done.returncode or expected not in done.stdout:
-        log = done.stderr.decode(errors="replace")
-        said = next(iter(re.findall(r"(?i).*(?:error|assert).*", log)), "no error")[-300:]
-        fault = f"cannot run it ({said})" if done.returncode else "writes other text with it"
-        raise InputError(
-            f"This {network.config.model_type} model is not written, since llama.cpp {fault}. "
-            "Update llama.cpp, or serve the folder that save writes with transformers or vLLM. To "
-            "write it all the same, pass allow_inexact=True (--allow-inexact)."
-        )
+        found.append(chosen)
+    return found
+
+
+def _unfit(network: Any, fault: str) -> InputError:
+    return InputError(
+        f"This {network.config.model_type} model is not written, since llama.cpp {fault}. The "
+        "folder that save writes runs in transformers."
+    )
+
+
+def _check_graph(network: Any, graph: str) -> None:
+    """The converter passes over a setting that llama.cpp lacks, such as another activation."""
+    if graph in _GRAPHS and _computes(network, graph) is False:
+        raise _unfit(network, f"has only the usual {graph}, and this one's settings differ")
 
 
 def _logits(network: Any, ids: Any) -> Any:
@@ -109,7 +125,7 @@ def _logits(network: Any, ids: Any) -> Any:
         network.train(was_training)
 
 
-def _converted(script: Path, save: Callable[[Path], None], folder: Path) -> Weights:
+def _converted(network: Any, script: Path, save: Callable[[Path], None], folder: Path) -> Weights:
     model, made = folder / "model", folder / "weights.gguf"
     with progress("Converting the model", 2, "step") as bar:
         save(model)
@@ -125,14 +141,17 @@ def _converted(script: Path, save: Callable[[Path], None], folder: Path) -> Weig
             ) from None
         bar.update(1)
     shutil.rmtree(model)
-    return read_weights(made, ())
+    weights = read_weights(made, ())
+    _check_graph(network, weights.architecture)
+    return weights
 
 
-def _computes(network: Any, graph: str) -> bool:
+def _computes(network: Any, graph: str) -> bool | None:
+    """None if the graph cannot even be built here with the model's weights and positions."""
     config = network.config
     rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
     if rope != "default" and (graph != "llama" or rope not in _RESCALED):
-        return False
+        return None
     names = (*_SIZES, *_GRAPHS[graph], "max_position_embeddings", "tie_word_embeddings")
     settings = {name: getattr(config, name) for name in names if hasattr(config, name)}
     own = dict(network.named_parameters()) | dict(network.named_buffers())
@@ -143,12 +162,12 @@ def _computes(network: Any, graph: str) -> bool:
         with torch.device("meta"):
             twin = transformers.AutoModelForCausalLM.from_config(plain).eval()
         if _shapes(twin) != _shapes(network):
-            return False
+            return None
         with torch.no_grad():
             theirs = torch.func.functional_call(twin, own, (ids,)).logits
         ours = _logits(network, ids)
     except Exception:  # a graph that does not fit may fail anywhere
-        return False
+        return None
     return bool((theirs - ours).abs().max() <= 1e-5 * ours.abs().max())
 
 

@@ -33,6 +33,7 @@ CHATML = r"""
         {{- content | tojson -}}
     {%- elif content -%}
         {%- for part in content -%}
+            {{- '' if loop.first else '\n' -}}
             {%- if part is string -%}
                 {{- part -}}
             {%- elif part.text is string -%}
@@ -43,7 +44,7 @@ CHATML = r"""
         {%- endfor -%}
     {%- endif -%}
 {%- endmacro -%}
-{%- set has_system = messages and messages[0].role == 'system' -%}
+{%- set has_system = messages and messages[0].role in ['system', 'developer'] -%}
 {%- if tools -%}
     {{- '<|im_start|>system\n' -}}
     {%- if has_system -%}
@@ -57,14 +58,18 @@ CHATML = r"""
     {{- '{"name": NAME, "arguments": OBJECT}\n</tool_call><|im_end|>\n' -}}
 {%- endif -%}
 {%- for turn in messages -%}
+    {%- if (turn.content is not defined or turn.content is none) and not turn.tool_calls -%}
+        {{- raise_exception('A turn has neither content nor tool_calls. Give it one of them.') -}}
+    {%- endif -%}
     {%- set text = text_of(turn.content) -%}
+    {%- set role = 'system' if turn.role == 'developer' else turn.role -%}
     {%- if turn.role == 'assistant' -%}
         {{- '<|im_start|>assistant\n' -}}
         {%- generation -%}
             {{- text -}}
             {%- for entry in turn.tool_calls or [] -%}
                 {%- set called = entry.function or entry -%}
-                {%- set given = called.arguments or {} -%}
+                {%- set given = called.arguments or called.parameters or {} -%}
                 {{- '\n' if text or not loop.first else '' -}}
                 {{- '<tool_call>\n{"name": ' + (called.name | tojson) + ', "arguments": ' -}}
                 {{- (given if given is string else given | tojson) + '}\n</tool_call>' -}}
@@ -73,7 +78,7 @@ CHATML = r"""
         {%- endgeneration -%}
         {{- '\n' -}}
     {%- elif not (tools and has_system and loop.first) -%}
-        {{- '<|im_start|>' + turn.role + '\n' + text + '<|im_end|>\n' -}}
+        {{- '<|im_start|>' + role + '\n' + text + '<|im_end|>\n' -}}
     {%- endif -%}
 {%- endfor -%}
 {%- if add_generation_prompt -%}
@@ -120,6 +125,14 @@ def reserved_names(start: int, count: int) -> list[str]:
 
 def is_chatml(template: object) -> bool:
     return isinstance(template, str) and template.lower() == "chatml"
+
+
+def named_templates(template: Any) -> Any:
+    """As a config stores it: the only one as its text, and several as a list."""
+    if not isinstance(template, Mapping):
+        return template
+    several = [{"name": name, "template": text} for name, text in template.items()]
+    return template["default"] if list(template) == ["default"] else several
 
 
 def with_padding(given: Any) -> Any:

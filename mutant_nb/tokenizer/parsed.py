@@ -57,8 +57,9 @@ class _Parsed:
     def _renumbered(self, kept: Sequence[int]) -> dict[str, Any]:
         """The settings, once only these ids are left."""
         moved = {old: new for new, old in enumerate(kept)}
+        added = self.settings["added_tokens"]
         return self.settings | {
-            "added_tokens": [t | {"id": moved[t["id"]]} for t in self.settings["added_tokens"]],
+            "added_tokens": [t | {"id": moved[t["id"]]} for t in added if t["id"] in moved],
             "post_processor": renumbered(self.settings["post_processor"], moved),
         }
 
@@ -125,7 +126,7 @@ class BPE(_Parsed):
         return replace(self, vocabulary=ids, merges=[*self.merges, *merges])
 
     def with_only(self, kept: Sequence[int]) -> Self:
-        """Only these ids, in order, and the merges among them. They must hold the added tokens."""
+        """Only these ids, in order, and the merges among them."""
         ids = {self.tokens[old]: new for new, old in enumerate(kept)}
         merges = [(u, v) for u, v in self.merges if u in ids and v in ids and u + v in ids]
         return replace(self, settings=self._renumbered(kept), vocabulary=ids, merges=merges)

@@ -228,7 +228,7 @@ def _check_shape(recipe: dict[str, Any]) -> None:
     if recipe.get("name") is not None and not entry(recipe, "name", str).strip():
         raise ValueError("name is blank")
     entry(settings, "chat_template", str)
-    for code in (*entry(recipe, "held_out", list), *entry(settings, "hold_out", list)):
+    for code in (*entry(recipe, "held_out", dict).values(), *entry(settings, "hold_out", list)):
         entry({"a held-out language": code}, "a held-out language", str)
     for key in ("kept", "new_rows"):
         bytes.fromhex(entry(recipe, key, str))

@@ -16,7 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from mutant_nb.corpus.corpus import Corpus, batches, chunks, compacted, count_documents, gather
-from mutant_nb.corpus.datasets import split_off
+from mutant_nb.corpus.datasets import split_by, units_of
 from mutant_nb.corpus.languages import label
 from mutant_nb.corpus.read import Source, as_corpus
 from mutant_nb.errors import InputError, check_format, check_name, notify
@@ -145,18 +145,23 @@ def tokenize(
 
 
 def _without_held_out(text: Corpus, tokenizer: Tokenizer, asked: Sequence[str] | None) -> Corpus:
-    recipe, settings = tokenizer.recipe, tokenizer.recipe.get("settings", {})
-    named = recipe.get("held_out") or map(label, settings.get("hold_out", ()))
+    units = dict(tokenizer.recipe.get("held_out", {}))
+    # Earlier releases kept only the setting, and held out whole documents.
+    named = tokenizer.recipe.get("settings", {}).get("hold_out", ())
+    units = units or dict.fromkeys(map(label, named), "documents")
     if asked is None:
-        asked = sorted(set(named).intersection(text.languages).difference(text.split))
-        if asked:
+        codes = sorted(units.keys() & set(text.languages) - text.split.keys())
+        if codes:
             notify(
-                f"A tenth of {', '.join(asked)} was held out to test {tokenizer.name} on, so the "
+                f"A tenth of {', '.join(codes)} was held out to test {tokenizer.name} on, so the "
                 "shards leave it out too. To keep it, pass hold_out=[] (--keep-held-out)."
             )
-    # A recipe of the first trainer holds out whole documents.
-    in_passages = not settings.get("hold_out") or settings.get("trainer_version", 1) != 1
-    if not (kept := split_off(text, asked, in_passages)[0]):
+    elif isinstance(asked, Sequence) and all(isinstance(name, str) for name in asked):
+        codes = text.select(asked).languages if asked else []
+    else:
+        raise InputError(f"hold_out must be a list of languages; got {asked!r}.")
+    units = units_of(text, in_passages=True) | units
+    if not (kept := split_by(text, {code: units[code] for code in codes})[0] if codes else text):
         raise InputError(
             f"{text.name}: no text is left to write. Add some, or pass hold_out=[] "
             "(--keep-held-out)."

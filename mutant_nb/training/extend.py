@@ -147,34 +147,45 @@ def _add_tokens(
             stream = frequent(stream, seen, least, room + 256)
         return list(islice(stream, room))
 
-    whole, cuts = list[str](), _cuts_at_marks(base)
-    if cuts and may_span and (offered := admitted(whole_tokens.candidates(words, add))):
-        # Merges and whole tokens share the room by what each would save.
-        ranked = whole_tokens.best(words, offered, add, earlier)
-        rest = whole_tokens.left_by(words, [*earlier, *ranked["token"]])
-        tried = learned(base, _in_symbols(base, rest, are_pretokens), add)
-        saved = np.minimum.accumulate(occurrences(list(map(b"".join, tried)), rest))
-        rivals = np.pad(ranked["saves"].to_numpy(), (0, add - ranked.height))[::-1]
-        room = add - int((saved > rivals[: len(saved)]).sum())
-        whole = whole_tokens.best(words, ranked["token"].to_list(), room, earlier)[
-            "token"
-        ].to_list()
-    symbols = _in_symbols(base, whole_tokens.left_by(words, [*earlier, *whole]), are_pretokens)
-    total = int(words["count"].sum())
-    marked = int(words.filter(pl.col("pretoken").str.contains(MARK))["count"].sum())
-    if cuts and not may_span and marked > _MARKED_SHARE * total:
-        facts["pretokens_per_word"] = round(int(symbols[2].sum()) / total, 2)
-    # A script such as Han could take all the room, and leave none for words.
-    characters = [] if base.byte_level else admitted(_characters(*symbols))[: -(-add // 2)]
-    start = base.with_tokens(characters) if characters else base
-    write = to_symbols if base.byte_level else bytes.decode
-    found = learned(start, symbols, add - len(characters) - len(whole))
-    merges = [(write(left), write(right)) for left, right in found]
-    facts["added"] = len(characters) + len(merges) + len(whole)
-    wider = start.with_tokens(list(map("".join, merges)), merges).backend()
-    # An engine that takes added tokens in the order of their ids then takes the longest first too.
-    whole.sort(key=lambda token: -len(token.encode()))
-    return Trained(wider.with_added([Added(t, None, {}) for t in whole]), facts, sampled)
+    def extended(whole: list[str]) -> Trained:
+        symbols = _in_symbols(base, whole_tokens.left_by(words, [*earlier, *whole]), are_pretokens)
+        # A script such as Han could take all the room, and leave none for words.
+        characters = [] if base.byte_level else admitted(_characters(*symbols))[: -(-add // 2)]
+        start = base.with_tokens(characters) if characters else base
+        write = to_symbols if base.byte_level else bytes.decode
+        found = learned(start, symbols, add - len(characters) - len(whole))
+        merges = [(write(left), write(right)) for left, right in found]
+        own: dict[str, Any] = {"added": len(characters) + len(merges) + len(whole)}
+        total = int(words["count"].sum())
+        marked = int(words.filter(pl.col("pretoken").str.contains(MARK))["count"].sum())
+        if (
+            cuts
+            and not (may_span or whole_tokens.among(earlier))
+            and marked > _MARKED_SHARE * total
+        ):
+            own["pretokens_per_word"] = round(int(symbols[2].sum()) / total, 2)
+        wider = start.with_tokens(list(map("".join, merges)), merges).backend()
+        # An engine that takes added tokens in the order of their ids then takes the longest first.
+        added = [Added(t, None, {}) for t in sorted(whole, key=lambda t: -len(t.encode()))]
+        return Trained(wider.with_added(added), facts | own, sampled)
+
+    def length(trained: Trained) -> int:
+        parts = (trained.backend.encode_flat(batch)[1] for batch in batches(words["pretoken"]))
+        return int(np.concatenate(list(parts)) @ words["count"].to_numpy())
+
+    cuts = _cuts_at_marks(base)
+    if not (cuts and may_span and (offered := admitted(whole_tokens.candidates(words, add)))):
+        return extended([])
+    # Merges and whole tokens share the room by what each would save.
+    ranked = whole_tokens.best(words, offered, add, earlier)
+    rest = whole_tokens.left_by(words, [*earlier, *ranked["token"]])
+    tried = learned(base, _in_symbols(base, rest, are_pretokens), add)
+    saved = np.minimum.accumulate(occurrences(list(map(b"".join, tried)), rest))
+    rivals = np.pad(ranked["saves"].to_numpy(), (0, add - ranked.height))[::-1]
+    room = add - int((saved > rivals[: len(saved)]).sum())
+    whole = whole_tokens.best(words, ranked["token"].to_list(), room, earlier)["token"].to_list()
+    # Where the base knows the language well, they can break up more of its tokens than they save.
+    return min(extended([]), extended(whole), key=length)
 
 
 def _token_rule(pretokens: pl.Series, wanted: str | None) -> Callable[[bytes], bool]:

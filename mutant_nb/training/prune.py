@@ -16,12 +16,20 @@ from mutant_nb.errors import InputError
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.assemble import BYTE_PIECES, code_points, gap_name, pack_ids, spans_words
+from mutant_nb.tokenizer.assemble import (
+    BYTE_PIECES,
+    code_points,
+    gap_name,
+    pack_ids,
+    spans_words,
+    to_symbols,
+)
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.load import load
 from mutant_nb.tokenizer.parsed import Unigram, as_character_unigram
 from mutant_nb.tokenizer.segmenter import BULK_BYTES, SPACE_MARKER, Backend, Integers
 from mutant_nb.tokenizer.tokenizer import Tokenizer
+from mutant_nb.training import whole_tokens
 from mutant_nb.training.base import Base, adapt, byte_ids, checked_size, open_base
 from mutant_nb.training.mix import Mix, Trained
 from mutant_nb.training.recipe import Recipe, default_recipe
@@ -95,6 +103,11 @@ def _prune_unigram(base: Unigram, size: int, mix: Mix, _: Recipe) -> Trained:
     return Trained(model, {"kept": pack_ids(kept)}, sampled)
 
 
+def _whole(base: Base) -> set[str]:
+    plain = (text for text, index in base.added_ids.items() if not base.added[index])
+    return whole_tokens.among(plain) if base.byte_level else set()
+
+
 def _fixed(base: Base) -> set[int]:
     if base.byte_level:
         symbols = [token for token in base.tokens if len(token) == 1]
@@ -103,7 +116,7 @@ def _fixed(base: Base) -> set[int]:
             *(base.tokens[n] for n in byte_ids(base.vocabulary) if n is not None),
             SPACE_MARKER,
         ]
-    kept = {*symbols, *base.added_ids, base.settings["model"]["unk_token"]}
+    kept = {*symbols, *base.added_ids.keys() - _whole(base), base.settings["model"]["unk_token"]}
     return {base.vocabulary[token] for token in kept if token in base.vocabulary}
 
 
@@ -132,7 +145,8 @@ def _prune_bpe(
 
 def _parts(base: Base) -> list[list[int]]:
     """What each token is made from. A rank file lists many merges for it, but only one fires."""
-    points, ends = code_points(base.tokens)
+    whole = _whole(base)
+    points, ends = code_points([to_symbols(t.encode()) if t in whole else t for t in base.tokens])
     ids, lengths = base.merged(points.copy(), ends, least=2)
     parts = [row[row < len(base.tokens)].tolist() for row in np.split(ids, lengths.cumsum()[:-1])]
     for index, token in enumerate(base.tokens) if not base.byte_level else ():

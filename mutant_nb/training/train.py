@@ -218,7 +218,8 @@ def fit(
         trained = trainer(mix, recipe)
     if trained.sampled:
         recipe, facts["sampled"] = replace(recipe, sample=sample), trained.sampled
-    if held := sorted(set(text.split) & set(text.languages)):
+    held = {code: unit for other in others for code, unit in other.get("held_out", {}).items()}
+    if held := held | {code: text.split[code] for code in text.languages if code in text.split}:
         facts["held_out"] = held
     earlier = [found for other in others for found in records(other)]
     texts = result_of(remembered) | ({"other_texts": earlier} if earlier else {})

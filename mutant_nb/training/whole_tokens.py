@@ -9,7 +9,7 @@ end of a longer one. That holds for two kinds:
   it ends in a letter, and it must then be longer than any syllable.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
@@ -19,6 +19,7 @@ from mutant_nb.training.counts import totals
 #: All marks but those that Latin letters and emoji take, so that English is cut as before.
 MARK = "[^\\P{M}\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\ufe00-\ufe2f]"
 _LETTER = r"[\p{L}--\p{Latin}]"
+_WORD_START = f"{_LETTER}+{MARK}[{_LETTER}{MARK}{JOINERS}]*"
 _SYLLABLE_BYTES = 9
 _OPENING_CHARACTERS = 24
 _CANDIDATES = 4  # for each token that is wanted
@@ -27,6 +28,12 @@ _KEPT_A_ROUND = 0.9
 _CUT = "\uffff"  # a noncharacter
 
 _WORD, _TOKEN = pl.col("pretoken"), pl.col("token")
+
+
+def among(tokens: Iterable[str]) -> set[str]:
+    """Those of some added tokens that are whole tokens, and so are text like any other token."""
+    texts = pl.Series(list(tokens), dtype=pl.String)
+    return set(texts.filter(texts.str.contains(f"^ ?{_WORD_START}$")))
 
 
 def candidates(words: pl.DataFrame, wanted: int) -> list[str]:
@@ -44,7 +51,7 @@ def candidates(words: pl.DataFrame, wanted: int) -> list[str]:
         syllables = totals(syllables.with_columns(_WORD.str.tail(length)))
         fits = _WORD.str.len_chars() == length, _WORD.str.len_bytes() <= _SYLLABLE_BYTES
         parts.append(commonest(syllables.filter(fits)))
-    openings = found(f" {_LETTER}+{MARK}[{_LETTER}{MARK}{JOINERS}]*")
+    openings = found(f" {_WORD_START}")
     is_safe = _WORD.str.contains(f"{MARK}$") | (_WORD.str.len_bytes() > _SYLLABLE_BYTES)
     for length in range(_OPENING_CHARACTERS, 2, -1):
         openings = totals(openings.with_columns(_WORD.str.head(length)))

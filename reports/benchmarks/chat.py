@@ -31,6 +31,7 @@ from mutant_nb.corpus.languages import language_name
 CONTEXT, BATCH = 128, 16
 PARAMETERS = {"type": "object", "properties": {"language": {"type": "string"}}}
 TOOL = {"name": "file", "description": "File it.", "parameters": PARAMETERS}
+BRIEF = [{"role": "developer", "content": "Be brief."}]
 TOOLS = [{"type": "function", "function": TOOL}]
 
 
@@ -150,7 +151,14 @@ def try_model(test: mn.Corpus, out: Path) -> Counter[str]:
             )
             whole = tokenizer.apply_chat_template([asked, said], tools)["input_ids"]
             expected = tokenizer.apply_chat_template([asked, right], tools)["input_ids"]
+            parts = [{"type": "text", "text": text} for text in (asked["content"], "Why?")]
+            longer = [*BRIEF, asked, right, {"role": "tool" if tools else "user", "content": parts}]
+            history = tokenizer.apply_chat_template(
+                longer, tools, add_generation_prompt=True, tokenize=False
+            )
             found.update(
+                same_history=post("apply-template", messages=longer, tools=tools)["prompt"]
+                == history,
                 chats=1,
                 same_prompt=post("tokenize", content=laid_out)["tokens"] == prompt,
                 stopped=choice["finish_reason"] in ("stop", "tool_calls"),

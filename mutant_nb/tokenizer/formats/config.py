@@ -16,7 +16,7 @@ from mutant_nb.runtime.text import (
     parse_json,
     refuse_pointer,
 )
-from mutant_nb.tokenizer.control import Config, roles_in
+from mutant_nb.tokenizer.control import Config, named_templates, roles_in
 from mutant_nb.tokenizer.segmenter import Added
 
 VOCABULARY, MERGES, WORDPIECES = "vocab.json", "merges.txt", "vocab.txt"
@@ -129,9 +129,8 @@ def from_transformers(
         for key, value in stored.items()
         if key not in _STALE and not key.endswith("_file") and value is not None
     }
-    if isinstance(named := config.get("chat_template"), dict):
-        several = [{"name": name, "template": template} for name, template in named.items()]
-        config["chat_template"] = named["default"] if list(named) == ["default"] else several
+    if "chat_template" in config:
+        config["chat_template"] = named_templates(config["chat_template"])
     # Version 5 renamed the list, and version 4 takes the new name for a table.
     lists = [config.pop(key) for key in _LISTS if isinstance(config.get(key), list)]
     special = [*roles_in(config).values(), *(token for tokens in lists for token in tokens)]

@@ -18,7 +18,7 @@ import polars as pl
 from mutant_nb.errors import InputError, require
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backends import HuggingFaceBackend
-from mutant_nb.tokenizer.control import STOPS, Config, roles_in
+from mutant_nb.tokenizer.control import STOPS, Config, named_templates, roles_in
 from mutant_nb.tokenizer.parsed import (
     BPE,
     PORTABLE_FIX,
@@ -100,6 +100,8 @@ class Weights:
     add: Callable[[Any], object] = lambda _: None
     #: The ids that the model's own file has under keys such as `eot`.
     ids: Mapping[str, int] = field(default_factory=dict)
+    #: Its chat templates by name, which stay if the tokenizer has none.
+    templates: Mapping[str, str] = field(default_factory=dict)
     #: Raises unless the finished file runs as it should.
     check: Callable[[Path], object] = lambda _: None
 
@@ -230,8 +232,8 @@ def write(
     empty = backend.library.encode("").ids
     writer.add_add_bos_token(starts := bool(empty) and empty[0] == ids.get("bos"))
     writer.add_add_eos_token(len(empty) > starts and empty[-1] == ids.get("eos"))
-    if template := config.get("chat_template"):
-        writer.add_chat_template(template)
+    if template := config.get("chat_template") or weights.templates:
+        writer.add_chat_template(named_templates(template))
     weights.add(writer)
     _finish(writer)
     weights.check(path)

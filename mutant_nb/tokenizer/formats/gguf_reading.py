@@ -1,9 +1,9 @@
 """Reading GGUF: a file's vocabulary, or all the rest of it."""
 
-import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import takewhile
+from dataclasses import replace
+from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from tokenizers import Regex, pre_tokenizers, processors
 from mutant_nb.errors import InputError, require
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.backends import HuggingFaceBackend, SentencePieceBackend
-from mutant_nb.tokenizer.control import STOPS, Config
+from mutant_nb.tokenizer.control import STOPS, Config, named_templates
 from mutant_nb.tokenizer.formats import sentencepiece as spm
 from mutant_nb.tokenizer.formats.gguf import (
     CONTROL,
@@ -38,7 +38,6 @@ from mutant_nb.tokenizer.segmenter import Added, Backend
 _PREFIX, _TEMPLATE = "tokenizer.ggml.", "tokenizer.chat_template"
 #: The keys that a writer makes anew.
 _REWRITTEN = ("GGUF.", "general.architecture", "general.alignment", "tokenizer.", "mutant_nb.")
-_ALIKE = 0.9  # of the tokens of one vocabulary in two files, which may name spare rows differently
 
 
 def is_gguf(path: Path) -> bool:
@@ -82,7 +81,8 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
         config = {f"{role}_token": tokens[n] for role, n in ids.items() if n is not None}
         if stops := [n for key in STOP_KEYS if (n := found.get(f"{key}_token_id")) is not None]:
             config[STOPS] = [tokens[n] for n in stops]
-        config |= _templates(_entries(reader, _TEMPLATE))
+        if templates := _templates(reader):
+            config["chat_template"] = named_templates(templates)
         if kind == "llama":
             return _sentencepiece(found, kinds, ids["unk"]), config
         if kind == SHORTEST_PATH and MARK in reader.fields:
@@ -113,13 +113,9 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Backend, Config]:
         return backend.with_added(added), config
 
 
-def _templates(found: dict[str, Any]) -> Config:
-    """`found` has the default under "", and each of the others under a dot and its name."""
-    named = {key[1:] or "default": text for key, text in found.items() if key[:1] in ("", ".")}
-    if list(named) == ["default"]:
-        return {"chat_template": named["default"]}
-    listed = [{"name": name, "template": named[name]} for name in sorted(named)]
-    return {"chat_template": listed} if listed else {}
+def _templates(reader: Any) -> dict[str, str]:
+    found = sorted(_entries(reader, _TEMPLATE).items())
+    return {key[1:] or "default": text for key, text in found if key[:1] in ("", ".")}
 
 
 def _sentencepiece(found: dict[str, Any], kinds: list[int], unknown: int | None) -> Backend:
@@ -170,20 +166,21 @@ def read_weights(path: Path, tokens: Sequence[str], any_vocabulary: bool = False
         tensors, found = {t.name: t for t in reader.tensors}, _entries(reader, _PREFIX)
         kept = {n: f for n, f in reader.fields.items() if not n.startswith(_REWRITTEN)}
         architecture = reader.fields["general.architecture"].contents()
-        parts = _entries(reader, "split.").get("count", 1)
+        parts, templates = _entries(reader, "split.").get("count", 1), _templates(reader)
     if "token_embd.weight" not in tensors or parts > 1:
         raise InputError(
             f"{path}: holds no whole model. If it is one part of several, join them with "
             "llama-gguf-split --merge."
         )
     check_rows(str(path), len(tokens), rows := int(tensors["token_embd.weight"].shape[1]))
+    # A control token or a spare row may have another name here.
     theirs = found.get("tokens", ())
-    alike = sum(map(operator.eq, tokens, theirs))
-    is_same = alike >= _ALIKE * min(len(tokens), len(theirs))
-    if not is_same and not any_vocabulary:
+    rows_of = zip_longest(theirs, found.get("token_type", ()), tokens[: len(theirs)])
+    others = sum(own != ours and kind not in (CONTROL, UNUSED) for own, kind, ours in rows_of)
+    if others and not any_vocabulary:
         raise InputError(
-            f"{path}: only {alike:,} of its tokens have the tokenizer's ids, so the model was "
-            "trained with another. Move it to this one with mn.lm.replace_tokenizer. If the file's "
+            f"{path}: {others:,} of its tokens are not the tokenizer's, so the model was trained "
+            "with another. Move it to this one with mn.lm.replace_tokenizer. If the file's "
             "vocabulary is only a stand-in, pass allow_inexact=True (--allow-inexact)."
         )
 
@@ -196,4 +193,5 @@ def read_weights(path: Path, tokens: Sequence[str], any_vocabulary: bool = False
             writer.add_tensor(name, tensor.data, raw_dtype=tensor.tensor_type)
 
     ids = {k.removesuffix("_token_id"): n for k, n in found.items() if k.endswith("_token_id")}
-    return Weights(architecture, rows, add, ids if is_same else {})
+    weights = Weights(architecture, rows, add)
+    return weights if others else replace(weights, ids=ids, templates=templates)

@@ -44,7 +44,8 @@ def obstacles(backend: Backend) -> list[str]:
     tokenize = backend.library.model.tokenize
     if made != sorted(made) or any(len(tokenize(bpe.tokens[n])) > 1 for n in ranks.values()):
         found.append("has merges that cannot be told from the ranks alone")
-    fix = PORTABLE_FIX + " If you extend it, pass join_marks=False." * (not all(bpe.added.values()))
+    only_added = len(found) == 1 and not all(bpe.added.values())
+    fix = "If you extend it, pass join_marks=False." if only_added else PORTABLE_FIX
     return [f"It {' and '.join(found)}. {fix}"] if found else []
 
 
