@@ -425,7 +425,7 @@ def test_a_model_under_anothers_recipe_is_refused(tmp_path, name):
 @pytest.mark.parametrize("kind", ["bpe", "patches"])
 def test_json_from_another_editor_loads_and_is_kept(kinds, tmp_path, kind):
     kinds[kind].save(tmp_path)
-    for path in tmp_path.glob("[!.]*"):
+    for path in tmp_path.glob("[!.]*.json"):
         text = json.dumps(json.loads(path.read_bytes()), indent=4, sort_keys=True)
         path.write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
     assert identity(mn.load(tmp_path)) == identity(kinds[kind])
