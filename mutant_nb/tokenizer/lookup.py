@@ -83,9 +83,9 @@ def hashed(data: Bytes, start: int, end: int) -> int:
 
 def build_trie(pieces: Sequence[str]) -> Integers:
     """Row i has an edge, (node << 21 | code point), to node i + 1; and that node's piece."""
-    nodes = len({piece[:length] for piece in pieces for length in range(1, len(piece) + 1)})
-    trie = np.full((2 << nodes.bit_length(), 2), NONE, np.int64)
-    _insert(trie, *code_points(pieces))
+    spelled, size = code_points(pieces), 2 << len(pieces).bit_length()
+    while not _insert(trie := np.full((size, 2), NONE, np.int64), *spelled):
+        size *= 2
     return trie
 
 
@@ -97,17 +97,21 @@ def follow(trie: Integers, edge: int, point: int) -> int:
 
 
 @compiled
-def _insert(trie: Integers, points: NDArray[np.uint32], ends: Integers) -> None:
-    start = 0
+def _insert(trie: Integers, points: NDArray[np.uint32], ends: Integers) -> bool:
+    """False if that would fill more than half of the table."""
+    start = nodes = 0
     for piece, stop in enumerate(ends):
         edge = ROOT
         for point in points[start:stop]:
             key = (edge + 1) << 21 | point
             edge = find_slot(trie, key)
-            trie[edge, 0] = key
+            trie[edge, 0], nodes = key, nodes + (trie[edge, 0] == NONE)
+            if 2 * nodes > len(trie):
+                return False
         if edge != ROOT:
             trie[edge, 1] = piece
         start = stop
+    return True
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -10,7 +11,7 @@ import regex
 import tokenizers
 from tokenizers import Regex, pre_tokenizers
 
-from mutant_nb.corpus.corpus import batches, utf8
+from mutant_nb.corpus.corpus import batches, cut_at, utf8
 from mutant_nb.errors import InputError, check_name
 from mutant_nb.tokenizer.assemble import make_normalizer
 from mutant_nb.tokenizer.segmenter import Integers, flatten
@@ -159,6 +160,12 @@ def make_rule(name: str, digits: str = "triples") -> PreTokenizer:
     return replace(rule, pattern=pattern)
 
 
+@cache
+def keeps_to_words(pattern: str) -> bool:
+    """Whether it is known to cut before each space that follows a word, and to look no further."""
+    return any(make_rule(name, way).pattern == pattern for name in PRETOKENIZERS for way in DIGITS)
+
+
 def _own_rule(given: str) -> PreTokenizer:
     # Text that the regex passes over is a pre-token too, as it is to `tokenizers`.
     pattern = rf"(?:{given})|(?:(?!{given})[\s\S])+"
@@ -193,24 +200,31 @@ def normalized(texts: pl.Series, name: str) -> pl.Series:
 def pretokenize(
     texts: pl.Series, pattern: str, compiled: bool = True
 ) -> tuple[bytes, Integers, Integers]:
-    """The texts' bytes, where each pre-token ends, and where each text ends.
+    """The texts' bytes, where each pre-token ends, and where each text ends."""
+    data, documents = utf8(texts)
+    return data, pretoken_ends(data, documents, pattern, compiled), documents
+
+
+def pretoken_ends(
+    data: bytes, documents: Integers, pattern: str, compiled: bool = True
+) -> Integers:
+    """Given where each text ends in `data`.
 
     The library's engine takes what the `compiled` scanner cannot run, and a job that is too small
     to wait for Numba. Python's `regex` would be quicker, but its Unicode tables are not those of
     the saved tokenizer.
     """
-    data, documents = utf8(texts)
     if compiled:
         from mutant_nb.tokenizer.scanner import scanner_for
 
         scanner = scanner_for(pattern)
         if scanner and (ends := scanner.scan(data, documents)) is not None:
-            return data, ends, documents
+            return ends
     splitter = tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, ""))
     splitter.pre_tokenizer = pre_tokenizers.Split(Regex(pattern), "isolated")
     sizes = [np.zeros(0, np.int64)]
-    for batch in batches(texts):
+    for batch in batches(cut_at(data, documents)):
         rows = splitter.encode_batch(batch.to_list())
         sizes.append(np.diff(flatten(chain.from_iterable(row.offsets for row in rows)))[::2])
     starts = np.flatnonzero(np.frombuffer(data + b" ", np.uint8) & 0xC0 != 0x80)
-    return data, starts[np.concatenate(sizes).cumsum()], documents
+    return starts[np.concatenate(sizes).cumsum()]

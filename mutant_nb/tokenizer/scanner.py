@@ -8,6 +8,7 @@ is asked which characters are in it. The scanner then runs the program over the 
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -313,23 +314,56 @@ def _scan(
     return len(documents), found
 
 
-def count_distinct(data: bytes, ends: Integers) -> tuple[bytes, Integers, Integers]:
-    """The distinct pre-tokens end to end, where each ends, and how often each occurs."""
+def word_ends(data: bytes, documents: Integers) -> Integers:
+    """Where each document ends, and most places between a space and a character that is none."""
+    ends = np.empty(len(data) + len(documents), np.int64)
+    return ends[: _word_ends(np.frombuffer(data, np.uint8), documents, ends)]
+
+
+@in_place
+def _word_ends(data: Bytes, documents: Integers, ends: Integers) -> int:
+    found = start = 0
+    for stop in documents:
+        spaces = found
+        for at in range(start + 3, stop):
+            ends[np.uint64(spaces)] = at
+            spaces += data[np.uint64(at)] == 0x20
+        for index in range(found, spaces):
+            at = ends[index]
+            # No whitespace is in ASCII past the space, or from U+00C0 to U+0FFF.
+            is_ascii, has_two = 0x20 < data[at - 1] < 0x80, 0xC2 < data[at - 2] < 0xE0
+            ends[found], found = at, found + (is_ascii | has_two | (data[at - 3] == 0xE0))
+        ends[found], found, start = stop, found + (stop > start), stop
+    return found
+
+
+class Distinct(NamedTuple):
+    #: The distinct pre-tokens end to end, in the order in which they first occur.
+    data: bytes
+    ends: Integers
+    counts: Integers
+    #: For each pre-token of the text, which of those it is.
+    places: NDArray[np.int32]
+
+
+def count_distinct(data: bytes, ends: Integers) -> Distinct:
     slots, codes = np.zeros(_AT_ONCE, np.int64), np.empty(_AT_ONCE, np.int64)
     # Zeros take no memory until they are written to.
     kept, rows = np.zeros(len(data), np.uint8), np.zeros((len(ends) + 1, 2), np.int64)
-    given, done, found = (np.frombuffer(data, np.uint8), ends), 0, 0
+    places = np.empty(len(ends), np.int32)
+    given, done, found = (np.frombuffer(data, np.uint8), ends, places), 0, 0
     while done < len(ends):
         old, slots = slots, np.zeros(8 * len(slots), np.int64)
         done, found = _count(*given, old, slots, codes, kept, rows, done, found)
     bounds, counts = rows[1 : found + 1].T.copy()
-    return kept[: rows[found, 0]].tobytes(), bounds, counts
+    return Distinct(kept[: rows[found, 0]].tobytes(), bounds, counts, places)
 
 
 @in_place
 def _count(
     data: Bytes,
     ends: Integers,
+    places: NDArray[np.int32],
     old: Integers,
     slots: Integers,
     codes: Integers,
@@ -374,6 +408,6 @@ def _count(
                     kept[first + at] = data[start + at]
                 slots[slot], rows[found, 0] = code << 32 | found, first + length
             rows[slots[slot] & LOW, 1] += 1
-            start += length
+            places[done + index], start = (slots[slot] & LOW) - 1, start + length
         done += size
     return done, found

@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import regex
 from numpy.typing import NDArray
 
-from mutant_nb.corpus.corpus import Chunk, Corpus, chunks, compacted, cut_at, total_bytes
+from mutant_nb.corpus.corpus import Chunk, Corpus, chunks, compacted, cut_at, total_bytes, utf8
 from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.errors import notify, plural
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.progress import progress
-from mutant_nb.tokenizer.patterns import normalized, pretokenize
+from mutant_nb.tokenizer.patterns import keeps_to_words, normalized, pretoken_ends, pretokenize
 from mutant_nb.tokenizer.segmenter import Integers
 from mutant_nb.training.mix import Mix, Sampled
 from mutant_nb.training.recipe import Recipe
@@ -35,6 +36,8 @@ _GRAPHEME = regex.compile(r"\X")
 _SCHEMA = pl.Schema({"pretoken": pl.String(), "count": pl.Int64()})
 
 Merge = tuple[bytes, bytes]
+#: The language and the counts of each part of a text.
+Parts = Iterator[tuple[str, pl.DataFrame]]
 Ids = NDArray[np.int32 | np.uint8]  # the narrower while there are only bytes
 
 
@@ -59,9 +62,15 @@ class Sequences:
         )
 
 
-def count_pretokens(mix: Mix, pattern: str, recipe: Recipe) -> tuple[pl.DataFrame, Sampled]:
-    """Columns `pretoken` and `count`, under the mix's weights, in no particular order."""
-    (table, sampled), count = _gathered(mix, pattern, recipe, unbiased=True), pl.col("count")
+def count_pretokens(
+    mix: Mix, pattern: str, recipe: Recipe, parts: Parts | None = None
+) -> tuple[pl.DataFrame, Sampled]:
+    """Columns `pretoken` and `count`, under the mix's weights, in no particular order.
+
+    If the text has been counted already, `parts` has those counts.
+    """
+    parts = parts or _counted(mix.corpus, pattern, recipe)
+    (table, sampled), count = _gathered(mix, parts, unbiased=True), pl.col("count")
     if not mix.is_weighted:
         return table, sampled
     if mix.by_script:
@@ -81,7 +90,8 @@ def true_counts(mix: Mix, pattern: str, recipe: Recipe, sampled: Sampled) -> pl.
     """
     if not (mix.is_weighted or sampled):
         return None
-    return _gathered(replace(mix, by_language={}, by_script={}), pattern, recipe, unbiased=False)[0]
+    parts = _counted(mix.corpus, pattern, recipe)
+    return _gathered(replace(mix, by_language={}, by_script={}), parts, unbiased=False)[0]
 
 
 def totals(table: pl.DataFrame) -> pl.DataFrame:
@@ -104,12 +114,10 @@ def _scripts_of(pretokens: pl.Series) -> pl.Series:
     return pl.read_ipc(cache.once(key, find)["scripts"]).to_series()
 
 
-def _gathered(
-    mix: Mix, pattern: str, recipe: Recipe, unbiased: bool
-) -> tuple[pl.DataFrame, Sampled]:
+def _gathered(mix: Mix, counted: Parts, unbiased: bool) -> tuple[pl.DataFrame, Sampled]:
     """Add up the counts of the corpus's parts, and thin them whenever they outgrow their limit."""
     limit, random = mix.sample.pretoken_bytes, np.random.default_rng(mix.sample.seed)
-    parts, waiting, dropped = [_SCHEMA.to_frame()], 0, 0
+    parts, waiting, dropped, cut = [_SCHEMA.to_frame()], 0, 0, 0
 
     def folded(size: int | None) -> pl.DataFrame:
         nonlocal dropped
@@ -119,7 +127,9 @@ def _gathered(
         dropped += table.height - kept.height
         return kept
 
-    for language, part in _counted(mix.corpus, pattern, recipe):
+    for language, whole in counted:
+        part, long = _cut_long(whole)
+        cut += long
         if mix.is_weighted:
             weight = max(1, round(_PARTS * mix.by_language.get(language, 1)))
             part = part.with_columns(pl.col("count") * weight)
@@ -128,6 +138,8 @@ def _gathered(
             # Twice the limit, so that a pre-token's count has time to build up.
             table, waiting = folded(limit and 2 * limit), 0
             parts.append(table.with_columns(compacted(table["pretoken"])))
+    if cut:
+        notify(f"Cut {plural(cut, 'pre-token')} over 1 KB at a grapheme, for training only.")
     return folded(limit), {"pretokens_dropped": dropped} if dropped else {}
 
 
@@ -151,9 +163,9 @@ def thinned(
     return kept.with_columns(pl.max_horizontal("count", pl.Series(raised))) if unbiased else kept
 
 
-def _counted(corpus: Corpus, pattern: str, recipe: Recipe) -> Iterator[tuple[str, pl.DataFrame]]:
-    """The language and counts of each part of a corpus, in order. They are cached by content."""
-    normalizer, compiled, cut = recipe.normalizer, recipe.repays_compiling(corpus.size), 0
+def _counted(corpus: Corpus, pattern: str, recipe: Recipe) -> Parts:
+    """In order. They are cached by content."""
+    normalizer, compiled = recipe.normalizer, recipe.repays_compiling(corpus.size)
     count = partial(count_chunk, pattern=pattern, normalizer=normalizer, compiled=compiled)
     keys = {
         chunk: digest("counts", _COUNTS_VERSION, chunk.hashes.tobytes(), pattern, normalizer)
@@ -170,23 +182,57 @@ def _counted(corpus: Corpus, pattern: str, recipe: Recipe) -> Iterator[tuple[str
                 table = next(fresh) if chunk in missing else count(chunk)
                 if chunk in keys:
                     cache.keep(keys[chunk], {"counts": table.write_ipc(None).getvalue()})
-            table, long = _cut_long(table)
-            cut += long
             yield language, table
             bar.update(chunk.size)
     cache.trim()
-    if cut:
-        notify(f"Cut {plural(cut, 'pre-token')} over 1 KB at a grapheme, for training only.")
 
 
 def count_chunk(chunk: Chunk, pattern: str, normalizer: str, compiled: bool) -> pl.DataFrame:
-    data, ends, _ = pretokenize(normalized(chunk.texts(), normalizer), pattern, compiled)
+    texts = normalized(chunk.texts(), normalizer)
     if not compiled:
+        data, ends, _ = pretokenize(texts, pattern, compiled=False)
         return cut_at(data, ends).alias("pretoken").value_counts().cast(_SCHEMA)
-    from mutant_nb.tokenizer.scanner import count_distinct  # five times as fast as Polars
+    found = cut_words(texts, pattern)
+    counts = np.bincount(found.parts, np.repeat(found.counts, np.diff(found.bounds)))
+    return pl.DataFrame({"pretoken": cut_at(found.data, found.ends), "count": counts}).cast(_SCHEMA)
 
-    data, ends, counts = count_distinct(data, ends)
-    return pl.DataFrame({"pretoken": cut_at(data, ends), "count": counts})
+
+class Words(NamedTuple):
+    """Text as its distinct words, and those as their distinct pre-tokens."""
+
+    #: The text, as numbers of words; and how many of those come up to each document's end.
+    text: NDArray[np.int32]
+    documents: Integers
+    counts: Integers
+    #: Word n is the pre-tokens with the numbers parts[bounds[n]:bounds[n + 1]].
+    bounds: Integers
+    parts: NDArray[np.int32]
+    #: The pre-tokens end to end, and their ends.
+    data: bytes
+    ends: Integers
+
+
+def cut_words(texts: pl.Series, pattern: str, longest: int = 0) -> Words:
+    """Words repeat, so the regex runs once on each. Under one that may span them, a word is a
+    pre-token. A pre-token is cut again after each `longest` characters, if that is given.
+    """
+    from mutant_nb.tokenizer.scanner import count_distinct, word_ends  # loads Numba
+
+    if by_words := keeps_to_words(pattern):
+        data, documents = utf8(texts)
+        ends = word_ends(data, documents)
+    else:
+        data, ends, documents = pretokenize(texts, pattern)
+    words, documents = count_distinct(data, ends), np.searchsorted(ends, documents, "right")
+    ends = pretoken_ends(words.data, words.ends, pattern) if by_words else words.ends
+    if longest and np.diff(ends, prepend=0).max(initial=0) > longest:
+        cut = cut_at(words.data, ends).str.extract_all(f"(?s).{{1,{longest}}}").explode()
+        ends = np.cumsum(cut.str.len_bytes().to_numpy(), dtype=np.int64)
+    bounds = np.append(0, np.searchsorted(ends, words.ends, "right"))
+    found = count_distinct(words.data, ends)
+    return Words(
+        words.places, documents, words.counts, bounds, found.places, found.data, found.ends
+    )
 
 
 def _cut_long(table: pl.DataFrame) -> tuple[pl.DataFrame, int]:

@@ -20,6 +20,7 @@ from mutant_nb.runtime.jit import compiled
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.lookup import NONE, ROOT, build_trie, follow
 from mutant_nb.tokenizer.segmenter import Integers
+from mutant_nb.training import first_merges
 from mutant_nb.training import merge_loop as loop
 from mutant_nb.training.counts import Merge, Sequences
 from mutant_nb.training.scores import PairStats, Score, bpe_frequency, fields_read
@@ -46,12 +47,20 @@ def learn_merges(
     """
     is_frequency = score.function is bpe_frequency
     native = None if is_frequency else _compiled_score(score.function, parameters)
-    state = _start(rows, tokens, _rule(score, native.address if native else 0))
-    del rows
-    spelled, ids = list(tokens), {token: index for index, token in enumerate(tokens)}
-    pair, crowded = loop.best_pair(state, NONE, NONE, NONE), 0
-    more = np.zeros((0 if allows else _MERGES_A_CALL, 2), np.int64)
+    spelled = list(tokens)
+    is_plain = is_frequency and not (allows or len(rows.gold_cuts) or len(rows.waiting))
     with progress(stage, expected, "token") as bar:
+        if is_plain and rows.ids.dtype == np.uint8 and len(rows.ids) >= first_merges.LEAST_BYTES:
+            sweeps = first_merges.Sweeps(rows)
+            yield from sweeps.merges(spelled, score.min_count)
+            rows = sweeps.rows()
+            del sweeps
+            bar.update(min(len(spelled) - len(tokens), expected))
+        state = _start(rows, spelled, _rule(score, native.address if native else 0))
+        del rows
+        ids = {token: index for index, token in enumerate(spelled)}
+        pair, crowded = loop.best_pair(state, NONE, NONE, NONE), 0
+        more = np.zeros((0 if allows else _MERGES_A_CALL, 2), np.int64)
         while True:
             while (pair == NONE and state.floor[0] > -math.inf) or state.totals[
                 loop.HEAP

@@ -7,19 +7,18 @@ that path would be without it. Importing this loads Numba.
 import math
 import unicodedata
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mutant_nb.corpus.corpus import batches, chunks, compacted, cut_at, total_bytes
-from mutant_nb.corpus.scripts import main_scripts
+from mutant_nb.corpus.corpus import batches, cut_at
 from mutant_nb.corpus.starter import TWO_SPELLINGS
-from mutant_nb.runtime.jit import compiled
-from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.jit import compiled, prefetch
+from mutant_nb.runtime.parallel import in_order, release_freed
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.assemble import code_points
@@ -31,6 +30,7 @@ from mutant_nb.training.bpe import Merges, add_merges, recount
 from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, count_pretokens
 from mutant_nb.training.libraries import NOT_PORTABLE, unigram_model
 from mutant_nb.training.mix import Mix, Trained
+from mutant_nb.training.occurrences import Documents, read_documents
 from mutant_nb.training.recipe import Recipe
 
 _TIE_ROUNDS = 2
@@ -39,6 +39,8 @@ _BATCH_BYTES = 2_000_000
 #: Another spelling of a piece is taken to save this share of what the piece does. In the text that
 #: we have, the rarer spelling of a letter has from a tenth to nearly half of its uses.
 _OTHER_SPELLING = 0.25
+_USUAL_SAVINGS = 1024  # in one document; their discounts are looked up
+_AHEAD = 8  # rows
 _FAR = 1 << 30  # longer than any path
 
 Floats = NDArray[np.float64]
@@ -55,32 +57,42 @@ class Lattice(NamedTuple):
     lengths: NDArray[np.uint16]  # of those pieces
 
 
-@dataclass(frozen=True)
-class _Text:
-    #: Of the distinct pre-tokens, in order.
-    lattices: list[Lattice]
-    #: Of each distinct pre-token, by its script.
-    weights: Floats
-    #: For each language, its weight and the rows of its documents: document, pre-token, count.
-    languages: list[tuple[float, NDArray[np.int32]]]
+class Uses(NamedTuple):
+    """For each pre-token, how many uses of pieces save tokens; then those pieces, and how many."""
+
+    numbers: Int32s
+    pieces: Int32s
+    saved: Int32s
+
+
+NO_USES = Uses(*[np.zeros(0, np.int32)] * 3)
 
 
 def train_fewest_tokens(mix: Mix, recipe: Recipe) -> Trained:
     rule, is_first = recipe.rule, recipe.trainer_version == 1
     pattern = rule.sentences if recipe.superwords or is_first else rule.pattern
     text, share = mix.for_stage_2()
-    words, dropped = count_pretokens(mix, rule.pattern, recipe)
-    counts = words if pattern == rule.pattern else count_pretokens(text, pattern, recipe)[0]
+    is_words = pattern == rule.pattern
+    documents = read_documents(text, pattern, recipe.normalizer) if is_words and not share else None
+    words, dropped = count_pretokens(mix, rule.pattern, recipe, documents and documents.parts())
+    counts = words if is_words else count_pretokens(text, pattern, recipe)[0]
     wanted = wanted_pieces(recipe.alphabet or "", recipe.normalizer, not is_first)
-    found = _candidates(
-        text, words, recount(mix, rule.pattern, recipe, dropped), counts, wanted, recipe
-    )
-    pieces = keep_best(found, recipe.to_learn, text, pattern, recipe, wanted)
-    model = _model(pieces, None, recipe)
+    seen = recount(mix, rule.pattern, recipe, dropped)
+    found = _candidates(text, words, seen, counts, wanted, recipe)
+    counts = counts if is_first else counts.clear()
+    del words, seen
+    documents = documents or read_documents(text, pattern, recipe.normalizer)
+    lattices = lattices_of(documents, found)
+    alive = keep_best(found, recipe.to_learn, documents, lattices, recipe, wanted)
+    pieces, shares = list(compress(found, alive)), None
     for _ in range(_TIE_ROUNDS * recipe.likeliest):
-        first = 256 if is_first else assemble.FIRST_PIECE
-        model = _model(pieces, _shares(model, counts)[first:][: len(pieces)], recipe)
-    return Trained(model, {"candidates": len(found)}, share | dropped)
+        if is_first:
+            shares = _first_shares(_model(pieces, shares, recipe), counts)[256:][: len(pieces)]
+        else:
+            scores = np.full(len(found), -np.inf)
+            scores[alive] = assemble.shortest_path_scores(pieces, shares)
+            shares = _shares(documents, lattices, scores)
+    return Trained(_model(pieces, shares, recipe), {"candidates": len(found)}, share | dropped)
 
 
 def _model(pieces: list[str], shares: Floats | None, recipe: Recipe) -> HuggingFaceBackend:
@@ -95,8 +107,18 @@ def _model(pieces: list[str], shares: Floats | None, recipe: Recipe) -> HuggingF
     return unigram_model(scored, recipe.rule.sentences, recipe)
 
 
-def _shares(model: HuggingFaceBackend, counts: pl.DataFrame) -> Floats:
-    """Each id's share of the tokens in a text."""
+def _shares(text: Documents, lattices: list[Lattice], scores: Floats) -> Floats:
+    """Each piece's share of the tokens on the best paths. One that scores -inf is left out."""
+    parts = np.split(text.counts, np.cumsum([len(part.ends) for part in lattices]))
+    jobs = zip(lattices, parts, strict=False)
+    found = in_order(lambda job: path_uses(*job, scores), jobs, local=True)
+    uses = sum(found, np.full(len(scores) + 1, 0.5))
+    kept = uses[:-1][np.isfinite(scores)]
+    return np.asarray(kept / (kept.sum() + uses[-1]))
+
+
+def _first_shares(model: HuggingFaceBackend, counts: pl.DataFrame) -> Floats:
+    """Each id's share under the first method, whose recipes rely on the library's own ties."""
     encoder, weights = model.encode_in_bulk, counts["count"].to_numpy()
     uses, done = np.full(model.vocab_size, 0.5), 0
     for ids, lengths in in_order(encoder, batches(counts["pretoken"]), local=True):
@@ -186,32 +208,40 @@ def wanted_pieces(alphabet: str, normalizer: str, both_spellings: bool = True) -
 
 
 def keep_best(
-    pieces: list[str], size: int, mix: Mix, pattern: str, recipe: Recipe, wanted: Collection[str]
-) -> list[str]:
+    pieces: list[str],
+    size: int,
+    text: Documents,
+    lattices: list[Lattice],
+    recipe: Recipe,
+    wanted: Collection[str],
+) -> NDArray[np.bool_]:
     """Drop the pieces that save least, a few at a time: each loss changes what the rest save.
 
     The `wanted` ones stay. Of pieces that save the same, the earlier stays.
     """
     if len(pieces) <= size:
-        return pieces
-    text, names = _read(mix, pattern, recipe.normalizer, build_trie(pieces)), pl.Series(pieces)
-    is_first = recipe.trainer_version == 1
+        return np.ones(len(pieces), bool)
+    names, is_first = pl.Series(pieces), recipe.trainer_version == 1
     # Unigram prices a character with no piece far above its one byte. The first method kept all of
     # ASCII for that reason, and `_ranking` keeps what the other pieces need.
     essential = (names.is_in(list(wanted)) | ((names.str.len_bytes() == 1) & is_first)).to_numpy()
     ranked = _by_value if is_first else _ranking(pieces, recipe.normalizer)
-    alive = np.ones(len(pieces), bool)
+    alive, uses = np.ones(len(pieces), bool), [NO_USES] * len(lattices)
     with progress("Choosing tokens", recipe.rounds, "round") as bar:
         for done in range(1, recipe.rounds + 1):
             left = (1 - done / recipe.rounds) ** 2  # the close calls come last, in small steps
             evenly = size + round((len(pieces) - size) * left)
             keep = evenly if is_first else _between(size, len(pieces), left)
-            saved = _total_savings(text, alive, recipe.burst, None if is_first else keep // 2)
+            uses = list(
+                in_order(partial(_savings_of, alive), zip(lattices, uses, strict=True), local=True)
+            )
+            safe = None if is_first else keep // 2
+            saved = _total_savings(text, uses, len(pieces), recipe.burst, safe)
             best = ranked(np.where(alive, np.where(essential, np.inf, saved), -1).round(6))
             alive = np.zeros(len(pieces), bool)
             alive[best[:keep]] = True
             bar.update()
-    return names.filter(alive).to_list()
+    return alive
 
 
 def _between(low: int, high: int, share: float) -> int:
@@ -265,24 +295,29 @@ def _ranking(pieces: list[str], normalizer: str) -> Callable[[Floats], Integers]
     return ranked
 
 
-def _total_savings(text: _Text, alive: NDArray[np.bool_], burst: float, safe: int | None) -> Floats:
+def _savings_of(alive: NDArray[np.bool_], job: tuple[Lattice, Uses]) -> Uses:
+    return savings(job[0], alive, job[1])
+
+
+def _total_savings(
+    text: Documents, parts: list[Uses], size: int, burst: float, safe: int | None
+) -> Floats:
     """What each piece saves, with `burst`'s discount on repeats within a document.
 
     That discount falls hardest on a language of long documents, so it is then given back to each
     language as a whole, as measured on the pieces whose fate is open: all but the `safe` best.
     """
-    parts = list(in_order(partial(savings, alive=alive), text.lattices, local=True))
     counts, pieces, saved = map(np.concatenate, zip(*parts, strict=True))
     offsets = np.append(0, np.cumsum(counts, dtype=np.int64))
 
     def add_up(language: tuple[float, NDArray[np.int32]]) -> tuple[Integers, Floats, Floats]:
         weight, rows = language
-        whole, kept = by_document(rows, offsets, pieces, saved, text.weights, len(alive), burst)
+        whole, kept = by_document(rows, offsets, pieces, saved, text.weights, size, burst)
         used = np.flatnonzero(whole)
         return used, weight * whole[used], weight * kept[used]
 
-    languages = list(in_order(add_up, text.languages, local=True))
-    total, fair = np.zeros(len(alive)), np.zeros(len(alive))
+    languages = list(in_order(add_up, text.languages.values(), local=True))
+    total, fair = np.zeros(size), np.zeros(size)
     for used, _, kept in languages:
         total[used] += kept
     if safe is None:
@@ -294,53 +329,10 @@ def _total_savings(text: _Text, alive: NDArray[np.bool_], burst: float, safe: in
     return fair
 
 
-def _read(mix: Mix, pattern: str, normalizer: str, trie: Integers) -> _Text:
-    """Counts would not do: the discount needs to know which pre-tokens share a document."""
-
-    def read(job: tuple[str, pl.Series]) -> tuple[str, pl.Series, pl.DataFrame, pl.Series]:
-        language, texts = job
-        data, ends, documents = pretokenize(normalized(texts, normalizer), pattern)
-        parts = cut_at(data, ends)
-        rows = pl.DataFrame({"text": parts, "document": np.searchsorted(documents, ends)})
-        if (parts.str.len_chars() > MAX_PRETOKEN_BYTES).any():
-            cut = pl.col("text").str.extract_all(f"(?s).{{1,{MAX_PRETOKEN_BYTES}}}")
-            rows = rows.with_columns(cut).explode("text")
-        rows = rows.group_by("document", "text", maintain_order=True).len()
-        distinct = rows["text"].unique(maintain_order=True)
-        places = pl.col("text").cast(pl.Enum(distinct)).to_physical()
-        return language, texts, rows.with_columns(places).cast(pl.Int32), compacted(distinct)
-
-    jobs = (
-        (language, texts)
-        for language, chunk in chunks(mix.corpus)
-        for texts in batches(chunk.texts(), _BATCH_BYTES)
-    )
-    tables: dict[str, list[NDArray[np.int32]]] = {}
-    found, documents, words = [], 0, 0
-    with progress("Reading documents", mix.corpus.size, "B") as bar:
-        for language, texts, rows, distinct in in_order(read, jobs, local=True):
-            table = rows.to_numpy(order="c") + np.array([documents, words, 0], np.int32)
-            tables.setdefault(language, []).append(table)
-            found.append(distinct)
-            documents, words = documents + len(texts), words + len(distinct)
-            bar.update(total_bytes(texts))
-    every = pl.concat(found)
-    distinct = every.unique(maintain_order=True)
-    places = every.cast(pl.Enum(distinct)).to_physical().to_numpy()
-    languages = []
-    for language in list(tables):
-        table = np.concatenate(tables.pop(language))
-        table[:, 1] = places[table[:, 1]]
-        languages.append((mix.by_language.get(language, 1.0), table))
-    weights = np.ones(len(distinct))
-    if mix.by_script:
-        weights *= main_scripts(distinct).replace_strict(mix.by_script, default=1.0).to_numpy()
-    lattices = in_order(
-        lambda texts: lattice(*code_points(texts), trie),
-        batches(distinct, _BATCH_BYTES),
-        local=True,
-    )
-    return _Text(list(lattices), weights, languages)
+def lattices_of(text: Documents, pieces: list[str]) -> list[Lattice]:
+    release_freed()
+    trie, parts = build_trie(pieces), batches(text.pretokens, _BATCH_BYTES)
+    return list(in_order(lambda texts: lattice(*code_points(texts), trie), parts, local=True))
 
 
 @compiled
@@ -365,13 +357,12 @@ def lattice(points: NDArray[np.uint32], ends: Integers, trie: Integers) -> Latti
 
 
 @compiled
-def savings(text: Lattice, alive: NDArray[np.bool_]) -> tuple[Int32s, Int32s, Int32s]:
-    """For each pre-token, how many uses of pieces save tokens; then those pieces, and how many.
-
-    Pieces that are not alive leave the lattice for good, so each round is quicker than the last.
+def savings(text: Lattice, alive: NDArray[np.bool_], earlier: Uses) -> Uses:
+    """Pieces that are not alive leave the lattice for good. A pre-token that loses none keeps its
+    `earlier` uses, if there are any, so each round is quicker than the last.
     """
     ends, fallbacks, degrees, pieces, lengths = text
-    read = kept = 0
+    read = kept = old = 0
     longest = 1
     for row in range(len(ends)):
         longest = max(longest, ends[row] - (ends[row - 1] if row else 0))
@@ -387,6 +378,20 @@ def savings(text: Lattice, alive: NDArray[np.bool_]) -> tuple[Int32s, Int32s, In
     for row in range(len(ends)):
         origin = ends[row - 1] if row else 0
         size, found = ends[row] - origin, 0
+        if len(earlier.numbers):
+            stop, is_same, old = read, True, old + earlier.numbers[row]
+            for at in range(origin, origin + size):
+                stop += degrees[at]
+            for at in range(read, stop):
+                is_same &= alive[pieces[at]]
+            if is_same:
+                for at in range(read, stop):
+                    pieces[kept], lengths[kept], kept = pieces[at], lengths[at], kept + 1
+                for at in range(old - earlier.numbers[row], old):
+                    used[count], amounts[count] = earlier.pieces[at], earlier.saved[at]
+                    count += 1
+                counts[row], read = earlier.numbers[row], stop
+                continue
         before[: size + 1] = _FAR
         before[0] = 0
         for start in range(size):
@@ -429,7 +434,36 @@ def savings(text: Lattice, alive: NDArray[np.bool_]) -> tuple[Int32s, Int32s, In
             if piece != NONE and saved > 0:
                 used[count], amounts[count] = piece, saved
                 count, counts[row] = count + 1, counts[row] + 1
-    return counts, used[:count].copy(), amounts[:count].copy()
+    return Uses(counts, used[:count].copy(), amounts[:count].copy())
+
+
+@compiled
+def path_uses(text: Lattice, counts: Floats, scores: Floats) -> Floats:
+    """How often each piece is on a pre-token's best path, and last, how many bytes are."""
+    ends, fallbacks, degrees, pieces, lengths = text
+    uses, read = np.zeros(len(scores) + 1), 0
+    best, last = np.empty(MAX_PRETOKEN_BYTES + 1), np.empty(MAX_PRETOKEN_BYTES + 1, np.int64)
+    for row in range(len(ends)):
+        origin = ends[row - 1] if row else 0
+        size = ends[row] - origin
+        for at in range(size + 1):
+            best[at] = -np.inf if at else 0.0
+        for start in range(size):
+            if best[start] - fallbacks[origin + start] > best[start + 1]:
+                best[start + 1], last[start + 1] = best[start] - fallbacks[origin + start], NONE
+            for edge in range(read, read + degrees[origin + start]):
+                score, end = best[start] + scores[pieces[edge]], start + lengths[edge]
+                if score > best[end]:
+                    best[end], last[end] = score, edge
+            read += degrees[origin + start]
+        while size:
+            if last[size] == NONE:
+                uses[-1] += counts[row] * fallbacks[origin + size - 1]
+                size -= 1
+            else:
+                uses[pieces[last[size]]] += counts[row]
+                size -= lengths[last[size]]
+    return uses
 
 
 @compiled
@@ -447,11 +481,25 @@ def by_document(
     A row is a document, a pre-token and its count there.
     """
     whole, kept = np.zeros(size), np.zeros(size)
-    local, weighted, used, count = np.zeros(size), np.zeros(size), np.empty(size, np.int64), 0
+    local, weighted, used, count = (
+        np.zeros(size, np.int64),
+        np.zeros(size),
+        np.empty(size, np.int64),
+        0,
+    )
+    discounts = np.empty(_USUAL_SAVINGS)
+    for amount in range(1, _USUAL_SAVINGS):
+        discounts[amount] = float(amount) ** (burst - 1)
     for row in range(len(rows)):
+        if row + 2 * _AHEAD < len(rows):
+            far, near = np.int64(rows[row + 2 * _AHEAD, 1]), offsets[rows[row + _AHEAD, 1]]
+            prefetch(offsets, far)
+            prefetch(weights, far)
+            prefetch(pieces, near)
+            prefetch(saved, near)
         word = rows[row, 1]
         for use in range(offsets[word], offsets[word + 1]):
-            piece, amount = pieces[use], float(saved[use]) * rows[row, 2]
+            piece, amount = pieces[use], np.int64(saved[use]) * rows[row, 2]
             if local[piece] == 0:
                 used[count], count = piece, count + 1
             local[piece] += amount
@@ -459,7 +507,9 @@ def by_document(
         if row + 1 == len(rows) or rows[row + 1, 0] != rows[row, 0]:
             for piece in used[:count]:
                 whole[piece] += weighted[piece]
-                kept[piece] += weighted[piece] * local[piece] ** (burst - 1)
+                own = local[piece]
+                discount = discounts[own] if own < _USUAL_SAVINGS else float(own) ** (burst - 1)
+                kept[piece] += weighted[piece] * discount
                 local[piece] = weighted[piece] = 0
             count = 0
     return whole, kept

@@ -5,6 +5,7 @@ from collections import Counter
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -89,15 +90,19 @@ def prune(
 
 def _prune_unigram(base: Unigram, size: int, mix: Mix, _: Recipe) -> Trained:
     """The last step of `fewest_tokens`, on this text. The pieces that stay keep their scores."""
-    from mutant_nb.training.fewest_tokens import keep_best, wanted_pieces  # loads Numba
+    from mutant_nb.training import fewest_tokens, occurrences  # loads Numba
 
     normalizer = [*base.normalizers, "none"][0].lower()
     ids = {base.pieces[n]: n for n in sorted(base.pieces, key=lambda n: -base.scores[n])}
     recipe = replace(default_recipe(), normalizer=normalizer)
     pattern = recipe.rule.sentences if spans_words(list(ids)) else recipe.rule.pattern
-    wanted = wanted_pieces(usual_characters(mix.sizes, size), normalizer)
+    wanted = fewest_tokens.wanted_pieces(usual_characters(mix.sizes, size), normalizer)
     text, sampled = mix.for_stage_2()
-    pieces = keep_best(list(ids), size, text, pattern, recipe, wanted)
+    documents = occurrences.read_documents(text, pattern, normalizer)
+    lattices = fewest_tokens.lattices_of(documents, list(ids))
+    pieces = compress(
+        ids, fewest_tokens.keep_best(list(ids), size, documents, lattices, recipe, wanted)
+    )
     kept = sorted({*range(len(base.tokens))} - {*ids.values()} | {ids[piece] for piece in pieces})
     model = HuggingFaceBackend(base.with_only(kept).to_library())
     return Trained(model, {"kept": pack_ids(kept)}, sampled)
