@@ -379,8 +379,10 @@ def speakers() -> pl.DataFrame:
     )
 
 
-def run_contender(arguments: list[str], environment: Mapping[str, str]) -> tuple[float, float, str]:
+def run_contender(
+    arguments: list[str], environment: Mapping[str, str], python: str = ""
+) -> tuple[float, float, str]:
     """The seconds, peak megabytes and output of one job of `speed.ipynb`, in a fresh process."""
     script = bundled("reports", "benchmarks", "contenders.py")
-    ran = run_measured([sys.executable, "-P", str(script), *arguments], dict(environment))
+    ran = run_measured([python or sys.executable, "-P", str(script), *arguments], dict(environment))
     return ran.seconds, ran.megabytes, ran.log

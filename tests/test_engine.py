@@ -6,14 +6,15 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import merges
+from samples import ANY_TEXT, merges
 from twins import FORMULAS, boundless_bpe, scored_bpe, split
 
 import mutant_nb as mn
-from mutant_nb.corpus.corpus import sample_evenly
-from mutant_nb.tokenizer.patterns import PRETOKENIZERS
-from mutant_nb.training import engine
+from mutant_nb.corpus.corpus import cut_at, sample_evenly
+from mutant_nb.tokenizer.patterns import DIGITS, PRETOKENIZERS, make_rule
+from mutant_nb.training import engine, first_merges
 from mutant_nb.training.bpe import Merges
+from mutant_nb.training.counts import cut_words
 from mutant_nb.training.scores import SCORES, wp_bpe_pig
 
 pytestmark = [
@@ -23,6 +24,7 @@ pytestmark = [
     ),
 ]
 
+ENGINES = "numba", "tokenizers"
 WORD = st.text("aaabbcक", min_size=1, max_size=9)
 TABLE = st.lists(st.tuples(WORD, st.sampled_from([1, 1, 2, 3, 40, 300])), min_size=1, max_size=14)
 MORPHS = st.lists(
@@ -41,6 +43,37 @@ def learned(algorithm, words, steps, **settings):
     published = FORMULAS[algorithm][0] if algorithm in FORMULAS else 1
     settings |= {"engine": "numba", "pretokenizer": "whitespace", "min_count": published}
     return merges(mn.train({"text": words}, algorithm, 256 + steps, **settings))
+
+
+@settings(max_examples=20)
+@given(TABLE, st.integers(1, 3))
+def test_sweeps_learn_the_same_on_any_number_of_threads(table, threads):
+    # A block has 256 rows, and these fill three.
+    table = [*table, *((f"{n:03o}".translate({48: "a", 49: "क"}), 1) for n in range(512))]
+    words = [word for word, count in table for _ in range(count)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(first_merges, "LEAST_BYTES", 0)
+        patch.setattr(first_merges, "cores", lambda: threads)
+        found = learned("bpe_frequency", words, 12)
+    assert found == scored_bpe(words, 12, *FORMULAS["bpe_frequency"], [])
+
+
+def test_the_engine_goes_on_where_the_sweeps_end(small_text, monkeypatch):
+    monkeypatch.setattr(first_merges, "LEAST_BYTES", 0)
+    ours, theirs = (mn.train(small_text, "bpe_frequency", 1500, engine=e) for e in ENGINES)
+    assert merges(ours) == merges(theirs) and ours.vocab_size == 1500
+
+
+@pytest.mark.parametrize("name", PRETOKENIZERS)
+@settings(max_examples=60)
+@given(st.lists(ANY_TEXT, max_size=4), st.sampled_from(list(DIGITS)))
+def test_cutting_each_word_once_equals_cutting_the_text(name, texts, digits):
+    pattern = make_rule(name, digits).pattern
+    found = cut_words(pl.Series(texts, dtype=pl.String), pattern)
+    spelled = cut_at(found.data, found.ends).to_list()
+    for text, words in zip(texts, np.split(found.text, found.documents), strict=False):
+        parts = (n for w in words for n in found.parts[found.bounds[w] : found.bounds[w + 1]])
+        assert [spelled[n] for n in parts] == split(pattern, text)
 
 
 def test_there_is_a_twin_for_every_score():

@@ -228,12 +228,43 @@ def test_savings_are_what_dropping_a_piece_adds(pieces, data):
     alive = np.ones(len(pieces), bool)
     for row in rows:
         lattice = fewest_tokens.lattice(*code_points(pl.Series([row])), build_trie(pieces))
-        _, used, amounts = fewest_tokens.savings(lattice, alive)
+        _, used, amounts = fewest_tokens.savings(lattice, alive, fewest_tokens.NO_USES)
         for piece, saved in zip(pieces, np.bincount(used, amounts, len(pieces)), strict=True):
             added = fewest(row, set(pieces) - {piece}) - fewest(row, pieces)
             # With one place for the piece, losing that use is losing the piece.
             if sum(row.startswith(piece, start) for start in range(len(row))) <= 1:
                 assert saved == added
+
+
+PIECES = st.lists(st.text("abक", min_size=1, max_size=4), min_size=1, unique=True)
+ROWS = st.lists(st.text("abक", min_size=1, max_size=7), min_size=1, max_size=6)
+
+
+def lattice_of(rows, pieces):
+    return fewest_tokens.lattice(*code_points(pl.Series(rows)), build_trie(pieces))
+
+
+@pytest.mark.slow
+@given(PIECES, ROWS, st.data())
+def test_a_round_that_keeps_earlier_savings_equals_a_fresh_one(pieces, rows, data):
+    alive, uses = np.ones(len(pieces), bool), fewest_tokens.NO_USES
+    lattice = lattice_of(rows, pieces)
+    for dropped in data.draw(st.permutations(range(len(pieces))))[:4]:
+        alive[dropped] = False
+        uses = fewest_tokens.savings(lattice, alive, uses)
+        fresh = fewest_tokens.savings(lattice_of(rows, pieces), alive, fewest_tokens.NO_USES)
+        assert all(map(np.array_equal, uses, fresh))
+
+
+@pytest.mark.slow
+@given(PIECES, ROWS)
+def test_the_best_paths_have_the_fewest_tokens_and_spell_the_text(pieces, rows):
+    scores, counts = np.full(len(pieces), -1.0), np.arange(len(rows)) + 1.0
+    scores[0] = -np.inf
+    uses = fewest_tokens.path_uses(lattice_of(rows, pieces), counts, scores)
+    assert uses.sum() == counts @ [fewest(row, pieces[1:]) for row in rows] and not uses[0]
+    sizes = [*(len(piece.encode()) for piece in pieces), 1]
+    assert uses @ sizes == counts @ [len(row.encode()) for row in rows]
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import gc
 import io
 import os
 import sys
@@ -157,6 +158,7 @@ def _report(options: Namespace) -> int:
     """Train, evaluate, and write linked pages."""
     from mutant_nb.reports.build import Request, build_report
 
+    gc.set_threshold(100_000)  # a vocabulary is many small objects, none of them in a cycle
     request = Request(
         options.out,
         options.data,

@@ -65,8 +65,11 @@ def slices(data: bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> p
 
 
 def cut_at(data: bytes, ends: NDArray[np.int64]) -> pl.Series:
-    """The inverse of `utf8`."""
-    return slices(data, ends - np.diff(ends, prepend=0), ends)
+    """The inverse of `utf8`. Arrow takes the bytes as they lie, where Polars would copy each."""
+    import pyarrow as pa
+
+    bounds = pa.py_buffer(np.append(0, ends).astype(np.int64))
+    return pl.Series(pa.LargeStringArray.from_buffers(len(ends), bounds, pa.py_buffer(data)))
 
 
 def compacted(texts: pl.Series) -> pl.Series:

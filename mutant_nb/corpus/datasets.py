@@ -46,7 +46,7 @@ from mutant_nb.errors import InputError, notify, plural
 from mutant_nb.runtime.cache import cached, fetched_folder
 from mutant_nb.runtime.calls import public
 from mutant_nb.runtime.files import PathLike, digest, staged, write_file
-from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.parallel import MAX_THREADS, in_order
 
 # Stored recipes name the languages held out and rely on this, and on how passages are cut.
 HOLD_OUT_ONE_IN = 10
@@ -330,10 +330,11 @@ def _part_hashes(job: tuple[Chunk, bool]) -> Hashes:
     return np.concatenate([_stripped_hashes(chunk), *map(document_hashes, parts)])
 
 
-def _known(corpus: Corpus) -> Hashes:
+def _known(corpus: Corpus, threads: int = MAX_THREADS) -> Hashes:
     """The sorted hashes of each document, of its lines, and of any passages that are held out."""
     jobs = ((s, count_documents(corpus, code) < FEW_TO_SPLIT) for code, s in chunks(corpus))
-    hashes = np.concatenate([np.zeros(0, np.uint64), *in_order(_part_hashes, jobs, local=True)])
+    parts = in_order(_part_hashes, jobs, local=True, threads=threads)
+    hashes = np.concatenate([np.zeros(0, np.uint64), *parts])
     hashes.sort()
     return hashes
 
@@ -408,7 +409,7 @@ def remember(corpus: Corpus) -> dict[str, Any]:
     if not _is_whole(path):
         # A read-only cache costs the check, not the training.
         with contextlib.suppress(OSError), staged(path) as temporary:
-            _known(corpus).tofile(temporary)
+            _known(corpus, threads=1).tofile(temporary)  # training goes on beside it
             write_file(path.with_suffix(".sha256"), _checksum(temporary))
     return record(corpus)
 

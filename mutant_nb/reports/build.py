@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from mutant_nb.corpus.datasets import Data, identifier_test, morph_test, open_data, unseen
@@ -47,6 +48,7 @@ from mutant_nb.reports.store import (
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import bundled, digest
 from mutant_nb.runtime.outputs import carry_over, claim, intact, writing
+from mutant_nb.runtime.parallel import in_background, result_of
 from mutant_nb.tokenizer.baselines import BUNDLED, PREFIX
 from mutant_nb.tokenizer.load import distinct_names, load, load_all
 from mutant_nb.tokenizer.save import source_paths, tokenizer_paths
@@ -117,10 +119,15 @@ def build_report(request: Request) -> Steps:
         carry_over(draft, (name for name in intact(out, KIND) if not (draft / name).exists()))
         (draft / "executed").mkdir(exist_ok=True)
         steps = Steps(draft, _mask(request, planned, draft))
+        # This process would only wait while the notebooks train. The audits go to the cache.
+        is_small = not planned.data.train or planned.data.train.size < _TRAINED_TOGETHER_BYTES
+        early = planned.rivals * is_small, planned.data, request.options
+        audited = in_background(partial(audit_tables, *early))
         with collected_notices() as later_notices:
             trained = _train(request, planned, notebooks, steps, kernels)
+        result_of(audited)
         _count(request, planned, trained, steps, [*notices, *later_notices])
-        del planned, trained  # the kernels need the memory that the text takes
+        del planned, trained, early  # the kernels need the memory that the text takes
         _score_and_draw(StoredReport(draft), notebooks, extras, steps, kernels)
         failures = {page: steps.masked(cause) for page, cause in steps.failures.items()}
         write_pages(draft, steps.pages, failures)

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -116,7 +117,8 @@ class Kernels:
     def __init__(self, folder: Path, at_once: int = 0) -> None:
         logging.getLogger("papermill").setLevel(logging.CRITICAL)
         self._folder = folder
-        self._pool = ThreadPoolExecutor(at_once or min(cores(), MAX_KERNELS))
+        # A kernel spends part of its time waiting for papermill, so one more keeps the cores busy.
+        self._pool = ThreadPoolExecutor(at_once or min(cores() + 1, MAX_KERNELS))
         self._scratch = Scratch()
         self._relay = self._scratch.folder / "progress"
         self._kernels: dict[int, KernelManager] = {}
@@ -254,6 +256,7 @@ def prepare_kernel() -> None:
         show(message, *details, **more)
 
     warnings.showwarning = record
+    gc.freeze()  # or clearing a notebook's variables would go through all that is imported
 
 
 @dataclass(frozen=True)

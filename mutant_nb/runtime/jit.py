@@ -6,11 +6,33 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
+from numba.core import event
 from numba.extending import intrinsic
 
 from mutant_nb.runtime.cache import cached
+from mutant_nb.runtime.progress import progress
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _CompileBar(event.Listener):  # type: ignore[misc]
+    """Numba compiles one function at a time, with those that it calls, and none that is cached."""
+
+    def __init__(self) -> None:
+        self._open: list[Any] = []
+
+    def on_start(self, started: Any) -> None:
+        is_ours = started.data["dispatcher"].py_func.__module__.startswith("mutant_nb.")
+        is_shown = is_ours and not self._open and started.data["dispatcher"].stats.cache_path
+        doing = "Compiling for the first use, which takes under half a minute in all"
+        self._open.append(progress(doing, 1, "step", at_once=True) if is_shown else None)
+
+    def on_end(self, _: Any) -> None:
+        if (bar := self._open.pop()) is not None:
+            bar.close()
+
+
+event.register("numba:compile", _CompileBar())
 
 
 def _jit(function: F, **options: bool) -> F:

@@ -105,9 +105,9 @@ class HtmlBar(tqdm):  # type: ignore[type-arg]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._screen, self._ending, self._stopped = _screen(), "", False
         options.pop("name", None)  # the hub's client gives one
-        options.update(gui=True, delay=DELAY_SECONDS, mininterval=0.5)
+        options.update(gui=True, delay=options.get("delay", DELAY_SECONDS), mininterval=0.5)
         super().__init__(*arguments, **options)
-        if not self.disable and DELAY_SECONDS <= 0:
+        if not self.disable and options["delay"] <= 0:
             self.display()
 
     def display(self, *_: Any, **__: Any) -> None:
@@ -162,8 +162,8 @@ def _opened(path: str) -> TextIO:
     return Path(path).open("a", encoding="utf-8")
 
 
-def progress(description: str, total: int | None, unit: str) -> "tqdm[Any]":
-    """A bar that appears only if the work lasts. `TQDM_DISABLE=1` turns all bars off."""
+def progress(description: str, total: int | None, unit: str, at_once: bool = False) -> "tqdm[Any]":
+    """A bar that appears `at_once`, or if the work lasts. `TQDM_DISABLE=1` turns all bars off."""
     relay = os.environ.get(RELAY)
     options: dict[str, Any] = {"file": _opened(relay), "ncols": 0} if relay else {}
     return (notebook_bar() or tqdm)(
@@ -171,7 +171,7 @@ def progress(description: str, total: int | None, unit: str) -> "tqdm[Any]":
         total=total,
         unit=unit,
         unit_scale=total is not None and total >= 10_000,
-        delay=DELAY_SECONDS,
+        delay=0 if at_once else DELAY_SECONDS,
         mininterval=0.5,
         leave=False,
         **options,

@@ -18,7 +18,7 @@ from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.control import Config
 from mutant_nb.tokenizer.formats import gguf, tiktoken
 from mutant_nb.tokenizer.formats import sentencepiece as spm
-from mutant_nb.tokenizer.parsed import as_character_unigram
+from mutant_nb.tokenizer.parsed import as_bpe, as_character_unigram, as_unigram
 from mutant_nb.tokenizer.segmenter import Backend, Segmenter
 
 FORMATS: dict[str, Any] = {".gguf": gguf, ".tiktoken": tiktoken, ".model": spm}
@@ -64,6 +64,7 @@ def engines(model: Segmenter) -> Summary:
         is_json = isinstance(model, HuggingFaceBackend)
         elsewhere = "" if is_json else "It is a SentencePiece model. Load its tokenizer.json."
     reasons = dict.fromkeys(("tokenizers", "transformers"), elsewhere)
+    _held = has_files and (as_bpe(model) or as_unigram(model))  # so that it is parsed once
     for form in FORMATS.values():
         try:
             found = form.obstacles(model) if has_files else [elsewhere]

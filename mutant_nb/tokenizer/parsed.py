@@ -4,7 +4,8 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import tokenizers
@@ -187,18 +188,19 @@ class Unigram(_Parsed):
         return _library(self.settings, vocab=self.vocabulary)
 
 
+P = TypeVar("P", BPE, Unigram)
+#: While anything holds one, the same JSON is not parsed again.
+_IN_USE: WeakValueDictionary[bytes, BPE | Unigram] = WeakValueDictionary()
+
+
 def as_bpe(model: Segmenter) -> BPE | None:
     """None for any other kind."""
-    if not (settings := _settings(model, "BPE")):
-        return None
-    vocabulary, merges = settings["model"].pop("vocab"), settings["model"].pop("merges")
-    return BPE(settings, vocabulary, merges)
+    return _parsed(model, BPE, "vocab", "merges")
 
 
 def as_unigram(model: Segmenter) -> Unigram | None:
     """None for any other kind."""
-    settings = _settings(model, "Unigram")
-    return Unigram(settings, settings["model"].pop("vocab")) if settings else None
+    return _parsed(model, Unigram, "vocab")
 
 
 def as_character_unigram(model: Segmenter) -> Unigram | None:
@@ -235,10 +237,15 @@ def reading_only(
     return _library(settings, vocab=ids, unk_token=hidden.get(unknown, unknown))
 
 
-def _settings(model: Segmenter, kind: str) -> dict[str, Any]:
+def _parsed(model: Segmenter, kind: type[P], *parts: str) -> P | None:
     """Parsing can take half a second, so look first. The library always lays out its JSON alike."""
     stored = model.files().get("tokenizer.json", b"")
-    return dict(json.loads(stored)) if b'"model":{"type":"%s"' % kind.encode() in stored else {}
+    if b'"model":{"type":"%s"' % kind.__name__.encode() not in stored:
+        return None
+    if not isinstance(found := _IN_USE.get(stored), kind):
+        settings = json.loads(stored)
+        found = _IN_USE[stored] = kind(settings, *map(settings["model"].pop, parts))
+    return found
 
 
 def _library(settings: dict[str, Any], **model: object) -> tokenizers.Tokenizer:

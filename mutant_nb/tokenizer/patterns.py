@@ -227,4 +227,4 @@ def pretoken_ends(
         rows = splitter.encode_batch(batch.to_list())
         sizes.append(np.diff(flatten(chain.from_iterable(row.offsets for row in rows)))[::2])
     starts = np.flatnonzero(np.frombuffer(data + b" ", np.uint8) & 0xC0 != 0x80)
-    return starts[np.concatenate(sizes).cumsum()]
+    return np.asarray(starts[np.concatenate(sizes).cumsum()])

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from mutant_nb.corpus.corpus import utf8
 from mutant_nb.errors import InputError, suggestion
 from mutant_nb.runtime.jit import compiled
+from mutant_nb.runtime.parallel import release_freed
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.lookup import NONE, ROOT, build_trie, follow
 from mutant_nb.tokenizer.segmenter import Integers
@@ -55,6 +56,7 @@ def learn_merges(
             yield from sweeps.merges(spelled, score.min_count)
             rows = sweeps.rows()
             del sweeps
+            release_freed()
             bar.update(min(len(spelled) - len(tokens), expected))
         state = _start(rows, spelled, _rule(score, native.address if native else 0))
         del rows

@@ -8,7 +8,8 @@ import math
 import unicodedata
 from collections.abc import Callable, Collection
 from functools import partial
-from itertools import compress
+from itertools import compress, groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ _BATCH_BYTES = 2_000_000
 #: we have, the rarer spelling of a letter has from a tenth to nearly half of its uses.
 _OTHER_SPELLING = 0.25
 _USUAL_SAVINGS = 1024  # in one document; their discounts are looked up
+_ROWS_A_TASK = 1_500_000
 _AHEAD = 8  # rows
 _FAR = 1 << 30  # longer than any path
 
@@ -74,7 +76,8 @@ def train_fewest_tokens(mix: Mix, recipe: Recipe) -> Trained:
     text, share = mix.for_stage_2()
     is_words = pattern == rule.pattern
     documents = read_documents(text, pattern, recipe.normalizer) if is_words and not share else None
-    words, dropped = count_pretokens(mix, rule.pattern, recipe, documents and documents.parts())
+    parts = documents.parts() if documents else None
+    words, dropped = count_pretokens(mix, rule.pattern, recipe, parts)
     counts = words if is_words else count_pretokens(text, pattern, recipe)[0]
     wanted = wanted_pieces(recipe.alphabet or "", recipe.normalizer, not is_first)
     seen = recount(mix, rule.pattern, recipe, dropped)
@@ -111,7 +114,7 @@ def _shares(text: Documents, lattices: list[Lattice], scores: Floats) -> Floats:
     """Each piece's share of the tokens on the best paths. One that scores -inf is left out."""
     parts = np.split(text.counts, np.cumsum([len(part.ends) for part in lattices]))
     jobs = zip(lattices, parts, strict=False)
-    found = in_order(lambda job: path_uses(*job, scores), jobs, local=True)
+    found = in_order(lambda job: path_uses(job[0], job[1], scores), jobs, local=True)
     uses = sum(found, np.full(len(scores) + 1, 0.5))
     kept = uses[:-1][np.isfinite(scores)]
     return np.asarray(kept / (kept.sum() + uses[-1]))
@@ -240,6 +243,7 @@ def keep_best(
             best = ranked(np.where(alive, np.where(essential, np.inf, saved), -1).round(6))
             alive = np.zeros(len(pieces), bool)
             alive[best[:keep]] = True
+            release_freed()
             bar.update()
     return alive
 
@@ -310,13 +314,19 @@ def _total_savings(
     counts, pieces, saved = map(np.concatenate, zip(*parts, strict=True))
     offsets = np.append(0, np.cumsum(counts, dtype=np.int64))
 
-    def add_up(language: tuple[float, NDArray[np.int32]]) -> tuple[Integers, Floats, Floats]:
-        weight, rows = language
-        whole, kept = by_document(rows, offsets, pieces, saved, text.weights, size, burst)
-        used = np.flatnonzero(whole)
-        return used, weight * whole[used], weight * kept[used]
+    def add_up(job: tuple[str, Int32s]) -> tuple[str, Floats, Floats]:
+        return job[0], *by_document(job[1], offsets, pieces, saved, text.weights, size, burst)
 
-    languages = list(in_order(add_up, text.languages.values(), local=True))
+    # The first method's sums are taken in one run, so that they round as they always have.
+    jobs = text.in_runs(None if safe is None else _ROWS_A_TASK)
+    languages = []
+    for language, found in groupby(in_order(add_up, jobs, local=True), itemgetter(0)):
+        whole, kept = np.zeros(size), np.zeros(size)
+        for _, more, less in found:
+            whole += more
+            kept += less
+        used, weight = np.flatnonzero(whole), text.languages[language][0]
+        languages.append((used, weight * whole[used], weight * kept[used]))
     total, fair = np.zeros(size), np.zeros(size)
     for used, _, kept in languages:
         total[used] += kept

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from mutant_nb.runtime.jit import in_place
 from mutant_nb.runtime.parallel import MAX_THREADS, cores
 from mutant_nb.tokenizer.segmenter import Integers
-from mutant_nb.training.counts import Sequences
+from mutant_nb.training.counts import Ids, Sequences
 
 LEAST_BYTES = 2_000_000  # on less, starting the threads takes longer than they save
 _TOKENS = 1024  # the most that there are in the end
@@ -90,7 +90,7 @@ class Sweeps:
 
 
 @in_place
-def _lay_out(s: _Shard, ids: NDArray[np.uint8], starts: Integers, lengths: Integers) -> None:
+def _lay_out(s: _Shard, ids: Ids, starts: Integers, lengths: Integers) -> None:
     at = 0
     for row in range(len(starts)):
         block = row // _ROWS_A_BLOCK
@@ -98,7 +98,7 @@ def _lay_out(s: _Shard, ids: NDArray[np.uint8], starts: Integers, lengths: Integ
             s.bounds[block, 0], s.symbols[at], at = at + 1, _GAP, at + 1
         before = _GAP
         for source in range(starts[row], starts[row] + lengths[row]):
-            symbol = np.int64(ids[source])
+            symbol = int(np.int64(ids[source]))
             s.counts[before, symbol] += s.weights[row]
             s.symbols[at], s.holds[symbol, block], before, at = symbol, True, symbol, at + 1
         s.symbols[at], at = _GAP, at + 1

@@ -3,7 +3,8 @@
 Counts would not do for `fewest_tokens`, which discounts what a piece saves within one document.
 """
 
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from mutant_nb.corpus.corpus import Chunk, chunks, cut_at
 from mutant_nb.corpus.scripts import main_scripts
-from mutant_nb.runtime.jit import compiled
+from mutant_nb.runtime.jit import compiled, in_place
 from mutant_nb.runtime.parallel import in_order, release_freed
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.patterns import normalized
@@ -38,14 +39,24 @@ class Documents:
     def counts(self) -> NDArray[np.float64]:
         """Of each pre-token, under all the weights."""
         total = np.zeros(len(self.weights))
-        for weight, rows in self.languages.values():
-            own = np.bincount(rows[:, 1], rows[:, 2])
-            total[: len(own)] += weight * own
+        for language, counts in self._counts():
+            total += self.languages[language][0] * counts
         return total * self.weights
 
-    def parts(self) -> Parts:
+    def _counts(self) -> Iterator[tuple[str, Integers]]:
         for language, (_, rows) in self.languages.items():
-            counts = np.bincount(rows[:, 1], rows[:, 2]).astype(np.int64)
+            _add_up(rows, counts := np.zeros(len(self.weights), np.int64))
+            yield language, counts
+
+    def in_runs(self, size: int | None) -> Iterator[tuple[str, Int32s]]:
+        """Each language's rows, in runs of whole documents with about so many."""
+        for language, (_, rows) in self.languages.items():
+            marks = rows[size::size, 0] if size else ()
+            cuts = [bisect_left(rows[:, 0], document) for document in marks]
+            yield from ((language, run) for run in np.split(rows, cuts))
+
+    def parts(self) -> Parts:
+        for language, counts in self._counts():
             used = np.flatnonzero(counts)
             yield language, pl.DataFrame({"pretoken": self.pretokens[used], "count": counts[used]})
 
@@ -99,3 +110,9 @@ def _document_rows(words: Int32s, ends: Integers, bounds: Integers, parts: Int32
                 rows[latest[part], 2] += 1
         start = ends[document]
     return rows[:found]
+
+
+@in_place
+def _add_up(rows: Int32s, counts: Integers) -> None:
+    for row in range(len(rows)):
+        counts[rows[row, 1]] += rows[row, 2]

@@ -142,6 +142,36 @@ def count_tiktoken(job: Job) -> Job:
     return {"tokens": total, "seconds": time.perf_counter() - start}
 
 
+def count_tokenizers_1(job: Job) -> Job:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(job["library_file"]).compile()
+    documents, options = iter(list(_documents(job))), {"encode_special_tokens": True}
+    start, total = time.perf_counter(), 0
+    while batch := list(islice(documents, 4096)):
+        total += sum(map(len, tokenizer.encode_batch(batch, add_special_tokens=False, **options)))
+    return {"tokens": total, "seconds": time.perf_counter() - start}
+
+
+def count_gigatoken(job: Job) -> Job:
+    import awkward
+    import gigatoken
+
+    tokenizer, documents = gigatoken.Tokenizer(Path(job["library_file"])), list(_documents(job))
+    start = time.perf_counter()
+    total = int(awkward.sum(awkward.num(tokenizer.encode_batch(documents))))
+    return {"tokens": total, "seconds": time.perf_counter() - start}
+
+
+def report(job: Job) -> Job:
+    """On the starter, with whatever the installed version does by default."""
+    from mutant_nb.cli import main
+
+    if main(["report", "--out", job["out"]]):
+        raise SystemExit("The report failed.")
+    return {"tokens": None}
+
+
 def encode_ours(job: Job) -> Job:
     import mutant_nb as mn
 
