@@ -124,6 +124,11 @@ def test_a_killed_run_and_other_algorithms_reuse_the_counts(text, small_chunks, 
 
 
 @pytest.mark.slow
+def test_many_texts_are_cut_apart_again():
+    texts = ["", "नाव", "a boat of more than twelve bytes"] * 40_000
+    assert storage.cut_at(*storage.utf8(pl.Series(texts))).to_list() == texts
+
+
 def test_a_sample_does_not_hold_on_to_its_source():
     """Run apart, where nothing else has freed memory for the sample to hide in."""
     script = """

@@ -29,6 +29,7 @@ BATCH_BYTES = 500_000  # small enough for native code to return, and see Ctrl-C,
 CHUNK_BYTES = 8_000_000
 IN_MEMORY_BYTES = 64_000_000  # of one corpus
 _WAITING_BYTES = 32_000_000  # in chunks that are not yet full, however many languages there are
+_WORTH_ARROW = 100_000  # texts; importing it takes a tenth of a second, and 40 MB
 
 Mask = NDArray[np.bool_]
 
@@ -65,8 +66,10 @@ def slices(data: bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> p
 
 
 def cut_at(data: bytes, ends: NDArray[np.int64]) -> pl.Series:
-    """The inverse of `utf8`. Arrow takes the bytes as they lie, where Polars would copy each."""
-    import pyarrow as pa
+    """The inverse of `utf8`."""
+    if len(ends) < _WORTH_ARROW:
+        return slices(data, ends - np.diff(ends, prepend=0), ends)
+    import pyarrow as pa  # it takes the bytes as they lie, where Polars copies each part
 
     bounds = pa.py_buffer(np.append(0, ends).astype(np.int64))
     return pl.Series(pa.LargeStringArray.from_buffers(len(ends), bounds, pa.py_buffer(data)))

@@ -22,7 +22,7 @@ LEAST_BYTES = 2_000_000  # on less, starting the threads takes longer than they 
 _TOKENS = 1024  # the most that there are in the end
 _GAP = _TOKENS - 1  # before and after each row; it takes the last id, and pairs with nothing
 _ROWS_A_BLOCK = 256
-_SPARSE = 4000  # sweeps end once a merge is, on average, at fewer places than one in so many
+_SPARSE = 2000  # sweeps end once a merge is, on average, at fewer places than one in so many
 
 Symbols = NDArray[np.uint16]
 
