@@ -257,6 +257,7 @@ def test_all_that_is_imported_is_declared():
     }
     # Python 3.14 has `compression`, and earlier ones have its backport.
     imported -= {*sys.stdlib_module_names, "mutant_nb", "compression", "backports"}
+    imported -= {"gigatoken", "awkward"}  # a peer, which the benchmark runs in a venv of its own
     owners = packages_distributions()
     assert "polars" in imported
     assert not {m for m in imported if not declared & set(map(plain, owners.get(m, [m])))}

@@ -22,8 +22,10 @@ class _CompileBar(event.Listener):  # type: ignore[misc]
         self._open: list[Any] = []
 
     def on_start(self, started: Any) -> None:
-        is_ours = started.data["dispatcher"].py_func.__module__.startswith("mutant_nb.")
-        is_shown = is_ours and not self._open and started.data["dispatcher"].stats.cache_path
+        # This hears of all that the user's program compiles, where a function may have no module.
+        function = started.data["dispatcher"]
+        is_ours = str(function.py_func.__module__).startswith("mutant_nb.")
+        is_shown = is_ours and not self._open and function.stats.cache_path
         doing = "Compiling for the first use, which takes under half a minute in all"
         self._open.append(progress(doing, 1, "step", at_once=True) if is_shown else None)
 

@@ -55,10 +55,15 @@ class Documents:
             cuts = [bisect_left(rows[:, 0], document) for document in marks]
             yield from ((language, run) for run in np.split(rows, cuts))
 
-    def parts(self) -> Parts:
-        for language, counts in self._counts():
-            used = np.flatnonzero(counts)
-            yield language, pl.DataFrame({"pretoken": self.pretokens[used], "count": counts[used]})
+    def parts(self) -> Parts | None:
+        """Each language's counts. None if a pre-token may have been cut, which they would hide."""
+        if (self.pretokens.str.len_chars() == MAX_PRETOKEN_BYTES).any():
+            return None
+        return ((language, self._table(counts)) for language, counts in self._counts())
+
+    def _table(self, counts: Integers) -> pl.DataFrame:
+        used = np.flatnonzero(counts)
+        return pl.DataFrame({"pretoken": self.pretokens[used], "count": counts[used]})
 
 
 def read_documents(mix: Mix, pattern: str, normalizer: str) -> Documents:
