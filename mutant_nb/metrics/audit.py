@@ -134,7 +134,7 @@ def audit(
         }
     ).with_columns(
         partial=whole.str.len_bytes() != pl.col("bytes"),
-        unreachable=_unreachable(backend, whole) & ~control,
+        unreachable=_unreachable(backend, whole, control),
         control=control,
         placeholder=whole.str.contains(_PLACEHOLDER) & ~control,
     )
@@ -180,11 +180,11 @@ def _only_source(tokenizer: Tokenizer, sources: Mapping[str, Corpus]) -> pl.Seri
     return pl.Series([None, *sources], dtype=pl.String).gather(owner * is_owned)
 
 
-def _unreachable(backend: Backend, texts: pl.Series) -> pl.Series:
+def _unreachable(backend: Backend, texts: pl.Series, control: pl.Series) -> pl.Series:
     """No text encodes to a token that the model, normaliser or pre-tokenizer takes apart."""
-    settled = np.zeros(len(texts), bool)
+    settled = control.to_numpy(writable=True)
     with suppress(InputError):  # most are settled by their own text
-        settled[backend.encode_flat(texts)[0]] = True
+        settled[backend.encode_flat(texts.filter(~control))[0]] = True
     if isinstance(backend, HuggingFaceBackend):
         reachable = _reachable_in(backend)
     else:  # SentencePiece shows no model without its text, so try the token in a few contexts
@@ -196,7 +196,7 @@ def _unreachable(backend: Backend, texts: pl.Series) -> pl.Series:
         }
         found |= {index for index, token in enumerate(backend.token_bytes) if len(token) < 2}
         reachable = found.__contains__
-    return pl.Series(
+    return ~control & pl.Series(
         bool(_NEVER_IN_UTF8.search(token))
         or not (settled[index] or index == backend.unknown_id or reachable(index))
         for index, token in enumerate(backend.token_bytes)

@@ -5,6 +5,7 @@ and averaged after they were filtered, joined or saved. Rows with one key summed
 Intervals come from a bootstrap over the blocks, and p-values from swapping two tokenizers on them.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -199,9 +200,11 @@ class Bootstrap:
             found = np.flatnonzero(varies & (counts == count))
             for rows in np.split(found, range(_RESAMPLES_AT_ONCE, len(found), _RESAMPLES_AT_ONCE)):
                 errors = spread.errors[rows][spread.filled[rows]].reshape(-1, count)
-                means, squares = errors @ weights, errors**2 @ weights
-                t = ratio(means**2 * (count - 1), squares - means**2)
-                reach[rows] = np.quantile(np.nan_to_num(t, nan=np.inf), _KEPT, 1, method="higher")
+                # The square of t grows with this share. Where it has no value, NaN sorts last.
+                with np.errstate(invalid="ignore"):
+                    shares = (errors @ weights) ** 2 / (errors**2 @ weights)
+                shares.partition(place := math.ceil(_KEPT * (self.resamples - 1)))
+                reach[rows] = ratio(shares[:, place] * (count - 1), 1 - shares[:, place])
         reach = np.where(reach <= MAX_ERRORS**2, np.sqrt(reach), np.nan) * error
         ends = np.sort([shown.to_numpy(), spread.value], 0)
         ends = ends + np.array([-reach, reach]) + 0 * ends[1]  # NaN sorts last

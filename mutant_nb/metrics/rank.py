@@ -34,6 +34,7 @@ from mutant_nb.results import (
 )
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest, to_parquet
+from mutant_nb.runtime.parallel import in_order
 from mutant_nb.runtime.tables import Summary
 from mutant_nb.tokenizer.tokenizer import Tokenizer, name_of
 
@@ -203,14 +204,14 @@ def verdicts_among(
     def judged(scores: pl.DataFrame, counted: pl.DataFrame) -> dict[str, bytes]:
         return {"verdicts": to_parquet(verdicts(described(scores), described(counted)))}
 
-    found = []
-    for metric in dict.fromkeys(metrics) or [""]:
+    def of_one(metric: str) -> pl.DataFrame:
         scores = rows.filter(metric=metric)
         counted = averaged(scores, trained_on).with_columns(dataset=pl.lit(""))
         scores, counted = scores.sort(KEY), counted.sort(KEY)
         key = digest(cache.code_hash("metrics"), scores.write_csv(), counted.write_csv())
-        found.append(pl.read_parquet(cache.once(key, partial(judged, scores, counted))["verdicts"]))
-    return pl.concat(found)
+        return pl.read_parquet(cache.once(key, partial(judged, scores, counted))["verdicts"])
+
+    return pl.concat(in_order(of_one, dict.fromkeys(metrics) or [""], local=True))
 
 
 def size_groups(sizes: Mapping[str, int | None], factor: float = SIZE_FACTOR) -> dict[str, int]:

@@ -344,6 +344,7 @@ def _score_and_draw(
     if not any(step.product and step.product.exists() for step in scoring):
         return
     save_scores(report)
+    report.verdicts(report.results["metric"])  # into the cache, or each kernel would find them anew
     results = digest((report.folder / "results.csv").read_bytes())
     languages = _languages(report, notebooks["language"], results, report.trained_on)
     scored = [step for step in languages if step.page not in steps.failures]

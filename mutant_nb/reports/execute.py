@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import gc
 import json
 import logging
 import os
@@ -39,8 +38,12 @@ MAX_KERNELS = 8  # each takes about 300 MB
 RENEW = "If the notebook is a copy from another version, run `mutant-nb lab --refresh`."
 _KERNEL_OPTIONS = [
     "--HistoryManager.enabled=False",
+    # For a format that no chart has, jsonschema would spend two seconds on importing this.
+    "--IPKernelApp.exec_lines=__import__('sys').modules['rfc3987_syntax'] = None",
     f"--IPKernelApp.exec_lines=__import__('importlib').import_module('{__name__}').prepare_kernel()",
 ]
+# Unless what stays is frozen, each clearing goes through all that is imported.
+_CLEAR = "get_ipython().reset(); __import__('gc').freeze()"
 #: The variable that names the file to which a kernel adds each notice, as a line of JSON.
 _NOTICES = "MUTANT_NB_NOTICES_FILE"
 #: Entries of an executed notebook's metadata: a hash of all that it was made from, and its notices.
@@ -207,7 +210,7 @@ class Kernels:
         client = self._kernels[thread].blocking_client()
         client.start_channels(iopub=False, stdin=False, hb=False, control=False)
         try:
-            client.execute("get_ipython().reset()", silent=True, reply=True, timeout=30)
+            client.execute(_CLEAR, silent=True, reply=True, timeout=30)
         finally:
             client.stop_channels()
         return self._kernels[thread]
@@ -256,7 +259,6 @@ def prepare_kernel() -> None:
         show(message, *details, **more)
 
     warnings.showwarning = record
-    gc.freeze()  # or clearing a notebook's variables would go through all that is imported
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -147,7 +148,7 @@ def _blocks(cells: Iterable[dict[str, Any]]) -> Iterator[tuple[str, object]]:
         if cell["cell_type"] == "markdown":
             yield "prose", _MARKDOWN.render(source)
         elif cell["cell_type"] == "code":
-            code = highlight(source, PythonLexer(), HtmlFormatter())
+            code = _highlighted(source)
             if is_open := tags & {"show", "method"} and "setup" not in tags:
                 yield "html", code
             yield from filter(None, map(_output, cell["outputs"]))
@@ -155,6 +156,12 @@ def _blocks(cells: Iterable[dict[str, Any]]) -> Iterator[tuple[str, object]]:
                 yield "folded", code
             if "contents" in tags:
                 yield "contents", ""
+
+
+@cache
+def _highlighted(source: str) -> str:
+    """Every language's page has the same cells."""
+    return str(highlight(source, PythonLexer(), HtmlFormatter()))
 
 
 def _output(output: dict[str, Any]) -> tuple[str, object] | None:

@@ -40,9 +40,10 @@ def obstacles(backend: Backend) -> list[str]:
         found.append(f"lacks {plural(missing, 'byte')}")
     # tiktoken joins any neighbours that spell a token, lowest id first. That is the same as
     # following the merges if they come in order of id and build every token from its bytes.
-    made = [ranks.get(from_symbols(left + right), 0) for left, right in bpe.merges]
+    ranked = {bpe.tokens[index]: index for index in ranks.values()}
+    made = [ranked.get(left + right, 0) for left, right in bpe.merges]
     tokenize = backend.library.model.tokenize
-    if made != sorted(made) or any(len(tokenize(bpe.tokens[n])) > 1 for n in ranks.values()):
+    if made != sorted(made) or any(len(tokenize(token)) > 1 for token in ranked):
         found.append("has merges that cannot be told from the ranks alone")
     only_added = len(found) == 1 and not all(bpe.added.values())
     fix = "If you extend it, pass join_marks=False." if only_added else PORTABLE_FIX

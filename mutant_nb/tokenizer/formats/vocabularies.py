@@ -12,7 +12,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from mutant_nb.errors import InputError
-from mutant_nb.runtime.cache import once
+from mutant_nb.runtime.cache import keep, recall
 from mutant_nb.runtime.files import digest
 from mutant_nb.runtime.text import MAX_LOADED_VOCABULARY, MAX_RANKED_TOKEN_BYTES, parse_json
 from mutant_nb.tokenizer import baselines, patches
@@ -231,8 +231,11 @@ def _through_cache(
     key: str, convert: Callable[[], tokenizers.Tokenizer]
 ) -> tuple[tokenizers.Tokenizer, bytes]:
     """The tokenizer, and its JSON."""
-    stored = once(digest("ranks", key), lambda: {"json": convert().to_str().encode()})["json"]
-    return tokenizers.Tokenizer.from_buffer(stored), stored
+    if found := recall(key := digest("ranks", key)):
+        return tokenizers.Tokenizer.from_buffer(found["json"]), found["json"]
+    library = convert()
+    keep(key, {"json": (stored := library.to_str().encode())})
+    return library, stored
 
 
 def from_pair(path: Path, pattern: str | None, config: dict[str, object]) -> HuggingFaceBackend:
