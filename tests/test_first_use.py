@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 
 import nbformat
 import pytest
@@ -99,6 +101,32 @@ def test_jupyterlab_reads_that_it_is_not_to_ask_about_news(tmp_path, monkeypatch
     monkeypatch.setenv("JUPYTER_CONFIG_PATH", started["JUPYTER_CONFIG_PATH"])
     settings, _ = _get_overrides(str(tmp_path))
     assert settings["@jupyterlab/apputils-extension:notification"]["fetchNews"] == "false"
+
+
+@pytest.mark.slow
+def test_a_bar_shows_while_our_code_compiles_and_at_no_other_time(tmp_path):
+    script = """if True:
+        import numba, numpy
+        from mutant_nb.tokenizer.scanner import word_ends
+        assert numba.njit(eval("lambda x: x + 1", {}))(2) == 3  # a user's, with no module
+        assert word_ends(b"abc def", numpy.array([7])).tolist() == [3, 7]"""
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("TQDM")}
+    given = {"env": variables | {"NUMBA_CACHE_DIR": str(tmp_path)}, "stderr": subprocess.STDOUT}
+    first, second = (subprocess.check_output([sys.executable, "-c", script], **given) for _ in "12")
+    assert b"Compiling for the first use" in first and b"Compiling" not in second
+
+
+@pytest.mark.slow
+def test_the_lab_compiles_the_default_while_it_opens(tmp_path, monkeypatch):
+    started = []
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "execve", lambda *_: None)
+        patched.setattr("subprocess.call", lambda *_, **__: 0)
+        patched.setattr("subprocess.Popen", lambda command, **_: started.append(command))
+        open_lab(tmp_path)
+    [[*python, script]] = started
+    script += "\nprint(len(mn.training.fewest_tokens.path_uses.signatures))"
+    assert int(subprocess.check_output([*python, script], stderr=subprocess.DEVNULL)) == 1
 
 
 @pytest.mark.slow
