@@ -15,7 +15,7 @@ from mutant_nb.corpus.scripts import main_scripts
 from mutant_nb.errors import notify, plural
 from mutant_nb.runtime import cache
 from mutant_nb.runtime.files import digest
-from mutant_nb.runtime.parallel import in_order
+from mutant_nb.runtime.parallel import in_order, release_freed
 from mutant_nb.runtime.progress import progress
 from mutant_nb.tokenizer.patterns import keeps_to_words, normalized, pretoken_ends, pretokenize
 from mutant_nb.tokenizer.segmenter import Integers
@@ -121,6 +121,7 @@ def _gathered(mix: Mix, counted: Parts, unbiased: bool) -> tuple[pl.DataFrame, S
 
     def folded(size: int | None) -> pl.DataFrame:
         nonlocal dropped
+        release_freed()  # what the counting threads used
         table = totals(pl.concat(parts))
         parts.clear()
         kept = thinned(table, size, random, unbiased) if size else table
