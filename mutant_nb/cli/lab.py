@@ -6,14 +6,13 @@ import os
 import shlex
 import subprocess
 import sys
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from mutant_nb.errors import plural
+from mutant_nb.runtime.children import running
 from mutant_nb.runtime.files import bundled, write_file
 from mutant_nb.runtime.outputs import intact, is_inside, manifest, writing
 
@@ -114,14 +113,8 @@ def open_lab(folder: Path, options: Sequence[str] = ()) -> int:
     # No option stops the prompt about news, but the file in labconfig/ does.
     folders = [os.environ.get("JUPYTER_CONFIG_PATH"), str(Path(__file__).parent)]
     environment["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, folders))
-    _compile_meanwhile()
-    if os.name == "posix":  # Jupyter takes this process over, and so answers Ctrl-C itself
-        os.execve(sys.executable, command, environment)
-    return subprocess.call(command, env=environment)
-
-
-def _compile_meanwhile() -> None:
-    """Fill Numba's cache while JupyterLab opens, so that the first training need not wait."""
-    quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    with warnings.catch_warnings(action="ignore", category=ResourceWarning):  # it ends by itself
-        subprocess.Popen([sys.executable, "-P", "-c", _FIRST_USE], **quiet)
+    # Fill Numba's cache while JupyterLab opens, so that the first training need not wait.
+    with running([sys.executable, "-P", "-c", _FIRST_USE]):
+        if os.name == "posix":  # Jupyter takes this process over, and so answers Ctrl-C itself
+            os.execve(sys.executable, command, environment)
+        return subprocess.call(command, env=environment)

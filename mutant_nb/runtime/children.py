@@ -11,9 +11,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 class Scratch:
@@ -35,6 +37,11 @@ class Scratch:
         with suppress(OSError):
             self._guard.stdin.write(f"\n{' '.join(map(str, pids))}".encode())
 
+    def follow_exec(self) -> None:
+        """If another program takes this process over, the guard waits for that one to end."""
+        assert self._guard.stdin
+        os.set_inheritable(self._guard.stdin.fileno(), True)
+
     def close(self) -> None:
         with self._guard:
             self.watch()
@@ -42,6 +49,21 @@ class Scratch:
                 self._temporary.cleanup()
             finally:
                 self._guard.kill()
+
+
+@contextmanager
+def running(
+    command: list[str], log: Any = subprocess.DEVNULL, **options: Any
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A child that ends with the block, or with this process, whatever program that then runs."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+    with closing(Scratch()) as scratch, subprocess.Popen(command, **streams, **options) as child:
+        try:
+            scratch.watch(child.pid)
+            scratch.follow_exec()
+            yield child
+        finally:
+            child.kill()  # its own guards then end its children, and remove their files
 
 
 @dataclass(frozen=True)
@@ -58,21 +80,16 @@ def run_measured(command: list[str], variables: dict[str, str] | None = None) ->
     environment = os.environ | {"TQDM_DISABLE": "1", "PYTHONUTF8": "1"} | (variables or {})
     start, peak = time.perf_counter(), 0
     with (
-        closing(Scratch()) as scratch,
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env=environment) as child,
+        running(command, log, env=environment) as child,
     ):
-        try:
-            scratch.watch(child.pid)
-            while child.poll() is None:
-                with suppress(psutil.Error):
-                    root = psutil.Process(child.pid)
-                    family = [root, *root.children(recursive=True)]
-                    peak = max(peak, sum(member.memory_info().rss for member in family))
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(0.1)
-        finally:
-            child.kill()  # its own guards then end its children, and remove their files
+        while child.poll() is None:
+            with suppress(psutil.Error):
+                root = psutil.Process(child.pid)
+                family = [root, *root.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(0.1)
         log.seek(0)
         run = Measured(time.perf_counter() - start, round(peak / 1e6), log.read())
     if child.returncode:
