@@ -196,7 +196,7 @@ def _unreachable(backend: Backend, texts: pl.Series, control: pl.Series) -> pl.S
         }
         found |= {index for index, token in enumerate(backend.token_bytes) if len(token) < 2}
         reachable = found.__contains__
-    return ~control & pl.Series(
+    return pl.Series(
         bool(_NEVER_IN_UTF8.search(token))
         or not (settled[index] or index == backend.unknown_id or reachable(index))
         for index, token in enumerate(backend.token_bytes)
