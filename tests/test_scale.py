@@ -26,7 +26,7 @@ from mutant_nb.tokenizer import assemble
 from mutant_nb.tokenizer.patterns import PRETOKENIZERS, normalized
 from mutant_nb.training import counts, engine
 from mutant_nb.training.bpe import Merges
-from mutant_nb.training.mix import Mix
+from mutant_nb.training.mix import Mix, SampleSizes
 from mutant_nb.training.recipe import make_recipe
 
 pytestmark = pytest.mark.filterwarnings(
@@ -190,6 +190,47 @@ def test_past_the_limit_the_recipe_repeats_the_sample(small_text, algorithm, mon
         other = mn.train(small_text, recipe=tmp_path / "recipe.toml", sample=reseeded)
     assert again.recipe == tokenizer.recipe
     assert again.fingerprint == tokenizer.fingerprint != other.fingerprint
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_language_of_few_long_documents_gets_its_share_of_a_sample(seed):
+    lines = [f"Line {n} of a long book." for n in range(4000)]
+    book = "\n".join(f"किताब की पंक्ति {n}।" for n in range(4000))
+    text = mn.read_corpus({"en": lines, "hi": [book], "ta": ["வணக்கம்"]})
+    mix = Mix(text, SampleSizes(stage_2_bytes=text.size // 5, seed=seed))
+    old, new = (mix.for_stage_2(version)[0].corpus for version in (1, 2))
+    assert old.sizes["hin_Deva"] in (0, len(book.encode()))
+    assert new.sizes["hin_Deva"] == pytest.approx(len(book.encode()) / 5, rel=0.05)
+    assert all(passage in book for passage in new.texts("hi"))
+    assert new.texts("en").equals(old.texts("en")) and new.texts("ta").to_list() == ["வணக்கம்"]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The text was sampled")
+def test_the_default_learns_from_a_sample_of_one_document(small_text):
+    book = {"hi": ["\n".join(small_text.texts("hi"))]}
+    sample = {"stage_2_bytes": len(book["hi"][0].encode()) // 3, "seed": 3}
+    with pytest.raises(mn.InputError, match="The sample holds no document"):
+        mn.train(book, vocab_size=600, sample=sample, trainer_version=1)
+    # With nothing to choose tokens on, it would take a token for each character or more.
+    sampled = mn.train(book, vocab_size=600, sample=sample)
+    assert len(sampled.encode(book["hi"][0])) < 0.7 * len(book["hi"][0])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The text was sampled")
+def test_merges_are_checked_against_the_words_that_thinning_kept(
+    small_text, small_chunks, monkeypatch
+):
+    from mutant_nb.training import fewest_tokens
+
+    tables, candidates = [], fewest_tokens._candidates
+    spy = lambda *given: tables.extend(given[1:3]) or candidates(*given)  # noqa: E731
+    monkeypatch.setattr(fewest_tokens, "_candidates", spy)
+    text = small_text.select(["hi", "ta", "en"]).to_polars()
+    mn.train(text, vocab_size=600, sample={"pretoken_bytes": 5000})
+    words, seen = (set(table["pretoken"]) for table in tables)
+    assert words == seen and sum(len(word.encode()) for word in words) <= 5000
 
 
 @pytest.mark.slow

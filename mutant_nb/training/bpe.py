@@ -20,7 +20,15 @@ from mutant_nb.tokenizer.backends import HuggingFaceBackend
 from mutant_nb.tokenizer.patterns import PORTABLE, pretokenize
 from mutant_nb.tokenizer.segmenter import Integers
 from mutant_nb.training import libraries
-from mutant_nb.training.counts import Ids, Merge, Sequences, count_pretokens, summed, true_counts
+from mutant_nb.training.counts import (
+    Ids,
+    Merge,
+    Parts,
+    Sequences,
+    count_pretokens,
+    summed,
+    true_counts,
+)
 from mutant_nb.training.mix import Mix, Sampled, Trained
 from mutant_nb.training.recipe import Recipe
 
@@ -82,7 +90,7 @@ def train_bpe(mix: Mix, recipe: Recipe, reuse_stage_1: bool = False) -> Trained:
     facts = {"stage_1_size": len(merges.tokens)} if recipe.has("transition") else {}
     if recipe.has_stage_2:
         pattern = getattr(recipe.rule, recipe.algorithm.within)
-        text, share = mix.for_stage_2()
+        text, share = mix.for_stage_2(recipe.trainer_version)
         in_bulk = recipe.repays_compiling(mix.corpus.size)
         rows = merges.encode(count_pretokens(text, pattern, recipe)[0], in_bulk)
         seen, size = recount(text, pattern, recipe, {}), 256 + recipe.to_learn
@@ -92,7 +100,7 @@ def train_bpe(mix: Mix, recipe: Recipe, reuse_stage_1: bool = False) -> Trained:
 
 
 def train_boundless(mix: Mix, recipe: Recipe) -> Trained:
-    rule, (text, sampled) = recipe.rule, mix.for_stage_2()
+    rule, (text, sampled) = recipe.rule, mix.for_stage_2(recipe.trainer_version)
     rows = _with_neighbours(count_pretokens(text, rule.lines, recipe)[0], rule.pattern)
     seen = recount(text, rule.lines, recipe, {})
     merges = add_merges(Merges(), rows, seen, 256 + recipe.to_learn, recipe, "Merging")
@@ -100,10 +108,12 @@ def train_boundless(mix: Mix, recipe: Recipe) -> Trained:
     return Trained(_model(merges, rule.lines, recipe), {"approximation": limit}, sampled)
 
 
-def recount(mix: Mix, pattern: str, recipe: Recipe, sampled: Sampled) -> pl.DataFrame | None:
+def recount(
+    mix: Mix, pattern: str, recipe: Recipe, sampled: Sampled, parts: Parts | None = None
+) -> pl.DataFrame | None:
     """The `true_counts`, if this recipe checks its merges against them."""
     is_checked = recipe.min_count > 1 and recipe.trainer_version > 1
-    return true_counts(mix, pattern, recipe, sampled) if is_checked else None
+    return true_counts(mix, pattern, recipe, sampled, parts) if is_checked else None
 
 
 def add_merges(

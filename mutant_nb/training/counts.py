@@ -82,15 +82,18 @@ def count_pretokens(
     return table.with_columns(count.round().cast(pl.Int64)).filter(pl.col("count") > 0), sampled
 
 
-def true_counts(mix: Mix, pattern: str, recipe: Recipe, sampled: Sampled) -> pl.DataFrame | None:
+def true_counts(
+    mix: Mix, pattern: str, recipe: Recipe, sampled: Sampled, parts: Parts | None = None
+) -> pl.DataFrame | None:
     """Counts that are nowhere higher than the text's own. None if those of the mix are so.
 
     A weight or sampling can make one occurrence into many, and so lift it over `min_count`.
-    `sampled` is what `count_pretokens` gave for the same mix and pattern.
+    `sampled` is what `count_pretokens` gave for the same mix, pattern and `parts`. Other parts
+    would be thinned at other points, and so leave other pre-tokens.
     """
     if not (mix.is_weighted or sampled):
         return None
-    parts = _counted(mix.corpus, pattern, recipe)
+    parts = parts or _counted(mix.corpus, pattern, recipe)
     return _gathered(replace(mix, by_language={}, by_script={}), parts, unbiased=False)[0]
 
 

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from mutant_nb.corpus.corpus import batches, cut_at
 from mutant_nb.corpus.starter import TWO_SPELLINGS
+from mutant_nb.errors import InputError
 from mutant_nb.runtime.jit import compiled, prefetch
 from mutant_nb.runtime.parallel import in_order, release_freed
 from mutant_nb.runtime.progress import progress
@@ -31,7 +32,7 @@ from mutant_nb.training.bpe import Merges, add_merges, recount
 from mutant_nb.training.counts import MAX_PRETOKEN_BYTES, count_pretokens
 from mutant_nb.training.libraries import NOT_PORTABLE, unigram_model
 from mutant_nb.training.mix import Mix, Trained
-from mutant_nb.training.occurrences import Documents, read_documents
+from mutant_nb.training.occurrences import Documents, Int32s, read_documents
 from mutant_nb.training.recipe import Recipe
 
 _TIE_ROUNDS = 2
@@ -46,7 +47,6 @@ _AHEAD = 8  # rows
 _FAR = 1 << 30  # longer than any path
 
 Floats = NDArray[np.float64]
-Int32s = NDArray[np.int32]
 
 
 class Lattice(NamedTuple):
@@ -73,14 +73,14 @@ NO_USES = Uses(*[np.zeros(0, np.int32)] * 3)
 def train_fewest_tokens(mix: Mix, recipe: Recipe) -> Trained:
     rule, is_first = recipe.rule, recipe.trainer_version == 1
     pattern = rule.sentences if recipe.superwords or is_first else rule.pattern
-    text, share = mix.for_stage_2()
+    text, share = mix.for_stage_2(recipe.trainer_version)
     is_words = pattern == rule.pattern
     documents = read_documents(text, pattern, recipe.normalizer) if is_words and not share else None
-    parts = documents.parts() if documents else None
+    parts, again = (documents.parts() if documents else None for _ in range(2))
     words, dropped = count_pretokens(mix, rule.pattern, recipe, parts)
     counts = words if is_words else count_pretokens(text, pattern, recipe)[0]
     wanted = wanted_pieces(recipe.alphabet or "", recipe.normalizer, not is_first)
-    seen = recount(mix, rule.pattern, recipe, dropped)
+    seen = recount(mix, rule.pattern, recipe, dropped, again)
     found = _candidates(text, words, seen, counts, wanted, recipe)
     counts = counts if is_first else counts.clear()
     del words, seen
@@ -224,6 +224,8 @@ def keep_best(
     """
     if len(pieces) <= size:
         return np.ones(len(pieces), bool)
+    if not lattices:
+        raise InputError("The sample holds no document. Raise memory_gb, or use trainer_version=2.")
     names, is_first = pl.Series(pieces), recipe.trainer_version == 1
     # Unigram prices a character with no piece far above its one byte. The first method kept all of
     # ASCII for that reason, and `_ranking` keeps what the other pieces need.

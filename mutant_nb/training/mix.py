@@ -1,5 +1,6 @@
 """A mix: the training text with a weight on each language and script, within a memory limit."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
@@ -8,10 +9,19 @@ from typing import Any, Self, cast
 import numpy as np
 import polars as pl
 
-from mutant_nb.corpus.corpus import Corpus, origin, sample_share, streamed
+from mutant_nb.corpus.corpus import (
+    Corpus,
+    chunks_of,
+    gather,
+    origin,
+    sample_bytes,
+    sample_share,
+    streamed,
+    with_chunks,
+)
 from mutant_nb.corpus.datasets import split_off
 from mutant_nb.corpus.languages import CODE, choose_languages
-from mutant_nb.corpus.scripts import main_scripts, scripts_of_language
+from mutant_nb.corpus.scripts import main_scripts, passages, scripts_of_language
 from mutant_nb.errors import InputError, notify
 from mutant_nb.runtime.parallel import memory_bytes
 from mutant_nb.runtime.progress import progress
@@ -78,12 +88,14 @@ class Mix:
         weights = {code: scale * shares[code] / size for code, size in sizes.items()}
         return replace(self, by_language=weights)
 
-    def for_stage_2(self) -> tuple[Self, Sampled]:
+    def for_stage_2(self, trainer_version: int) -> tuple[Self, Sampled]:
         """Nearly every sentence is distinct, so stage 2 samples documents and not pre-tokens."""
         size, allowed = self.corpus.size, self.sample.stage_2_bytes
         if not allowed or size <= allowed:
             return replace(self, sample=SampleSizes()), {}
         text = sample_share(self.corpus, allowed / size, self.sample.seed)
+        if trainer_version > 1:
+            text = _with_every_language(text, self.corpus, allowed / size)
         share = round(text.size / size, 6)
         return replace(self, corpus=text, sample=SampleSizes()), {"stage_2_share": share}
 
@@ -101,6 +113,18 @@ class Trained:
     def backend(self) -> Backend:
         """The model, where it is known to have a vocabulary."""
         return cast(Backend, self.model)
+
+
+def _with_every_language(sample: Corpus, whole: Corpus, share: float) -> Corpus:
+    """Of a few long documents, chance takes none or far too much. There, passages are taken."""
+    kept, taken = {}, sample.sizes
+    for code, size in whole.sizes.items():
+        kept[code] = chunks_of(sample, code)
+        if abs(taken[code] - share * size) > share * size / 2:
+            cut = ((code, passages(part).explode().drop_nulls()) for part in streamed(whole, code))
+            found = sample_bytes(Corpus(gather(cut), whole.name), code, math.ceil(share * size))
+            kept |= gather([(code, found)])
+    return with_chunks(sample, kept)
 
 
 def _explicit_shares(sizes: Mapping[str, int], asked: Mapping[str, float]) -> dict[str, float]:

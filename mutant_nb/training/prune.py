@@ -97,7 +97,7 @@ def _prune_unigram(base: Unigram, size: int, mix: Mix, _: Recipe) -> Trained:
     recipe = replace(default_recipe(), normalizer=normalizer)
     pattern = recipe.rule.sentences if spans_words(list(ids)) else recipe.rule.pattern
     wanted = fewest_tokens.wanted_pieces(usual_characters(mix.sizes, size), normalizer)
-    text, sampled = mix.for_stage_2()
+    text, sampled = mix.for_stage_2(recipe.trainer_version)
     documents = occurrences.read_documents(text, pattern, normalizer)
     lattices = fewest_tokens.lattices_of(documents, list(ids))
     pieces = compress(
