@@ -2,7 +2,6 @@
 
 import argparse
 import difflib
-import gc
 import io
 import os
 import sys
@@ -27,7 +26,7 @@ from mutant_nb.metrics.evaluate import needs_english
 from mutant_nb.metrics.tally import as_tests, contestants
 from mutant_nb.results import results_path
 from mutant_nb.runtime.outputs import claim
-from mutant_nb.runtime.parallel import on_scheduler
+from mutant_nb.runtime.parallel import on_scheduler, tune_process
 from mutant_nb.runtime.text import read_text
 from mutant_nb.tokenizer.save import claim_folder, source_paths
 from mutant_nb.training.recipe import Recipe
@@ -156,9 +155,9 @@ def _report_arguments(command: ArgumentParser) -> None:
 
 def _report(options: Namespace) -> int:
     """Train, evaluate, and write linked pages."""
+    tune_process()
     from mutant_nb.reports.build import Request, build_report
 
-    gc.set_threshold(100_000)  # a vocabulary is many small objects, none of them in a cycle
     request = Request(
         options.out,
         options.data,

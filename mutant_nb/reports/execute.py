@@ -36,11 +36,11 @@ from mutant_nb.runtime.progress import POLL_SECONDS, RELAY, progress
 
 MAX_KERNELS = 8  # each takes about 300 MB
 RENEW = "If the notebook is a copy from another version, run `mutant-nb lab --refresh`."
+_CALL = "--IPKernelApp.exec_lines=__import__('importlib').import_module('{}').{}()"
 _KERNEL_OPTIONS = [
     "--HistoryManager.enabled=False",
-    # For a format that no chart has, jsonschema would spend two seconds on importing this.
-    "--IPKernelApp.exec_lines=__import__('sys').modules['rfc3987_syntax'] = None",
-    f"--IPKernelApp.exec_lines=__import__('importlib').import_module('{__name__}').prepare_kernel()",
+    _CALL.format("mutant_nb.runtime.parallel", "tune_process"),
+    _CALL.format(__name__, "prepare_kernel"),
 ]
 # Unless what stays is frozen, each clearing goes through all that is imported.
 _CLEAR = "get_ipython().reset(); __import__('gc').freeze()"

@@ -22,7 +22,8 @@ from mutant_nb.charts.style import CHART_MIME
 from mutant_nb.reports.markup import TEMPLATES
 from mutant_nb.reports.store import KIND, SCREENED, reference_runs
 from mutant_nb.results import write_table
-from mutant_nb.runtime.files import file_name, update_file
+from mutant_nb.runtime.cache import once
+from mutant_nb.runtime.files import digest, file_name, update_file
 from mutant_nb.runtime.outputs import carry_over, intact
 
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
@@ -74,13 +75,19 @@ def write_pages(draft: Path, shown: Sequence[Page], failures: Mapping[Page, str]
         failures = {**failures, DASHBOARD: "No language was scored, so it has nothing to show."}
     pages = list(dict.fromkeys([DASHBOARD, *shown]))
     pages.sort(key=lambda page: page.title.lower() if page.kind == "language" else "")
-    update_file(draft / SCRIPT, vl_convert.javascript_bundle())  # type: ignore[call-arg]
+    made = once(digest(SCRIPT, vl_convert.__version__), _bundle)  # type: ignore[attr-defined]
+    update_file(draft / SCRIPT, made[SCRIPT])
     tables = [run.results.with_columns(run=pl.lit(run.name)) for run in reference_runs()]
     write_table(draft / f"{REFERENCE}.csv", pl.concat(tables, how="diagonal"))
     for page in pages:
         cells = read_notebook(draft / page.executed)["cells"] if page in shown else []
         update_file(draft / page.html, _render(page, cells, pages, failures))
     _remove_stale(draft, pages)
+
+
+def _bundle() -> dict[str, bytes]:
+    """The script that draws the charts, which takes two seconds to put together."""
+    return {SCRIPT: vl_convert.javascript_bundle().encode()}  # type: ignore[call-arg]
 
 
 def read_notebook(path: Path) -> dict[str, Any]:

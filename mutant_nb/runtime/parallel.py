@@ -1,9 +1,11 @@
 """Where work runs: this machine's cores and memory, its threads, or the user's executor."""
 
 import ctypes
+import gc
 import math
 import os
 import platform
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -222,6 +224,13 @@ def release_freed() -> None:
     """glibc keeps what a thread freed for that thread alone. Hand it back to the system."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def tune_process() -> None:
+    """For a process that is all ours, such as a report's kernel. Call it before Altair loads."""
+    gc.set_threshold(100_000)  # vocabularies and charts are many small objects, with few cycles
+    # For a format that no chart has, jsonschema would spend two seconds on importing this.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 
 
 def in_background(work: Callable[[], R]) -> Future[R]:

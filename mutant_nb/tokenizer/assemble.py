@@ -35,7 +35,8 @@ BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _OTHERS = sorted(set(range(256)) - set(_PRINTABLE))
 BYTE_ORDER = _PRINTABLE + _OTHERS
-_TO_SYMBOL = {byte: 0x100 + index for index, byte in enumerate(_OTHERS)}
+# `translate` is several times slower for a character that its table lacks.
+_TO_SYMBOL = {byte: 0x100 + _OTHERS.index(byte) if byte in _OTHERS else byte for byte in range(256)}
 _FROM_SYMBOL = {symbol: byte for byte, symbol in _TO_SYMBOL.items()}
 
 
