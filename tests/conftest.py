@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import mutant_nb as mn
 from mutant_nb.errors import UnavailableError
+from mutant_nb.runtime.parallel import tune_process
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -15,6 +17,7 @@ settings.load_profile("seeded")
 
 # Beside another busy process, the threads of torch spend their time waiting for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+tune_process()
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 SPECIAL = ["<|end_of_text|>", "<s>"]
@@ -27,6 +30,11 @@ def pytest_collection_modifyitems(items):
     """A file goes to one worker whole, so a long one that started last would leave a core idle."""
     place = {f"test_{name}": at for at, name in enumerate(LONGEST_FIRST)}
     items.sort(key=lambda item: place.get(item.path.stem, len(place)))
+
+
+def pytest_collection_finish():
+    """Each full collection would go through all that torch and transformers have imported."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -148,10 +148,9 @@ def test_a_misspelt_keyword_gets_one_message_with_the_right_one(name):
     function = FUNCTIONS[name]
     given = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
     takes_settings = "settings" in inspect.signature(function).parameters
-    needed = [
-        "mutant-indic" if p.name == "base" else {"a": {}} for p in given if p.default is p.empty
-    ]
-    needed = [*needed[:2], 500] if function is mn.prune else needed
+    base = byte_tokenizer()
+    needed = [base if p.name == "base" else {"a": {}} for p in given if p.default is p.empty]
+    needed = [*needed[:2], 256] if function is mn.prune else needed
     wrong = given[-1].name + "x"
     with pytest.raises(TypeError, match=f"{wrong!r}. Did you mean {given[-1].name!r}") as caught:
         function(*needed * takes_settings, **{wrong: 1})
