@@ -23,7 +23,8 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 SPECIAL = ["<|end_of_text|>", "<s>"]
 
 
-LONGEST_FIRST = "report pages lab docs notebooks lessons scale".split()
+# The first of these forks hundreds of times, which is slower once its process has grown.
+LONGEST_FIRST = "ownership report pages lab docs notebooks lessons scale table engine published".split()
 
 
 def pytest_collection_modifyitems(items):
