@@ -24,12 +24,12 @@ SPECIAL = ["<|end_of_text|>", "<s>"]
 
 
 # The first of these forks hundreds of times, which is slower once its process has grown.
-LONGEST_FIRST = "ownership report pages lab docs notebooks lessons scale table engine published".split()
+LONGEST_FIRST = "ownership report pages lab docs notebooks lessons scale table engine published"
 
 
 def pytest_collection_modifyitems(items):
     """A file goes to one worker whole, so a long one that started last would leave a core idle."""
-    place = {f"test_{name}": at for at, name in enumerate(LONGEST_FIRST)}
+    place = {f"test_{name}": at for at, name in enumerate(LONGEST_FIRST.split())}
     items.sort(key=lambda item: place.get(item.path.stem, len(place)))
 
 
