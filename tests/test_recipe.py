@@ -68,7 +68,8 @@ def test_budgets_are_met_from_one_reading(three_scripts, monkeypatch, tmp_path):
     monkeypatch.setattr(counts, "_STORED_FROM_BYTES", 0)
     monkeypatch.setattr(counts, "count_chunk", lambda s, **rule: read.append(1) or count(s, **rule))
     budgets = {"Latn": 2, "deva": 3, "Tamil": 5}
-    tokenizer = mn.train(three_scripts, "mutant", 2000, normalizer="nfkc", budgets=budgets)
+    # A larger vocabulary reaches pairs so rare that dozens tie, and the shares then move in jumps.
+    tokenizer = mn.train(three_scripts, "mutant", 1200, normalizer="nfkc", budgets=budgets)
     wanted = {"Latin": 0.2, "Devanagari": 0.3, "Tamil": 0.5}
     assert shares_by_name(tokenizer, wanted) == pytest.approx(wanted, abs=0.01)
     assert tokenizer.recipe["script_shares"] == pytest.approx(
