@@ -4,11 +4,9 @@ import os
 import re
 import subprocess
 import sys
-import time
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 
 import nbformat
-import psutil
 import pytest
 from jupyterlab_server.settings_utils import _get_overrides
 from notebook_runs import code_cells, notebook, write_lines
@@ -129,42 +127,6 @@ def test_the_lab_compiles_the_default_while_it_opens(tmp_path, monkeypatch):
     [[*python, script]] = started
     script += "\nprint(len(mn.training.fewest_tokens.path_uses.signatures))"
     assert int(subprocess.check_output([*python, script], stderr=subprocess.DEVNULL)) == 1
-
-
-def still_running(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            found += [process] * (process.status() != psutil.STATUS_ZOMBIE)
-    return found
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(os.name != "posix", reason="Jupyter takes the process over only there")
-@pytest.mark.parametrize("ending", ["quits", "is killed"])
-def test_the_compiling_lasts_while_the_lab_is_open_and_no_longer(tmp_path, ending):
-    (tmp_path / "jupyterlab.py").write_text("print('open', flush=True); input()")
-    script = """if True:
-        import pathlib, mutant_nb.cli.lab as lab
-        lab._FIRST_USE = "import time; time.sleep(600)"
-        lab.open_lab(pathlib.Path())"""
-    (temporary := tmp_path / "temporary").mkdir()
-    variables = os.environ | {"PYTHONPATH": str(tmp_path), "TMPDIR": str(temporary)}
-    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-    with subprocess.Popen([sys.executable, "-c", script], env=variables, **pipes) as lab:
-        assert lab.stdout.readline() == b"open\n"
-        children = psutil.Process(lab.pid).children()
-        time.sleep(0.3)
-        assert any("sleep" in child.cmdline()[-1] for child in still_running(children))
-        if ending == "is killed":
-            lab.kill()
-        lab.communicate(b"\n")
-    deadline = time.monotonic() + 30
-    while (left := still_running(children)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    for child in left:
-        child.kill()
-    assert not left and not list(temporary.iterdir())
 
 
 @pytest.mark.slow

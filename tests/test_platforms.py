@@ -173,8 +173,8 @@ list(Kernels(Path.cwd()).run([Job(Path("n.ipynb"), {})]))
 }
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -230,6 +230,34 @@ def test_a_kill_leaves_no_process_and_no_file(starter, name, whom, tmp_path):
         finally:
             for process in filter(is_running, family):
                 process.kill()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="Jupyter takes the process over only there")
+@pytest.mark.parametrize("ending", ["quits", "is killed"])
+def test_the_compiling_lasts_while_the_lab_is_open_and_no_longer(tmp_path, ending):
+    (tmp_path / "jupyterlab.py").write_text("print('open', flush=True); input()")
+    script = """if True:
+        import pathlib, mutant_nb.cli.lab as lab
+        lab._FIRST_USE = "import time; time.sleep(600)"
+        lab.open_lab(pathlib.Path())"""
+    (temporary := tmp_path / "temporary").mkdir()
+    variables = os.environ | {"PYTHONPATH": str(tmp_path), "TMPDIR": str(temporary)}
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script], env=variables, **pipes) as lab:
+        assert lab.stdout.readline() == b"open\n"
+        children = psutil.Process(lab.pid).children()
+        time.sleep(0.3)
+        assert any("sleep" in child.cmdline()[-1] for child in filter(is_running, children))
+        if ending == "is killed":
+            lab.kill()
+        lab.communicate(b"\n")
+    try:
+        eventually(lambda: not any(map(is_running, children)), seconds=30)
+        assert not list(temporary.iterdir())
+    finally:
+        for child in filter(is_running, children):
+            child.kill()
 
 
 def shipped_code():
